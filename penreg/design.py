@@ -1,0 +1,64 @@
+"""What the formula layer and the array interface both make of a user's data."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+
+from penreg.errors import PenregError
+
+
+class Surv:
+    """A survival response: `Surv(time, status)` or `Surv(start, stop, status)`.
+
+    `status` is 0/1, bool or 1/2, the larger value being the event. `strata` gives each row a
+    label, and each label has a baseline hazard of its own.
+    """
+
+    def __init__(self, *columns: ArrayLike, strata: ArrayLike | None = None) -> None:
+        if len(columns) not in (2, 3):
+            raise PenregError(
+                f"Surv takes (time, status) or (start, stop, status), not {len(columns)} columns."
+            )
+        self.start = columns[0] if len(columns) == 3 else None
+        self.stop, self.status = columns[-2:]
+        self.strata = strata
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The columns of a design matrix, the intercept apart, and the terms they come from."""
+
+    columns: tuple[str, ...]
+    terms: tuple[str, ...]
+    term_of_column: NDArray[np.intp]
+    intercept: bool
+    reference_levels: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Omissions:
+    """What was left out of the training data or filled in, for the summary."""
+
+    incomplete_rows: int = 0
+    missing_by_column: dict[str, int] = field(default_factory=dict)
+    imputed_by_column: dict[str, int] = field(default_factory=dict)
+    empty_rows: int = 0
+    reason_by_unused_column: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Design:
+    """Encoded rows. `index` and `kept` cover every input row; the rest, the kept rows only."""
+
+    # A float64 array in C or Fortran order, or a CSC array. It may be a view of the user's data.
+    X: Any
+    index: pd.Index
+    kept: NDArray[np.bool_]
+    # A named column per response: float64, bool or categorical.
+    response: pd.DataFrame | Surv | None = None
+    offset: NDArray[np.float64] | None = None
+    weights: NDArray[np.float64] | None = None
+    strata: pd.Categorical | None = None

@@ -1,0 +1,51 @@
+"""The exception and warning that users catch, and the wording that their messages share."""
+
+import difflib
+import os
+import sys
+import warnings
+from collections.abc import Iterable, Sequence
+from types import FrameType
+
+_PACKAGE_FOLDER = os.path.dirname(__file__) + os.sep
+
+
+class PenregError(ValueError):
+    """Input that penreg cannot use. The message names the cause and the remedy."""
+
+
+class PenregWarning(UserWarning):
+    """Something about a result that its user should know."""
+
+
+def warn(message: str) -> None:
+    """Issue a `PenregWarning` that points at the user's own line."""
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE_FOLDER):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, PenregWarning, stacklevel=level)
+
+
+def suggestion(name: object, known: Iterable[str]) -> str:
+    """Return " Did you mean 'x'?" for the known name nearest to `name`, or "" if there is none."""
+    by_folded_case = {candidate.casefold(): candidate for candidate in known}
+    nearest = difflib.get_close_matches(str(name).casefold(), by_folded_case, n=1, cutoff=0.0)
+    return f" Did you mean {by_folded_case[nearest[0]]!r}?" if nearest else ""
+
+
+def listing(items: Iterable[object], most: int = 5) -> str:
+    """Return the first few items as text: "'a', 'b' and 3 more"."""
+    everything = list(items)
+    shown = ", ".join(
+        repr(str(item)) if isinstance(item, str) else str(item) for item in everything[:most]
+    )
+    return shown if len(everything) <= most else f"{shown} and {len(everything) - most:,} more"
+
+
+def require_choice(argument: str, value: object, choices: Sequence[str]) -> None:
+    """Raise unless `value` is one of the names that `argument` takes."""
+    if not (isinstance(value, str) and value in choices):
+        raise PenregError(
+            f"{argument} must be one of {listing(choices, len(choices))}, not {value!r}."
+        )
