@@ -1,0 +1,101 @@
+"""What the solver may ask of a design matrix."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from penreg.arrays import Floats, Indices
+from penreg.parallel import Result, Task, thread_map
+
+Sums = tuple[Any, ...]
+
+# Products are corrected for the means afterwards, which loses (mean / spread)^2 in accuracy.
+_LARGEST_MEAN_TO_SPREAD = 30.0
+
+
+class Matrix(ABC):
+    """An n x p matrix of numbers, less `origin` in each row.
+
+    Stacks of vectors are rows: `times` takes (q, p) and returns (q, n).
+    """
+
+    shape: tuple[int, int]
+    #: Subtracted from columns whose mean dwarfs their spread; None if no column needs it.
+    origin: Floats | None = None
+    is_sparse = False
+    #: A pass reads from disk or a cluster, so the solver makes as few as it can.
+    passes_are_costly = False
+    #: Whole columns are too long to fetch, so every column is worked on where it lies.
+    split_by_rows = False
+
+    @property
+    def stored(self) -> int:
+        """The number of entries that one pass reads."""
+        return self.shape[0] * self.shape[1]
+
+    @abstractmethod
+    def times(self, coefficients: Floats) -> Floats:
+        """Return `coefficients @ X.T`, as a new C-ordered array."""
+
+    @abstractmethod
+    def transpose_times(self, vectors: Floats) -> Floats:
+        """Return `vectors @ X`."""
+
+    @abstractmethod
+    def moments(self, weights: Floats) -> tuple[Floats, Floats]:
+        """Return the weighted sums of each column and of its square."""
+
+    @abstractmethod
+    def cross(self, weights: Floats, centre: Floats, rough: bool = False) -> tuple[Floats, Floats]:
+        """Return `Z.T @ diag(weights) @ Z` and `weights @ Z`, for `Z = X - centre`.
+
+        `rough` allows single precision.
+        """
+
+    @abstractmethod
+    def columns(self, index: Indices) -> "Matrix":
+        """Return these columns, in memory unless the matrix is split by rows."""
+
+    @abstractmethod
+    def rows(self, index: Indices) -> "Matrix":
+        """Return these rows, given in increasing order."""
+
+    def beside(self, other: Any) -> "Matrix":
+        """Return the columns of this matrix, then those of another. Both come from `columns`."""
+        raise NotImplementedError
+
+    def to_array(self) -> Floats:
+        """Return the entries. Only for a few columns or rows at a time."""
+        raise NotImplementedError
+
+    def sum_over_rows(self, function: Callable[..., Sums], per_row: Any, *args: Any) -> Sums:
+        """Return the sum of `function(X[rows], per_row[rows], *args)` over slices of the rows.
+
+        `function` gets an in-memory matrix and returns a tuple of arrays. It runs where the rows
+        are, so only the sums travel.
+        """
+        return function(self, per_row, *args)
+
+    def in_parallel(
+        self, function: Callable[[Task], Result], tasks: Sequence[Task], n_threads: int | None
+    ) -> list[Result]:
+        """Run several fits that all read this matrix."""
+        return thread_map(function, tasks, n_threads)
+
+
+def add_sums(total: Sums | None, part: Sums) -> Sums:
+    return part if total is None else tuple(a + b for a, b in zip(total, part, strict=True))
+
+
+def origin_from_sample(rows: Any) -> Floats | None:
+    """Return a value from each column that lies far from zero, and 0 for the others.
+
+    Taking a real entry turns a constant column into exact zeros.
+    """
+    with np.errstate(invalid="ignore"):
+        low, high = rows.min(axis=0).astype(float), rows.max(axis=0).astype(float)
+        # Most of a sample's range is about four standard deviations.
+        is_far = np.abs(low + high) / 2 > _LARGEST_MEAN_TO_SPREAD * (high - low) / 4
+    return np.where(is_far, rows[0], 0.0).astype(float) if is_far.any() else None

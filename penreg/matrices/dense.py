@@ -1,0 +1,147 @@
+"""A NumPy array of any numeric type and order, read in cache-sized tiles and never copied whole."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from penreg.arrays import Floats, Indices
+from penreg.matrices.base import Matrix, Sums, add_sums, origin_from_sample
+from penreg.parallel import check_cancelled, free_threads, thread_map
+
+_TILE_ENTRIES = 2**18
+_SAMPLED_ROWS = 32
+_ALL = slice(None)
+
+
+def _slices(length: int, step: int) -> list[slice]:
+    """Cut `length` into near-equal slices of at most `step`, as many for each thread."""
+    if length <= step:
+        return [_ALL]
+    threads = free_threads()
+    count = min(length, -(-length // (step * threads)) * threads)
+    return [slice(length * k // count, length * (k + 1) // count) for k in range(count)]
+
+
+def _sum(function: Callable[[slice], Sums], slices: list[slice]) -> Sums:
+    def sum_share(share: list[slice]) -> Any:
+        total = None
+        for piece in share:
+            check_cancelled()
+            total = add_sums(total, function(piece))
+        return total
+
+    if len(slices) == 1:
+        return function(slices[0])
+    threads = min(free_threads(), len(slices))
+    shares = thread_map(sum_share, [slices[k::threads] for k in range(threads)])
+    return tuple(sum(parts[1:], parts[0]) for parts in zip(*shares, strict=True))
+
+
+class Dense(Matrix):
+    def __init__(self, values: NDArray[Any], origin: Floats | None = None) -> None:
+        self.values, self.origin = values, origin
+        self.shape = (values.shape[0], values.shape[1])
+
+    @classmethod
+    def near_zero(cls, values: NDArray[Any]) -> "Dense":
+        """Wrap `values`, with an origin for the columns that need one."""
+        step = max(1, len(values) // _SAMPLED_ROWS)
+        return cls(values, origin_from_sample(values[::step]))
+
+    def _tile(self, rows: slice = _ALL, columns: slice = _ALL) -> Floats:
+        tile = self.values[rows, columns]
+        return tile.astype(float, copy=False) if self.origin is None else tile - self.origin[columns]
+
+    def to_array(self) -> Floats:
+        return self._tile()
+
+    def _row_slices(self, at_least: int = 16) -> list[slice]:
+        return _slices(self.shape[0], max(at_least, _TILE_ENTRIES // max(1, self.shape[1])))
+
+    def _column_slices(self) -> list[slice]:
+        return _slices(self.shape[1], max(16, _TILE_ENTRIES // max(1, self.shape[0])))
+
+    def _by_column(self, function: Callable[[Floats, slice], Floats]) -> Floats:
+        """Return `function(tile, rows)`, a (q, columns) sum over rows, for the whole matrix."""
+        if self.shape[0] >= self.shape[1]:
+            return _sum(lambda rows: (function(self._tile(rows), rows),), self._row_slices())[0]
+        parts = thread_map(lambda at: function(self._tile(_ALL, at), _ALL), self._column_slices())
+        return np.concatenate(parts, axis=1)
+
+    def times(self, coefficients: Floats) -> Floats:
+        if self.stored <= _TILE_ENTRIES:
+            return coefficients @ self._tile().T
+        if self.shape[0] < self.shape[1]:
+            return _sum(
+                lambda at: (coefficients[:, at] @ self._tile(_ALL, at).T,), self._column_slices()
+            )[0]
+        parts = thread_map(lambda rows: coefficients @ self._tile(rows).T, self._row_slices())
+        return np.concatenate(parts, axis=1)
+
+    def transpose_times(self, vectors: Floats) -> Floats:
+        if self.stored <= _TILE_ENTRIES:
+            return vectors @ self._tile()
+        return self._by_column(lambda tile, rows: vectors[:, rows] @ tile)
+
+    def moments(self, weights: Floats) -> tuple[Floats, Floats]:
+        def of_tile(tile: Floats, rows: slice) -> Floats:
+            with np.errstate(over="ignore", invalid="ignore"):
+                return np.array([weights[rows] @ tile, weights[rows] @ (tile * tile)])
+
+        sums, squares = self._by_column(of_tile)
+        return sums, squares
+
+    def cross(self, weights: Floats, centre: Floats, rough: bool = False) -> tuple[Floats, Floats]:
+        largest = weights.max(initial=0.0) or 1.0
+        plain = not rough and weights.min(initial=largest) == largest and not centre.any()
+        dtype = np.float32 if rough else np.float64
+
+        def of_rows(rows: slice) -> Sums:
+            tile: NDArray[Any] = self._tile(rows)
+            roots = np.sqrt(weights[rows] / largest).astype(dtype, copy=False)
+            if not plain:
+                tile = np.subtract(tile, centre, out=np.empty_like(tile, dtype=dtype))
+                tile *= roots[:, None]
+            with np.errstate(over="ignore", invalid="ignore"):
+                return tile.T @ tile, roots @ tile
+
+        # Short tiles would spend their time adding up p x p results.
+        products, sums = _sum(of_rows, self._row_slices(at_least=2 * self.shape[1]))
+        return np.multiply(products, largest, dtype=float), np.multiply(sums, largest, dtype=float)
+
+    def columns(self, index: Indices) -> "Dense":
+        if self.values.flags.c_contiguous:
+            taken = self.values.take(index, axis=1)
+        else:
+            taken = self.values[:, index]
+        taken = taken.astype(float, copy=False)
+        if self.origin is not None:
+            taken -= self.origin[index]
+        return Dense(taken)
+
+    def rows(self, index: Indices) -> "Dense":
+        if self.values.flags.f_contiguous:
+            return Dense(self.values.T.take(index, axis=1).T, self.origin)
+        return Dense(self.values[index], self.origin)
+
+    def beside(self, other: "Dense") -> "Dense":
+        return Dense(np.concatenate([self.values, other.values], axis=1))
+
+    def sum_over_rows(self, function: Callable[..., Sums], per_row: Any, *args: Any) -> Sums:
+        if self.stored <= _TILE_ENTRIES or self.shape[0] < self.shape[1] // 4:
+            return function(self, per_row, *args)
+        return _sum(
+            lambda rows: function(_Tile(self._tile(rows)), per_row[rows], *args), self._row_slices()
+        )
+
+
+class _Tile(Dense):
+    """Rows that are already one thread's share."""
+
+    def times(self, coefficients: Floats) -> Floats:
+        return coefficients @ self.values.T
+
+    def transpose_times(self, vectors: Floats) -> Floats:
+        return vectors @ self.values

@@ -1,0 +1,113 @@
+"""Run tasks on threads that do not fight BLAS for the cores, and stop them on Ctrl-C."""
+
+import functools
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from threadpoolctl import ThreadpoolController
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+_this_thread = threading.local()
+_blas_lock = threading.Lock()
+_blas_holders = 0
+_blas_limit: Any = None
+
+
+class Cancelled(BaseException):
+    """Ends a task whose sibling has failed or been interrupted."""
+
+
+def check_cancelled() -> None:
+    """Give a long task the chance to stop."""
+    cancelled = getattr(_this_thread, "cancelled", None)
+    if cancelled is not None and cancelled.is_set():
+        raise Cancelled
+
+
+def free_threads() -> int:
+    """Return how many threads a task started from here may use."""
+    return CORES if getattr(_this_thread, "cancelled", None) is None else 1
+
+
+@contextmanager
+def as_worker(cancelled: threading.Event) -> Iterator[None]:
+    """Mark this thread as one of several at work: it starts no threads of its own."""
+    before = getattr(_this_thread, "cancelled", None)
+    _this_thread.cancelled = cancelled
+    try:
+        yield
+    finally:
+        _this_thread.cancelled = before
+
+
+@functools.cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+@functools.cache
+def _pool(process_id: int) -> ThreadPoolExecutor:
+    # Keyed by process, since a forked child inherits the pool without its threads.
+    return ThreadPoolExecutor(max_workers=4 * CORES, thread_name_prefix="penreg")
+
+
+@contextmanager
+def single_threaded_blas() -> Iterator[None]:
+    """Hold BLAS to one thread. The limit is process-wide, so the last holder out restores it."""
+    global _blas_holders, _blas_limit
+    with _blas_lock:
+        if _blas_holders == 0:
+            _blas_limit = _blas().limit(limits=1)
+        _blas_holders += 1
+    try:
+        yield
+    finally:
+        with _blas_lock:
+            _blas_holders -= 1
+            if _blas_holders == 0:
+                _blas_limit.restore_original_limits()
+
+
+def thread_map(
+    function: Callable[[Task], Result], tasks: Sequence[Task], n_threads: int | None = None
+) -> list[Result]:
+    """Return `function` of each task, in order. The calling thread does its share."""
+    n_threads = min(n_threads or CORES, free_threads(), len(tasks))
+    if n_threads <= 1:
+        return [function(task) for task in tasks]
+
+    results: list[Any] = [None] * len(tasks)
+    positions = iter(range(len(tasks)))
+    cancelled = threading.Event()
+
+    def work() -> None:
+        with as_worker(cancelled):
+            try:
+                for position in positions:
+                    check_cancelled()
+                    results[position] = function(tasks[position])
+            except Cancelled:
+                pass
+            except BaseException:
+                cancelled.set()
+                raise
+
+    with single_threaded_blas():
+        others = [_pool(os.getpid()).submit(work) for _ in range(n_threads - 1)]
+        try:
+            work()
+            for other in others:
+                other.result()
+        except BaseException:
+            cancelled.set()
+            wait(others)
+            raise
+    return results
