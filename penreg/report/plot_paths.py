@@ -1,0 +1,142 @@
+"""Plots with a curve for each column: coefficient paths and selection frequencies."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from penreg.arrays import Floats, Indices, Mask
+from penreg.errors import PenregError
+from penreg.report import drawing
+from penreg.report.end_labels import add_end_labels, label_capacity
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# More curves than this merge into a blot, and are slow to draw and large to save.
+_MOST_CURVES = 500
+
+
+def plot_path(
+    x: ArrayLike,
+    coefficients: Floats,
+    names: Sequence[str],
+    sizes: ArrayLike,
+    *,
+    xlabel: str,
+    ylabel: str,
+    marks: Mapping[str, float] | None = None,
+    highlight: Mask | None = None,
+    max_labels: int = 15,
+    title: str | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Plot `coefficients`, of shape (len(x), curves), with the least penalized point last.
+
+    The largest curves are coloured and named, or else those in the mask `highlight`; the others
+    are grey. Points whose x is not finite, such as log(0), are left out.
+    """
+    positions = np.asarray(x, dtype=float)
+    placed = _placed(positions)
+    values = np.asarray(coefficients, dtype=float)[placed]
+    peaks = np.maximum(values.max(axis=0), -values.min(axis=0))
+    ax = drawing.labelled_axes(ax, xlabel, ylabel)
+    ax.axhline(0, color=drawing.GUIDE, linewidth=0.6, zorder=1)
+    drawing.add_marks(ax, marks or {})
+    _draw_curves(ax, positions[placed], values, peaks, names, highlight, max_labels)
+    drawing.add_sizes(ax, positions, sizes)
+    if title:
+        ax.set_title(title, **drawing.PLAIN)
+    return ax
+
+
+def plot_stability(
+    lambdas: ArrayLike,
+    frequencies: Floats,
+    names: Sequence[str],
+    threshold: float,
+    *,
+    ax: Axes | None = None,
+) -> Axes:
+    """Plot selection frequencies, (lambdas, terms), and name the terms that reach `threshold`."""
+    positions = drawing.log_lambda(lambdas)
+    placed = _placed(positions)
+    values = np.asarray(frequencies, dtype=float)
+    peaks = values.max(axis=0)
+    ax = drawing.labelled_axes(ax, drawing.LOG_LAMBDA, "Selection frequency")
+    ax.set_ylim(-0.03, 1.03)
+    _draw_curves(ax, positions[placed], values[placed], peaks, names, peaks >= threshold, 20)
+    # The line stops at the last lambda, so that it strikes through no name.
+    span = positions[placed].min(), max(ax.get_xlim())
+    ax.set_xlim(ax.get_xlim())
+    (line,) = ax.plot(span, [threshold] * 2, color="black", linestyle="--", linewidth=0.9)
+    drawing.add_legend(ax, [line], [f"threshold {threshold:.3g}"], loc="upper right")
+    return ax
+
+
+def _placed(x: Floats) -> slice | Mask:
+    """Select the points with a finite x; as a slice if that is all, which copies nothing."""
+    finite = np.isfinite(x)
+    if not finite.any():
+        raise PenregError(
+            "There is no point to plot: lambda = 0 has no logarithm. Fit with positive lambdas."
+        )
+    return slice(None) if finite.all() else finite
+
+
+def _draw_curves(
+    ax: Axes,
+    x: Floats,
+    values: Floats,
+    peaks: Floats,
+    names: Sequence[str],
+    highlight: Mask | None,
+    max_labels: int,
+) -> None:
+    """Draw the curves that matter most in colour, more in grey, and a band for any others."""
+    favoured = np.zeros(len(peaks), bool) if highlight is None else np.asarray(highlight, bool)
+    candidates = np.flatnonzero((peaks > 0) | favoured)
+    ranked = candidates[np.argsort(-peaks[candidates])]
+    ranked = np.concatenate([ranked[favoured[ranked]], ranked[~favoured[ranked]]])
+    drawn = ranked[:_MOST_CURVES]
+    n_named = max(min(max_labels, label_capacity(ax)), 0)
+    if highlight is not None:
+        n_coloured = int(favoured[drawn].sum())
+    else:
+        n_coloured = len(drawn[: max(n_named, drawing.N_COLOURS)])
+    colours = [drawing.colour(number) for number in range(n_coloured)]
+    if len(ranked) > len(drawn):
+        _draw_band(ax, x, values, ranked[len(drawn) :])
+    grey = values[:, drawn[n_coloured:]]
+    _draw_lines(ax, x, grey, [drawing.FAINT], linewidth=0.7, zorder=1.5)
+    _draw_lines(ax, x, values[:, drawn[:n_coloured]][:, ::-1], colours[::-1], 1.5, zorder=2)
+    ax.update_datalim([(x.min(), 0), (x.max(), 0)])
+    ax.autoscale_view()
+    named = drawn[: min(n_named, n_coloured)]
+    add_end_labels(ax, x, values[-1, named], [names[at] for at in named], colours[: len(named)])
+
+
+def _draw_lines(
+    ax: Axes, x: Floats, values: Floats, colours: list[str], linewidth: float, zorder: float
+) -> None:
+    from matplotlib.collections import LineCollection
+
+    if not values.size:
+        return
+    if len(x) == 1:
+        ax.scatter(np.repeat(x, values.size), values[0], s=14, color=colours, zorder=zorder)
+        return
+    lines = list(np.stack(np.broadcast_arrays(x, values.T), axis=-1))
+    ax.add_collection(LineCollection(lines, colors=colours, linewidths=linewidth, zorder=zorder))
+
+
+def _draw_band(ax: Axes, x: Floats, values: Floats, others: Indices) -> None:
+    inside = np.zeros(values.shape[1], bool)
+    inside[others] = True
+    low = values.min(axis=1, where=inside, initial=np.inf)
+    high = values.max(axis=1, where=inside, initial=-np.inf)
+    ax.fill_between(x, low, high, color=drawing.FAINT, alpha=0.5, linewidth=0, zorder=0.5)
+    drawing.add_remark(ax, f"The grey band spans {len(others):,} more curves.")
