@@ -86,8 +86,11 @@ def add_remark(ax: Axes, remark: str) -> None:
     )
 
 
-def add_marks(ax: Axes, marks: Mapping[str, float]) -> None:
-    """Draw a named vertical line at each x. Names at the same x share a line."""
+def add_marks(ax: Axes, marks: Mapping[str, float], side: int = 0) -> None:
+    """Draw a named vertical line at each x. Names at the same x share a line.
+
+    A `side` of -1 or 1 keeps every name to the left or the right of its line.
+    """
     labels_at: dict[float, list[str]] = {}
     for label, x in marks.items():
         if np.isfinite(x):
@@ -95,6 +98,8 @@ def add_marks(ax: Axes, marks: Mapping[str, float]) -> None:
     for number, x in enumerate(sorted(labels_at)):
         # Neighbours write on opposite sides, then at opposite ends, so close lines stay legible.
         on_left, at_top = number % 2 == 0, number % 4 < 2
+        if side:
+            on_left, at_top = side < 0, number % 2 == 0
         ax.axvline(x, color=GUIDE, linestyle=":", linewidth=1)
         ax.annotate(
             " = ".join(labels_at[x]),
@@ -107,13 +112,12 @@ def add_marks(ax: Axes, marks: Mapping[str, float]) -> None:
             va="top" if at_top else "bottom",
             fontsize="small",
             color=GUIDE,
-            bbox={"facecolor": ax.get_facecolor(), "edgecolor": "none", "alpha": 0.7, "pad": 0.5},
             **PLAIN,
         )
 
 
 def add_sizes(ax: Axes, x: Floats, sizes: ArrayLike) -> None:
-    """Write the model's size along the top, at points far enough apart to read.
+    """Write the model's size along the top, at the last point and others far enough apart.
 
     Call this once the x limits are final.
     """
@@ -122,8 +126,8 @@ def add_sizes(ax: Axes, x: Floats, sizes: ArrayLike) -> None:
     room = (len(f"{counts.max(initial=0):.0f}") + 4) * 6.0
     gap = np.ptp(ax.get_xlim()) * room / size_in_points(ax)[0]
     chosen: list[int] = []
-    for point in placed[np.argsort(x[placed], kind="stable")]:
-        if not chosen or x[point] - x[chosen[-1]] >= gap:
+    for point in placed[::-1]:
+        if np.all(np.abs(x[chosen] - x[point]) >= gap):
             chosen.append(point)
     top = ax.secondary_xaxis("top")
     top.set_xticks(x[chosen], [f"{count:.0f}" for count in counts[chosen]])
@@ -133,4 +137,4 @@ def add_sizes(ax: Axes, x: Floats, sizes: ArrayLike) -> None:
 
 def size_in_points(ax: Axes) -> Floats:
     """Return the width and height of the axes."""
-    return ax.bbox.size * 72 / ax.figure.dpi
+    return np.asarray(ax.bbox.size) * 72 / ax.figure.dpi

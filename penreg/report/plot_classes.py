@@ -53,6 +53,7 @@ def plot_boundary(
 
     ax = drawing.labelled_axes(ax, axis_names[0], axis_names[1], (6.0, 4.8))
     points, point_classes = np.asarray(points, dtype=float), np.asarray(point_classes)
+    few_points = len(points) <= 1000
     handles = []
     for number in range(len(class_names)):
         shade = drawing.colour(number)
@@ -68,7 +69,7 @@ def plot_boundary(
             ax.scatter(
                 members[:, 0],
                 members[:, 1],
-                s=24 if len(points) <= 1000 else 6,
+                s=28 if few_points else 6,
                 color=shade,
                 marker=drawing.marker(number),
                 edgecolors="white",
@@ -78,6 +79,6 @@ def plot_boundary(
             )
         )
     ax.set(xlim=(np.min(grid_x), np.max(grid_x)), ylim=(np.min(grid_y), np.max(grid_y)))
-    # A fixed place: searching for the emptiest corner takes seconds with many points.
-    drawing.add_legend(ax, handles, class_names, loc="upper right")
+    # Searching for the emptiest corner is slow with many points.
+    drawing.add_legend(ax, handles, class_names, loc="best" if few_points else "upper right")
     return ax

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -44,8 +44,8 @@ def plot_path(
     values = np.asarray(coefficients, dtype=float)[placed]
     peaks = np.maximum(values.max(axis=0), -values.min(axis=0))
     ax = drawing.labelled_axes(ax, xlabel, ylabel)
-    ax.axhline(0, color=drawing.GUIDE, linewidth=0.6, zorder=1)
-    drawing.add_marks(ax, marks or {})
+    _draw_level(ax, positions[placed], 0, color=drawing.GUIDE, linewidth=0.6, zorder=1)
+    _add_marks_clear_of_names(ax, positions[placed], marks or {})
     _draw_curves(ax, positions[placed], values, peaks, names, highlight, max_labels)
     drawing.add_sizes(ax, positions, sizes)
     if title:
@@ -69,12 +69,28 @@ def plot_stability(
     ax = drawing.labelled_axes(ax, drawing.LOG_LAMBDA, "Selection frequency")
     ax.set_ylim(-0.03, 1.03)
     _draw_curves(ax, positions[placed], values[placed], peaks, names, peaks >= threshold, 20)
-    # The line stops at the last lambda, so that it strikes through no name.
-    span = positions[placed].min(), max(ax.get_xlim())
-    ax.set_xlim(ax.get_xlim())
-    (line,) = ax.plot(span, [threshold] * 2, color="black", linestyle="--", linewidth=0.9)
-    drawing.add_legend(ax, [line], [f"threshold {threshold:.3g}"], loc="upper right")
+    _draw_level(ax, positions[placed], threshold, color="black", linestyle="--", linewidth=0.9)
+    ax.annotate(
+        f"threshold {threshold:.3g}",
+        (1, threshold),
+        xycoords=ax.get_yaxis_transform(),
+        xytext=(4, 0),
+        textcoords="offset points",
+        rotation=90,
+        va="center",
+        fontsize="small",
+    )
     return ax
+
+
+def _draw_level(ax: Axes, x: Floats, level: float, **style: Any) -> None:
+    """Draw a horizontal line that stops with the curves, so that it strikes through no name."""
+    ax.plot([x.min(), x.max()], [level, level], marker="_" if len(x) == 1 else "", **style)
+
+
+def _add_marks_clear_of_names(ax: Axes, x: Floats, marks: Mapping[str, float]) -> None:
+    near_names = any(abs(at - x[-1]) < 0.06 * np.ptp(x) for at in marks.values())
+    drawing.add_marks(ax, marks, side=int(np.sign(x[0] - x[-1])) if near_names else 0)
 
 
 def _placed(x: Floats) -> slice | Mask:
