@@ -129,7 +129,8 @@ def add_sizes(ax: Axes, x: Floats, sizes: ArrayLike) -> None:
     for point in placed[::-1]:
         if np.all(np.abs(x[chosen] - x[point]) >= gap):
             chosen.append(point)
-    top = ax.secondary_xaxis("top")
+    # The default identity is a lambda, which would stop the figure from pickling.
+    top = ax.secondary_xaxis("top", functions=(np.asarray, np.asarray))
     top.set_xticks(x[chosen], [f"{count:.0f}" for count in counts[chosen]])
     top.tick_params(labelsize="small", length=2)
     top.set_xlabel("Nonzero coefficients", fontsize="small")
