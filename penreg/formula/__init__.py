@@ -1,0 +1,8 @@
+"""Turn a formula and a data frame into a design matrix, and do the same to new rows."""
+
+from penreg.formula.encoder import Encoder
+from penreg.formula.functions import caller_functions
+from penreg.formula.learning import encode, learn
+from penreg.formula.table import as_frame
+
+__all__ = ["Encoder", "as_frame", "caller_functions", "encode", "learn"]

@@ -1,0 +1,166 @@
+"""Decide which columns each term has, and name them."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import patsy
+
+from penreg.design import Layout
+from penreg.errors import PenregError, listing
+from penreg.formula.limits import MAX_CODED_COLUMNS
+from penreg.formula.variables import Variable
+
+
+class Coded(NamedTuple):
+    """A variable within a product. A factor that is not `full` leaves out its first level."""
+
+    variable: Variable
+    full: bool
+
+    @property
+    def width(self) -> int:
+        levels = self.variable.levels
+        return self.variable.width if levels is None else len(levels) - (not self.full)
+
+    @property
+    def labels(self) -> list[str]:
+        name, levels = self.variable.label, self.variable.levels
+        if levels is None:
+            return [name] if self.width == 1 else [f"{name}[{k}]" for k in range(self.width)]
+        if self.full:
+            return [f"{name}[{level}]" for level in levels]
+        return [f"{name}[T.{level}]" for level in levels[1:]]
+
+
+# All products of one column from each member, the first member varying fastest.
+Product = tuple[Coded, ...]
+
+
+class CodedTerm(NamedTuple):
+    """A term's products. It has several only if a term that it contains is absent."""
+
+    products: tuple[Product, ...]
+
+    @property
+    def label(self) -> str:
+        return ":".join(coded.variable.label for coded in self.products[-1])
+
+
+class Plain(NamedTuple):
+    """A run of numeric columns, each a term, which go into the design as they are."""
+
+    names: tuple[str, ...]
+
+
+Block = Plain | CodedTerm
+
+
+def width_of(product: Product) -> int:
+    return math.prod(coded.width for coded in product)
+
+
+def code_terms(
+    terms: Sequence[tuple[Variable, ...]], intercept: bool, onehot: bool
+) -> list[CodedTerm]:
+    """Ask patsy where a factor needs all of its levels. It sees two-level stand-ins."""
+
+    def numeric_part(term: tuple[Variable, ...]) -> frozenset[Variable]:
+        return frozenset(variable for variable in term if variable.levels is None)
+
+    coded = {term: (tuple(Coded(variable, True) for variable in term),) for term in terms}
+    # Only terms that share their numeric part bear on each other's coding.
+    shared = {numeric_part(term) for term in terms if any(v.levels is not None for v in term)}
+    if intercept and not onehot and shared == {frozenset()} and max(map(len, terms)) == 1:
+        return [CodedTerm(((Coded(term[0], term[0].levels is None),),)) for term in terms]
+    if shared and not onehot:
+        coded.update(_ask_patsy([t for t in terms if numeric_part(t) in shared], intercept))
+    return [CodedTerm(coded[term]) for term in terms]
+
+
+def _ask_patsy(
+    terms: list[tuple[Variable, ...]], intercept: bool
+) -> dict[tuple[Variable, ...], tuple[Product, ...]]:
+    variables = dict.fromkeys(itertools.chain.from_iterable(terms))
+    alias = {variable: patsy.LookupFactor(f"v{k}") for k, variable in enumerate(variables)}
+    variable_of = {factor: variable for variable, factor in alias.items()}
+    number, factor = np.zeros(2), pd.Categorical.from_codes([0, 1], ["a", "b"])
+    stand_ins = {alias[v].name(): number if v.levels is None else factor for v in variables}
+    asked = [patsy.Term([alias[variable] for variable in term]) for term in terms]
+    (info,) = patsy.design_matrix_builders(
+        [[patsy.INTERCEPT] * intercept + asked],
+        lambda: iter([stand_ins]),
+        patsy.EvalEnvironment([]),
+    )
+
+    def product(subterm: patsy.SubtermInfo) -> Product:
+        reduced = {f for f, coding in subterm.contrast_matrices.items() if coding.matrix.size == 2}
+        return tuple(Coded(variable_of[f], f not in reduced) for f in subterm.factors)
+
+    return {
+        term: tuple(map(product, info.term_codings[patsy_term]))
+        for term, patsy_term in zip(terms, asked, strict=True)
+    }
+
+
+def layout_of(blocks: Sequence[Block], intercept: bool) -> Layout:
+    _check_size([block for block in blocks if isinstance(block, CodedTerm)])
+    columns: list[str] = []
+    terms: list[str] = []
+    widths: list[int] = []
+    references = {}
+    for block in blocks:
+        if isinstance(block, Plain):
+            columns += block.names
+            terms += block.names
+            widths += [1] * len(block.names)
+            continue
+        for product in block.products:
+            labels = itertools.product(*(coded.labels for coded in reversed(product)))
+            columns += (":".join(reversed(label)) for label in labels)
+            references |= {v.label: v.levels[0] for v, full in product if v.levels and not full}
+        terms.append(block.label)
+        widths.append(sum(map(width_of, block.products)))
+    term_of_column = np.arange(len(terms), dtype=np.intp)
+    if len(columns) > len(terms):
+        term_of_column = np.repeat(term_of_column, widths)
+    if any(isinstance(block, CodedTerm) for block in blocks) or "Intercept" in columns:
+        _tell_apart(columns, terms, term_of_column, blocks)
+    return Layout(tuple(columns), tuple(terms), term_of_column, intercept, references)
+
+
+def _check_size(terms: list[CodedTerm]) -> None:
+    widths = [sum(map(width_of, term.products)) for term in terms]
+    if sum(widths) > MAX_CODED_COLUMNS:
+        raise PenregError(
+            f"The formula's factors and interactions expand to {sum(widths):,} columns, and the "
+            f"limit is {MAX_CODED_COLUMNS:,}. The largest term is "
+            f"{terms[widths.index(max(widths))].label}: drop it, or merge rare levels."
+        )
+
+
+def _tell_apart(
+    columns: list[str], terms: list[str], term_of_column: np.ndarray, blocks: Sequence[Block]
+) -> None:
+    """Put back-ticks on a data column that is named like the intercept or like another term."""
+    if len({"Intercept", *columns}) > len(columns) and len(set(terms)) == len(terms):
+        return
+    column_count, term_count = Counter(["Intercept", *columns]), Counter(terms)
+    is_plain = [
+        isinstance(block, Plain)
+        for block in blocks
+        for _ in (block.names if isinstance(block, Plain) else [block])
+    ]
+    for column, (term, name) in enumerate(zip(term_of_column, columns, strict=True)):
+        if is_plain[term] and max(column_count[name], term_count[name]) > 1:
+            columns[column] = terms[term] = f"`{name}`"
+    for names in (["Intercept", *columns], terms):
+        if repeated := [name for name, count in Counter(names).items() if count > 1]:
+            raise PenregError(
+                f"Two parts of the model would both be named {listing(repeated)}. Rename the "
+                "column or the level."
+            )

@@ -1,0 +1,371 @@
+"""Learn an encoding from training rows: transforms, the rows to keep, levels and coding."""
+
+import itertools
+from collections.abc import Iterable, Mapping
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from penreg.arrays import Floats, Mask
+from penreg.design import Design, Omissions
+from penreg.errors import PenregError, require_choice, warn
+from penreg.formula import misreads
+from penreg.formula.coding import Block, Plain, code_terms
+from penreg.formula.encoder import Encoder, Rows
+from penreg.formula.functions import Function
+from penreg.formula.recipe import Recipe
+from penreg.formula.roles import Roles
+from penreg.formula.syntax import spelled
+from penreg.formula.table import Table, as_frame
+from penreg.formula.terms import Part, Term, by_degree, parts_of
+from penreg.formula.values import Factor, Value, as_numbers, from_series, gaps_in
+from penreg.formula.variables import MISSING_LEVEL, Variable
+
+_NO_FUNCTIONS: Mapping[str, Function] = MappingProxyType({})
+_ALWAYS_SCANNED_ENTRIES = 2**18
+_COLUMNS_TRIED_FOR_TOTALS = 4
+
+
+def encode(
+    formula: str,
+    data: Any,
+    *,
+    weights: Any = None,
+    contrasts: str = "treatment",
+    missing: str | None = None,
+    functions: Mapping[str, Function] = _NO_FUNCTIONS,
+    assume_finite: bool = False,
+) -> tuple[Encoder, Design, Omissions]:
+    """Learn how to encode `data`, and encode it.
+
+    `weights` is a column name or one value per row. With `assume_finite`, large numeric columns
+    may reach the design unscanned: if it holds NaN or inf, call again without.
+    """
+    training = _Training(formula, data, weights, contrasts, missing, functions, assume_finite)
+    design = training.encoder.assemble(training.rows, training.weights)
+    omissions = training.omissions
+    if missing is None and omissions.incomplete_rows:
+        warn(
+            f"Dropped {omissions.incomplete_rows:,} of {len(design.kept):,} rows for missing "
+            f"values: {_tally(omissions.missing_by_column)}. Pass missing='drop' to accept that, "
+            "or missing='mean' to impute predictors."
+        )
+    return training.encoder, design, omissions
+
+
+def learn(
+    formula: str,
+    data: Any,
+    *,
+    weights: Any = None,
+    contrasts: str = "treatment",
+    missing: str | None = None,
+    functions: Mapping[str, Function] = _NO_FUNCTIONS,
+) -> tuple[Encoder, Omissions]:
+    """Learn what `encode` learns, but build no design and give no warning."""
+    training = _Training(formula, data, weights, contrasts, missing, functions, False)
+    return training.encoder, training.omissions
+
+
+class _Training:
+    def __init__(
+        self,
+        formula: str,
+        data: Any,
+        weights: Any,
+        contrasts: str,
+        missing: str | None,
+        functions: Mapping[str, Function],
+        assume_finite: bool,
+    ) -> None:
+        require_choice("contrasts", contrasts, ("treatment", "onehot"))
+        if missing is not None:
+            require_choice("missing", missing, ("drop", "mean", "raise"))
+        self.table = table = Table(as_frame(data))
+        self.missing = missing
+        weights_name, self.weights = _read_weights(weights, table)
+        self.roles = roles = Roles(formula, table, weights_name, functions)
+        if table.n_rows == 0:
+            raise PenregError("The data has no rows.")
+        self.values: dict[Variable, Value] = {}
+        self.means: dict[str, float] | None = {} if missing == "mean" else None
+
+        self._pass_over_unnamed_columns()
+        self._evaluate_variables()
+        self.gappy = self._scan_plain_columns(assume_finite)
+        if self.means is not None:
+            self._impute()
+        kept, counts = self._choose_rows()
+        self._check_rows(kept)
+        self._learn_levels(kept)
+        self.omissions = Omissions(**counts, reason_by_unused_column=roles.unused)
+        recipe = Recipe(
+            formula,
+            roles.intercept,
+            self._blocks(onehot=contrasts == "onehot"),
+            roles.offsets,
+            roles.strata,
+            roles.response_name,
+            roles.is_survival,
+            roles.responses,
+            roles.weights,
+            {name: table.kinds.get(name, "factor") for v in self.values for name in v.inputs},
+            self.means,
+        )
+        self.encoder = Encoder(recipe)
+        fill = {name: self.means[name] for name in self.gappy} if self.means else {}
+        self.rows = Rows(table, self.values, kept, fill)
+
+    def _plain(self) -> tuple[str, ...]:
+        text = self.table.non_numeric
+        return tuple([t for t in self.roles.terms if type(t) is str and t not in text])
+
+    def _leave_out(self, reasons: Mapping[Part, str], as_ones: bool = False) -> None:
+        """Remove the terms that have these parts or, if they are columns of ones, the parts."""
+        if not reasons:
+            return
+        roles = self.roles
+        for part, reason in reasons.items():
+            if variable := roles.predictors.pop(part, None):
+                self.values.pop(variable, None)
+            roles.unused[part if isinstance(part, str) else part.label] = reason
+        terms: dict[Term, None] = {}
+        for term in roles.terms:
+            rest = tuple(part for part in parts_of(term) if part not in reasons)
+            if rest and (as_ones or len(rest) == len(parts_of(term))):
+                terms[rest if len(rest) > 1 else rest[0]] = None
+        roles.terms = by_degree(terms)
+
+    def _leave_out_empty(self, names: Iterable[str]) -> None:
+        reasons: dict[Part, str] = dict.fromkeys(names, "empty")
+        for name, node in self.roles.named.items():
+            if name in reasons:
+                raise node.error(f"The column {name!r} is empty. Take it out of the formula.")
+        self._leave_out(reasons)
+
+    def _pass_over_unnamed_columns(self) -> None:
+        roles, reasons = self.roles, {}
+        if unnamed := misreads.unnamed_columns(self.table):
+            used = {*roles.terms, *roles.predictors} - roles.named.keys()
+            reasons = {
+                n: misreads.why_unnamed_is_unused(self.table, n) for n in unnamed if n in used
+            }
+        self._leave_out(reasons)
+        self.table.require_unique(roles.terms)
+
+    def _evaluate_variables(self) -> None:
+        roles, table = self.roles, self.table
+        weights = [roles.weights] if roles.weights else []
+        for variable in (*roles.responses, *roles.offsets, *weights):
+            self.values[variable] = variable.learn(table)
+            if variable.node.kind == "name":
+                misreads.check_text(table, variable.label)
+        for variable in roles.strata:
+            self.values[variable] = variable.learn(table)
+            if variable.node.kind == "name":
+                misreads.check_text(table, variable.label)
+        empty = []
+        for part, variable in roles.predictors.items():
+            self.values[variable] = value = variable.learn(table)
+            if isinstance(part, str):
+                misreads.check_text(table, part, from_dot=part not in roles.named)
+                if gaps_in(value).all():
+                    empty.append(part)
+        self._leave_out_empty(empty)
+
+    def _scan_plain_columns(self, assume_finite: bool) -> tuple[str, ...]:
+        """Leave out the empty ones, and return those that have gaps."""
+        n_rows = self.table.n_rows
+        # Where rows go anyway, the one warning must count every column.
+        if (
+            assume_finite
+            and self.means is None
+            and n_rows * len(self.roles.terms) > _ALWAYS_SCANNED_ENTRIES
+            and not any(gaps_in(value).any() for value in self.values.values())
+            and (self.weights is None or not np.isnan(self.weights).any())
+        ):
+            return ()
+        plain = self._plain()
+        _, counts = self.table.gaps(plain)
+        self._leave_out_empty(plain[k] for k in np.flatnonzero(counts == n_rows))
+        return tuple(plain[k] for k in np.flatnonzero((counts > 0) & (counts < n_rows)))
+
+    def _impute(self) -> None:
+        """Put the mean in a numeric column's gaps, and give a factor's gaps a level."""
+        assert self.means is not None
+        self.means |= self.table.means(self._plain())
+        for variable in self.roles.predictors.values():
+            if isinstance(value := self.values[variable], Factor):
+                levels = list(dict.fromkeys([*value.labels, MISSING_LEVEL]))
+                codes = np.where(value.codes < 0, levels.index(MISSING_LEVEL), value.codes)
+                self.values[variable] = Factor(codes, levels)
+                continue
+            for name in variable.inputs:
+                if self.table.kinds.get(name) == "number" and name not in self.means:
+                    column = self.table.column(name)
+                    if not isinstance(column, Factor) and not np.isnan(column).all():
+                        self.means[name] = float(np.nanmean(column))
+            self.values[variable] = variable.learn(self.table, self.means)
+
+    def _choose_rows(self) -> tuple[Mask, dict[str, Any]]:
+        """Return the complete rows, and the counts of `Omissions`."""
+        table = self.table
+        gaps = {v: rows for v, value in self.values.items() if (rows := gaps_in(value)).any()}
+        incomplete, _ = table.gaps(self.gappy if self.means is None else ())
+        for rows in gaps.values():
+            incomplete |= rows
+        if self.weights is not None:
+            incomplete |= np.isnan(self.weights)
+        kept, counts = ~incomplete, dict[str, Any]()
+        if self.means is not None:
+            counts["imputed_by_column"] = self._count_gaps(
+                self.gappy, dict.fromkeys(self.roles.predictors.values(), kept), kept
+            )
+        if kept.all():
+            return kept, counts
+
+        empty = self._empty_rows(gaps.get(self.roles.responses[0], np.zeros_like(kept)))
+        dropped = incomplete & ~empty
+        by_column = self._count_gaps(self.gappy if self.means is None else (), gaps, dropped)
+        for variable, rows in gaps.items():
+            explained = np.any([self._gaps_of(name) for name in variable.inputs], axis=0)
+            if count := np.count_nonzero(rows & dropped & ~explained):
+                by_column[variable.label] = int(count)
+        if self.weights is not None and (count := np.isnan(self.weights[dropped]).sum()):
+            by_column["(weights)"] = int(count)
+        n_dropped, n_empty = int(dropped.sum()), int(empty.sum())
+        self._check_loss(n_dropped, table.n_rows - n_empty, by_column)
+        counts |= {"incomplete_rows": n_dropped, "missing_by_column": by_column}
+        return kept, counts | {"empty_rows": n_empty}
+
+    def _gaps_of(self, name: str) -> Mask:
+        table = self.table
+        return gaps_in(table.column(name) if name in table.kinds else table.factor(name))
+
+    def _count_gaps(
+        self, plain: tuple[str, ...], gaps: Mapping[Variable, Mask], among: Mask
+    ) -> dict[str, int]:
+        """Count, by column and `among` some rows, the gaps in `plain` and those behind `gaps`."""
+        counts = dict(zip(plain, self.table.gaps(plain, among)[1].tolist(), strict=True))
+        for variable, rows in gaps.items():
+            for name in variable.inputs:
+                count = int(np.count_nonzero(self._gaps_of(name) & rows & among))
+                counts[name] = max(count, counts.get(name, 0))
+        return {name: counts[name] for name in self.table.names if counts.get(name)}
+
+    def _empty_rows(self, candidates: Mask) -> Mask:
+        """Return the rows in which every cell is missing or blank, row labels apart."""
+        table = self.table
+        rows = table.frame.iloc[candidates]
+        blank = rows.isna().to_numpy(copy=True)
+        for name in table.non_numeric:
+            cells = rows.iloc[:, table.position[name]].astype(object)
+            blank[:, table.position[name]] |= [isinstance(c, str) and not c.strip() for c in cells]
+        for name, reason in self.roles.unused.items():
+            if reason == "row labels":
+                blank[:, table.position[name]] = True
+        empty = np.zeros_like(candidates)
+        empty[candidates] = blank.all(axis=1)
+        return empty
+
+    def _check_loss(self, n_dropped: int, n_rows: int, by_column: dict[str, int]) -> None:
+        if n_rows == 0:
+            raise PenregError("The data has no rows but empty ones.")
+        if n_dropped == 0:
+            return
+        facts = f"{n_dropped:,} of {n_rows:,} rows have missing values: {_tally(by_column)}."
+        worst = spelled(max(by_column, key=by_column.__getitem__))
+        if n_dropped == n_rows:
+            raise PenregError(
+                f"No complete row is left. {facts} Leave such columns out, or pass missing='mean' "
+                "to impute predictors."
+            )
+        if self.missing == "raise":
+            raise PenregError(f"{facts} Fill them in, or pass missing='drop' or missing='mean'.")
+        if self.missing is None and n_dropped > n_rows / 2:
+            raise PenregError(
+                f"{facts} That is over half. Leave columns out, as with '- {worst}', or pass "
+                "missing='mean' to impute predictors or missing='drop' to go on with the rest."
+            )
+
+    def _check_rows(self, kept: Mask) -> None:
+        roles, table = self.roles, self.table
+        first, last = int(kept.argmax()), len(kept) - 1 - int(kept[::-1].argmax())
+        read = [name for variable in self.values for name in variable.inputs if name in table.kinds]
+        plain = (term for term in roles.terms if type(term) is str)
+        some = itertools.islice(plain, _COLUMNS_TRIED_FOR_TOTALS)
+        misreads.check_totals(table, dict.fromkeys([*read, *some]), last)
+        for variable in (*roles.predictors.values(), *roles.offsets, *roles.strata):
+            if variable.own:
+                value = (
+                    variable.evaluate(table) if self.means is not None else self.values[variable]
+                )
+                for row in (first, int(np.flatnonzero(kept)[kept.sum() // 2]), last):
+                    variable.check_row_by_row(table, value, row)
+
+    def _learn_levels(self, kept: Mask) -> None:
+        """Keep the levels that complete rows have, and leave out a factor with only one."""
+        constant: dict[Part, str] = {}
+        for part, variable in self.roles.predictors.items():
+            if isinstance(value := self.values[variable], Factor):
+                factor = Factor(np.where(kept, value.codes, -1), value.labels).used()
+                self.values[variable], variable.levels = factor, list(factor.levels)
+                if len(factor.levels) == 1:
+                    constant[part] = "one level"
+        self._leave_out(constant, as_ones=True)
+
+    def _blocks(self, onehot: bool) -> list[Block]:
+        roles, text = self.roles, self.table.non_numeric
+        if not roles.terms:
+            unused = "; ".join(f"{name!r}: {why}" for name, why in list(roles.unused.items())[:5])
+            raise PenregError(
+                f"The formula has no predictors{f' left ({unused})' if unused else ''}. A "
+                "penalized model needs at least one on the right side."
+            )
+        if not roles.predictors:
+            return [Plain(tuple(roles.terms))]  # type: ignore[arg-type]
+        # A numeric column that is also in an interaction bears on how that is coded.
+        needed = [t for t in roles.terms if type(t) is not str or t in roles.predictors]
+        variables = [tuple(roles.predictors[part] for part in parts_of(t)) for t in needed]
+        coded = dict(zip(needed, code_terms(variables, roles.intercept, onehot), strict=True))
+        blocks: list[Block] = []
+        for is_plain, run in itertools.groupby(
+            roles.terms, lambda t: type(t) is str and t not in text
+        ):
+            blocks += [Plain(tuple(run))] if is_plain else [coded[term] for term in run]  # type: ignore[arg-type]
+        return blocks
+
+
+def _tally(by_column: Mapping[str, int]) -> str:
+    worst = sorted(by_column.items(), key=lambda item: -item[1])
+    shown = ", ".join(f"{count:,} in {name!r}" for name, count in worst[:5])
+    return shown if len(worst) <= 5 else f"{shown}, and some in {len(worst) - 5:,} more columns"
+
+
+def _read_weights(weights: Any, table: Table) -> tuple[str | None, Floats | None]:
+    """Return the name of the weights' column, or else their values."""
+    if weights is None:
+        return None, None
+    if isinstance(weights, str):
+        if (name := table.find(weights)) is None:
+            raise PenregError(
+                f"weights names no column of the data: {weights!r}.{table.hint(weights)}"
+            )
+        return name, None
+    if np.ndim(weights) != 1 or len(weights) != table.n_rows:
+        raise PenregError(
+            f"weights has shape {np.shape(weights)}, but the data has {table.n_rows:,} rows. Give "
+            "one weight per row, or the name of a column."
+        )
+    if isinstance(weights, pd.Series) and not weights.index.equals(table.frame.index):
+        raise PenregError(
+            "weights is a Series whose index differs from the data's. Pass weights.loc[data.index] "
+            "to match rows by label, or weights.to_numpy() to match them by position."
+        )
+    try:
+        values = from_series(weights if isinstance(weights, pd.Series) else pd.Series(weights))
+        return None, as_numbers(values)
+    except (TypeError, PenregError) as error:
+        raise PenregError("weights must be numbers, or the name of a column of numbers.") from error

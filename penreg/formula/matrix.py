@@ -1,0 +1,123 @@
+"""Fill a design matrix, dense or sparse, from the values of its variables."""
+
+import functools
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from penreg.arrays import Floats, Indices, Mask
+from penreg.errors import PenregError
+from penreg.formula.coding import Block, CodedTerm, Plain, Product, width_of
+from penreg.formula.limits import beyond_memory
+from penreg.formula.table import Table
+from penreg.formula.values import Factor, Value
+from penreg.formula.variables import Variable
+
+_SPARSE_FROM_ENTRIES = 2**20
+_SPARSE_BELOW_DENSITY = 0.15
+
+
+def build_matrix(
+    blocks: Sequence[Block],
+    table: Table,
+    values: Mapping[Variable, Value],
+    kept: Mask,
+    fill: Mapping[str, float],
+) -> Any:
+    """Return the design of the `kept` rows. `values` cover those rows; `fill` replaces gaps."""
+    n_rows = int(np.count_nonzero(kept))
+    is_whole = n_rows == table.n_rows and not fill
+    if is_whole and len(blocks) == 1 and isinstance(blocks[0], Plain):
+        if (X := table.block(blocks[0].names)) is not None:
+            return X if X.flags.forc else X.copy(order="K")
+
+    pieces = [p for b in blocks for p in (b.products if isinstance(b, CodedTerm) else [b])]
+    widths = [len(p.names) if isinstance(p, Plain) else width_of(p) for p in pieces]
+    n_columns, per_row = sum(widths), sum(map(_entries_per_row, pieces))
+    is_sparse = (
+        n_rows * n_columns >= _SPARSE_FROM_ENTRIES and per_row < _SPARSE_BELOW_DENSITY * n_columns
+    )
+    if excess := beyond_memory(n_rows * (24 * per_row if is_sparse else 8 * n_columns)):
+        raise PenregError(
+            f"The formula expands to {n_columns:,} columns. On {n_rows:,} rows they need {excess}. "
+            "Use fewer terms or rows."
+        )
+
+    def write(piece: Plain | Product, out: Floats) -> Floats:
+        if isinstance(piece, Plain):
+            _copy_columns(table, piece.names, kept, fill, out)
+        else:
+            for rows, columns, entries in _entries(piece, values):
+                out[rows, columns] = entries
+        return out
+
+    if not is_sparse:
+        X = np.zeros((n_rows, n_columns), order="F")
+        for piece, width, end in zip(pieces, widths, itertools.accumulate(widths), strict=True):
+            write(piece, X[:, end - width : end])
+        return X
+
+    from scipy import sparse
+
+    parts = []
+    for piece, width in zip(pieces, widths, strict=True):
+        if isinstance(piece, Plain) or all(coded.variable.levels is None for coded in piece):
+            parts.append(sparse.csc_array(write(piece, np.zeros((n_rows, width), order="F"))))
+        else:
+            rows, columns, entries = map(np.concatenate, zip(*_entries(piece, values), strict=True))
+            where = rows.astype(np.int32), columns.astype(np.int32)
+            parts.append(sparse.csc_array((entries, where), shape=(n_rows, width)))
+    return sparse.hstack(parts, format="csc")
+
+
+def _entries_per_row(piece: Plain | Product) -> int:
+    if isinstance(piece, Plain):
+        return len(piece.names)
+    return math.prod(coded.variable.width for coded in piece)
+
+
+def _copy_columns(
+    table: Table, names: tuple[str, ...], kept: Mask, fill: Mapping[str, float], out: Floats
+) -> None:
+    fillers = np.array([fill.get(name, np.nan) for name in names]) if fill else None
+    for rows, columns, tile in table.tiles(names):
+        top = rows.start
+        if len(out) < len(kept):
+            top, tile = np.count_nonzero(kept[:top]), tile[kept[rows]]
+        if fillers is not None:
+            tile = np.where(np.isnan(tile), fillers[columns], tile)
+        out[top : top + len(tile), columns] = tile
+
+
+def _entries(
+    product: Product, values: Mapping[Variable, Value]
+) -> Iterator[tuple[Indices | slice, Indices | int, Floats]]:
+    """Yield rows, columns and entries, once for each combination of the numeric columns."""
+    stride = 1
+    column: Any = 0
+    coded_rows: Any = True
+    numeric = []
+    for coded in product:
+        value = values[coded.variable]
+        if isinstance(value, Factor):
+            position = value.codes - (not coded.full)
+            column, coded_rows = column + stride * position, coded_rows & (position >= 0)
+        else:
+            numeric.append([(stride * k, x) for k, x in enumerate(np.atleast_2d(value.T))])
+        stride *= coded.width
+    rows: Indices | slice = slice(None)
+    if coded_rows is not True:
+        rows = np.flatnonzero(coded_rows)
+        column = column[rows]
+    for choice in itertools.product(*numeric):
+        try:
+            with np.errstate(over="raise"):
+                factors = [x[rows] for _, x in choice] or [np.ones(len(column))]
+                entries = functools.reduce(np.multiply, factors)
+        except FloatingPointError:
+            label = CodedTerm((product,)).label
+            raise PenregError(f"{label} is too large for a float. Rescale its columns.") from None
+        yield rows, column + sum(shift for shift, _ in choice), entries

@@ -1,0 +1,169 @@
+"""Recognize columns and rows that a file reader got wrong, before they become a wrong model."""
+
+import re
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+
+from penreg.errors import PenregError, listing
+from penreg.formula.syntax import spelled
+from penreg.formula.table import Table
+from penreg.formula.values import Factor, as_numbers, gaps_in
+
+# A number as people write it: 1,5  1 234.5  12%  $3  (4)  <0.1  '7
+_WRITTEN_NUMBER = re.compile(
+    r"""['=]?"?[-+−–(<>≤≥~]{0,2}\s?[$€£¥]?\s?[-−]?[.,]?\d[\d.,'’\s]*"""
+    r"""(?:[eE][-+]?\d+)?[%$€£¥]?[-)*"]?"""
+)
+_PLAIN_NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
+_WITH_UNIT = re.compile(r"[-+]?\d[\d.,]*\s?([^\d\s.,]{1,8})")
+_DATE = re.compile(
+    r"(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{2,4}|\d\d?[- ][A-Za-z]{3,9}[- ]\d{2,4}"
+    r"|[A-Za-z]{3,9} \d\d?, \d{4})(?:[T ]\d.*)?"
+)
+# AA, Aa and aa differ in case on purpose.
+_GENOTYPE = re.compile(r"(?:([a-z])\1)+")
+_UNNAMED = re.compile(r"|Unnamed: \d+(?:\.\d+)*")
+_TOTAL = re.compile(r"(?:grand |sub)?totals?:?|sum|average|mean", re.IGNORECASE)
+_FEW_LEVELS = 10
+
+
+def check_text(table: Table, name: str, from_dot: bool = False) -> None:
+    """Refuse a column that would become a factor which its user is unlikely to mean."""
+    factor = table.column(name)
+    if not isinstance(factor, Factor) or factor.is_logical:
+        return
+    counts = factor.counts()
+    declared = isinstance(table.series(name).dtype, pd.CategoricalDtype)
+    if not declared:
+        _refuse_repeated_header(table, name, factor)
+    if from_dot:
+        leave_out = f"Leave it out with '- {spelled(name)}'"
+        keep = f"or keep it as a factor with '- {spelled(name)} + C({spelled(name)})'."
+        if not declared and factor.labels and all(map(_DATE.fullmatch, factor.labels)):
+            raise PenregError(
+                f"The column {name!r} holds dates, such as {factor.labels[0]!r}. {leave_out}, "
+                f"convert it to numbers, {keep}"
+            )
+    if not declared:
+        as_factor = f"C({spelled(name)})"
+        remedy = f"'- {spelled(name)} + {as_factor}'" if from_dot else as_factor
+        _refuse_numbers(table, name, factor, remedy)
+        _refuse_spellings(table, name, factor, remedy)
+    n_levels = np.count_nonzero(counts)
+    if from_dot and n_levels > max(5, 0.8 * counts.sum()):
+        raise PenregError(
+            f"The column {name!r} has {n_levels:,} different values in {counts.sum():,} rows, "
+            f"like an identifier. {leave_out}, {keep}"
+        )
+
+
+def _first_row(factor: Factor, label: str) -> int:
+    return int(np.argmax(factor.codes == factor.labels.index(label)))
+
+
+def _refuse_repeated_header(table: Table, name: str, factor: Factor) -> None:
+    if name not in factor.labels:
+        return
+    row = _first_row(factor, name)
+    cells = zip(table.frame.iloc[row], table.names, strict=True)
+    if sum(str(cell).strip() == column for cell, column in cells) > max(1, len(table.names) / 2):
+        raise PenregError(
+            f"The header is repeated in {table.row_name(row)}, as when files are joined. Remove "
+            "that line from the file and read it again."
+        )
+
+
+def _refuse_numbers(table: Table, name: str, factor: Factor, as_factor: str) -> None:
+    labels, counts = factor.labels, factor.counts()
+    numeric = np.array([_WRITTEN_NUMBER.fullmatch(label) is not None for label in labels], bool)
+    others = [label for label, is_number in zip(labels, numeric, strict=True) if not is_number]
+    if len(labels) <= _FEW_LEVELS:
+        # Classes such as 0, 1, 2, 3+ are a factor; 0, 1, n/a is not.
+        is_classes = bool(others) and all(re.search(r"\d", label) for label in others)
+        mostly_numbers = numeric.sum() >= max(2, len(others)) or counts @ numeric > counts.sum() / 2
+        suspect = mostly_numbers and not is_classes
+    else:
+        units = {match and match[1] for match in map(_WITH_UNIT.fullmatch, labels)}
+        with_one_unit = len(labels) > 2 * _FEW_LEVELS and len(units) == 1 and None not in units
+        suspect = numeric.mean() > 0.5 or with_one_unit
+    if not suspect:
+        return
+    culprits = others or [label for label in labels if not _PLAIN_NUMBER.fullmatch(label)] or labels
+    raise PenregError(
+        f"The column {name!r} looks like numbers, but is text: "
+        f"{table.row_name(_first_row(factor, culprits[0]))} has {culprits[0]!r}. Convert it to "
+        "numbers (pandas.read_csv takes na_values=, decimal= and thousands=), or write "
+        f"{as_factor} if it is a factor."
+    )
+
+
+def _refuse_spellings(table: Table, name: str, factor: Factor, as_factor: str) -> None:
+    def folded(text: object) -> str:
+        return " ".join(str(text).casefold().split())
+
+    seen = set()
+    for word in map(folded, factor.labels):
+        if word in seen and not _GENOTYPE.fullmatch(word):
+            spellings = [text for text in table.series(name).unique() if folded(text) == word]
+            raise PenregError(
+                f"The column {name!r} spells one value in several ways: {listing(spellings)}. "
+                f"Make them agree, as with .str.strip().str.lower(), or write {as_factor} if they "
+                "do differ."
+            )
+        seen.add(word)
+
+
+def unnamed_columns(table: Table) -> list[str]:
+    return [name for name in table.names if name < "V" and _UNNAMED.fullmatch(name)]
+
+
+def why_unnamed_is_unused(table: Table, name: str) -> str:
+    """Return why `.` passes over a column without a header, or raise if it may hold data."""
+    columns = [table.frame.iloc[:, k].dropna() for k, n in enumerate(table.names) if n == name]
+    if all(column.astype(str).str.strip().eq("").all() for column in columns):
+        return "empty"
+    first = columns[0]
+    is_labels = first.dtype.kind != "f" or (first % 1 == 0).all()
+    is_leading = all(map(_UNNAMED.fullmatch, table.names[: table.position[name]]))
+    if is_leading and is_labels and first.is_unique:
+        return "row labels"
+    raise PenregError(
+        f"The column {name!r} has no name in the file's header. Name it, leave it out with "
+        f"'- {spelled(name)}', or write '+ {spelled(name)}' to use it as it is."
+    )
+
+
+def check_totals(table: Table, names: Iterable[str], row: int) -> None:
+    """Refuse a last row that holds the sums of the rows above it in the columns `names`."""
+    sums: list[str] = []
+    misses = 0
+    for name in names:
+        column = table.column(name)
+        if isinstance(column, Factor):
+            code = column.codes[row]
+            if code >= 0 and _TOTAL.fullmatch(column.labels[code]) and column.counts()[code] == 1:
+                raise _totals_error(table, row, f"{name!r} is {column.labels[code]!r} there")
+            continue
+        if misses > len(sums) + 1:
+            continue
+        above = as_numbers(column)[:row]
+        if gaps_in(column[row : row + 1])[0] or np.count_nonzero(above[:1000]) < 4:
+            continue
+        with np.errstate(over="ignore", invalid="ignore"):
+            total = above.sum()
+            total = np.nansum(above) if np.isnan(total) else total
+            if total != 0 and abs(column[row] - total) <= 1e-3 * abs(total):
+                sums.append(name)
+            else:
+                misses += 1
+    if len(sums) >= max(2, misses):
+        raise _totals_error(table, row, f"{listing(sums)} hold the sums of the rows above")
+
+
+def _totals_error(table: Table, row: int, evidence: str) -> PenregError:
+    return PenregError(
+        f"The last row, {table.row_name(row)}, looks like a row of totals: {evidence}. Drop it, "
+        "as with data.iloc[:-1]."
+    )

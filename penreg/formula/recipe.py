@@ -1,0 +1,196 @@
+"""All that training learns about a formula, and its form in a saved model."""
+
+import functools
+import itertools
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from penreg.errors import PenregError, listing
+from penreg.formula.coding import Block, Coded, CodedTerm, Plain
+from penreg.formula.functions import Function
+from penreg.formula.syntax import parse_expression
+from penreg.formula.table import KINDS, Table
+from penreg.formula.variables import Variable
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    formula: str
+    intercept: bool
+    blocks: list[Block]
+    offsets: list[Variable]
+    strata: list[Variable]
+    response_name: str
+    is_survival: bool
+    responses: list[Variable]
+    weights: Variable | None
+    # What each column that a variable reads held in training: one of `KINDS`.
+    kinds: dict[str, str]
+    # With missing="mean", what fills the gaps of each numeric column. Otherwise None.
+    means: dict[str, float] | None
+
+    @functools.cached_property
+    def plain(self) -> tuple[str, ...]:
+        runs = [block.names for block in self.blocks if isinstance(block, Plain)]
+        return runs[0] if len(runs) == 1 else tuple(itertools.chain.from_iterable(runs))
+
+    @functools.cached_property
+    def predictors(self) -> list[Variable]:
+        terms = (block for block in self.blocks if isinstance(block, CodedTerm))
+        return list({c.variable: None for term in terms for p in term.products for c in p})
+
+    @property
+    def variables(self) -> list[Variable]:
+        weights = [self.weights] if self.weights else []
+        return [*self.predictors, *self.offsets, *self.strata, *self.responses, *weights]
+
+
+def to_dict(recipe: Recipe) -> dict[str, Any]:
+    """Return the recipe as JSON data, in which a variable is known by its position in a list."""
+    number = {variable: k for k, variable in enumerate(recipe.variables)}
+    terms: list[Any] = []
+    for block in recipe.blocks:
+        if isinstance(block, Plain):
+            terms += block.names
+        else:
+            terms.append([[[number[v], full] for v, full in p] for p in block.products])
+    return {
+        "formula": recipe.formula,
+        "intercept": recipe.intercept,
+        "columns": dict(recipe.kinds),
+        "means": None if recipe.means is None else dict(recipe.means),
+        "functions": sorted({name for variable in number for name in variable.own}),
+        "variables": [
+            {
+                "code": variable.node.code,
+                "state": [list(numbers) for numbers in variable.state],
+                "levels": None if variable.levels is None else list(variable.levels),
+                "width": variable.width,
+            }
+            for variable in number
+        ],
+        "terms": terms,
+        "offsets": [number[variable] for variable in recipe.offsets],
+        "strata": [number[variable] for variable in recipe.strata],
+        "response_name": recipe.response_name,
+        "survival": recipe.is_survival,
+        "responses": [number[variable] for variable in recipe.responses],
+        "weights": number[recipe.weights] if recipe.weights else None,
+    }
+
+
+def from_dict(saved: Any, functions: Mapping[str, Function]) -> Recipe:
+    """Check and read what `to_dict` wrote. No function of the user's is called."""
+    _check(saved, _SHAPE, "the encoding")
+    if absent := [name for name in saved["functions"] if name not in functions]:
+        raise PenregError(
+            f"The model's formula calls your function {listing(absent)}, which a saved model "
+            "cannot hold. Define it under that name, or pass it, when you load the model."
+        )
+    own = {name: functions[name] for name in saved["functions"]}
+    no_rows = Table(pd.DataFrame(columns=list(saved["columns"]), dtype=float), saved["columns"])
+    variables = dict(enumerate(_read_variable(v, no_rows, own) for v in saved["variables"]))
+
+    def numbered(numbers: Iterable[int]) -> list[Variable]:
+        _require(all(k in variables for k in numbers), "a reference to a variable")
+        return [variables[k] for k in numbers]
+
+    blocks: list[Block] = []
+    for is_plain, terms in itertools.groupby(saved["terms"], lambda term: isinstance(term, str)):
+        if is_plain:
+            blocks.append(Plain(tuple(terms)))
+            continue
+        for term in terms:
+            _require(bool(term) and all(term), "a term")
+            products = (tuple(Coded(*numbered([k]), full) for k, full in p) for p in term)
+            blocks.append(CodedTerm(tuple(products)))
+    recipe = Recipe(
+        saved["formula"],
+        saved["intercept"],
+        blocks,
+        numbered(saved["offsets"]),
+        numbered(saved["strata"]),
+        saved["response_name"],
+        saved["survival"],
+        numbered(saved["responses"]),
+        None if saved["weights"] is None else numbered([saved["weights"]])[0],
+        dict(saved["columns"]),
+        None if saved["means"] is None else dict(saved["means"]),
+    )
+    _require(bool(blocks) and len(set(recipe.plain)) == len(recipe.plain), "the list of terms")
+    _require(recipe.means is None or recipe.means.keys() >= set(recipe.plain), "the means")
+    n_responses = len(recipe.responses)
+    _require(n_responses in (2, 3) if recipe.is_survival else n_responses > 0, "the response")
+    for variable in recipe.predictors + recipe.offsets:
+        if not variable.own:
+            variable.check_kind(variable.evaluate(no_rows))
+    return recipe
+
+
+def _read_variable(saved: dict[str, Any], table: Table, own: Mapping[str, Function]) -> Variable:
+    variable = Variable(parse_expression(saved["code"]), table, own)
+    levels, variable.width = saved["levels"], saved["width"]
+    variable.state = [list(numbers) for numbers in saved["state"]]
+    _require(variable.width >= 1, "a variable's width")
+    if levels is not None:
+        _require(len(set(levels)) == len(levels) > 1 and variable.width == 1, "a factor's levels")
+        variable.levels = list(levels)
+    return variable
+
+
+@dataclass(frozen=True)
+class _AnyOf:
+    shapes: tuple[Any, ...]
+
+
+# [x] is a list of x, (x, y) a list of just those two, and {str: x} a mapping from any name to x.
+_SHAPE = {
+    "formula": str,
+    "intercept": bool,
+    "columns": {str: _AnyOf(KINDS)},
+    "means": _AnyOf((None, {str: float})),
+    "functions": [str],
+    "variables": [{"code": str, "state": [[float]], "levels": _AnyOf((None, [str])), "width": int}],
+    "terms": [_AnyOf((str, [[(int, bool)]]))],
+    "offsets": [int],
+    "strata": [int],
+    "response_name": str,
+    "survival": bool,
+    "responses": [int],
+    "weights": _AnyOf((None, int)),
+}
+
+
+def _fits(value: Any, shape: Any) -> bool:
+    if shape is float:
+        return type(value) in (int, float) and abs(value) <= math.nextafter(math.inf, 0)
+    if isinstance(shape, type):
+        return type(value) is shape
+    if isinstance(shape, _AnyOf):
+        return any(_fits(value, choice) for choice in shape.shapes)
+    if isinstance(shape, list):
+        return isinstance(value, list) and all(_fits(item, shape[0]) for item in value)
+    if isinstance(shape, tuple):
+        return isinstance(value, list) and len(value) == 2 and all(map(_fits, value, shape))
+    if not isinstance(shape, dict):
+        return value == shape
+    if not isinstance(value, dict):
+        return False
+    if str in shape:
+        return all(isinstance(k, str) and _fits(v, shape[str]) for k, v in value.items())
+    return all(key in value and _fits(value[key], shape[key]) for key in shape)
+
+
+def _check(saved: Any, shape: dict[str, Any], what: str) -> None:
+    _require(isinstance(saved, dict), what)
+    for key in shape:
+        _require(key in saved and _fits(saved[key], shape[key]), f"its entry {key!r}")
+
+
+def _require(holds: bool, what: str) -> None:
+    if not holds:
+        raise PenregError(f"The saved model is damaged: {what} is not valid. Save it again.")

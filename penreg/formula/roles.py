@@ -1,0 +1,95 @@
+"""Give each part of a formula its role: response, offset, stratum or term. No row is read."""
+
+from collections.abc import Mapping
+
+from penreg.errors import PenregError
+from penreg.formula.functions import Function
+from penreg.formula.syntax import Node, column_node, parse_formula
+from penreg.formula.table import Table
+from penreg.formula.terms import Expansion, Part, by_degree, parts_of
+from penreg.formula.variables import Variable
+
+_SURVIVAL_ORDER = {"time": 0, "start": 0, "time2": 1, "stop": 1, "event": 2, "status": 2}
+
+
+class Roles:
+    """A formula, checked against the names and dtypes of a table.
+
+    `predictors` has a variable for each part of `terms`, except for numeric columns that stand
+    only alone. `unused` says why a column is left out.
+    """
+
+    def __init__(
+        self, formula: str, table: Table, weights: str | None, functions: Mapping[str, Function]
+    ) -> None:
+        if not isinstance(formula, str):
+            raise PenregError(
+                f"The formula must be text such as 'y ~ a + b', not {type(formula).__name__}. "
+                "For arrays, use fit_xy."
+            )
+        left, right = parse_formula(formula)
+        self._table, self._functions = table, functions
+        self.is_survival = left.calls("Surv", "penreg.Surv")
+        self.responses = [self._variable(node) for node in self._response_nodes(left)]
+        self.response_name = self.responses[0].label if left.kind == "name" else left.label
+        if len({variable.label for variable in self.responses}) < len(self.responses):
+            raise left.error("The response has the same column twice.")
+        self.weights = None if weights is None else self._variable(column_node(weights))
+
+        outside_dot = [name for variable in self.responses for name in variable.inputs]
+        expansion = Expansion(right, table, outside_dot + ([] if weights is None else [weights]))
+        self.intercept, self.named, terms = expansion.intercept, expansion.named, expansion.terms
+        self.unused: dict[str, str] = {}
+        for variable in self.responses:
+            if (part := _part(variable.node)) in terms:
+                del terms[part]
+                self.unused[variable.label] = "it is the response"
+
+        self.offsets: list[Variable] = []
+        self.strata: list[Variable] = []
+        self.predictors: dict[Part, Variable] = {}
+        for term in [t for t in terms if type(t) is not str or t in table.non_numeric]:
+            if isinstance(term, Node) and term.calls("offset", "strata"):
+                self._add_special(term)
+                del terms[term]
+                continue
+            for part in parts_of(term):
+                if part not in self.predictors:
+                    self.predictors[part] = self._variable(part)
+        self.terms = by_degree(terms)
+
+    def _variable(self, part: Part) -> Variable:
+        node = (self.named.get(part) or column_node(part)) if isinstance(part, str) else part
+        return Variable(node, self._table, self._functions)
+
+    def _response_nodes(self, left: Node) -> list[Node]:
+        if not (self.is_survival or left.calls("cbind")):
+            return [left]
+        arguments = list(left.children)
+        if self.is_survival:
+            keywords = [node for node in arguments if node.kind == "keyword"]
+            if len(arguments) not in (2, 3) or any(
+                k.value not in _SURVIVAL_ORDER for k in keywords
+            ):
+                raise left.error("Surv takes (time, status) or (start, stop, status).")
+            arguments = [node for node in arguments if node.kind != "keyword"]
+            for keyword in sorted(keywords, key=lambda node: _SURVIVAL_ORDER[node.value]):
+                arguments.insert(_SURVIVAL_ORDER[keyword.value], keyword)
+        if not arguments:
+            raise left.error("cbind needs columns, as in cbind(successes, failures).")
+        return [node.children[0] if node.kind == "keyword" else node for node in arguments]
+
+    def _add_special(self, call: Node) -> None:
+        arguments = call.children
+        if not arguments or any(node.kind == "keyword" for node in arguments):
+            raise call.error(f"{call.value}() takes columns, without names for its arguments.")
+        if call.calls("strata"):
+            self.strata += map(self._variable, arguments)
+        elif len(arguments) == 1:
+            self.offsets.append(self._variable(arguments[0]))
+        else:
+            raise call.error("offset() takes one column. Add several as offset(a) + offset(b).")
+
+
+def _part(node: Node) -> Part:
+    return node.value if node.kind == "name" else node

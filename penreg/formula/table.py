@@ -1,0 +1,259 @@
+"""Read the columns of a user's data by name, whatever their dtype, without changing them."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from penreg.arrays import Floats, Indices, Mask
+from penreg.errors import PenregError, listing, suggestion
+from penreg.formula.syntax import Node, spelled
+from penreg.formula.values import Factor, Value, as_factor, as_numbers, from_series
+
+KINDS = ("number", "logical", "factor")
+
+# Spaces and byte-order marks, which a file leaves around a name and nobody sees.
+_INVISIBLE = " \t\r\n\xa0\u200b\ufeff"
+_TRUTH = {"false": 0, "0": 0, "true": 1, "1": 1}
+_TILE_ENTRIES = 2**20
+_TILE_COLUMNS = 2**11
+
+Tile = tuple[slice, slice, Floats]
+
+
+def as_frame(data: Any) -> pd.DataFrame:
+    """Return a pandas frame, a dict of columns, a Polars frame or an Arrow table as a frame."""
+    if isinstance(data, pd.DataFrame):
+        return data
+    if isinstance(data, Mapping):
+        one_row = bool(data) and all(map(pd.api.types.is_scalar, data.values()))
+        try:
+            return pd.DataFrame(dict(data), index=[0] if one_row else None)
+        except (ValueError, TypeError) as error:
+            raise PenregError(
+                f"The dict is not a table ({error}). Give each name one column, all of one length."
+            ) from error
+    if hasattr(data, "to_pandas") and isinstance(frame := data.to_pandas(), pd.DataFrame):
+        if type(data).__module__.startswith("polars"):
+            # A Polars Categorical is ordered as text, but arrives in order of appearance.
+            for name, dtype in frame.dtypes.items():
+                if isinstance(dtype, pd.CategoricalDtype) and not dtype.ordered:
+                    frame[name] = frame[name].cat.set_categories(
+                        as_factor(dtype.categories.to_series()).levels
+                    )
+        return frame
+    remedy = {
+        "ndarray": " For arrays, use fit_xy.",
+        "Series": " For one row of a frame, use frame.iloc[[i]].",
+        "LazyFrame": " Call its collect() first.",
+        "str": " Read a file with pandas.read_csv first.",
+    }
+    kind = type(data).__name__
+    raise PenregError(
+        "The data must be a pandas or Polars data frame, an Arrow table or a dict of columns, "
+        f"not {kind}.{remedy.get(kind, '')}"
+    )
+
+
+class Table:
+    """A frame's columns. `kinds` says what each must be; those that it lacks are found out."""
+
+    def __init__(self, frame: pd.DataFrame, kinds: Mapping[str, str] | None = None) -> None:
+        if frame.columns.nlevels > 1:
+            raise PenregError(
+                "The data has several levels of column names. Flatten them, as with "
+                "data.columns = ['_'.join(map(str, name)) for name in data.columns]."
+            )
+        self.frame, self.n_rows = frame, len(frame)
+        self.kinds = dict(kinds or {})
+        given = frame.columns.to_numpy(dtype=object).tolist()
+        self.names = [str(name).strip(_INVISIBLE) for name in given]
+        self.position = dict(zip(self.names, range(len(given)), strict=True))
+        self.repeated: set[str] = set()
+        if len(self.position) < len(given):
+            self.repeated = {name for name, count in Counter(self.names).items() if count > 1}
+        dtypes = frame.dtypes.to_numpy()
+        self.non_numeric = {
+            self.names[k] for k in np.flatnonzero(dtypes != _FLOAT) if dtypes[k].kind not in "fiu"
+        }
+        self._columns: dict[str, Value] = {}
+        self._small_blocks: dict[Sequence[str], Floats] = {}
+
+    def find(self, name: object) -> str | None:
+        cleaned = str(name).strip(_INVISIBLE)
+        return cleaned if cleaned in self.position else None
+
+    def resolve(self, node: Node) -> str:
+        """Return the column that a name in the formula stands for."""
+        if (name := self.find(node.value)) is None:
+            raise node.error(f"The data has no column {node.value!r}.{self.hint(node.value)}")
+        return name
+
+    def hint(self, absent: str) -> str:
+        """Return the likeliest reason why a column is absent, after a space."""
+        if absent in self.frame.index.names:
+            return " It is in the index: use data.reset_index()."
+        if len(self.names) == 1 and (separator := re.search(r"[;\t|,]| +", self.names[0])):
+            return (
+                f" Its only column is {self.names[0][:60]!r}. If that is a whole header line, read "
+                f"the file with sep={separator.group()!r}; if a title, with skiprows=."
+            )
+        if self.frame.iloc[:10, :200].astype(object).eq(absent).to_numpy().any():
+            return (
+                " That name is in one of the first rows: read the file with skiprows= or header=."
+            )
+        return suggestion(absent, self.names)
+
+    def require(self, names: Sequence[str]) -> None:
+        if absent := [name for name in names if name not in self.position]:
+            raise PenregError(
+                f"The model needs the column {listing(absent)}, which the data lacks."
+                + self.hint(absent[0])
+            )
+        self.require_unique(names)
+
+    def require_unique(self, names: Iterable[object]) -> None:
+        if self.repeated and (repeated := self.repeated.intersection(names)):
+            raise PenregError(
+                f"The data has more than one column named {listing(sorted(repeated))}. "
+                "Rename or drop the others."
+            )
+
+    def row_name(self, row: Any) -> str:
+        return f"row {listing(self.frame.index[[row]].tolist())}"
+
+    def series(self, name: str) -> pd.Series:
+        self.require_unique([name])
+        return self.frame.iloc[:, self.position[name]]
+
+    def column(self, name: str) -> Value:
+        if name not in self._columns:
+            value = self._read(name)
+            if isinstance(value, Factor):
+                self.kinds.setdefault(name, "logical" if value.is_logical else "factor")
+            else:
+                self.kinds.setdefault(name, "number")
+                self.refuse_infinite(name, value)
+            self._columns[name] = value
+        return self._columns[name]
+
+    def factor(self, name: str) -> Factor:
+        """Return a level for each distinct value, whatever the column's dtype."""
+        return as_factor(self.series(name))
+
+    def _read(self, name: str) -> Value:
+        kind, series = self.kinds.get(name), self.series(name)
+        try:
+            value = as_factor(series) if kind in ("factor", "logical") else from_series(series)
+        except TypeError as error:
+            raise PenregError(
+                f"The column {name!r} holds neither numbers nor labels ({error}). Convert it to "
+                f"numbers, or leave it out with '- {spelled(name)}'."
+            ) from error
+        if not isinstance(value, Factor) or kind not in ("number", "logical"):
+            return value
+        if value.is_logical:
+            return as_numbers(value) if kind == "number" else value
+        value, converted = value.used(), []
+        for label in value.labels:
+            try:
+                converted.append(float(label) if kind == "number" else _TRUTH[label.lower()])
+            except (ValueError, KeyError):
+                row = self.row_name(np.argmax(value.codes == len(converted)))
+                held = "numbers" if kind == "number" else "True and False"
+                raise PenregError(
+                    f"The column {name!r} held {held} when the model was fitted, but {row} has "
+                    f"{label!r}. Correct the value, or make it missing."
+                ) from None
+        if kind == "number":
+            return value.per_row(converted, np.nan)
+        return value.recoded(converted, (False, True))
+
+    def refuse_infinite(self, label: str, numbers: Floats, rows: Mask | None = None) -> None:
+        infinite = np.isinf(numbers) if numbers.ndim == 1 else np.isinf(numbers).any(axis=1)
+        if rows is not None:
+            infinite &= rows
+        if count := np.count_nonzero(infinite):
+            others = f" and {count - 1:,} more" if count > 1 else ""
+            raise PenregError(
+                f"{label!r} is infinite in {self.row_name(infinite.argmax())}{others}. Correct "
+                "the data or the term (log(0) and 1/0 are infinite), or drop the row."
+            )
+
+    def make_numeric(self, names: Sequence[str]) -> None:
+        """Convert those of `names` whose dtype is not numeric, so that blocks can hold them."""
+        for name in self.non_numeric.intersection(names):
+            self.kinds[name] = "number"
+            numbers = self.column(name)
+            self.frame = self.frame.copy(deep=False)
+            self.frame.isetitem(self.position[name], numbers)
+
+    def block(self, names: tuple[str, ...]) -> Floats | None:
+        """Return numeric columns as one array, if that takes at most one copy."""
+        if self.n_rows * len(names) <= _TILE_ENTRIES:
+            if names not in self._small_blocks:
+                self._small_blocks[names] = _floats(self.frame, self._selector(names))
+            return self._small_blocks[names]
+        selector = self._selector(names)
+        return _floats(self.frame, selector) if isinstance(selector, slice) else None
+
+    def tiles(self, names: tuple[str, ...]) -> Iterator[Tile]:
+        """Yield numeric columns in pieces of bounded size, each with its rows and columns."""
+        if not names:
+            return
+        if self.n_rows * len(names) <= _TILE_ENTRIES:
+            yield slice(0, self.n_rows), slice(0, len(names)), self.block(names)  # type: ignore[misc]
+            return
+        width = min(len(names), _TILE_COLUMNS)
+        height = _TILE_ENTRIES // width
+        groups = [slice(k, min(k + width, len(names))) for k in range(0, len(names), width)]
+        selectors = [self._selector(names[group]) for group in groups]
+        for top in range(0, self.n_rows, height):
+            rows = slice(top, top + height)
+            band = self.frame.iloc[rows]
+            for group, selector in zip(groups, selectors, strict=True):
+                yield rows, group, _floats(band, selector)
+
+    def _selector(self, names: tuple[str, ...]) -> slice | list[int]:
+        first = self.position[names[0]]
+        adjacent = slice(first, first + len(names))
+        if tuple(self.names[adjacent]) == names:
+            return adjacent
+        return [self.position[name] for name in names]
+
+    def gaps(self, names: tuple[str, ...], among: Mask | None = None) -> tuple[Mask, Indices]:
+        """Return the rows in which numeric columns have a gap, and each column's count of gaps."""
+        incomplete = np.zeros(self.n_rows, dtype=bool)
+        counts = np.zeros(len(names), dtype=np.intp)
+        for rows, columns, tile in self.tiles(names):
+            if np.isfinite(tile).all():
+                continue
+            for column in np.flatnonzero(np.isinf(tile).any(axis=0))[:1]:
+                name = names[columns][column]
+                self.refuse_infinite(name, as_numbers(from_series(self.series(name))))
+            gaps = np.isnan(tile) if among is None else np.isnan(tile) & among[rows, None]
+            incomplete[rows] |= gaps.any(axis=1)
+            counts[columns] += gaps.sum(axis=0)
+        return incomplete, counts
+
+    def means(self, names: tuple[str, ...]) -> dict[str, float]:
+        sums, counts = np.zeros(len(names)), np.zeros(len(names))
+        for _, columns, tile in self.tiles(names):
+            sums[columns] += np.nansum(tile, axis=0)
+            counts[columns] += len(tile) - np.isnan(tile).sum(axis=0)
+        return dict(zip(names, (sums / counts).tolist(), strict=True))
+
+
+_FLOAT = np.dtype(float)
+
+
+def _floats(frame: pd.DataFrame, selector: slice | list[int]) -> Floats:
+    part = frame.iloc[:, selector] if isinstance(selector, slice) else frame.take(selector, axis=1)
+    try:
+        return part.to_numpy(dtype=float)
+    except (TypeError, ValueError):
+        # Only pd.NA needs this, and asking for it always would cost a copy and a scan.
+        return part.to_numpy(dtype=float, na_value=np.nan)

@@ -1,0 +1,182 @@
+"""Expand the right side of a formula into its terms, in R's order.
+
+patsy multiplies terms out. It sees only aliases, one operator at a time, so no column name is
+ever parsed and the size of each product is known before it is formed. Sums and differences stay
+here, since patsy takes quadratic time over them and overflows the stack at 500 terms.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+
+from patsy import ModelDesc
+
+from penreg.formula import limits
+from penreg.formula.syntax import Node
+from penreg.formula.table import Table
+
+# A column's name, or a call.
+Part = str | Node
+# A main effect is its bare part, which keeps 50,000 of them cheap.
+Term = Part | tuple[Part, ...]
+Terms = dict[Term, None]
+
+
+def parts_of(term: Term) -> tuple[Part, ...]:
+    return term if isinstance(term, tuple) else (term,)
+
+
+def by_degree(terms: Iterable[Term]) -> list[Term]:
+    main_effects = [term for term in terms if type(term) is not tuple]
+    return main_effects + sorted((term for term in terms if type(term) is tuple), key=len)
+
+
+class Expansion:
+    """The `terms` of a right side, whether it has an `intercept`, and the columns it `named`."""
+
+    def __init__(self, right: Node, table: Table, outside_dot: Iterable[str]) -> None:
+        self.intercept = True
+        self.named: dict[str, Node] = {}
+        self._table, self._outside_dot = table, outside_dot
+        self._unranked: list[Part] = []
+        self._parts: list[Part] = []
+        self._rank: dict[Part, int] = {}
+        self._interactions = 0
+        self.terms = self._sum(right, adding=True)
+
+    def _sum(self, node: Node, adding: bool) -> Terms:
+        is_sum = node.kind == "chain" and node.value[0] in ("+", "-")
+        signs, operands = (("+", *node.value), node.children) if is_sum else (("+",), (node,))
+        total: Terms = {}
+        for sign, operand in zip(signs, operands, strict=True):
+            plus = sign == "+"
+            while operand.kind == "unary" and operand.value != "!":
+                plus, operand = plus == (operand.value == "+"), operand.children[0]
+            if operand.kind == "literal" and operand.value in (0, 1):
+                self.intercept = (operand.value == 1) == (plus == adding)
+            elif not plus:
+                for term in self._expand(operand, not adding):
+                    total.pop(term, None)
+            elif total:
+                total.update(self._expand(operand, adding))
+            else:
+                total = self._expand(operand, adding)
+        return total
+
+    def _expand(self, node: Node, adding: bool) -> Terms:
+        if node.kind == "dot":
+            columns: Terms = dict.fromkeys(self._table.names)
+            for name in self._outside_dot:
+                columns.pop(name, None)
+            self._unranked += self._table.names
+            return columns
+        if node.kind == "name":
+            name = self._table.resolve(node)
+            self.named.setdefault(name, node)
+            self._unranked.append(name)
+            return {name: None}
+        if node.kind == "call":
+            self._unranked.append(node)
+            return {node: None}
+        if node.kind == "literal":
+            raise node.error(
+                "A term cannot be a number or a string. Put arithmetic inside I(), as in I(2 * x), "
+                "and an awkward column name in back-ticks."
+            )
+        if node.kind == "chain" and node.value[0] in ("+", "-"):
+            return self._sum(node, adding)
+        if node.kind == "unary" or not set(node.value) <= {":", "*", "/", "^", "%in%"}:
+            raise node.error("This is not a term. To compute a column, wrap it in I().")
+        terms = self._expand(node.children[0], adding)
+        for operator, operand in zip(node.value, node.children[1:], strict=True):
+            if operator == "^":
+                terms = self._power(node, terms, operand)
+            else:
+                terms = self._product(node, terms, operator, self._expand(operand, adding))
+        return terms
+
+    def _power(self, node: Node, terms: Terms, exponent: Node) -> Terms:
+        power = exponent.value
+        if not (isinstance(power, float) and power.is_integer() and power >= 1):
+            raise exponent.error(
+                "^ crosses terms, and takes a whole number from 1 up. For a power of a column, "
+                "write I(x^0.5)."
+            )
+        power = min(int(power), len(terms))
+        if power <= 1:
+            return terms
+        n_parts = len(_parts_in(terms))
+        degree = min(n_parts, power * _degree(terms))
+        self._check_degree(node, degree)
+        self._check_count(node, min(_subsets(len(terms), power), _subsets(n_parts, degree)))
+        return self._multiply_out(f"{self._aliased(terms)} ** {power}")
+
+    def _product(self, node: Node, left: Terms, operator: str, right: Terms) -> Terms:
+        if not (left and right):
+            return left | right if operator in ("*", "/") else {}
+        if operator == "%in%":
+            operator, right = ":", {_parts_in(right): None}
+        crossed: Terms = {_parts_in(left): None} if operator == "/" else left
+        self._check_degree(
+            node, min(_degree(crossed) + _degree(right), len(_parts_in(left | right)))
+        )
+        self._check_count(node, len(crossed) * len(right))
+        return self._multiply_out(f"{self._aliased(left)} {operator} {self._aliased(right)}")
+
+    def _check_degree(self, node: Node, degree: int) -> None:
+        if degree > limits.MAX_DEGREE:
+            raise node.error(
+                f"This crosses {degree:,} variables in one term, and the limit is "
+                f"{limits.MAX_DEGREE}. Use a lower order of interaction."
+            )
+
+    def _check_count(self, node: Node, count: int) -> None:
+        self._interactions += count
+        remedy = "Cross fewer columns, or use a lower order of interaction."
+        if self._interactions > limits.MAX_INTERACTIONS:
+            raise node.error(
+                f"The formula expands to {self._interactions:,} terms here, and the limit is "
+                f"{limits.MAX_INTERACTIONS:,}. {remedy}"
+            )
+        if excess := limits.beyond_memory(8 * count * self._table.n_rows):
+            raise node.error(
+                f"This expands to {count:,} terms. On {self._table.n_rows:,} rows they need "
+                f"{excess}. {remedy}"
+            )
+
+    def _aliased(self, terms: Terms) -> str:
+        # R orders the parts of an interaction by their first appearance in the formula.
+        for part in self._unranked:
+            if part not in self._rank:
+                self._rank[part] = len(self._parts)
+                self._parts.append(part)
+        self._unranked.clear()
+        return _balanced_sum(
+            [":".join(f"v{self._rank[part]}" for part in parts_of(term)) for term in terms]
+        )
+
+    def _multiply_out(self, text: str) -> Terms:
+        terms: Terms = {}
+        for term in ModelDesc.from_formula(f"0 + {text}").rhs_termlist:
+            ranks = sorted(int(factor.name()[1:]) for factor in term.factors)
+            parts = tuple(self._parts[rank] for rank in ranks)
+            terms[parts if len(parts) > 1 else parts[0]] = None
+        return terms
+
+
+def _parts_in(terms: Terms) -> tuple[Part, ...]:
+    return tuple(dict.fromkeys(part for term in terms for part in parts_of(term)))
+
+
+def _degree(terms: Terms) -> int:
+    return max(len(parts_of(term)) for term in terms)
+
+
+def _subsets(n: int, largest: int) -> int:
+    return sum(math.comb(n, size) for size in range(1, largest + 1))
+
+
+def _balanced_sum(aliases: Sequence[str]) -> str:
+    if len(aliases) <= 8:
+        return f"({'+'.join(aliases)})"
+    half = len(aliases) // 2
+    return f"({_balanced_sum(aliases[:half])}+{_balanced_sum(aliases[half:])})"
