@@ -1,0 +1,259 @@
+"""The optimality conditions of every model, recomputed from the objective with NumPy alone.
+
+Nothing here comes from penreg, so that it can judge penreg, and any other solver.
+Solutions are an array [lambda, 1 + column, output] in the data's units, intercept first.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import optimize, sparse, special, stats
+
+# The variance function of each family with a log link.
+LOG_LINK_VARIANCES = {
+    "poisson": lambda mu: mu,
+    "gamma": lambda mu: mu**2,
+    "inverse_gaussian": lambda mu: mu**3,
+    "tweedie": lambda mu: mu**1.5,
+    "negative_binomial": lambda mu: mu + mu**2 / 2,
+}
+ROW_PENALTY_FAMILIES = ("multinomial_grouped", "mgaussian", "mgaussian_standardized")
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A penalized regression in glmnet's conventions.
+
+    `y` is labels for multinomial, (successes, failures) for binomial counts, and
+    ([start,] stop, status) for Cox. `group` is a label per column, for the group lasso.
+    """
+
+    X: Any
+    y: np.ndarray
+    family: str = "gaussian"
+    alpha: float = 1.0
+    weights: Any = None
+    offset: Any = None
+    strata: Any = None
+    intercept: bool = True
+    standardize: bool = True
+    penalty_factor: Any = None
+    lower: Any = -np.inf
+    upper: Any = np.inf
+    group: Any = None
+
+    @property
+    def has_intercept(self):
+        return self.intercept and not self.family.startswith("cox")
+
+    @property
+    def has_counts(self):
+        return self.family in ("binomial", "probit") and self.y.ndim == 2
+
+    @cached_property
+    def shares(self):
+        """Row weights that sum to 1."""
+        weights = np.ones(len(self.y)) if self.weights is None else np.asarray(self.weights)
+        if self.has_counts:
+            weights = weights * self.y.sum(axis=1)
+        return weights / weights.sum()
+
+    @cached_property
+    def targets(self):
+        """What the mean predicts, as [row, output]."""
+        if self.family.startswith("multinomial"):
+            return (self.y[:, None] == np.unique(self.y)).astype(float)
+        if self.family.startswith("cox"):
+            return self.y[:, -1:]
+        if self.has_counts:
+            return self.y[:, :1] / self.y.sum(axis=1, keepdims=True)
+        return self.y.reshape(len(self.y), -1).astype(float)
+
+    @cached_property
+    def offsets(self):
+        shape = self.targets.shape
+        return np.zeros(shape) if self.offset is None else np.reshape(self.offset, shape)
+
+    @cached_property
+    def means(self):
+        return self.X.T @ self.shares
+
+    @cached_property
+    def sds(self):
+        if sparse.issparse(self.X):
+            return np.sqrt(np.maximum(self.X.power(2).T @ self.shares - self.means**2, 0))
+        return weighted_sd(self.X, self.shares)
+
+    @cached_property
+    def scales(self):
+        """The unit in which each column is penalized."""
+        return np.where(self.standardize & (self.sds > 0), self.sds, 1.0)
+
+    @cached_property
+    def response_scales(self):
+        if self.family == "mgaussian_standardized":
+            return weighted_sd(self.targets - self.offsets, self.shares)
+        return np.ones(self.targets.shape[1])
+
+    @cached_property
+    def ridge_divisor(self):
+        """glmnet divides the ridge term by the spread of y, for the name "gaussian" alone."""
+        if self.family != "gaussian":
+            return 1.0
+        z = (self.targets - self.offsets)[:, 0]
+        return weighted_sd(z, self.shares) if self.intercept else np.sqrt(self.shares @ z**2)
+
+    @cached_property
+    def factors(self):
+        """Penalty factors with mean 1, an excluded column counting as 1 in that mean."""
+        given = np.ones(self.X.shape[1]) if self.penalty_factor is None else self.penalty_factor
+        return given / np.where(np.isinf(given), 1, given).mean()
+
+
+def weighted_sd(values, shares):
+    return np.sqrt(shares @ (values - shares @ values) ** 2)
+
+
+def residuals(problem, eta):
+    """Return minus the derivative of the loss in `eta`, both as [row, lambda, output]."""
+    family, y = problem.family, problem.targets[:, None, :]
+    if family.startswith("cox"):
+        return cox_residuals(problem, eta[:, :, 0])[:, :, None]
+    if family in LOG_LINK_VARIANCES:
+        mu = np.exp(eta)
+        score = (y - mu) * mu / LOG_LINK_VARIANCES[family](mu)
+    elif family == "binomial":
+        score = y - special.expit(eta)
+    elif family == "probit":
+        density = stats.norm.logpdf(eta)
+        score = y * np.exp(density - special.log_ndtr(eta))
+        score -= (1 - y) * np.exp(density - special.log_ndtr(-eta))
+    elif family.startswith("multinomial"):
+        score = y - special.softmax(eta, axis=2)
+    elif family.startswith(("gaussian", "mgaussian")):
+        score = (y - eta) / problem.response_scales
+    else:
+        raise ValueError(f"unknown family {family!r}")
+    return problem.shares[:, None, None] * score
+
+
+def cox_residuals(problem, eta):
+    n = len(eta)
+    strata = np.zeros(n) if problem.strata is None else problem.strata
+    y = problem.y if problem.y.shape[1] == 3 else np.column_stack([np.zeros(n), problem.y])
+    result = np.zeros_like(eta)
+    for stratum in np.unique(strata):
+        rows = (strata == stratum) & (problem.shares > 0)
+        result[rows] = stratum_residuals(
+            *y[rows].T, problem.shares[rows], eta[rows], efron=problem.family == "cox"
+        )
+    return result
+
+
+def stratum_residuals(start, stop, status, weights, eta, efron):
+    """Return each row's observed less expected events under the partial likelihood."""
+    risk = weights[:, None] * np.exp(eta - eta.max(axis=0))
+    event = status == 1
+    times, time_of, ties = np.unique(stop[event], return_inverse=True, return_counts=True)
+
+    def total(index, values):
+        sums = np.zeros((len(times) + 1, *values.shape[1:]))
+        np.add.at(sums, index, values)
+        return sums
+
+    # A row is at risk at times[first:last].
+    first, last = np.searchsorted(times, start, "right"), np.searchsorted(times, stop, "right")
+    at_risk = np.cumsum((total(last, risk) - total(first, risk))[::-1], axis=0)[::-1][1:]
+
+    # Efron: the l-th of d tied events sees the risk set less l/d of the tied rows.
+    rank = stats.rankdata(time_of, "ordinal") - stats.rankdata(time_of, "min")
+    gone = (efron * rank / ties[time_of])[:, None]
+    mean_weight = (total(time_of, weights[event])[time_of] / ties[time_of])[:, None]
+    hazard = mean_weight / (at_risk[time_of] - gone * total(time_of, risk[event])[time_of])
+
+    cumulative = np.cumsum(total(time_of + 1, hazard), axis=0)
+    exposure = cumulative[last] - cumulative[first]
+    exposure[event] -= total(time_of, gone * hazard)[time_of]
+    return (weights * event)[:, None] - risk * exposure
+
+
+def gradients(problem, solutions):
+    """Return the loss gradient in the intercept and the standardized coefficients."""
+    n, p = problem.X.shape
+    count, _, outputs = solutions.shape
+    slopes = solutions[:, 1:].transpose(1, 0, 2).reshape(p, -1)
+    eta = (problem.X @ slopes).reshape(n, count, outputs) + solutions[:, 0]
+    r = residuals(problem, eta + problem.offsets[:, None, :]).reshape(n, -1)
+    total = r.sum(axis=0) * problem.has_intercept
+    columns = (problem.X.T @ r - np.outer(problem.means, total)) / problem.scales[:, None]
+    return -np.vstack([total, columns]).reshape(p + 1, count, outputs).transpose(1, 0, 2)
+
+
+def null_solution(problem):
+    """Return the fit with the offset and the intercept alone."""
+    solution = np.zeros((1, problem.X.shape[1] + 1, problem.targets.shape[1]))
+    if problem.has_intercept:
+        mean = problem.shares @ problem.targets
+        solution[0, 0] = optimize.least_squares(
+            lambda b: residuals(problem, (problem.offsets + b)[:, None, :]).sum(axis=(0, 1)),
+            np.log(mean) if problem.family in LOG_LINK_VARIANCES else np.zeros_like(mean),
+            gtol=1e-14,
+        ).x
+    return solution
+
+
+def orthonormal_blocks(problem, gradient, b):
+    """Return gradient and coefficients as [lambda, group, axis] in orthonormal bases, and ranks."""
+    labels = np.asarray(problem.group)
+    groups = [np.flatnonzero(labels == label) for label in np.unique(labels)]
+    blocks = np.zeros((2, len(b), len(groups), max(map(len, groups))))
+    ranks = np.zeros(len(groups))
+    for k, columns in enumerate(groups):
+        Z = (problem.X[:, columns] - problem.means[columns]) / problem.scales[columns]
+        _, d, Vt = np.linalg.svd(np.sqrt(problem.shares)[:, None] * Z, full_matrices=False)
+        ranks[k] = rank = np.sum(d > 1e-8 * d[0])
+        blocks[0, :, k, :rank] = gradient[:, columns, 0] @ Vt[:rank].T / d[:rank]
+        blocks[1, :, k, :rank] = b[:, columns, 0] @ Vt[:rank].T * d[:rank]
+    return blocks[0], blocks[1], ranks
+
+
+def distances(problem, lambdas, solutions):
+    """Return, per lambda, how far 0 is from the subdifferential in the worst entry or block."""
+    full_gradient = gradients(problem, solutions)
+    gradient, beta = full_gradient[:, 1:], solutions[:, 1:]
+    b = beta * problem.scales[:, None] / problem.response_scales
+    if problem.group is not None:
+        gradient, b, ranks = orthonormal_blocks(problem, gradient, b)
+        l1 = l2 = np.sqrt(ranks)[:, None]
+        free, at_lower, at_upper = True, False, False
+    else:
+        excluded = np.isinf(problem.factors) | (problem.sds == 0)
+        free = ~excluded[:, None]
+        l1 = l2 = np.where(free, problem.factors[:, None], 0)
+        lower, upper = np.reshape(problem.lower, (-1, 1)), np.reshape(problem.upper, (-1, 1))
+        at_lower, at_upper = beta <= lower * (1 - 1e-9), beta >= upper * (1 - 1e-9)
+        outside = (beta < lower * (1 + 1e-9)) | (beta > upper * (1 + 1e-9)) | (~free & (beta != 0))
+        gradient = np.where(outside, np.inf, gradient * free)
+    by_block = problem.group is not None or problem.family in ROW_PENALTY_FAMILIES
+
+    def size(values):
+        return np.linalg.norm(values, axis=2, keepdims=True) if by_block else np.abs(values)
+
+    lam = np.reshape(lambdas, (-1, 1, 1))
+    l1, l2 = lam * problem.alpha * l1, lam * (1 - problem.alpha) * l2 / problem.ridge_divisor
+    norm = size(b)
+    slope = gradient + l2 * b + l1 * b / np.where(norm > 0, norm, 1)
+    blocked = np.isfinite(slope) & ((at_lower & (slope > 0)) | (at_upper & (slope < 0)))
+    distance = np.maximum(size(np.where(blocked, 0, slope)) - l1 * (norm == 0), 0)
+    return np.maximum(distance.max(axis=(1, 2)), np.abs(full_gradient[:, 0]).max(axis=1))
+
+
+def kkt_violation(problem, lambdas, solutions):
+    """Return each solution's worst violation as a share of lambda, clamped to [1e-4 g, g].
+
+    g is the largest gradient at the null model. A solution outside its bounds gets inf.
+    """
+    largest = distances(problem, [0.0], null_solution(problem))[0]
+    return distances(problem, lambdas, solutions) / np.clip(lambdas, 1e-4 * largest, largest)

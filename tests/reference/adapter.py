@@ -1,0 +1,58 @@
+"""Hand an oracle's Problem to penreg, and penreg's coefficients back to the oracle."""
+
+import numpy as np
+
+import penreg
+
+
+def family_arguments(name):
+    """Return penreg's arguments for one of the oracle's family names."""
+    if name in ("gaussian", "binomial", "poisson", "multinomial", "mgaussian", "cox", "gamma"):
+        return {"family": name}
+    if name == "cox_breslow":
+        return {"family": "cox", "ties": "breslow"}
+    if name == "multinomial_grouped":
+        return {"family": penreg.Multinomial(grouped=True)}
+    if name == "mgaussian_standardized":
+        return {"family": penreg.MultiGaussian(standardize_response=True)}
+
+    from statsmodels.genmod import families
+
+    objects = {
+        "gaussian_object": families.Gaussian(),
+        "probit": families.Binomial(families.links.Probit()),
+        "negative_binomial": families.NegativeBinomial(alpha=0.5),
+        "inverse_gaussian": families.InverseGaussian(families.links.Log()),
+        "tweedie": families.Tweedie(var_power=1.5),
+    }
+    return {"family": objects[name]}
+
+
+def fit_problem(problem, **options):
+    """Return penreg's path for the problem."""
+    y = problem.y
+    if problem.family.startswith("cox"):
+        y = penreg.Surv(*y.T, strata=problem.strata)
+    for name in ("weights", "offset", "penalty_factor", "group"):
+        if getattr(problem, name) is not None:
+            options[name] = getattr(problem, name)
+    for name in ("lower", "upper"):
+        if np.isfinite(getattr(problem, name)).any():
+            options[name] = getattr(problem, name)
+    return penreg.fit_xy(
+        problem.X,
+        y,
+        alpha=problem.alpha,
+        intercept=problem.intercept,
+        standardize=problem.standardize,
+        **family_arguments(problem.family),
+        **options,
+    )
+
+
+def as_solutions(problem, coef):
+    """Return the coefficients of a Path or a Model as [lambda, 1 + column, output]."""
+    values = coef.to_numpy().reshape(len(coef), -1, problem.targets.shape[1])
+    if not problem.has_intercept:
+        values = np.concatenate([np.zeros_like(values[:1]), values])
+    return values.transpose(1, 0, 2)
