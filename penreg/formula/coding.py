@@ -72,9 +72,12 @@ def code_terms(
     def numeric_part(term: tuple[Variable, ...]) -> frozenset[Variable]:
         return frozenset(variable for variable in term if variable.levels is None)
 
-    coded = {term: (tuple(Coded(variable, True) for variable in term),) for term in terms}
+    coded: dict[tuple[Variable, ...], tuple[Product, ...]] = {
+        term: (tuple(Coded(variable, True) for variable in term),) for term in terms
+    }
     # Only terms that share their numeric part bear on each other's coding.
     shared = {numeric_part(term) for term in terms if any(v.levels is not None for v in term)}
+    # Main effects beside an intercept, the usual case, are not worth the millisecond it takes.
     if intercept and not onehot and shared == {frozenset()} and max(map(len, terms)) == 1:
         return [CodedTerm(((Coded(term[0], term[0].levels is None),),)) for term in terms]
     if shared and not onehot:
@@ -112,7 +115,7 @@ def layout_of(blocks: Sequence[Block], intercept: bool) -> Layout:
     columns: list[str] = []
     terms: list[str] = []
     widths: list[int] = []
-    references = {}
+    references: dict[str, str] = {}
     for block in blocks:
         if isinstance(block, Plain):
             columns += block.names

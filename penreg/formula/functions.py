@@ -128,7 +128,8 @@ def _round(x: Any, digits: float = 0) -> Any:
 
 
 def _clip(x: Any, low: Any, high: Any) -> Any:
-    return np.clip(*(None if each is None else as_numbers(each) for each in (x, low, high)))
+    low, high = (None if bound is None else as_numbers(bound) for bound in (low, high))
+    return np.clip(as_numbers(x), low, high)
 
 
 def _as_numeric(x: Any) -> Any:
@@ -216,7 +217,7 @@ def _cut(
 def call_own(function: Function, *arguments: Any, **options: Any) -> Any:
     """Call a user's function on pandas Series that it is free to change."""
     first = arguments[0] if arguments else None
-    if not isinstance(first, Factor | np.ndarray) or np.ndim(getattr(first, "codes", first)) == 0:
+    if not (isinstance(first, Factor) or (isinstance(first, np.ndarray) and first.ndim)):
         raise PenregError("its first argument must be a column.")
     n_rows = len(gaps_in(first))
 

@@ -1,23 +1,24 @@
 """Learn an encoding from training rows: transforms, the rows to keep, levels and coding."""
 
+import dataclasses
+import functools
 import itertools
 from collections.abc import Iterable, Mapping
 from types import MappingProxyType
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
 from penreg.arrays import Floats, Mask
 from penreg.design import Design, Omissions
-from penreg.errors import PenregError, require_choice, warn
-from penreg.formula import misreads
+from penreg.errors import PenregError, require_choice
+from penreg.formula import incomplete, misreads
 from penreg.formula.coding import Block, Plain, code_terms
 from penreg.formula.encoder import Encoder, Rows
 from penreg.formula.functions import Function
 from penreg.formula.recipe import Recipe
 from penreg.formula.roles import Roles
-from penreg.formula.syntax import spelled
 from penreg.formula.table import Table, as_frame
 from penreg.formula.terms import Part, Term, by_degree, parts_of
 from penreg.formula.values import Factor, Value, as_numbers, from_series, gaps_in
@@ -47,11 +48,7 @@ def encode(
     design = training.encoder.assemble(training.rows, training.weights)
     omissions = training.omissions
     if missing is None and omissions.incomplete_rows:
-        warn(
-            f"Dropped {omissions.incomplete_rows:,} of {len(design.kept):,} rows for missing "
-            f"values: {_tally(omissions.missing_by_column)}. Pass missing='drop' to accept that, "
-            "or missing='mean' to impute predictors."
-        )
+        incomplete.warn_of_loss(omissions, len(design.kept))
     return training.encoder, design, omissions
 
 
@@ -97,10 +94,10 @@ class _Training:
         self.gappy = self._scan_plain_columns(assume_finite)
         if self.means is not None:
             self._impute()
-        kept, counts = self._choose_rows()
+        kept, omissions = self._choose_rows()
         self._check_rows(kept)
         self._learn_levels(kept)
-        self.omissions = Omissions(**counts, reason_by_unused_column=roles.unused)
+        self.omissions = dataclasses.replace(omissions, reason_by_unused_column=roles.unused)
         recipe = Recipe(
             formula,
             roles.intercept,
@@ -143,10 +140,12 @@ class _Training:
         for name, node in self.roles.named.items():
             if name in reasons:
                 raise node.error(f"The column {name!r} is empty. Take it out of the formula.")
+        misreads.check_shift(self.table, reasons)
         self._leave_out(reasons)
 
     def _pass_over_unnamed_columns(self) -> None:
-        roles, reasons = self.roles, {}
+        roles = self.roles
+        reasons: dict[Part, str] = {}
         if unnamed := misreads.unnamed_columns(self.table):
             used = {*roles.terms, *roles.predictors} - roles.named.keys()
             reasons = {
@@ -158,11 +157,7 @@ class _Training:
     def _evaluate_variables(self) -> None:
         roles, table = self.roles, self.table
         weights = [roles.weights] if roles.weights else []
-        for variable in (*roles.responses, *roles.offsets, *weights):
-            self.values[variable] = variable.learn(table)
-            if variable.node.kind == "name":
-                misreads.check_text(table, variable.label)
-        for variable in roles.strata:
+        for variable in (*roles.responses, *roles.offsets, *roles.strata, *weights):
             self.values[variable] = variable.learn(table)
             if variable.node.kind == "name":
                 misreads.check_text(table, variable.label)
@@ -209,86 +204,31 @@ class _Training:
                         self.means[name] = float(np.nanmean(column))
             self.values[variable] = variable.learn(self.table, self.means)
 
-    def _choose_rows(self) -> tuple[Mask, dict[str, Any]]:
-        """Return the complete rows, and the counts of `Omissions`."""
-        table = self.table
+    def _choose_rows(self) -> tuple[Mask, Omissions]:
+        """Return the complete rows, and an account of the others."""
+        table, roles = self.table, self.roles
         gaps = {v: rows for v, value in self.values.items() if (rows := gaps_in(value)).any()}
-        incomplete, _ = table.gaps(self.gappy if self.means is None else ())
-        for rows in gaps.values():
-            incomplete |= rows
-        if self.weights is not None:
-            incomplete |= np.isnan(self.weights)
-        kept, counts = ~incomplete, dict[str, Any]()
+        unfilled = self.gappy if self.means is None else ()
+        unweighted = np.isnan(self.weights) if self.weights is not None else np.False_
+        lost = functools.reduce(np.logical_or, gaps.values(), table.gaps(unfilled)[0] | unweighted)
+        kept, imputed = ~lost, {}
         if self.means is not None:
-            counts["imputed_by_column"] = self._count_gaps(
-                self.gappy, dict.fromkeys(self.roles.predictors.values(), kept), kept
-            )
+            filled = dict.fromkeys(roles.predictors.values(), kept)
+            imputed = incomplete.count_gaps(table, self.gappy, filled, kept)
         if kept.all():
-            return kept, counts
+            return kept, Omissions(imputed_by_column=imputed)
 
-        empty = self._empty_rows(gaps.get(self.roles.responses[0], np.zeros_like(kept)))
-        dropped = incomplete & ~empty
-        by_column = self._count_gaps(self.gappy if self.means is None else (), gaps, dropped)
-        for variable, rows in gaps.items():
-            explained = np.any([self._gaps_of(name) for name in variable.inputs], axis=0)
-            if count := np.count_nonzero(rows & dropped & ~explained):
-                by_column[variable.label] = int(count)
-        if self.weights is not None and (count := np.isnan(self.weights[dropped]).sum()):
-            by_column["(weights)"] = int(count)
-        n_dropped, n_empty = int(dropped.sum()), int(empty.sum())
-        self._check_loss(n_dropped, table.n_rows - n_empty, by_column)
-        counts |= {"incomplete_rows": n_dropped, "missing_by_column": by_column}
-        return kept, counts | {"empty_rows": n_empty}
-
-    def _gaps_of(self, name: str) -> Mask:
-        table = self.table
-        return gaps_in(table.column(name) if name in table.kinds else table.factor(name))
-
-    def _count_gaps(
-        self, plain: tuple[str, ...], gaps: Mapping[Variable, Mask], among: Mask
-    ) -> dict[str, int]:
-        """Count, by column and `among` some rows, the gaps in `plain` and those behind `gaps`."""
-        counts = dict(zip(plain, self.table.gaps(plain, among)[1].tolist(), strict=True))
-        for variable, rows in gaps.items():
-            for name in variable.inputs:
-                count = int(np.count_nonzero(self._gaps_of(name) & rows & among))
-                counts[name] = max(count, counts.get(name, 0))
-        return {name: counts[name] for name in self.table.names if counts.get(name)}
-
-    def _empty_rows(self, candidates: Mask) -> Mask:
-        """Return the rows in which every cell is missing or blank, row labels apart."""
-        table = self.table
-        rows = table.frame.iloc[candidates]
-        blank = rows.isna().to_numpy(copy=True)
-        for name in table.non_numeric:
-            cells = rows.iloc[:, table.position[name]].astype(object)
-            blank[:, table.position[name]] |= [isinstance(c, str) and not c.strip() for c in cells]
-        for name, reason in self.roles.unused.items():
-            if reason == "row labels":
-                blank[:, table.position[name]] = True
-        empty = np.zeros_like(candidates)
-        empty[candidates] = blank.all(axis=1)
-        return empty
-
-    def _check_loss(self, n_dropped: int, n_rows: int, by_column: dict[str, int]) -> None:
-        if n_rows == 0:
-            raise PenregError("The data has no rows but empty ones.")
-        if n_dropped == 0:
-            return
-        facts = f"{n_dropped:,} of {n_rows:,} rows have missing values: {_tally(by_column)}."
-        worst = spelled(max(by_column, key=by_column.__getitem__))
-        if n_dropped == n_rows:
-            raise PenregError(
-                f"No complete row is left. {facts} Leave such columns out, or pass missing='mean' "
-                "to impute predictors."
-            )
-        if self.missing == "raise":
-            raise PenregError(f"{facts} Fill them in, or pass missing='drop' or missing='mean'.")
-        if self.missing is None and n_dropped > n_rows / 2:
-            raise PenregError(
-                f"{facts} That is over half. Leave columns out, as with '- {worst}', or pass "
-                "missing='mean' to impute predictors or missing='drop' to go on with the rest."
-            )
+        row_labels = [name for name, why in roles.unused.items() if why == misreads.ROW_LABELS]
+        without_response = gaps.get(roles.responses[0], np.zeros_like(kept))
+        empty = incomplete.empty_rows(table, without_response, row_labels)
+        dropped = lost & ~empty
+        by_column = incomplete.count_gaps(table, unfilled, gaps, dropped)
+        by_column |= incomplete.count_undefined(table, gaps)
+        if count := int(np.count_nonzero(unweighted & dropped)):
+            by_column["(weights)"] = count
+        omissions = Omissions(int(dropped.sum()), by_column, imputed, int(empty.sum()))
+        incomplete.check_loss(omissions, table.n_rows, self.missing)
+        return kept, omissions
 
     def _check_rows(self, kept: Mask) -> None:
         roles, table = self.roles, self.table
@@ -325,7 +265,7 @@ class _Training:
                 "penalized model needs at least one on the right side."
             )
         if not roles.predictors:
-            return [Plain(tuple(roles.terms))]  # type: ignore[arg-type]
+            return [Plain(cast(tuple[str, ...], tuple(roles.terms)))]
         # A numeric column that is also in an interaction bears on how that is coded.
         needed = [t for t in roles.terms if type(t) is not str or t in roles.predictors]
         variables = [tuple(roles.predictors[part] for part in parts_of(t)) for t in needed]
@@ -334,14 +274,9 @@ class _Training:
         for is_plain, run in itertools.groupby(
             roles.terms, lambda t: type(t) is str and t not in text
         ):
-            blocks += [Plain(tuple(run))] if is_plain else [coded[term] for term in run]  # type: ignore[arg-type]
+            terms = cast(tuple[str, ...], tuple(run))
+            blocks += [Plain(terms)] if is_plain else [coded[term] for term in terms]
         return blocks
-
-
-def _tally(by_column: Mapping[str, int]) -> str:
-    worst = sorted(by_column.items(), key=lambda item: -item[1])
-    shown = ", ".join(f"{count:,} in {name!r}" for name, count in worst[:5])
-    return shown if len(worst) <= 5 else f"{shown}, and some in {len(worst) - 5:,} more columns"
 
 
 def _read_weights(weights: Any, table: Table) -> tuple[str | None, Floats | None]:

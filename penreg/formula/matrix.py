@@ -31,7 +31,8 @@ def build_matrix(
     n_rows = int(np.count_nonzero(kept))
     is_whole = n_rows == table.n_rows and not fill
     if is_whole and len(blocks) == 1 and isinstance(blocks[0], Plain):
-        if (X := table.block(blocks[0].names)) is not None:
+        X = table.block(blocks[0].names)
+        if X is not None:
             return X if X.flags.forc else X.copy(order="K")
 
     pieces = [p for b in blocks for p in (b.products if isinstance(b, CodedTerm) else [b])]
@@ -55,7 +56,10 @@ def build_matrix(
         return out
 
     if not is_sparse:
-        X = np.zeros((n_rows, n_columns), order="F")
+        # Copying in the order of the source is several times quicker than transposing it.
+        widest = pieces[widths.index(max(widths))]
+        by_row = isinstance(widest, Plain) and table.is_row_major(widest.names)
+        X = np.zeros((n_rows, n_columns), order="C" if by_row else "F")
         for piece, width, end in zip(pieces, widths, itertools.accumulate(widths), strict=True):
             write(piece, X[:, end - width : end])
         return X

@@ -1,7 +1,8 @@
 """Recognize columns and rows that a file reader got wrong, before they become a wrong model."""
 
 import re
-from collections.abc import Iterable
+import unicodedata
+from collections.abc import Collection, Iterable
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,7 @@ import pandas as pd
 from penreg.errors import PenregError, listing
 from penreg.formula.syntax import spelled
 from penreg.formula.table import Table
-from penreg.formula.values import Factor, as_numbers, gaps_in
+from penreg.formula.values import Factor
 
 # A number as people write it: 1,5  1 234.5  12%  $3  (4)  <0.1  '7
 _WRITTEN_NUMBER = re.compile(
@@ -26,7 +27,10 @@ _DATE = re.compile(
 _GENOTYPE = re.compile(r"(?:([a-z])\1)+")
 _UNNAMED = re.compile(r"|Unnamed: \d+(?:\.\d+)*")
 _TOTAL = re.compile(r"(?:grand |sub)?totals?:?|sum|average|mean", re.IGNORECASE)
+_UNSEEN = re.compile(r"[\x00\xad\u200b\ufeff]")
 _FEW_LEVELS = 10
+
+ROW_LABELS = "row labels"
 
 
 def check_text(table: Table, name: str, from_dot: bool = False) -> None:
@@ -41,9 +45,10 @@ def check_text(table: Table, name: str, from_dot: bool = False) -> None:
     if from_dot:
         leave_out = f"Leave it out with '- {spelled(name)}'"
         keep = f"or keep it as a factor with '- {spelled(name)} + C({spelled(name)})'."
-        if not declared and factor.labels and all(map(_DATE.fullmatch, factor.labels)):
+        dates = [] if declared else list(filter(_DATE.fullmatch, factor.labels))
+        if len(dates) > len(factor.labels) / 2:
             raise PenregError(
-                f"The column {name!r} holds dates, such as {factor.labels[0]!r}. {leave_out}, "
+                f"The column {name!r} holds dates, such as {dates[0]!r}. {leave_out}, "
                 f"convert it to numbers, {keep}"
             )
     if not declared:
@@ -80,8 +85,11 @@ def _refuse_numbers(table: Table, name: str, factor: Factor, as_factor: str) -> 
     numeric = np.array([_WRITTEN_NUMBER.fullmatch(label) is not None for label in labels], bool)
     others = [label for label, is_number in zip(labels, numeric, strict=True) if not is_number]
     if len(labels) <= _FEW_LEVELS:
-        # Classes such as 0, 1, 2, 3+ are a factor; 0, 1, n/a is not.
-        is_classes = bool(others) and all(re.search(r"\d", label) for label in others)
+        # Classes such as 0, 1, 2, 3+ or <65, >65 are a factor; 0, 1, n/a is not.
+        rest = [label for label in labels if not label.isdecimal()]
+        is_classes = bool(rest) and all(
+            re.search(r"\d", label) and (label in others or label[0] in "<>≤≥") for label in rest
+        )
         mostly_numbers = numeric.sum() >= max(2, len(others)) or counts @ numeric > counts.sum() / 2
         suspect = mostly_numbers and not is_classes
     else:
@@ -90,10 +98,17 @@ def _refuse_numbers(table: Table, name: str, factor: Factor, as_factor: str) -> 
         suspect = numeric.mean() > 0.5 or with_one_unit
     if not suspect:
         return
-    culprits = others or [label for label in labels if not _PLAIN_NUMBER.fullmatch(label)] or labels
+    culprits = others or [label for label in labels if not _PLAIN_NUMBER.fullmatch(label)]
+    cells = table.series(name)
+    if culprits:
+        row = _first_row(factor, culprits[0])
+    else:
+        # A cell of spaces is enough to make a reader take a column for text.
+        blank = (factor.codes < 0) & cells.notna().to_numpy()
+        row = int(np.argmax(blank if blank.any() else factor.codes >= 0))
     raise PenregError(
         f"The column {name!r} looks like numbers, but is text: "
-        f"{table.row_name(_first_row(factor, culprits[0]))} has {culprits[0]!r}. Convert it to "
+        f"{table.row_name(row)} has {cells.iloc[row]!r}. Convert it to "
         "numbers (pandas.read_csv takes na_values=, decimal= and thousands=), or write "
         f"{as_factor} if it is a factor."
     )
@@ -101,7 +116,8 @@ def _refuse_numbers(table: Table, name: str, factor: Factor, as_factor: str) -> 
 
 def _refuse_spellings(table: Table, name: str, factor: Factor, as_factor: str) -> None:
     def folded(text: object) -> str:
-        return " ".join(str(text).casefold().split())
+        plain = _UNSEEN.sub("", unicodedata.normalize("NFKC", str(text)))
+        return " ".join(plain.casefold().split()).removesuffix(".")
 
     seen = set()
     for word in map(folded, factor.labels):
@@ -128,11 +144,22 @@ def why_unnamed_is_unused(table: Table, name: str) -> str:
     is_labels = first.dtype.kind != "f" or (first % 1 == 0).all()
     is_leading = all(map(_UNNAMED.fullmatch, table.names[: table.position[name]]))
     if is_leading and is_labels and first.is_unique:
-        return "row labels"
+        return ROW_LABELS
     raise PenregError(
         f"The column {name!r} has no name in the file's header. Name it, leave it out with "
         f"'- {spelled(name)}', or write '+ {spelled(name)}' to use it as it is."
     )
+
+
+def check_shift(table: Table, empty: Collection[object]) -> None:
+    """Refuse a frame whose first column pandas took for the index, moving all names along."""
+    index, last = table.frame.index, table.names[-1]
+    if last in empty and index.name is None and index.inferred_type in ("floating", "string"):
+        raise PenregError(
+            f"The last column, {last!r}, is empty and the index holds data, as when a file's lines "
+            "end in a comma and pandas shifts the columns. Read it with index_col=False or, if the "
+            f"columns are right, leave this one out with '- {spelled(last)}'."
+        )
 
 
 def check_totals(table: Table, names: Iterable[str], row: int) -> None:
@@ -148,16 +175,15 @@ def check_totals(table: Table, names: Iterable[str], row: int) -> None:
             continue
         if misses > len(sums) + 1:
             continue
-        above = as_numbers(column)[:row]
-        if gaps_in(column[row : row + 1])[0] or np.count_nonzero(above[:1000]) < 4:
-            continue
+        above = column[:row]
         with np.errstate(over="ignore", invalid="ignore"):
             total = above.sum()
             total = np.nansum(above) if np.isnan(total) else total
-            if total != 0 and abs(column[row] - total) <= 1e-3 * abs(total):
-                sums.append(name)
-            else:
+            if not abs(column[row] - total) <= 1e-3 * abs(column[row]):
                 misses += 1
+            # Small whole numbers add up by chance, so a sum counts only if it stands out.
+            elif np.count_nonzero(above) > 4 and not (np.abs(above) >= abs(column[row])).any():
+                sums.append(name)
     if len(sums) >= max(2, misses):
         raise _totals_error(table, row, f"{listing(sums)} hold the sums of the rows above")
 

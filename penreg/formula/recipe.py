@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-import math
+import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -85,7 +85,9 @@ def to_dict(recipe: Recipe) -> dict[str, Any]:
 
 def from_dict(saved: Any, functions: Mapping[str, Function]) -> Recipe:
     """Check and read what `to_dict` wrote. No function of the user's is called."""
-    _check(saved, _SHAPE, "the encoding")
+    _require(isinstance(saved, dict), "the encoding")
+    for key, shape in _SHAPE.items():
+        _require(key in saved and _fits(saved[key], shape), f"its entry {key!r}")
     if absent := [name for name in saved["functions"] if name not in functions]:
         raise PenregError(
             f"The model's formula calls your function {listing(absent)}, which a saved model "
@@ -106,7 +108,7 @@ def from_dict(saved: Any, functions: Mapping[str, Function]) -> Recipe:
             continue
         for term in terms:
             _require(bool(term) and all(term), "a term")
-            products = (tuple(Coded(*numbered([k]), full) for k, full in p) for p in term)
+            products = (tuple(Coded(numbered([k])[0], full) for k, full in p) for p in term)
             blocks.append(CodedTerm(tuple(products)))
     recipe = Recipe(
         saved["formula"],
@@ -167,7 +169,7 @@ _SHAPE = {
 
 def _fits(value: Any, shape: Any) -> bool:
     if shape is float:
-        return type(value) in (int, float) and abs(value) <= math.nextafter(math.inf, 0)
+        return type(value) in (int, float) and abs(value) <= sys.float_info.max
     if isinstance(shape, type):
         return type(value) is shape
     if isinstance(shape, _AnyOf):
@@ -183,12 +185,6 @@ def _fits(value: Any, shape: Any) -> bool:
     if str in shape:
         return all(isinstance(k, str) and _fits(v, shape[str]) for k, v in value.items())
     return all(key in value and _fits(value[key], shape[key]) for key in shape)
-
-
-def _check(saved: Any, shape: dict[str, Any], what: str) -> None:
-    _require(isinstance(saved, dict), what)
-    for key in shape:
-        _require(key in saved and _fits(saved[key], shape[key]), f"its entry {key!r}")
 
 
 def _require(holds: bool, what: str) -> None:

@@ -186,7 +186,8 @@ class _Parser:
         left = self.operand()
         while (binding := _BINDING.get(self.next.symbol or "", 0)) > floor:
             # A run of like operators is one flat node, so a long sum needs no deep recursion.
-            operators, operands = [], [left]
+            operators: list[str | None] = []
+            operands = [left]
             while _BINDING.get(self.next.symbol or "") == binding:
                 if operators and self.next.symbol in COMPARISONS:
                     raise self.error("Comparisons cannot be chained. Write (0 < x) & (x < 1).")

@@ -1,5 +1,6 @@
 """Read the columns of a user's data by name, whatever their dtype, without changing them."""
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -20,6 +21,8 @@ _INVISIBLE = " \t\r\n\xa0\u200b\ufeff"
 _TRUTH = {"false": 0, "0": 0, "true": 1, "1": 1}
 _TILE_ENTRIES = 2**20
 _TILE_COLUMNS = 2**11
+_MOST_JUMPS = 16
+_FLOAT = np.dtype(float)
 
 Tile = tuple[slice, slice, Floats]
 
@@ -194,22 +197,36 @@ class Table:
     def block(self, names: tuple[str, ...]) -> Floats | None:
         """Return numeric columns as one array, if that takes at most one copy."""
         if self.n_rows * len(names) <= _TILE_ENTRIES:
-            if names not in self._small_blocks:
-                self._small_blocks[names] = _floats(self.frame, self._selector(names))
-            return self._small_blocks[names]
+            return self._small_block(names)
         selector = self._selector(names)
         return _floats(self.frame, selector) if isinstance(selector, slice) else None
+
+    def _small_block(self, names: tuple[str, ...]) -> Floats:
+        if names not in self._small_blocks:
+            self._small_blocks[names] = _floats(self.frame, self._selector(names))
+        return self._small_blocks[names]
+
+    def is_row_major(self, names: tuple[str, ...]) -> bool:
+        """Tell whether a long run of numeric columns lies in memory row by row."""
+        if self.n_rows * len(names) <= _TILE_ENTRIES:
+            return False
+        down, across = next(self.tiles(names))[2].strides
+        return down > max(across, _FLOAT.itemsize)
 
     def tiles(self, names: tuple[str, ...]) -> Iterator[Tile]:
         """Yield numeric columns in pieces of bounded size, each with its rows and columns."""
         if not names:
             return
         if self.n_rows * len(names) <= _TILE_ENTRIES:
-            yield slice(0, self.n_rows), slice(0, len(names)), self.block(names)  # type: ignore[misc]
+            yield slice(0, self.n_rows), slice(0, len(names)), self._small_block(names)
             return
-        width = min(len(names), _TILE_COLUMNS)
-        height = _TILE_ENTRIES // width
-        groups = [slice(k, min(k + width, len(names))) for k in range(0, len(names), width)]
+        height = _TILE_ENTRIES // min(len(names), _TILE_COLUMNS)
+        cuts = [*range(0, len(names), _TILE_COLUMNS), len(names)]
+        # Adjacent columns are read as a view, which beats gathering them unless runs are short.
+        jumps = np.flatnonzero(np.diff([self.position[name] for name in names]) != 1) + 1
+        if len(jumps) <= _MOST_JUMPS:
+            cuts = sorted({*cuts, *jumps.tolist()})
+        groups = [slice(*ends) for ends in itertools.pairwise(cuts)]
         selectors = [self._selector(names[group]) for group in groups]
         for top in range(0, self.n_rows, height):
             rows = slice(top, top + height)
@@ -245,9 +262,6 @@ class Table:
             sums[columns] += np.nansum(tile, axis=0)
             counts[columns] += len(tile) - np.isnan(tile).sum(axis=0)
         return dict(zip(names, (sums / counts).tolist(), strict=True))
-
-
-_FLOAT = np.dtype(float)
 
 
 def _floats(frame: pd.DataFrame, selector: slice | list[int]) -> Floats:

@@ -1,6 +1,7 @@
 """The two kinds of column inside a formula: floats with NaN for a gap, and factors."""
 
 import functools
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -56,7 +57,7 @@ class Factor:
         present = self.counts() > 0
         if present.all():
             return self
-        return self.recoded(np.cumsum(present) - 1, [self.levels[k] for k in present.nonzero()[0]])
+        return self.recoded(np.cumsum(present) - 1, list(itertools.compress(self.levels, present)))
 
     def to_categorical(self) -> pd.Categorical:
         return pd.Categorical.from_codes(self.codes, list(self.levels))
@@ -68,7 +69,7 @@ Value = Floats | Factor
 def gaps_in(value: Value) -> Mask:
     if isinstance(value, Factor):
         return value.codes < 0
-    return np.isnan(value) if value.ndim == 1 else np.isnan(value).any(axis=1)
+    return np.isnan(value) if value.ndim == 1 else np.asarray(np.isnan(value).any(axis=1))
 
 
 def rows_of(value: Value, rows: Mask | slice) -> Value:
@@ -130,6 +131,9 @@ def from_series(column: pd.Series) -> Value:
     objects = column.to_numpy(dtype=object)
     present = ~pd.isna(objects)
     content = infer_dtype(objects[present])
+    if content in ("mixed", "mixed-integer"):
+        present &= np.array([not isinstance(cell, str) or bool(cell.strip()) for cell in objects])
+        content = infer_dtype(objects[present])
     if content in _NUMBERS:
         return np.where(present, objects, np.nan).astype(float)
     if content in ("string", "boolean", "mixed", "mixed-integer", "interval"):

@@ -222,9 +222,8 @@ class _Evaluation:
             function = functools.partial(allowed.call_own, self.variable.own[node.value])
             return self.apply(node, function, arguments, options)
         if node.value in allowed.LEARNERS:
-            if arguments and np.shape(arguments[0]) == (self.table.n_rows,):
-                if isinstance(arguments[0], np.ndarray):
-                    self.table.refuse_infinite(node.children[0].label, arguments[0])
+            if arguments and isinstance(arguments[0], np.ndarray) and arguments[0].ndim:
+                self.table.refuse_infinite(node.children[0].label, arguments[0])
             arguments.insert(0, self.remember)
         return self.apply(node, allowed.FUNCTIONS[node.value], arguments, options)
 
