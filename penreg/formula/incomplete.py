@@ -64,8 +64,8 @@ def check_loss(omissions: Omissions, n_rows: int, missing: str | None) -> None:
     facts = f"{n_dropped:,} of {n_rows:,} rows have missing values: {_tally(by_column)}."
     if n_dropped == n_rows:
         raise PenregError(
-            f"No complete row is left. {facts} Leave such columns out, or pass missing='mean' "
-            "to impute predictors."
+            f"No complete row is left. {facts} Check how these columns were read. A predictor can "
+            "be left out, or imputed with missing='mean'."
         )
     if missing == "raise":
         raise PenregError(f"{facts} Fill them in, or pass missing='drop' or missing='mean'.")

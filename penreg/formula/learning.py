@@ -160,7 +160,9 @@ class _Training:
         for variable in (*roles.responses, *roles.offsets, *roles.strata, *weights):
             self.values[variable] = variable.learn(table)
             if variable.node.kind == "name":
-                misreads.check_text(table, variable.label)
+                misreads.check_text(
+                    table, variable.label, may_be_numbers=variable not in roles.strata
+                )
         empty = []
         for part, variable in roles.predictors.items():
             self.values[variable] = value = variable.learn(table)
@@ -289,9 +291,10 @@ def _read_weights(weights: Any, table: Table) -> tuple[str | None, Floats | None
                 f"weights names no column of the data: {weights!r}.{table.hint(weights)}"
             )
         return name, None
-    if np.ndim(weights) != 1 or len(weights) != table.n_rows:
+    shape = (len(weights),) if isinstance(weights, list | tuple) else np.shape(weights)
+    if shape != (table.n_rows,):
         raise PenregError(
-            f"weights has shape {np.shape(weights)}, but the data has {table.n_rows:,} rows. Give "
+            f"weights has shape {shape}, but the data has {table.n_rows:,} rows. Give "
             "one weight per row, or the name of a column."
         )
     if isinstance(weights, pd.Series) and not weights.index.equals(table.frame.index):

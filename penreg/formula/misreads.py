@@ -33,7 +33,9 @@ _FEW_LEVELS = 10
 ROW_LABELS = "row labels"
 
 
-def check_text(table: Table, name: str, from_dot: bool = False) -> None:
+def check_text(
+    table: Table, name: str, from_dot: bool = False, may_be_numbers: bool = True
+) -> None:
     """Refuse a column that would become a factor which its user is unlikely to mean."""
     factor = table.column(name)
     if not isinstance(factor, Factor) or factor.is_logical:
@@ -54,7 +56,8 @@ def check_text(table: Table, name: str, from_dot: bool = False) -> None:
     if not declared:
         as_factor = f"C({spelled(name)})"
         remedy = f"'- {spelled(name)} + {as_factor}'" if from_dot else as_factor
-        _refuse_numbers(table, name, factor, remedy)
+        if may_be_numbers:
+            _refuse_numbers(table, name, factor, remedy)
         _refuse_spellings(table, name, factor, remedy)
     n_levels = np.count_nonzero(counts)
     if from_dot and n_levels > max(5, 0.8 * counts.sum()):

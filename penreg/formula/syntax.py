@@ -76,18 +76,12 @@ class Node:
         return _error_at(self.source, self.start, self.end, message)
 
 
-class FormulaError(PenregError):
-    """An error that already shows its place in the formula."""
-
-
-def _error_at(source: str, start: int, end: int, message: str) -> FormulaError:
+def _error_at(source: str, start: int, end: int, message: str) -> PenregError:
     end = min(end, start + 60)
     before = ("..." if start > 40 else "") + source[max(0, start - 40) : start]
     after = source[start : end + 30] + ("..." if len(source) > end + 30 else "")
     line = re.sub(r"\s", " ", before + after)
-    return FormulaError(
-        f"{message}\n    {line}\n    {' ' * len(before)}{'^' * max(1, end - start)}"
-    )
+    return PenregError(f"{message}\n    {line}\n    {' ' * len(before)}{'^' * max(1, end - start)}")
 
 
 def spelled(name: str) -> str:

@@ -3,8 +3,8 @@
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ import pandas as pd
 from penreg.arrays import Floats, Indices, Mask
 from penreg.errors import PenregError, listing, suggestion
 from penreg.formula.syntax import Node, spelled
-from penreg.formula.values import Factor, Value, as_factor, as_numbers, from_series
+from penreg.formula.values import Factor, Value, alphabetical, as_factor, as_numbers, from_series
 
 KINDS = ("number", "logical", "factor")
 
@@ -24,6 +24,7 @@ _TILE_COLUMNS = 2**11
 _MOST_JUMPS = 16
 _FLOAT = np.dtype(float)
 
+Converted = TypeVar("Converted")
 Tile = tuple[slice, slice, Floats]
 
 
@@ -44,9 +45,8 @@ def as_frame(data: Any) -> pd.DataFrame:
             # A Polars Categorical is ordered as text, but arrives in order of appearance.
             for name, dtype in frame.dtypes.items():
                 if isinstance(dtype, pd.CategoricalDtype) and not dtype.ordered:
-                    frame[name] = frame[name].cat.set_categories(
-                        as_factor(dtype.categories.to_series()).levels
-                    )
+                    ordered = sorted(dtype.categories, key=alphabetical)
+                    frame[name] = frame[name].cat.reorder_categories(ordered)
         return frame
     remedy = {
         "ndarray": " For arrays, use fit_xy.",
@@ -145,17 +145,21 @@ class Table:
 
     def factor(self, name: str) -> Factor:
         """Return a level for each distinct value, whatever the column's dtype."""
-        return as_factor(self.series(name))
+        return self._convert(name, as_factor)
 
-    def _read(self, name: str) -> Value:
-        kind, series = self.kinds.get(name), self.series(name)
+    def _convert(self, name: str, conversion: Callable[[pd.Series], Converted]) -> Converted:
         try:
-            value = as_factor(series) if kind in ("factor", "logical") else from_series(series)
-        except TypeError as error:
+            return conversion(self.series(name))
+        except (TypeError, OverflowError) as error:
             raise PenregError(
                 f"The column {name!r} holds neither numbers nor labels ({error}). Convert it to "
                 f"numbers, or leave it out with '- {spelled(name)}'."
             ) from error
+
+    def _read(self, name: str) -> Value:
+        kind = self.kinds.get(name)
+        is_factor = kind in ("factor", "logical")
+        value = self.factor(name) if is_factor else self._convert(name, from_series)
         if not isinstance(value, Factor) or kind not in ("number", "logical"):
             return value
         if value.is_logical:
@@ -199,7 +203,12 @@ class Table:
         if self.n_rows * len(names) <= _TILE_ENTRIES:
             return self._small_block(names)
         selector = self._selector(names)
-        return _floats(self.frame, selector) if isinstance(selector, slice) else None
+        if not isinstance(selector, slice):
+            return None
+        # Two reads share memory only if slicing gives views. If not, to_numpy could copy twice.
+        row, first = self.frame.iloc[:1], slice(selector.start, selector.start + 1)
+        gives_views = np.may_share_memory(_floats(row, first), _floats(row, first))
+        return _floats(self.frame, selector) if gives_views else None
 
     def _small_block(self, names: tuple[str, ...]) -> Floats:
         if names not in self._small_blocks:

@@ -23,6 +23,11 @@ def label_of(level: object) -> str:
     return str(level).strip()
 
 
+def alphabetical(text: str) -> tuple[str, str]:
+    """Return a key that sorts as R does in an English locale: a, A, b, B."""
+    return text.strip().casefold(), text.swapcase()
+
+
 @dataclass(frozen=True, eq=False)
 class Factor:
     """For each row, a position in `levels`, or -1 for a gap."""
@@ -103,7 +108,9 @@ def as_factor(column: Any) -> Factor:
     if declared:
         codes, distinct = column.array.codes, column.array.categories
     else:
-        codes, distinct = pd.factorize(column.array if isinstance(column, pd.Series) else column)
+        codes, distinct = pd.factorize(
+            np.asarray(column) if isinstance(column.dtype, np.dtype) else column.array
+        )
     found = Factor(codes, [v.strip() if isinstance(v, str) else v for v in distinct.tolist()])
     by_label = dict(zip(found.labels, found.levels, strict=True))
     by_label.pop("", None)
@@ -112,8 +119,7 @@ def as_factor(column: Any) -> Factor:
         if levels and all(isinstance(level, bool) for level in levels):
             levels = [False, True]
         elif any(isinstance(level, str) for level in levels):
-            # As R sorts in an English locale: a, A, b, B.
-            levels = sorted(by_label, key=lambda text: (text.casefold(), text.swapcase()))
+            levels = sorted(by_label, key=alphabetical)
         else:
             levels.sort()
     return found.with_levels(levels)

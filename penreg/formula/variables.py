@@ -14,7 +14,7 @@ from penreg.errors import PenregError, suggestion
 from penreg.formula import functions as allowed
 from penreg.formula.functions import Function
 from penreg.formula.misreads import check_text
-from penreg.formula.syntax import FormulaError, Node
+from penreg.formula.syntax import Node
 from penreg.formula.table import Table
 from penreg.formula.values import Factor, Value, rows_of
 
@@ -230,9 +230,9 @@ class _Evaluation:
     def apply(self, node: Node, function: Function, arguments: list[Any], options: Any) -> Any:
         try:
             return function(*arguments, **options)
-        except FormulaError:
-            raise
         except Exception as error:
             # Python names the private function in a complaint about arguments.
             reason = re.sub(r"^[\w.<>]+\(\) ", "it ", str(error) or type(error).__name__)
+            if node.value in allowed.LEARNERS and reason.startswith("it takes from"):
+                reason = "it has too many arguments without a name."
             raise node.error(f"Cannot compute {node.label[:80]}: {reason}") from error

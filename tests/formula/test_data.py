@@ -41,7 +41,9 @@ FORMS = {
     "float32": lambda d: d.astype({"k": "float32"}),
     "dict": lambda d: d.to_dict("list"),
     "polars": pl.from_pandas,
-    "polars categorical": lambda d: pl.from_pandas(d).cast({"g": pl.Categorical}),
+    "polars categorical": lambda d: pl.from_pandas(d.assign(g=d.g + " ")).cast(
+        {"g": pl.Categorical}
+    ),
     "arrow table": pa.Table.from_pandas,
     "spaces in names": lambda d: d.rename(columns={"a": "\ufeffa", "g": " g", "y": "y\xa0"}),
     "spaces in levels": lambda d: d.assign(g=d.g.fillna(" ") + np.array(["", " "] * 30, object)),
@@ -125,6 +127,12 @@ def test_honest_levels_are_a_factor(d, levels):
     design = encode("y ~ . - a - b - c - g", d.assign(x=np.resize(levels, 60)))[1]
 
     assert design.X.shape == (60, len(levels) - 1)
+
+
+def test_strata_may_be_numbers_as_text(d):
+    design = encode("y ~ a + strata(k)", d.assign(k=["01", "02"] * 30))[1]
+
+    assert design.strata.categories.tolist() == ["01", "02"]
 
 
 def test_spellings_of_a_response_are_shown(d):
@@ -251,6 +259,7 @@ def test_infinity_is_refused_by_term_and_row(d, formula, term):
         ("aa", "Did you mean 'a'"),
         ("g", "numbers"),
         (["x"] * 60, "numbers"),
+        ([[1], [1, 2]] * 30, "numbers"),
         (pd.Series(np.ones(60), index=np.arange(60)[::-1]), "index differs"),
     ],
 )

@@ -18,6 +18,15 @@ def numbers(n_rows, n_columns, order="F"):
     return values, frame
 
 
+def encode_traced(formula, frame, **options):
+    tracemalloc.start()
+    try:
+        return encode(formula, frame, **options)[1].X, tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.skipif(pd.__version__ < "3", reason="pandas 2 copies a slice of columns")
 @pytest.mark.parametrize("order", ["C", "F"])
 def test_a_float_block_is_not_copied(order):
     values, frame = numbers(30_000, 40, order)
@@ -39,6 +48,17 @@ def test_tiles_of_a_large_frame_land_in_their_places(monkeypatch, order, missing
 
     used = frame[names]
     assert_allclose(X, used.dropna() if missing == "drop" else used.fillna(used.mean()))
+
+
+@pytest.mark.parametrize("formula", ["y ~ .", "y ~ . - x7", "y ~ . + x1:x2"])
+@pytest.mark.parametrize("with_gap", [False, True])
+def test_a_fragmented_frame_is_copied_once(monkeypatch, formula, with_gap):
+    monkeypatch.setattr(table, "_TILE_ENTRIES", 2**14)
+    values, whole = numbers(30_000, 40)
+    whole.iloc[5, 3] = np.nan if with_gap else 0
+    frame = pd.DataFrame({name: whole[name].to_numpy() for name in whole}, copy=False)
+
+    assert encode_traced(formula, frame, missing="drop")[1] < 1.5 * values.nbytes
 
 
 def test_assume_finite_skips_the_scan_only_if_no_row_goes_anyway():
@@ -63,10 +83,7 @@ def test_many_levels_are_sparse_and_small():
     codes = np.arange(200_000) % 10_000
     frame = pd.DataFrame({"g": codes, "x": np.cos(codes), "y": np.sin(codes)})
 
-    tracemalloc.start()
-    X = encode("y ~ x + C(g)", frame)[1].X
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    X, peak = encode_traced("y ~ x + C(g)", frame)
 
     assert (X.format, X.shape) == ("csc", (200_000, 10_000))
     assert_array_equal(X @ np.arange(10_000.0), codes)
