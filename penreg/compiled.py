@@ -28,3 +28,9 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 def subroutine(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a function that only kernels call; it needs no Python wrapper, which saves time."""
     return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+
+
+def exact_subroutine(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a subroutine whose arithmetic must stay in the order written."""
+    options = _OPTIONS | {"fastmath": {"contract"}, "forceinline": True}
+    return numba.njit(no_cpython_wrapper=True, **options)(function)

@@ -62,21 +62,23 @@ class Matrix(ABC):
     def rows(self, index: Indices) -> "Matrix":
         """Return these rows, given in increasing order."""
 
-    def beside(self, other: Any) -> "Matrix":
-        """Return the columns of this matrix, then those of another. Both come from `columns`."""
-        raise NotImplementedError
-
     def to_array(self) -> Floats:
         """Return the entries. Only for a few columns or rows at a time."""
         raise NotImplementedError
 
-    def sum_over_rows(self, function: Callable[..., Sums], per_row: Any, *args: Any) -> Sums:
+    def sum_over_rows(
+        self, function: Callable[..., Sums], per_row: Any, *args: Any, least_rows: int = 16
+    ) -> Sums:
         """Return the sum of `function(X[rows], per_row[rows], *args)` over slices of the rows.
 
         `function` gets an in-memory matrix and returns a tuple of arrays. It runs where the rows
-        are, so only the sums travel.
+        are, so only the sums travel. Large sums are worth slices of at least `least_rows`.
         """
         return function(self, per_row, *args)
+
+    def fingerprint(self) -> Floats | None:
+        """Return a number per column that changes if an entry does; None if none can change."""
+        return self.transpose_times(np.random.default_rng(0).random((1, self.shape[0])) + 0.5)[0]
 
     def in_parallel(
         self, function: Callable[[Task], Result], tasks: Sequence[Task], n_threads: int | None

@@ -126,14 +126,14 @@ class Dense(Matrix):
             return Dense(self.values.T.take(index, axis=1).T, self.origin)
         return Dense(self.values[index], self.origin)
 
-    def beside(self, other: "Dense") -> "Dense":
-        return Dense(np.concatenate([self.values, other.values], axis=1))
-
-    def sum_over_rows(self, function: Callable[..., Sums], per_row: Any, *args: Any) -> Sums:
+    def sum_over_rows(
+        self, function: Callable[..., Sums], per_row: Any, *args: Any, least_rows: int = 16
+    ) -> Sums:
         if self.stored <= _TILE_ENTRIES or self.shape[0] < self.shape[1] // 4:
             return function(self, per_row, *args)
         return _sum(
-            lambda rows: function(_Tile(self._tile(rows)), per_row[rows], *args), self._row_slices()
+            lambda rows: function(_Tile(self._tile(rows)), per_row[rows], *args),
+            self._row_slices(least_rows),
         )
 
 

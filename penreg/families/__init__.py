@@ -1,0 +1,59 @@
+"""Losses on the linear predictor, one file a family."""
+
+from typing import Any
+
+from penreg.errors import PenregError, listing, require_choice, suggestion
+from penreg.families.base import Family, Outcome
+from penreg.families.binomial import Binomial
+from penreg.families.cox import Cox, Survival
+from penreg.families.gamma import Gamma
+from penreg.families.gaussian import Gaussian, MultiGaussian
+from penreg.families.glm import BinaryGlm, Glm
+from penreg.families.multinomial import Multinomial
+from penreg.families.poisson import Poisson
+from penreg.families.response import Response
+
+__all__ = [
+    "BY_NAME",
+    "Binomial",
+    "Cox",
+    "Family",
+    "Gaussian",
+    "Glm",
+    "MultiGaussian",
+    "Multinomial",
+    "Outcome",
+    "Poisson",
+    "Response",
+    "Survival",
+    "choose_family",
+]
+
+BY_NAME: dict[str, type[Family]] = {
+    family.name: family  # type: ignore[type-abstract]
+    for family in (Gaussian, Binomial, Poisson, Multinomial, MultiGaussian, Cox, Gamma)
+}
+
+
+def choose_family(family: Any, ties: str = "efron", is_survival: bool = False) -> Family:
+    """Return the family that a user's `family` argument means. A survival response implies Cox."""
+    require_choice("ties", ties, ("efron", "breslow"))
+    if is_survival and family not in ("gaussian", "cox"):
+        raise PenregError(f"A Surv response needs family='cox', not {family!r}.")
+    if is_survival or family == "cox":
+        return Cox(ties)
+    if isinstance(family, type):
+        family = family()
+    if isinstance(family, Family):
+        return family
+    if isinstance(family, str) and family in BY_NAME:
+        return BY_NAME[family]()
+    if all(hasattr(family, part) for part in ("link", "variance", "resid_dev")):
+        from statsmodels.genmod import families
+
+        return BinaryGlm(family) if isinstance(family, families.Binomial) else Glm(family)
+    hint = " Logistic regression is 'binomial'." if "logi" in str(family).lower() else ""
+    raise PenregError(
+        f"family must be one of {listing(BY_NAME, len(BY_NAME))} or a statsmodels family object, "
+        f"not {family!r}.{hint or suggestion(family, BY_NAME)}"
+    )

@@ -1,0 +1,153 @@
+"""What the solver may ask of a family. A family sees the linear predictor, never X."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from penreg.arrays import Floats
+from penreg.families.response import Response
+
+#: A default path ends when a step explains less than this share of the deviance.
+LEAST_GAIN = 1e-5
+ONE_OUTPUT = np.ones((1, 1))
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A checked response. `y` and `offset` are (outputs, rows); the weights sum to 1."""
+
+    y: Floats
+    weights: Floats
+    total_weight: float
+    names: tuple[Any, ...]
+    offset: Floats | None = None
+    classes: tuple[Any, ...] | None = None
+
+    def __getitem__(self, rows: Any) -> Self:
+        """Return some rows, each with the weight that it has in the whole."""
+        offset = None if self.offset is None else self.offset[:, rows]
+        return replace(self, y=self.y[:, rows], weights=self.weights[rows], offset=offset)
+
+    def reweighted(self, factors: Any = 1.0) -> Self:
+        """Return the outcome with its weights multiplied by `factors`, summing to 1 again."""
+        weights = self.weights * factors
+        share = weights.sum()
+        weights /= share
+        return replace(self, weights=weights, total_weight=self.total_weight * share)
+
+
+class Curvature(NamedTuple):
+    """The loss's second derivative in the linear predictor, or a close upper bound.
+
+    It is the sum over `terms` (weights, mixing) of kron(mixing, diag(weights)), less `R.T @ R`
+    for `R = averages`.
+    """
+
+    terms: Iterable[tuple[Floats, Floats]]
+    averages: Floats | None = None
+
+
+class Family(ABC):
+    """A loss on the linear predictor `eta`, which includes the offset.
+
+    The loss is half the deviance per unit of weight, plus `least_loss`.
+    """
+
+    name: ClassVar[str]
+    #: The first is the default.
+    measures: ClassVar[tuple[str, ...]] = ("deviance", "mse", "mae")
+    #: Its curvature is the weights, so cross-products hold all that the solver needs.
+    is_quadratic: ClassVar[bool] = False
+    is_sum_over_rows: ClassVar[bool] = True
+    has_intercept: ClassVar[bool] = True
+    has_many_outputs: ClassVar[bool] = False
+
+    @property
+    def label(self) -> str:
+        return self.name
+
+    @property
+    def ratio_name(self) -> str | None:
+        """What the exponential of a coefficient is called, if it means anything."""
+        return None
+
+    @property
+    def groups_outputs(self) -> bool:
+        """Whether a column enters for all outputs at once."""
+        return False
+
+    @abstractmethod
+    def read(self, response: Response, like: Sequence[Any] | None = None) -> Outcome:
+        """Check a response. `like` gives the classes or outputs of the model that it is for."""
+
+    def require_information(self, outcome: Outcome, name: str) -> None:
+        """Raise if there is nothing in the response to fit."""
+        Response.require_variation(outcome.y, outcome.weights, outcome.offset, name)
+
+    @abstractmethod
+    def start(self, outcome: Outcome) -> Floats:
+        """Return a guess at the intercepts of the model without columns."""
+
+    @abstractmethod
+    def evaluate(self, eta: Floats, outcome: Outcome) -> Floats:
+        """Return the loss of each model in `eta`, which is (models, outputs, rows).
+
+        `eta` is overwritten with the gradient. A row without weight must contribute exactly 0.
+        """
+
+    @abstractmethod
+    def curvature(self, eta: Floats, outcome: Outcome, rank: int) -> Curvature:
+        """Return the curvature at one (outputs, rows) predictor, in at most `rank` averages."""
+
+    @abstractmethod
+    def mean(self, eta: Floats) -> Floats:
+        """Return the prediction on the scale of the response. Outputs are the last axis but one."""
+
+    def deviances(self, eta: Floats, y: Floats) -> Floats:
+        """Return the deviance of each row, as (models, rows), for scoring held-out rows."""
+        raise NotImplementedError
+
+    def least_loss(self, outcome: Outcome) -> float:
+        """Return the loss of a perfect fit."""
+        return 0.0
+
+    def has_levelled(self, explained: Sequence[float]) -> bool:
+        """Say whether a default path with these shares of deviance explained should end."""
+        return explained[-1] - explained[-2] < LEAST_GAIN
+
+    def facts(self, outcome: Outcome, name: str) -> list[tuple[str, str]]:
+        """Return what a summary should say of the response."""
+        return []
+
+
+def outcome_of(
+    response: Response,
+    y: Floats,
+    names: Sequence[Any] | None = None,
+    classes: Sequence[Any] | None = None,
+    trials: Floats | None = None,
+) -> Outcome:
+    """Join `y` to the response's weights and offset. A row of counts weighs its `trials`."""
+    weights = response.checked_weights(trials)
+    total = float(weights.sum())
+    weights /= total
+    return Outcome(
+        np.ascontiguousarray(y),
+        weights,
+        total,
+        (response.name,) if names is None else tuple(names),
+        response.checked_offset(len(y)),
+        None if classes is None else tuple(classes),
+    )
+
+
+def log_mean_start(outcome: Outcome) -> Floats:
+    """Return the intercept at which a log link predicts the mean response."""
+    start = np.log(outcome.y @ outcome.weights)
+    if outcome.offset is None:
+        return start
+    largest = outcome.offset.max()
+    return start - largest - np.log(np.exp(outcome.offset - largest) @ outcome.weights)

@@ -1,0 +1,104 @@
+"""Logistic regression, on two classes or on counts of successes and failures."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from penreg.arrays import Floats
+from penreg.errors import PenregError, listing
+from penreg.families.base import ONE_OUTPUT, Curvature, Family, Outcome, outcome_of
+from penreg.families.kernels import exponentiate, logistic_loss
+from penreg.families.response import Response
+
+CLASS_MEASURES = ("deviance", "class", "mse", "mae")
+# As in glmnet, one confident miss among held-out rows costs at most 23.
+_LEAST_SCORED_PROBABILITY = 1e-5
+
+
+def negative_entropy(shares: Floats) -> Floats:
+    return shares * np.log(shares, out=np.zeros_like(shares), where=shares > 0)
+
+
+def class_deviances(probabilities: Floats, shares: Floats) -> Floats:
+    """Return each class's part in each row's held-out deviance."""
+    clipped = np.clip(probabilities, _LEAST_SCORED_PROBABILITY, 1 - _LEAST_SCORED_PROBABILITY)
+    return 2 * (negative_entropy(shares) - shares * np.log(clipped))
+
+
+def read_binary(response: Response, like: Sequence[Any] | None) -> Outcome:
+    remedy = "Give two classes in one column, or cbind(successes, failures)."
+    response.require_columns("binomial", [1, 2], remedy)
+    if len(response.columns) == 2:
+        shares, trials = response.shares("binomial")
+        return outcome_of(response, shares[:1], None, response.column_names[::-1], trials)
+    codes, classes = response.labels(like)
+    if len(classes) > 2:
+        raise PenregError(
+            f"The response {response.name!r} has {len(classes):,} different values "
+            f"({listing(classes)}), but family='binomial' needs two. Use family='multinomial' for "
+            "more classes, or cbind(successes, failures) for proportions."
+        )
+    return outcome_of(response, codes[None].astype(float), None, classes)
+
+
+def require_both_classes(outcome: Outcome, name: str) -> None:
+    counted = outcome.y[0, outcome.weights > 0]
+    if outcome.classes is not None and (not counted.any() or (counted == 1).all()):
+        raise PenregError(
+            f"The response {name!r} has only one class, {outcome.classes[int(counted[0])]!r}, in "
+            "the rows that are used. A binomial model needs rows of both classes."
+        )
+
+
+def event_facts(outcome: Outcome, name: str) -> list[tuple[str, str]]:
+    assert outcome.classes is not None
+    other, event = outcome.classes
+    return [("Event", f"{name} = {event} ({outcome.y[0] @ outcome.weights:.1%}), against {other}")]
+
+
+@dataclass(frozen=True)
+class Binomial(Family):
+    name = "binomial"
+    measures = (*CLASS_MEASURES, "auc")
+
+    @property
+    def ratio_name(self) -> str:
+        return "odds_ratio"
+
+    def read(self, response: Response, like: Sequence[Any] | None = None) -> Outcome:
+        return read_binary(response, like)
+
+    def require_information(self, outcome: Outcome, name: str) -> None:
+        require_both_classes(outcome, name)
+
+    def facts(self, outcome: Outcome, name: str) -> list[tuple[str, str]]:
+        return event_facts(outcome, name)
+
+    def start(self, outcome: Outcome) -> Floats:
+        share = outcome.y @ outcome.weights
+        shift = 0.0 if outcome.offset is None else outcome.offset @ outcome.weights
+        return np.log(share / (1 - share)) - shift
+
+    def evaluate(self, eta: Floats, outcome: Outcome) -> Floats:
+        losses = np.empty(len(eta))
+        logistic_loss(eta.reshape(len(eta), -1), outcome.y[0], outcome.weights, losses)
+        return losses
+
+    def least_loss(self, outcome: Outcome) -> float:
+        y = outcome.y[0]
+        mixed = (y > 0) & (y < 1)
+        entropies = negative_entropy(y[mixed]) + negative_entropy(1 - y[mixed])
+        return float(-entropies @ outcome.weights[mixed])
+
+    def curvature(self, eta: Floats, outcome: Outcome, rank: int) -> Curvature:
+        small = exponentiate(-np.abs(eta[0]))
+        return Curvature([(outcome.weights * small / (1 + small) ** 2, ONE_OUTPUT)])
+
+    def mean(self, eta: Floats) -> Floats:
+        return 1 / (1 + np.exp(np.minimum(-eta, 700)))
+
+    def deviances(self, eta: Floats, y: Floats) -> Floats:
+        chance = self.mean(eta[:, 0])
+        return class_deviances(chance, y[0]) + class_deviances(1 - chance, 1 - y[0])

@@ -1,0 +1,190 @@
+"""Cox's partial likelihood, with late entry, strata and Efron's or Breslow's handling of ties."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from penreg.arrays import Floats, Indices
+from penreg.errors import PenregError, listing
+from penreg.families.base import LEAST_GAIN, ONE_OUTPUT, Curvature, Family, Outcome, outcome_of
+from penreg.families.kernels import exponentiate
+from penreg.families.response import Response
+from penreg.families.risk_sets import RiskSets
+
+
+class Events:
+    """The events of positive weight, in order of time, and the ties among them."""
+
+    def __init__(self, survival: "Survival") -> None:
+        is_event = (survival.y[0] > 0) & (survival.weights > 0)
+        self.risk_sets = RiskSets(survival.start, survival.stop, survival.strata, is_event)
+        rows = np.flatnonzero(is_event)
+        self.rows = rows[np.argsort(self.risk_sets.last[rows], kind="stable")]
+        self.time = self.risk_sets.last[self.rows] - 1
+        ties = np.bincount(self.time)
+        self.begins = np.cumsum(ties) - ties
+        self.are_tied = len(ties) < len(rows)
+        self.observed = survival.weights * is_event
+        self.weight_of_time = self.by_time(survival.weights[self.rows])
+        self.mean_weight = (self.weight_of_time / ties)[self.time]
+        #: Under Efron, the share of its tied rows that each event no longer sees at risk.
+        self.gone = (np.arange(len(rows)) - self.begins[self.time]) / ties[self.time]
+
+    def by_time(self, per_event: Floats) -> Floats:
+        return np.add.reduceat(per_event, self.begins, axis=-1) if self.are_tied else per_event
+
+
+@dataclass(frozen=True, kw_only=True)
+class Survival(Outcome):
+    """`y` is the status; `strata` numbers each row's stratum among `stratum_names`."""
+
+    start: Floats | None
+    stop: Floats
+    strata: Indices
+    stratum_names: tuple[Any, ...] | None = field(default=None)
+
+    def __getitem__(self, rows: Any) -> Self:
+        start = None if self.start is None else self.start[rows]
+        part = super().__getitem__(rows)
+        return replace(part, start=start, stop=self.stop[rows], strata=self.strata[rows])
+
+    @cached_property
+    def events(self) -> Events:
+        return Events(self)
+
+
+@dataclass(frozen=True)
+class Cox(Family):
+    ties: str = "efron"
+
+    name = "cox"
+    measures = ("deviance", "concordance")
+    is_sum_over_rows = False
+    has_intercept = False
+
+    @property
+    def label(self) -> str:
+        return f"cox, {self.ties.capitalize()} ties"
+
+    @property
+    def ratio_name(self) -> str:
+        return "hazard_ratio"
+
+    def read(self, response: Response, like: Sequence[Any] | None = None) -> Survival:
+        if response.survival is None:
+            raise PenregError(
+                f"family='cox' needs a survival response, not {response.name!r}. Write "
+                "Surv(time, status) in the formula, or give penreg.Surv(time, status) as y."
+            )
+        *entry, stop, status = response.numbers(self.name)
+        start = entry[0] if entry else None
+        if start is None:
+            response.refuse(stop < 0, "has a negative time", "Times must be 0 or more.")
+        else:
+            response.refuse(stop <= start, "does not stop after its start", "Correct those rows.")
+        if status.max() == 2 and status.min() >= 1:
+            status = status - 1
+        if ((status != 0) & (status != 1)).any():
+            raise PenregError(
+                f"The status in {response.name!r} holds {listing(np.unique(status).tolist())}. "
+                "Code it as 0/1, 1/2 or False/True, the larger being the event, and put it last: "
+                "Surv(time, status)."
+            )
+        strata, names = np.zeros(len(stop), dtype=np.intp), None
+        if response.survival.strata is not None:
+            factor = pd.Categorical(response.survival.strata)
+            strata, names = factor.codes.astype(np.intp), tuple(factor.categories.tolist())
+            response.refuse(strata < 0, "is missing", "Give every row a stratum.", "strata")
+        shared = vars(outcome_of(response, status[None]))
+        return Survival(**shared, start=start, stop=stop, strata=strata, stratum_names=names)
+
+    def require_information(self, outcome: Outcome, name: str) -> None:
+        if not outcome.y[0] @ outcome.weights:
+            raise PenregError(
+                f"The response {name!r} has no events in the rows that are used. Check that the "
+                "status is 1 (or True) for an event and 0 for a censored time."
+            )
+
+    def facts(self, outcome: Any, name: str) -> list[tuple[str, str]]:
+        facts = [("Events", f"{len(outcome.events.rows):,}")]
+        return facts + [("Strata", listing(outcome.stratum_names))] if outcome.stratum_names else facts
+
+    def start(self, outcome: Outcome) -> Floats:
+        return np.zeros(1)
+
+    def _is_efron(self, events: Events) -> bool:
+        return self.ties == "efron" and events.are_tied
+
+    def _denominators(self, risks: Floats, events: Events) -> Floats:
+        """Return the total risk that each event competes with."""
+        totals = events.risk_sets.total_at_risk(risks)
+        if events.are_tied:
+            totals = totals.take(events.time, axis=1)
+        if self._is_efron(events):
+            tied = events.by_time(risks.take(events.rows, axis=1))
+            totals -= events.gone * tied.take(events.time, axis=1)
+        return totals
+
+    def _exposures(self, hazards: Floats, events: Events) -> Floats:
+        """Return each row's cumulative hazard, given the hazard of each event."""
+        exposures = events.risk_sets.exposure(events.by_time(hazards))
+        if self._is_efron(events):
+            exposures[:, events.rows] -= events.by_time(hazards * events.gone)[:, events.time]
+        return exposures
+
+    def evaluate(self, eta: Floats, outcome: Any) -> Floats:
+        events, values = outcome.events, eta[:, 0]
+        values -= _midpoint(values, outcome.weights)
+        losses = -(values @ events.observed)
+        exponentiate(eta)
+        values *= outcome.weights
+        denominators = self._denominators(values, events)
+        values *= self._exposures(events.mean_weight / denominators, events)
+        values -= events.observed
+        return losses + np.log(denominators) @ events.mean_weight
+
+    def least_loss(self, outcome: Any) -> float:
+        events = outcome.events
+        remaining = 1 - events.gone if self._is_efron(events) else 1.0
+        return float(np.log(events.weight_of_time[events.time] * remaining) @ events.mean_weight)
+
+    def curvature(self, eta: Floats, outcome: Any, rank: int) -> Curvature:
+        """Pooling neighbouring events into `rank` bins keeps the curvature an upper bound."""
+        events = outcome.events
+        risks = exponentiate(eta - _midpoint(eta, outcome.weights)) * outcome.weights
+        hazards = events.mean_weight / self._denominators(risks, events)
+        count = hazards.shape[1]
+        bins = np.arange(count) * min(rank, count) // count
+        binned = np.zeros((bins[-1] + 1, count))
+        binned[bins, np.arange(count)] = hazards[0]
+        averages = self._exposures(binned, events)
+        averages *= risks
+        expected = averages.sum(axis=0)
+        averages /= np.sqrt(np.bincount(bins, events.mean_weight))[:, None]
+        return Curvature([(expected, ONE_OUTPUT)], averages)
+
+    def mean(self, eta: Floats) -> Floats:
+        return np.exp(eta)
+
+    def baseline(self, eta: Floats, outcome: Any) -> tuple[float, list[tuple[Floats, Floats]]]:
+        """Return a central `eta`, and each stratum's event times and cumulative hazard there."""
+        events, centre = outcome.events, _midpoint(eta, outcome.weights)
+        risks = exponentiate(eta - centre) * outcome.weights
+        hazards = events.by_time(events.mean_weight / self._denominators(risks, events))[0]
+        strata = np.arange(1, len(outcome.stratum_names or [0]))
+        cuts = np.searchsorted(events.risk_sets.strata, strata)
+        parts = zip(np.split(events.risk_sets.times, cuts), np.split(hazards, cuts), strict=True)
+        return centre.item(), [(times, np.cumsum(steps)) for times, steps in parts]
+
+    def has_levelled(self, explained: Sequence[float]) -> bool:
+        return explained[-1] - explained[-5] < 100 * LEAST_GAIN * explained[-1]
+
+
+def _midpoint(eta: Floats, weights: Floats) -> Floats:
+    """Return the shift that keeps the exponentials of the weighted rows furthest from overflow."""
+    counted = eta if weights.all() else eta.compress(weights > 0, axis=1)
+    return (counted.max(axis=1, keepdims=True) + counted.min(axis=1, keepdims=True)) / 2

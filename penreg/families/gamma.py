@@ -1,0 +1,55 @@
+"""Positive responses whose spread grows with their mean, with a log link."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from penreg.arrays import Floats
+from penreg.families.base import ONE_OUTPUT, Curvature, Family, Outcome, log_mean_start, outcome_of
+from penreg.families.kernels import exponentiate
+from penreg.families.response import Response
+
+
+@dataclass(frozen=True)
+class Gamma(Family):
+    name = "gamma"
+
+    @property
+    def label(self) -> str:
+        return "gamma, log link"
+
+    @property
+    def ratio_name(self) -> str:
+        return "mean_ratio"
+
+    def read(self, response: Response, like: Sequence[Any] | None = None) -> Outcome:
+        response.require_columns(self.name, [1], "Give one column of positive numbers.")
+        y = response.numbers(self.name)
+        response.refuse(y <= 0, "is not positive", "For a response with zeros, use a Tweedie family.")
+        return outcome_of(response, y)
+
+    def start(self, outcome: Outcome) -> Floats:
+        return log_mean_start(outcome)
+
+    def evaluate(self, eta: Floats, outcome: Outcome) -> Floats:
+        values, observed = eta[:, 0], outcome.weights * outcome.y[0]
+        losses = values @ outcome.weights
+        exponentiate(np.negative(eta, out=eta))
+        losses += values @ observed
+        values *= -observed
+        values += outcome.weights
+        return losses
+
+    def least_loss(self, outcome: Outcome) -> float:
+        return float((1 + np.log(outcome.y[0])) @ outcome.weights)
+
+    def curvature(self, eta: Floats, outcome: Outcome, rank: int) -> Curvature:
+        return Curvature([(outcome.weights * outcome.y[0] * exponentiate(-eta[0]), ONE_OUTPUT)])
+
+    def mean(self, eta: Floats) -> Floats:
+        return np.exp(eta)
+
+    def deviances(self, eta: Floats, y: Floats) -> Floats:
+        return 2 * (y * np.exp(-eta) - 1 - np.log(y) + eta)[:, 0]

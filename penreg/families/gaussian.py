@@ -1,0 +1,89 @@
+"""Squared error, for one response or several."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from penreg.arrays import Floats
+from penreg.families.base import LEAST_GAIN, Curvature, Family, Outcome, outcome_of
+from penreg.families.response import Response
+
+
+@dataclass(frozen=True)
+class Gaussian(Family):
+    name = "gaussian"
+    measures = ("mse", "deviance", "mae")
+    is_quadratic = True
+
+    def read(self, response: Response, like: Sequence[Any] | None = None) -> Outcome:
+        response.require_columns(self.name, [1], "For several responses, use family='mgaussian'.")
+        return outcome_of(response, response.numbers(self.name))
+
+    def require_information(self, outcome: Outcome, name: str) -> None:
+        y = outcome.y if outcome.offset is None else outcome.y - outcome.offset
+        Response.require_variation(y, outcome.weights, None, name)
+
+    def response_scales(self, spreads: Floats) -> Floats:
+        """Return the unit in which each response is fitted, given its standard deviation."""
+        return np.ones(len(spreads))
+
+    def ridge_divisor(self, spreads: Floats) -> float:
+        """Return what glmnet's scale divides the ridge term by."""
+        return float(spreads[0]) or 1.0
+
+    def start(self, outcome: Outcome) -> Floats:
+        return np.zeros(len(outcome.y))
+
+    def evaluate(self, eta: Floats, outcome: Outcome) -> Floats:
+        residuals = eta - outcome.y
+        np.multiply(residuals, outcome.weights, out=eta)
+        return np.einsum("mkn,mkn->m", residuals, eta) / 2
+
+    def curvature(self, eta: Floats, outcome: Outcome, rank: int) -> Curvature:
+        return Curvature([(outcome.weights, np.eye(len(eta)))])
+
+    def mean(self, eta: Floats) -> Floats:
+        return eta
+
+    def deviances(self, eta: Floats, y: Floats) -> Floats:
+        return ((eta - y) ** 2).sum(axis=1)
+
+    def has_levelled(self, explained: Sequence[float]) -> bool:
+        return explained[-1] - explained[-2] < LEAST_GAIN * explained[-1]
+
+
+@dataclass(frozen=True)
+class MultiGaussian(Gaussian):
+    """Several numeric responses; a column enters for all of them or none.
+
+    With `standardize_response`, each counts in units of its own standard deviation.
+    """
+
+    standardize_response: bool = False
+
+    name = "mgaussian"
+    has_many_outputs = True
+
+    @property
+    def label(self) -> str:
+        return self.name + (", responses standardized" if self.standardize_response else "")
+
+    @property
+    def groups_outputs(self) -> bool:
+        return True
+
+    def read(self, response: Response, like: Sequence[Any] | None = None) -> Outcome:
+        if like is not None:
+            response.require_columns(self.name, [len(like)], f"The model has {len(like)}.")
+        return outcome_of(response, response.numbers(self.name), response.column_names)
+
+    def response_scales(self, spreads: Floats) -> Floats:
+        return np.where(self.standardize_response & (spreads > 0), spreads, 1.0)
+
+    def ridge_divisor(self, spreads: Floats) -> float:
+        return 1.0
+
+    def has_levelled(self, explained: Sequence[float]) -> bool:
+        return explained[-1] - explained[-2] < LEAST_GAIN * (1 - explained[-1])

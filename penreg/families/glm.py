@@ -1,0 +1,128 @@
+"""Any family and link of statsmodels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from penreg.arrays import Floats
+from penreg.families.base import ONE_OUTPUT, Curvature, Family, Outcome, log_mean_start, outcome_of
+from penreg.families.binomial import Binomial, event_facts, read_binary, require_both_classes
+from penreg.families.gaussian import Gaussian
+from penreg.families.poisson import poisson_has_levelled
+from penreg.families.response import Response
+
+
+@dataclass(frozen=True)
+class Glm(Family):
+    """`model` is the statsmodels family object."""
+
+    model: Any
+
+    name = "glm"
+
+    def _is(self, *kinds: str) -> bool:
+        return any(kind.__name__ in kinds for kind in type(self.model).__mro__)
+
+    @property
+    def _link_name(self) -> str:
+        return type(self.model.link).__name__.lower()
+
+    @property
+    def _power(self) -> float:
+        """The power of the mean in the variance, as far as it decides the response's range."""
+        if self._is("Tweedie"):
+            return float(self.model.var_power)
+        return 0 if self._is("Gaussian") else 2 if self._is("Gamma", "InverseGaussian") else 1
+
+    @property
+    def label(self) -> str:
+        shape = ""
+        if self._is("Tweedie"):
+            shape = f"(var_power={self.model.var_power:g})"
+        elif self._is("NegativeBinomial"):
+            shape = f"(alpha={self.model.alpha:g})"
+        return f"{type(self.model).__name__}{shape}, {self._link_name} link"
+
+    @property
+    def ratio_name(self) -> str | None:
+        if self._link_name == "log":
+            return "rate_ratio" if self._is("Poisson", "NegativeBinomial") else "mean_ratio"
+        return "odds_ratio" if self._link_name == "logit" else None
+
+    def read(self, response: Response, like: Sequence[Any] | None = None) -> Outcome:
+        response.require_columns(self.label, [1], "Give one column of numbers.")
+        y, remedy = response.numbers(self.label), f"The family {self.label} cannot have that."
+        if self._power >= 2:
+            response.refuse(y <= 0, "is not positive", remedy)
+        elif self._power > 0:
+            response.refuse(y < 0, "is negative", remedy)
+        return outcome_of(response, y)
+
+    def start(self, outcome: Outcome) -> Floats:
+        mean = outcome.y @ outcome.weights
+        if self._link_name == "log" and mean > 0:
+            return log_mean_start(outcome)
+        shift = 0.0 if outcome.offset is None else outcome.offset @ outcome.weights
+        return self.model.link(mean) - shift
+
+    def _is_possible(self, mean: Floats) -> Any:
+        return np.isfinite(mean) & (mean > 0 if self._power else True)
+
+    def _slopes(self, eta: Floats, y: Floats) -> tuple[Floats, Floats]:
+        """Return the derivative of each row's loss, and its expected second derivative."""
+        mean, rate = self.mean(eta), self.model.link.inverse_deriv(eta)
+        gain = rate / self.model.variance(mean)
+        return (mean - y) * gain, rate * gain
+
+    def evaluate(self, eta: Floats, outcome: Outcome) -> Floats:
+        counted = outcome.weights > 0
+        with np.errstate(all="ignore"):
+            losses = np.where(counted, self.deviances(eta, outcome.y), 0) @ outcome.weights / 2
+            eta[:] = np.where(counted, self._slopes(eta, outcome.y)[0], 0) * outcome.weights
+        return losses
+
+    def curvature(self, eta: Floats, outcome: Outcome, rank: int) -> Curvature:
+        step = 1e-6 * (np.abs(eta) + 1e-3 * np.abs(eta).mean()) + 1e-10 * (eta == 0)
+        with np.errstate(all="ignore"):
+            slope, expected = self._slopes(eta, outcome.y)
+            observed = (self._slopes(eta + step, outcome.y)[0] - slope) / step
+            # Where the loss is not convex, a share of the expected curvature keeps steps downhill.
+            weights = np.fmax(observed, 0.05 * expected)[0] * outcome.weights
+        return Curvature([(np.where(np.isfinite(weights), weights, 0), ONE_OUTPUT)])
+
+    def mean(self, eta: Floats) -> Floats:
+        return np.asarray(self.model.link.inverse(eta))
+
+    def deviances(self, eta: Floats, y: Floats) -> Floats:
+        with np.errstate(all="ignore"):
+            mean = self.mean(eta[:, 0])
+            deviances = self.model.resid_dev(np.broadcast_to(y, mean.shape), mean) ** 2
+        return np.where(self._is_possible(mean) & ~np.isnan(deviances), deviances, np.inf)
+
+    def has_levelled(self, explained: Sequence[float]) -> bool:
+        if self._is("Gaussian"):
+            return Gaussian().has_levelled(explained)
+        if self._is("Poisson"):
+            return poisson_has_levelled(explained)
+        return super().has_levelled(explained)
+
+
+@dataclass(frozen=True)
+class BinaryGlm(Glm):
+    """statsmodels' Binomial, with any link."""
+
+    measures = Binomial.measures
+
+    def read(self, response: Response, like: Sequence[Any] | None = None) -> Outcome:
+        return read_binary(response, like)
+
+    def require_information(self, outcome: Outcome, name: str) -> None:
+        require_both_classes(outcome, name)
+
+    def facts(self, outcome: Outcome, name: str) -> list[tuple[str, str]]:
+        return event_facts(outcome, name)
+
+    def _is_possible(self, mean: Floats) -> Any:
+        return (mean >= 0) & (mean <= 1)

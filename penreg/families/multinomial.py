@@ -1,0 +1,105 @@
+"""Several classes, each with coefficients of its own."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from penreg.arrays import Floats
+from penreg.errors import PenregError, listing
+from penreg.families.base import Curvature, Family, Outcome, outcome_of
+from penreg.families.binomial import CLASS_MEASURES, class_deviances, negative_entropy
+from penreg.families.kernels import exponentiate
+from penreg.families.response import Response
+
+MOST_CLASSES = 200
+
+
+@dataclass(frozen=True)
+class Multinomial(Family):
+    """Softmax regression. With `grouped`, a column enters for all classes or none."""
+
+    grouped: bool = False
+
+    name = "multinomial"
+    measures = CLASS_MEASURES
+    has_many_outputs = True
+
+    @property
+    def label(self) -> str:
+        return self.name + (", grouped" if self.grouped else "")
+
+    @property
+    def groups_outputs(self) -> bool:
+        return self.grouped
+
+    def read(self, response: Response, like: Sequence[Any] | None = None) -> Outcome:
+        if len(response.columns) > 1:
+            if like is not None:
+                response.require_columns(self.name, [len(like)], f"The model has {len(like)}.")
+            shares, trials = response.shares(self.name)
+            shares[0, trials == 0] = 1
+            names = response.column_names
+            return outcome_of(response, shares, names, names, trials)
+        codes, classes = response.labels(like)
+        if len(classes) > MOST_CLASSES:
+            raise PenregError(
+                f"The response {response.name!r} has {len(classes):,} different values, and "
+                f"family='multinomial' takes at most {MOST_CLASSES} classes. Merge some, or use "
+                "family='gaussian' if they are measurements."
+            )
+        y = (codes == np.arange(len(classes))[:, None]).astype(float)
+        return outcome_of(response, y, classes, classes)
+
+    def require_information(self, outcome: Outcome, name: str) -> None:
+        if len(outcome.y) == 1:
+            raise PenregError(
+                f"The response {name!r} has only one class, {outcome.names[0]!r}. "
+                "A multinomial model needs at least two."
+            )
+        if empty := [outcome.names[k] for k in np.flatnonzero(outcome.y @ outcome.weights == 0)]:
+            raise PenregError(
+                f"The response {name!r} has no row of positive weight in class {listing(empty)}. "
+                "Leave that class out, or merge it with another."
+            )
+
+    def facts(self, outcome: Outcome, name: str) -> list[tuple[str, str]]:
+        shares = zip(outcome.names, outcome.y @ outcome.weights, strict=True)
+        return [("Classes", ", ".join(f"{label} ({share:.1%})" for label, share in shares))]
+
+    def start(self, outcome: Outcome) -> Floats:
+        start = np.log(outcome.y @ outcome.weights)
+        if outcome.offset is not None:
+            start -= outcome.offset @ outcome.weights
+        return start - start.mean()
+
+    def evaluate(self, eta: Floats, outcome: Outcome) -> Floats:
+        observed = outcome.y * outcome.weights
+        eta -= eta.max(axis=1, keepdims=True)
+        losses = -(eta.reshape(len(eta), -1) @ observed.reshape(-1))
+        totals = exponentiate(eta).sum(axis=1)
+        eta *= (outcome.weights / totals)[:, None]
+        eta -= observed
+        return losses + np.log(totals) @ outcome.weights
+
+    def least_loss(self, outcome: Outcome) -> float:
+        return float(-negative_entropy(outcome.y).sum(axis=0) @ outcome.weights)
+
+    def curvature(self, eta: Floats, outcome: Outcome, rank: int) -> Curvature:
+        def pairs() -> Iterator[tuple[Floats, Floats]]:
+            chances, unit = self.mean(eta), np.eye(len(eta))
+            for first, second in combinations(range(len(eta)), 2):
+                contrast = unit[first] - unit[second]
+                weights = outcome.weights * chances[first] * chances[second]
+                yield weights, np.outer(contrast, contrast)
+
+        return Curvature(pairs())
+
+    def mean(self, eta: Floats) -> Floats:
+        odds = np.exp(eta - eta.max(axis=-2, keepdims=True))
+        return odds / odds.sum(axis=-2, keepdims=True)
+
+    def deviances(self, eta: Floats, y: Floats) -> Floats:
+        return class_deviances(self.mean(eta), y).sum(axis=1)

@@ -1,0 +1,67 @@
+"""Counts, with a log link."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from penreg.arrays import Floats
+from penreg.families.base import (
+    LEAST_GAIN,
+    ONE_OUTPUT,
+    Curvature,
+    Family,
+    Outcome,
+    log_mean_start,
+    outcome_of,
+)
+from penreg.families.binomial import negative_entropy
+from penreg.families.kernels import exponentiate
+from penreg.families.response import Response
+
+
+def poisson_has_levelled(explained: Sequence[float]) -> bool:
+    return explained[-1] - explained[-5] < 10 * LEAST_GAIN * explained[-1]
+
+
+@dataclass(frozen=True)
+class Poisson(Family):
+    name = "poisson"
+
+    @property
+    def ratio_name(self) -> str:
+        return "rate_ratio"
+
+    def read(self, response: Response, like: Sequence[Any] | None = None) -> Outcome:
+        response.require_columns(self.name, [1], "Give one column of counts.")
+        y = response.numbers(self.name)
+        response.refuse(y < 0, "is negative", "family='poisson' needs counts of 0 or more.")
+        return outcome_of(response, y)
+
+    def start(self, outcome: Outcome) -> Floats:
+        return log_mean_start(outcome)
+
+    def evaluate(self, eta: Floats, outcome: Outcome) -> Floats:
+        values, observed = eta[:, 0], outcome.weights * outcome.y[0]
+        losses = -(values @ observed)
+        exponentiate(eta)
+        losses += values @ outcome.weights
+        values *= outcome.weights
+        values -= observed
+        return losses
+
+    def least_loss(self, outcome: Outcome) -> float:
+        return float((outcome.y[0] - negative_entropy(outcome.y[0])) @ outcome.weights)
+
+    def curvature(self, eta: Floats, outcome: Outcome, rank: int) -> Curvature:
+        return Curvature([(outcome.weights * exponentiate(eta[0].copy()), ONE_OUTPUT)])
+
+    def mean(self, eta: Floats) -> Floats:
+        return np.exp(eta)
+
+    def deviances(self, eta: Floats, y: Floats) -> Floats:
+        return 2 * (negative_entropy(y) - y - y * eta + np.exp(eta))[:, 0]
+
+    def has_levelled(self, explained: Sequence[float]) -> bool:
+        return poisson_has_levelled(explained)

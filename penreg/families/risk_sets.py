@@ -1,0 +1,64 @@
+"""Sums over the rows at risk at each event time, made by addition alone.
+
+Subtracting the rows that have left from a running total loses every digit once risks differ by
+1e16. So each row's span of times is cut into at most two pieces that begin at shared anchors: the
+start of its stratum, or the roundest binary position inside the span. Running sums outwards from
+each anchor then serve every row.
+"""
+
+import numpy as np
+
+from penreg.arrays import Floats, Indices, Mask
+from penreg.families.kernels import spread
+
+
+class RiskSets:
+    """Event times, ordered by stratum and then time. Row i is at risk at `first[i]:last[i]`."""
+
+    def __init__(self, start: Floats | None, stop: Floats, strata: Indices, is_event: Mask) -> None:
+        moments = np.unique(stop[is_event])
+        width = len(moments) + 1
+
+        def key(times: Floats) -> Indices:
+            return strata * width + np.searchsorted(moments, times, side="right")
+
+        stop_keys = key(stop)
+        keys = np.unique(stop_keys[is_event])
+        self.times, self.strata = moments[keys % width - 1], keys // width
+        opening = np.searchsorted(keys, strata * width, side="right")
+        self.first = opening if start is None else np.searchsorted(keys, key(start), side="right")
+        self.last = np.searchsorted(keys, stop_keys, side="right")
+        self._lay_out_cells(opening)
+
+    def _lay_out_cells(self, opening: Indices) -> None:
+        first, last = self.first, self.last
+        is_late = (first > opening) & (last > first)
+        if is_late.any():
+            # The bits below the highest in which the two ends differ.
+            low_bits = np.maximum(np.frexp(first ^ (last - 1))[1] - 1, 0)
+            anchor = np.where(is_late, (last - 1) >> low_bits << low_bits, first)
+            # Even run numbers go forward in time from their anchor, odd ones back.
+            runs = np.array([2 * anchor, 2 * anchor + 1])
+            lengths = np.array([last - anchor, anchor - first])
+        else:
+            runs, lengths = 2 * first[None], (last - first)[None]
+        sizes = np.zeros(2 * len(self.times) + 2, dtype=np.intp)
+        np.maximum.at(sizes, runs.ravel(), lengths.ravel())
+        begins = np.cumsum(sizes) - sizes
+        run = np.repeat(np.arange(len(sizes)), sizes)
+        step = np.arange(len(run)) - begins[run]
+        time_of_cell = np.where(run % 2 == 0, run // 2 + step, run // 2 - 1 - step)
+        cell_of_row = np.where(lengths > 0, begins[runs] + lengths - 1, len(run))
+        self._cells = (cell_of_row, step == 0, time_of_cell)
+
+    def total_at_risk(self, per_row: Floats) -> Floats:
+        """Return, for each vector of row values, the sum over each time's risk set."""
+        totals = np.zeros((len(per_row), len(self.times)))
+        spread(per_row, *self._cells, True, totals)
+        return totals
+
+    def exposure(self, per_time: Floats) -> Floats:
+        """Return, for each vector of time values, the sum over each row's time at risk."""
+        totals = np.zeros((len(per_time), len(self.last)))
+        spread(per_time, *self._cells, False, totals)
+        return totals

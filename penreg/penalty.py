@@ -1,0 +1,66 @@
+"""The penalty and bounds on the solver's variables."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from penreg.arrays import Floats, Indices, Mask
+
+
+class Penalty(NamedTuple):
+    """At strengths (l1, l2): the sum over blocks b of `l1 * lasso * |b| + l2 * ridge * |b|^2 / 2`.
+
+    Block k is the variables `starts[k]:starts[k + 1]`, which share their `lasso` and `ridge`.
+    Bounds of 0 on both sides exclude a variable. A gradient times `units` is on the scale that the
+    tolerance refers to.
+    """
+
+    starts: Indices
+    lasso: Floats
+    ridge: Floats
+    lower: Floats
+    upper: Floats
+    units: Floats
+
+    @property
+    def has_groups(self) -> bool:
+        return len(self.starts) <= len(self.lasso)
+
+    def variables_of(self, blocks: Mask) -> Indices:
+        return np.flatnonzero(np.repeat(blocks, np.diff(self.starts)) if self.has_groups else blocks)
+
+    def any_in_block(self, flags: Mask) -> Mask:
+        return np.logical_or.reduceat(flags, self.starts[:-1]) if self.has_groups else flags
+
+    def unpenalized(self) -> Mask:
+        """Return the blocks that are in every model."""
+        return self.any_in_block((self.lasso == 0) & (self.lower < self.upper))
+
+    def possible(self) -> Mask:
+        return self.any_in_block(self.lower < self.upper)
+
+    def part(self, blocks: Mask) -> "Penalty":
+        variables = self.variables_of(blocks)
+        starts = np.zeros(np.count_nonzero(blocks) + 1, dtype=np.intp)
+        np.cumsum(np.diff(self.starts)[blocks], out=starts[1:])
+        return Penalty(starts, *(values[variables] for values in self[1:]))
+
+    def ungrouped(self) -> "Penalty":
+        """Return the same penalty for l1 = 0, at which blocks do not matter."""
+        sizes = np.diff(self.starts)
+        units = self.units * np.repeat(np.sqrt(sizes), sizes)
+        return self._replace(starts=np.arange(len(units) + 1), units=units)
+
+    def block_norms(self, values: Floats) -> Floats:
+        if not self.has_groups:
+            return np.abs(values)
+        return np.sqrt(np.add.reduceat(values**2, self.starts[:-1]))
+
+    def pulls(self, gradient: Floats) -> Floats:
+        """Return the size of each block's gradient at 0, in the directions that bounds allow."""
+        return self.block_norms(gradient * np.where(gradient > 0, self.lower < 0, self.upper > 0))
+
+    def entry_strengths(self, gradient: Floats) -> Floats:
+        """Return the l1 below which each penalized block leaves 0, at this gradient."""
+        lasso = self.lasso[self.starts[:-1]] if self.has_groups else self.lasso
+        return self.pulls(gradient) / np.where(lasso > 0, lasso, np.inf)

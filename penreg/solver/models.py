@@ -1,0 +1,133 @@
+"""Quadratic models of the loss. Each proposes the next trial points of the Newton loop."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from penreg.arrays import Floats, Indices
+from penreg.penalty import Penalty
+from penreg.solver.active_set import empty_factor, minimize_quadratics
+from penreg.solver.losses import CALL, FLOP, Loss
+from penreg.solver.proximal import proximal_steps, sweep_blocks, update_stiffnesses
+from penreg.solver.steps import Search
+
+#: The most variables whose Hessian is ever formed.
+LARGEST_HESSIAN = 6000
+# Added to the Hessian's diagonal, as a share of it: just above its rounding error.
+_DAMPING, _ROUGH_DAMPING = 1e-12, 1e-5
+_LARGEST_REFACTORED_PER_LAMBDA = 100
+
+
+class Model(ABC):
+    #: Rough seconds to make it anew.
+    cost: float
+    #: Whether its steps gain from a start that already follows the path.
+    needs_a_guess = True
+
+    @abstractmethod
+    def propose(
+        self, search: Search, rows: Indices, centres: Floats, gradients: Floats, known: int
+    ) -> Floats:
+        """Return a trial for each of `rows`, given a centre and the loss's gradient there.
+
+        Rows after the first `known` are only copies of the one before, as yet.
+        """
+
+
+def factor_cost(loss: Loss) -> float:
+    return loss.hessian_cost() + CALL + FLOP * len(loss.variables) ** 3 / 2
+
+
+def _positive(diagonal: Floats) -> Floats:
+    return np.maximum(diagonal, max(1e-6 * diagonal.max(), 1e-300))
+
+
+def _block_maxima(penalty: Penalty, values: Floats) -> Floats:
+    if not penalty.has_groups:
+        return values
+    return np.repeat(np.maximum.reduceat(values, penalty.starts[:-1]), np.diff(penalty.starts))
+
+
+class Factored(Model):
+    """A Hessian, whose penalized quadratic the active-set method solves exactly."""
+
+    needs_a_guess = False
+
+    def __init__(self, loss: Loss, penalty: Penalty, point: Floats, rough: bool) -> None:
+        rough = rough and not loss.is_quadratic
+        hessian = loss.hessian(point, rough)
+        damping = (_ROUGH_DAMPING if rough else _DAMPING) * _positive(hessian.diagonal())
+        self._factor, self._penalty = empty_factor(hessian, damping), penalty
+        self._is_exact = loss.is_quadratic and len(point) <= _LARGEST_REFACTORED_PER_LAMBDA
+        self._ridge = -1.0
+        self.cost = factor_cost(loss)
+
+    def propose(
+        self, search: Search, rows: Indices, centres: Floats, gradients: Floats, known: int
+    ) -> Floats:
+        l2, points = search.l2[rows], search.points[rows]
+        # With under half of the true ridge in the factor, a step could overshoot.
+        if self._ridge < 0.6 * l2[0]:
+            self._ridge = max(0.6 * l2[0], np.sqrt(l2[0] * l2[-1]))
+        ridges = l2 if self._is_exact else np.full(len(rows), self._ridge)
+        targets = np.empty_like(centres)
+        np.matmul(centres[:known], self._factor.hessian, out=targets[:known])
+        targets[known:] = targets[known - 1]
+        targets -= gradients
+        slacks = 0.01 * search.tolerances[rows]
+        minimize_quadratics(
+            self._factor, self._penalty, centres, targets, search.l1[rows], l2, ridges, slacks,
+            known, points,
+        )  # fmt: skip
+        return points
+
+
+class Swept(Model):
+    """A Hessian, on which groups take turns to step."""
+
+    def __init__(self, loss: Loss, penalty: Penalty, point: Floats, rough: bool) -> None:
+        self._hessian, self._penalty = loss.hessian(point, rough), penalty
+        block = np.repeat(np.arange(len(penalty.starts) - 1), np.diff(penalty.starts))
+        # No eigenvalue of a block exceeds its largest absolute row sum.
+        row_sums = np.abs(self._hessian).sum(axis=1, where=block[:, None] == block)
+        self._curvatures = _block_maxima(penalty, _positive(row_sums))
+        self._loss = loss
+        self.cost = loss.hessian_cost() + CALL
+
+    def propose(
+        self, search: Search, rows: Indices, centres: Floats, gradients: Floats, known: int
+    ) -> Floats:
+        goals = np.maximum(0.01 * search.violations[rows], 0.1 * search.tolerances[rows])
+        sweep_cost = 20 * FLOP * self._hessian.size * len(rows)
+        most_sweeps = int(min(100, 1 + 2 * self._loss.evaluation_cost(len(rows)) / sweep_cost))
+        sweep_blocks(
+            self._hessian, self._penalty, self._curvatures, search.l1[rows], search.l2[rows], goals,
+            most_sweeps, gradients, centres,
+        )  # fmt: skip
+        return centres
+
+
+class Diagonal(Model):
+    """Only the Hessian's diagonal, for working sets too large for more; acceleration does the rest."""
+
+    def __init__(self, loss: Loss, penalty: Penalty, point: Floats, rough: bool) -> None:
+        self._diagonal = _block_maxima(penalty, _positive(loss.diagonal(point)))
+        self._penalty = penalty
+        self._stiffnesses = np.full(1, 2.0)
+        self.cost = np.inf if loss.is_quadratic else 20 * loss.evaluation_cost(1)
+
+    def propose(
+        self, search: Search, rows: Indices, centres: Floats, gradients: Floats, known: int
+    ) -> Floats:
+        if len(self._stiffnesses) != len(search.l1):
+            self._stiffnesses = np.full(len(search.l1), self._stiffnesses.max())
+        update_stiffnesses(
+            search.steps, search.changes, search.counts, rows, search.points, self._diagonal,
+            self._stiffnesses,
+        )  # fmt: skip
+        points = search.points[rows]
+        proximal_steps(
+            self._penalty, self._diagonal, self._stiffnesses[rows], search.l1[rows],
+            search.l2[rows], gradients, centres, points,
+        )  # fmt: skip
+        return points

@@ -1,0 +1,196 @@
+"""A standardized problem with its null model, its largest lambda and its scale of accuracy."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from penreg.arrays import Floats, Indices, Mask
+from penreg.errors import PenregError, listing
+from penreg.families import Family, Multinomial, Outcome
+from penreg.matrices.base import Matrix
+from penreg.matrices.dense import Dense
+from penreg.matrices.standardized import Copied
+from penreg.solver.cross_products import CrossProducts
+from penreg.solver.losses import GramLoss, Loss, RowLoss
+from penreg.solver.newton import Newton, Strengths
+from penreg.solver.settings import Settings
+from penreg.solver.standardize import StandardForm
+
+#: The tolerance stops shrinking with lambda below this share of the null model's gradient.
+SMALLEST_LAMBDA_SHARE = 1e-4
+# glmnet starts a ridge path where this alpha would.
+_LEAST_ALPHA = 1e-3
+
+
+class NoOptimum(PenregError):
+    """An unpenalized fit has no finite solution, or none that can be reached."""
+
+
+class Point(NamedTuple):
+    """A solution and the loss's gradient there, on all variables."""
+
+    lam: float
+    x: Floats
+    gradient: Floats
+
+
+def _no_strengths(tolerance: float) -> Strengths:
+    return Strengths(np.zeros(1), np.zeros(1), np.full(1, tolerance))
+
+
+class Problem(StandardForm):
+    def __init__(
+        self,
+        matrix: Matrix,
+        outcome: Outcome,
+        family: Family,
+        settings: Settings,
+        products: CrossProducts | None = None,
+    ) -> None:
+        super().__init__(matrix, outcome, family, settings, products)
+        alpha, weight = settings.alpha, self.total_weight
+        #: The (l1, l2) of lambda 1.
+        self.rates = {
+            "glmnet": (alpha, (1 - alpha) / self.ridge_divisor),
+            "mean": (alpha, 1 - alpha),
+            "rss": (alpha / (2 * weight), (1 - alpha) / weight),
+        }[settings.lambda_scale]
+        self.least_loss = family.least_loss(outcome)
+        self.null, self.null_loss = self._fit_null()
+        self.noise = 1e-14 * (abs(self.null_loss) + self.null_loss - self.least_loss)
+        self._set_gradient_scale()
+        self.base = self._fit_base()
+
+    def _fit_null(self) -> tuple[Point, float]:
+        x, intercepts = np.zeros(len(self.loss.variables)), np.arange(self.outputs)
+        if isinstance(self.loss, GramLoss):
+            x[intercepts] = self.loss.targets[intercepts] * self.settings.intercept
+            losses, gradients = self.loss.evaluate(x[None])
+            return Point(np.inf, x, gradients[0]), losses[0]
+        assert isinstance(self.loss, RowLoss)
+        outcome = self.loss.outcome
+        ones = Copied(Dense(np.ones((len(outcome.weights), 1))), np.zeros(1, dtype=np.intp))
+        loss = RowLoss(ones, outcome, self.family, intercepts)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            start = (self.family.start(outcome) if self.settings.intercept else x[intercepts])[None]
+        value = loss.evaluate(start)[0][0]
+        if not np.isfinite(value):
+            raise PenregError(
+                f"The family {self.family.label} cannot be fitted from a model without columns: its "
+                "mean would be impossible. Keep the intercept, check the offset, or use a log link."
+            )
+        if self.settings.intercept and outcome.offset is not None:
+            blocks = np.arange(len(x)) < self.outputs
+            scale = np.sqrt(abs(value - self.least_loss) * loss.diagonal(start[0]).max())
+            newton = Newton(loss, self.penalty.ungrouped().part(blocks), 1e-14 * abs(value))
+            for share in (1e-6, 1e-12):
+                search = newton.minimize(_no_strengths(share * scale), start)
+                start, value = search.points, search.losses[0]
+                scale = np.sqrt(abs(value - self.least_loss) * loss.diagonal(start[0]).max())
+        x[intercepts] = start[0]
+        return Point(np.inf, x, self.loss.gradients_at(loss, start)[0]), value
+
+    def _set_gradient_scale(self) -> None:
+        """Set `gradient_scale`, the largest gradient at the null model, in the penalty's units."""
+        penalty, gradient = self.penalty, self.null.gradient
+        standardized = penalty.pulls(gradient).max()
+        # Columns unrelated to the response leave only rounding error, which sets no scale.
+        typical = np.sqrt(max(self.null_loss - self.least_loss, 0.0)) or 1.0
+        is_flat = standardized < (1e-12 if self.loss.is_quadratic else 1e-14) * typical
+        self.gradient_scale = 1e-3 * typical if is_flat else standardized
+        if not self.settings.standardize and not is_flat:
+            self.gradient_scale = penalty.pulls(gradient * penalty.units).max()
+            # A column in tiny units must be solved as well as the others, though its gradient is tiny.
+            floor = self.gradient_scale / standardized
+            units = np.maximum(penalty.units, floor)
+            units[: self.outputs] = np.clip(1, floor, 1e3 * floor)
+            self.penalty = penalty._replace(units=units)
+
+    def _fit_base(self) -> Point:
+        """Fit the unpenalized columns alone."""
+        blocks = self.penalty.unpenalized()
+        variables = self.penalty.variables_of(blocks)
+        if not len(variables) or variables[-1] < self.outputs:
+            return self.null
+        try:
+            part, x, _, _ = self.fit_unpenalized(blocks, self.null.x)
+        except NoOptimum as error:
+            used = self.in_data_units(np.ones((1, len(variables))), variables)[0]
+            raise PenregError(
+                f"The columns with penalty_factor 0 ({listing(self.settings.names[j] for j in used)})"
+                f" cannot be fitted: {error} Give them a small positive factor."
+            ) from None
+        whole = np.zeros(len(self.null.x))
+        whole[variables] = x
+        return Point(np.inf, whole, self.loss.gradients_at(part, x[None])[0])
+
+    def fit_unpenalized(
+        self, blocks: Mask, start: Floats, earlier: Loss | None = None
+    ) -> tuple[Loss, Floats, float, float]:
+        """Fit these blocks within their bounds; return their loss, point, its value and violation."""
+        variables, penalty = self.penalty.variables_of(blocks), self.penalty.part(blocks).ungrouped()
+        is_whole = len(variables) == len(start)
+        loss = self.loss if is_whole else self.loss.part(variables, earlier)
+        newton = Newton(loss, penalty, self.noise, wants_hessian=not self.matrix.is_sparse)
+        allowed = float(self.strengths(np.zeros(1)).tolerances[0])
+        points = start[None, variables]
+        if not loss.is_quadratic:
+            points = newton.minimize(_no_strengths(1e-6 * self.gradient_scale), points).points
+        share = 1e-12 if loss.is_quadratic and newton.wants_hessian else 1e-10
+        search = newton.minimize(_no_strengths(min(allowed, share * self.gradient_scale)), points)
+        if isinstance(loss, RowLoss) and not loss.is_quadratic:
+            # Towards a finite optimum, the last four digits of the gradient hardly move the fit.
+            before, after = loss.predictors(np.vstack([points, search.points]))
+            counted = loss.outcome.weights > 0
+            if np.abs(after - before)[:, counted].max() > 0.01 * np.abs(after[:, counted]).max() + 1e-3:
+                raise NoOptimum(
+                    "the data show separation: some rows can be predicted perfectly, so the "
+                    "coefficients grow without bound."
+                )
+        if not search.violations[0] <= allowed:
+            raise NoOptimum("the fit does not converge.")
+        return loss, search.points[0], search.losses[0], search.violations[0]
+
+    def rows_used(self) -> int:
+        """Return the number of rows with weight; for a part of `outcome`, in proportion."""
+        share = self.total_weight / self.outcome.total_weight
+        return round(np.count_nonzero(self.outcome.weights) * share)
+
+    def strengths(self, lambdas: Floats) -> Strengths:
+        l1, l2, scale = self.rates[0] * lambdas, self.rates[1] * lambdas, self.gradient_scale
+        clamped = np.minimum(np.maximum(l1 + l2 * self.ridge_divisor, SMALLEST_LAMBDA_SHARE * scale), scale)
+        return Strengths(l1, l2, self.settings.tol * clamped)
+
+    def largest_lambda(self) -> float:
+        """Return the lambda at which the first penalized column enters; for ridge, glmnet's start."""
+        l1 = self.penalty.entry_strengths(self.base.gradient).max()
+        if not l1 > 1e-12 * self.gradient_scale:
+            l1 = self.gradient_scale
+        if self.settings.alpha >= _LEAST_ALPHA:
+            return float(l1 / self.rates[0])
+        return float(l1 / _LEAST_ALPHA / (self.rates[0] + self.rates[1] * self.ridge_divisor))
+
+    def default_lambdas(self, count: int, least_ratio: float | None) -> Floats:
+        n, p = self.matrix.shape
+        ratio = least_ratio or (0.01 if n < p else 1e-4)
+        return self.largest_lambda() * ratio ** (np.arange(count) / max(1, count - 1))
+
+    def explained(self, losses: Floats) -> Floats:
+        """Return the share of the null deviance that fits with these losses explain."""
+        shares = (self.null_loss - losses) / (self.null_loss - self.least_loss or 1.0)
+        return np.where(np.abs(shares) < 1e-13, 0.0, np.minimum(shares, 1.0))
+
+    def identify(self, points: Floats, is_unpenalized: bool = False) -> None:
+        """Fix in place the shift that softmax cannot see, where the penalty leaves it open."""
+        if not isinstance(self.family, Multinomial):
+            return
+        rows = points.reshape(len(points), -1, self.outputs)
+        used: Indices = np.flatnonzero(rows.any(axis=(0, 2)))
+        values = rows[:, used]
+        lasso, _, lower, upper, _ = (v.reshape(-1, self.outputs)[used] for v in self.penalty[1:])
+        is_free = (lasso[:, 0] == 0) | is_unpenalized
+        shifts = values.mean(axis=2) * is_free
+        if self.settings.alpha == 1 and not self.family.grouped and not self.settings.adaptive:
+            shifts = np.where(lasso[:, 0] == 0, shifts, np.median(values, axis=2))
+        shifts = np.clip(shifts, (values - upper).max(axis=2), (values - lower).min(axis=2))
+        rows[:, used] = np.clip(values - shifts[:, :, None], lower, upper)

@@ -1,0 +1,212 @@
+"""Solve a problem at the lambdas asked for, and report in the data's units."""
+
+import copy
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from penreg.arrays import Floats, Indices
+from penreg.families import Family, Outcome
+from penreg.matrices.base import Matrix
+from penreg.progress import Progress
+from penreg.solver.cross_products import CrossProducts
+from penreg.solver.losses import Loss
+from penreg.solver.path import Block, PathLoop
+from penreg.solver.problem import NoOptimum, Point, Problem
+from penreg.solver.settings import Settings
+from penreg.solver.solutions import Solutions
+from penreg.solver.wide_ridge import WideRidge, is_wide_ridge
+
+# A longer jump in lambda is made in steps, or far too many columns would look like candidates.
+_LEAST_STEP = 0.6
+_MOST_EXPLAINED = 0.999
+_FEWEST_LAMBDAS = 5
+
+
+def pose(
+    matrix: Matrix,
+    outcome: Outcome,
+    family: Family,
+    settings: Settings,
+    products: CrossProducts | None = None,
+) -> Problem:
+    """Return the problem, with its adaptive weights learned if it has any."""
+    problem = Problem(matrix, outcome, family, settings, products)
+    if settings.adaptive:
+        problem.penalty = problem.penalty._replace(lasso=_adaptive_weights(problem))
+    return problem
+
+
+def _adaptive_weights(problem: Problem) -> Floats:
+    """Divide the lasso weights by the sizes of a ridge fit, which nears the MLE as n / p grows."""
+    penalty, first = problem.penalty, copy.copy(problem)
+    first.settings = replace(problem.settings, alpha=0.0, tol=min(1e-6, problem.settings.tol))
+    first.penalty = penalty._replace(ridge=(penalty.lasso > 0).astype(float))
+    is_penalized = (penalty.lasso > 0) & (penalty.lower < penalty.upper)
+    if not is_penalized.any():
+        return penalty.lasso
+    curvature = problem.loss.diagonal(problem.base.x)[is_penalized].mean()
+    rows = problem.rows_used()
+    first.rates = (0.0, curvature * np.count_nonzero(is_penalized) / problem.outputs / rows)
+    x = problem.base.x.copy()
+    for block in _blocks(first, np.ones(1), problem.base):
+        x[block.variables] = block.points[0]
+    sizes = np.diff(penalty.starts)
+    magnitudes = np.repeat(penalty.block_norms(x * is_penalized) / np.sqrt(sizes), sizes)
+    largest = magnitudes.max() or 1.0
+    return penalty.lasso * largest / np.maximum(magnitudes, 1e-12 * largest)
+
+
+def _blocks(problem: Problem, lambdas: Floats, start: Point) -> Iterator[Block]:
+    if not is_wide_ridge(problem):
+        return iter(PathLoop(problem, lambdas, start))
+    ridge = WideRidge(problem)
+    reduced = np.zeros((len(lambdas), len(ridge.reduced.loss.variables)))
+    solving, count = iter(PathLoop(ridge.reduced, lambdas, ridge.reduce(start))), 0
+
+    def hints(rows: slice) -> Floats:
+        nonlocal count
+        while count < min(rows.stop, len(lambdas)) and (block := next(solving, None)):
+            reduced[count : count + len(block.points), block.variables] = block.points
+            count += len(block.points)
+        return ridge.expand(reduced[rows])
+
+    return iter(PathLoop(problem, lambdas, start, hints))
+
+
+def _bridged(problem: Problem, lambdas: Floats, origin: float) -> tuple[Floats, Indices]:
+    """Return the lambdas with steps between the distant ones, and the positions of the given ones."""
+    above = np.minimum(np.append(origin, lambdas[:-1]), origin)
+    below = np.maximum(lambdas, 1e-6 * origin)
+    extra = np.floor(np.log(np.minimum(below / above, 1)) / np.log(_LEAST_STEP)).astype(np.intp)
+    if problem.settings.alpha == 0 or not extra.any():
+        return lambdas, np.arange(len(lambdas))
+    steps = [np.geomspace(above[k], below[k], extra[k] + 2)[1:-1] for k in np.flatnonzero(extra)]
+    bridged = np.insert(lambdas, np.repeat(np.arange(len(lambdas)), extra), np.concatenate(steps))
+    return bridged, np.cumsum(extra + 1) - 1
+
+
+def _solutions(problem: Problem, lambdas: Floats, blocks: list[Block]) -> Solutions:
+    is_used = np.zeros(len(problem.loss.variables), dtype=bool)
+    for block in blocks:
+        is_used[block.variables] = True
+    variables, places = np.flatnonzero(is_used), np.cumsum(is_used) - 1
+    points = np.zeros((sum(len(block.points) for block in blocks), len(variables)))
+    losses, accuracies = np.empty((2, len(points)))
+    done = 0
+    while blocks:
+        block = blocks.pop(0)
+        rows = slice(done, done := done + len(block.points))
+        points[rows, places[block.variables]] = block.points
+        losses[rows], accuracies[rows] = block.losses, block.accuracies
+    sizes = problem.features_in(points != 0, variables)
+    kkt = accuracies * problem.settings.tol
+    coefficients = problem.in_data_units(points, variables)
+    return Solutions(lambdas[:done], *coefficients, problem.explained(losses), kkt, sizes)
+
+
+def _unpenalized(
+    problem: Problem, blocks: np.ndarray, start: Floats, earlier: Loss | None = None
+) -> tuple[Block, Loss, Floats]:
+    loss, x, value, violation = problem.fit_unpenalized(blocks, start, earlier)
+    whole = np.zeros((1, len(start)))
+    whole[0, loss.variables] = x
+    problem.identify(whole, is_unpenalized=True)
+    used = np.flatnonzero(whole[0])
+    accuracy = violation / problem.strengths(np.zeros(1)).tolerances
+    return Block(used, whole[:, used], np.array([value]), accuracy), loss, whole[0]
+
+
+def solve(
+    problem: Problem,
+    lambdas: Floats,
+    *,
+    start: Solutions | None = None,
+    may_level_off: bool = False,
+    most_features: int | None = None,
+    progress: Progress | None = None,
+) -> Solutions:
+    """Return the solutions at decreasing lambdas, as far as they go; `ending` says why no further.
+
+    `start` is one solution near the first lambda.
+    """
+    first = problem.base._replace(lam=problem.largest_lambda())
+    if start is not None and 0 < start.lambdas[0] < first.lam:
+        x = problem.as_points(start.columns, start.slopes, start.intercepts)
+        first = Point(start.lambdas[0], x[0], problem.loss.evaluate(x)[1][0])
+    kept: list[Block] = []
+    explained: list[float] = []
+    ending, has_failed = None, False
+    try:
+        for block in _reported(problem, lambdas, first):
+            count = len(block.points)
+            if most_features is not None:
+                fits = problem.features_in(block.points != 0, block.variables) <= most_features
+                if not fits.all():
+                    count, ending = int(fits.argmin()), f"the next has over {most_features:,} features"
+            for taken, share in enumerate(problem.explained(block.losses[:count]).tolist(), 1):
+                explained.append(share)
+                if may_level_off and _FEWEST_LAMBDAS <= len(explained) < len(lambdas):
+                    if share > _MOST_EXPLAINED or problem.family.has_levelled(explained):
+                        count, ending = taken, "the deviance explained has levelled off"
+                        break
+            kept.append(Block(block.variables, *(values[:count] for values in block[1:])))
+            if progress:
+                progress.advance(count)
+            if ending:
+                break
+    except NoOptimum as error:
+        ending, has_failed = f"at lambda {lambdas[len(explained)]:.4g}, {error}", True
+    if progress:
+        progress.advance(len(lambdas) - len(explained))
+    return replace(_solutions(problem, lambdas, kept), ending=ending, has_failed=has_failed)
+
+
+def _reported(problem: Problem, lambdas: Floats, first: Point) -> Iterator[Block]:
+    """Yield the solutions at exactly these lambdas, or raise `NoOptimum`."""
+    positive = lambdas[lambdas > 0]
+    if len(positive):
+        steps, wanted = _bridged(problem, positive, first.lam)
+        done = 0
+        for block in _blocks(problem, steps, first):
+            begin, done = done, done + len(block.points)
+            rows = wanted[(wanted >= begin) & (wanted < done)] - begin
+            if len(rows) == len(block.points):
+                yield block
+            elif len(rows):
+                yield Block(block.variables, *(values[rows] for values in block[1:]))
+        if done < len(steps):
+            raise NoOptimum(f"the fit does not converge to tol={problem.settings.tol:g}.")
+    if len(positive) < len(lambdas):
+        everything = np.ones(len(problem.penalty.starts) - 1, dtype=bool)
+        yield from [_unpenalized(problem, everything, problem.base.x)[0]] * (len(lambdas) - len(positive))
+
+
+def refit(problem: Problem, solutions: Solutions) -> Solutions:
+    """Return the unpenalized fit on the features of each solution; NaN where there is none."""
+    penalty, outputs = problem.penalty, problem.outputs
+    most = problem.rows_used() - 3
+    blocks: list[Block] = []
+    earlier, previous, last = None, None, None
+    for row in range(len(solutions)):
+        x = problem.as_points(solutions.columns, solutions.slopes[[row]], solutions.intercepts[[row]])[0]
+        is_used = x.reshape(-1, outputs).any(axis=1)
+        chosen = penalty.unpenalized() | penalty.any_in_block(np.repeat(is_used, outputs))
+        chosen[0] = True
+        if previous is not None and np.array_equal(chosen, previous):
+            blocks.append(blocks[-1])
+            continue
+        previous, nothing = chosen, np.full(1, np.nan)
+        block = Block(np.zeros(0, dtype=np.intp), np.zeros((1, 0)), nothing, nothing)
+        if np.count_nonzero(is_used[1:]) <= most:
+            is_nested = last is not None and not (last.reshape(-1, outputs).any(axis=1) > is_used)[1:].any()
+            try:
+                block, earlier, last = _unpenalized(problem, chosen, last if is_nested else x, earlier)
+            except NoOptimum:
+                # More columns cannot undo separation.
+                last, most = None, np.count_nonzero(is_used[1:]) - 1
+        blocks.append(block)
+    refits = _solutions(problem, solutions.lambdas, blocks)
+    refits.intercepts[np.isnan(refits.kkt)] = np.nan
+    return refits

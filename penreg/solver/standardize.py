@@ -1,0 +1,207 @@
+"""Restate data and options in the solver's standardized variables."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from penreg.arrays import Floats, Indices, Mask
+from penreg.errors import PenregError, listing
+from penreg.families import Family, Gaussian, Outcome
+from penreg.matrices.base import Matrix
+from penreg.matrices.scaling import Scaling
+from penreg.matrices.standardized import Standardized
+from penreg.penalty import Penalty
+from penreg.solver.cross_products import CrossProducts, are_worth_forming, shifted_response
+from penreg.solver.losses import GramLoss, Loss, RowLoss
+from penreg.solver.settings import Settings
+
+# A variance below this share of the mean square is rounding error.
+_LEAST_VARIANCE_SHARE = 1e-13
+_ENTRIES_WORTH_COPYING = 2**17
+
+
+class NotFinite(PenregError):
+    """Some columns hold NaN, infinity, or numbers whose squares overflow."""
+
+    def __init__(self, columns: Indices) -> None:
+        super().__init__(columns)
+        self.columns = columns
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Weighted means and standard deviations of the columns; a constant column has exactly 0."""
+
+    means: Floats
+    spreads: Floats
+
+    @classmethod
+    def of(cls, means: Floats, squares: Floats) -> "Moments":
+        if not np.isfinite(squares).all():
+            raise NotFinite(np.flatnonzero(~np.isfinite(squares)))
+        variances = squares - means * means
+        return cls(means, np.sqrt(variances * (variances > _LEAST_VARIANCE_SHARE * squares)))
+
+
+def response_origin(outcome: Outcome, has_intercept: bool) -> Floats:
+    """Return what to subtract from a numeric response, so that its squares keep their digits."""
+    means = shifted_response(outcome, np.zeros(len(outcome.y))) @ outcome.weights
+    return means * has_intercept
+
+
+class StandardForm:
+    """The loss and penalty in standardized variables, and the way back to the data's units.
+
+    `products`, if given, stand for the rows that are used, and may be only a part of `outcome`.
+    """
+
+    def __init__(
+        self,
+        matrix: Matrix,
+        outcome: Outcome,
+        family: Family,
+        settings: Settings,
+        products: CrossProducts | None = None,
+    ) -> None:
+        self.matrix, self.outcome, self.family, self.settings = matrix, outcome, family, settings
+        self.outputs = len(outcome.y)
+        self.y_origin, self.y_scales = np.zeros(self.outputs), np.ones(self.outputs)
+        self.ridge_divisor = 1.0
+        if family.is_quadratic:
+            self.y_origin = products.origin if products else response_origin(outcome, settings.intercept)
+            if products is None and are_worth_forming(matrix):
+                products = CrossProducts.of(matrix, outcome, self.y_origin)
+        self.products = products
+        self.total_weight = outcome.total_weight * (products.weight if products else 1.0)
+        if products:
+            sums = (products.x / products.weight, products.xx.diagonal() / products.weight)
+        self.moments = Moments.of(*(sums if products else matrix.moments(outcome.weights)))
+        self.scaling, self.groups = self._scaling()
+        self.loss = self._gram_loss(products) if products else self._row_loss()
+        self.penalty = self._penalty()
+
+    def _scaling(self) -> tuple[Scaling, Indices | None]:
+        settings, scales, centre = self.settings, self.moments.spreads, self.moments.means
+        # Cox has no intercept because no shift changes its loss, so it may be centred too.
+        if self.family.has_intercept and not settings.intercept:
+            origin = 0 * centre if self.matrix.origin is None else self.matrix.origin
+            if not settings.standardize:
+                scales = np.hypot(scales, centre + origin)
+            centre = -origin
+        is_used = scales > 0 if settings.factors is None else (scales > 0) & (settings.factors < np.inf)
+        scaling = Scaling(centre, np.reciprocal(scales, where=is_used, out=np.zeros(len(scales))))
+        if settings.groups is None:
+            return scaling, None
+        return scaling.orthonormalized(settings.groups, self._covariance)
+
+    def _covariance(self, columns: Indices) -> Floats:
+        means = self.moments.means[columns]
+        if self.products:
+            squares = self.products.xx[np.ix_(columns, columns)] / self.products.weight
+            return squares - np.outer(means, means)
+        return self.matrix.columns(columns).cross(self.outcome.weights, means)[0]
+
+    def _set_response_scales(self, means: Floats, squares: Floats) -> None:
+        assert isinstance(self.family, Gaussian)
+        if not np.isfinite(squares).all() or 0 < squares.max() < 1e-280:
+            raise PenregError(
+                f"The response {listing(self.outcome.names)} is too large or too small to square "
+                "in floating point. Give it in other units."
+            )
+        spreads = np.sqrt(np.maximum(squares - means**2, 0))
+        self.y_scales = self.family.response_scales(spreads)
+        about_fit = spreads if self.settings.intercept else np.sqrt(squares)
+        self.ridge_divisor = self.family.ridge_divisor(about_fit)
+
+    def _gram_loss(self, products: CrossProducts) -> Loss:
+        weight, centre = products.weight, self.scaling.centre
+        self._set_response_scales(products.y / weight, products.yy / weight)
+        sums = products.x - weight * centre
+        # With a = x - weight * centre / 2, the products about the centre are xx - a c' - c a'.
+        ends = np.array([sums + weight * centre / 2, centre])
+        centred = ends.T @ -ends[::-1]
+        centred += products.xx
+        centred /= weight
+        targets = self.scaling.products(products.y, products.yx).T / (weight * self.y_scales)
+        constant = float((products.yy / self.y_scales**2).sum() / (2 * weight))
+        return GramLoss(self.scaling.gram(1.0, sums / weight, centred), targets.ravel(), constant)
+
+    def _row_loss(self) -> Loss:
+        outcome = self.outcome
+        if self.family.is_quadratic:
+            y = shifted_response(outcome, self.y_origin)
+            with np.errstate(over="ignore"):
+                self._set_response_scales(y @ outcome.weights, y**2 @ outcome.weights)
+            outcome = replace(outcome, y=y / self.y_scales[:, None], offset=None)
+        columns, matrix = Standardized(self.matrix, self.scaling), self.matrix
+        if matrix.stored <= _ENTRIES_WORTH_COPYING and not matrix.passes_are_costly:
+            columns = columns.columns(np.arange(self.scaling.width))
+        return RowLoss(columns, outcome, self.family, np.arange(self.scaling.width * self.outputs))
+
+    def _penalty(self) -> Penalty:
+        settings, inverse_scale = self.settings, self.scaling.inverse_scale
+        is_used = inverse_scale > 0
+        factors = np.where(is_used, 1.0 if settings.factors is None else settings.factors, 1.0)
+        lasso = ridge = factors
+        scales = 1 / np.where(is_used, inverse_scale, 1)
+        if not settings.standardize:
+            lasso, ridge = factors / scales, factors / scales**2
+        room = np.where(is_used, np.inf, 0.0)
+        lower, upper = -room, room
+        if settings.bounds is not None:
+            lower, upper = np.clip(settings.bounds * scales, lower, upper)
+        units = np.ones(len(scales)) if settings.standardize else scales
+        per_column, starts = np.array([lasso, ridge, lower, upper, units]), None
+        if self.groups is not None:
+            basis = self.scaling.basis
+            per_column = per_column[:, basis.indices[basis.indptr[:-1]]]
+            per_column[:2] *= np.sqrt(np.bincount(self.groups)[self.groups])
+            starts = np.append(0, 1 + np.flatnonzero(np.diff(self.groups, prepend=-1, append=-1)))
+        intercept_room = np.inf if settings.intercept else 0.0
+        table = np.empty((5, self.scaling.width, self.outputs))
+        table[:, 0] = np.array([0, 0, -intercept_room, intercept_room, 1])[:, None]
+        table[:, 1:] = per_column[:, :, None]
+        table[2:4] /= self.y_scales
+        size = table[0].size
+        if starts is None:
+            starts = np.arange(0, size + 1, self.outputs if self.family.groups_outputs else 1)
+        return Penalty(starts, *table.reshape(5, size))
+
+    def features_in(self, is_nonzero: Mask, variables: Indices) -> Indices:
+        """Count the columns, or groups, that each row of flags on `variables` uses."""
+        first = int(np.searchsorted(variables, self.outputs))
+        flags = is_nonzero[:, first:]
+        if (self.outputs > 1 or self.groups is not None) and flags.size:
+            features = variables[first:] // self.outputs - 1
+            features = features if self.groups is None else self.groups[features]
+            flags = np.logical_or.reduceat(flags, np.flatnonzero(np.diff(features, prepend=-1)), 1)
+        return np.count_nonzero(flags, axis=1)
+
+    def in_data_units(self, points: Floats, variables: Indices) -> tuple[Indices, Floats, Floats]:
+        """Return the columns of X, the slopes and the intercepts of points on `variables`."""
+        columns, outputs = np.divmod(variables, self.outputs)
+        is_first = np.diff(columns, prepend=0) > 0
+        coefficients = np.zeros((len(points), self.outputs, 1 + np.count_nonzero(is_first)))
+        coefficients[:, outputs, np.cumsum(is_first)] = points
+        coefficients *= self.y_scales[:, None]
+        used, scaling = self.scaling.part(columns[is_first])
+        intercepts, slopes = scaling.unscaled(coefficients.reshape(-1, coefficients.shape[2]))
+        slopes = slopes.reshape(len(points), self.outputs, len(used))
+        if self.settings.bounds is not None:
+            slopes = _snapped(slopes, *self.settings.bounds[:, used])
+        return used, slopes, intercepts.reshape(-1, self.outputs) + self.y_origin
+
+    def as_points(self, columns: Indices, slopes: Floats, intercepts: Floats) -> Floats:
+        """Undo `in_data_units`, on all variables."""
+        whole = np.zeros((intercepts.size, self.matrix.shape[1]))
+        whole[:, columns] = slopes.reshape(len(whole), len(columns))
+        scaled = self.scaling.scaled((intercepts - self.y_origin).ravel(), whole)
+        stacked = scaled.reshape(len(slopes), self.outputs, -1) / self.y_scales[:, None]
+        points = stacked.transpose(0, 2, 1).reshape(len(slopes), -1)
+        return _snapped(points, self.penalty.lower, self.penalty.upper)
+
+
+def _snapped(values: Floats, lower: Floats, upper: Floats) -> Floats:
+    """Put values that a change of units has moved off their bounds exactly back on them."""
+    values = np.where(values >= upper * (1 - 1e-14), upper, values)
+    return np.where(values <= lower * (1 - 1e-14), lower + 0.0, values)

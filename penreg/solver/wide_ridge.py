@@ -1,0 +1,88 @@
+"""Ridge with more columns than rows, restated on as many columns as there are rows.
+
+The solution lies in the span of the rows, so with `Z @ Z.T = L @ L.T` a ridge on `L` has the same
+fit. No p x p matrix is formed.
+"""
+
+import copy
+
+import numpy as np
+
+from penreg.arrays import Floats, Indices
+from penreg.matrices.base import add_sums
+from penreg.matrices.dense import Dense
+from penreg.matrices.standardized import Copied
+from penreg.parallel import check_cancelled, free_threads, thread_map
+from penreg.penalty import Penalty
+from penreg.solver.losses import RowLoss
+from penreg.solver.models import LARGEST_HESSIAN
+from penreg.solver.problem import Point, Problem
+
+
+def is_wide_ridge(problem: Problem) -> bool:
+    (n, p), settings = problem.matrix.shape, problem.settings
+    is_at_hand = isinstance(problem.loss, RowLoss) and not problem.matrix.passes_are_costly
+    is_wide = p > 1.5 * n and n <= (500 if problem.matrix.is_sparse else LARGEST_HESSIAN)
+    return settings.alpha == 0 and settings.bounds is None and is_at_hand and is_wide
+
+
+class WideRidge:
+    """`reduced` has the unpenalized columns of the problem, then those of `L`."""
+
+    def __init__(self, problem: Problem) -> None:
+        assert isinstance(problem.loss, RowLoss)
+        self._loss, outputs = problem.loss, problem.outputs
+        matrix, n = self._loss.matrix, problem.matrix.shape[0]
+        ridge = problem.penalty.ridge[::outputs]
+        self._kept = np.flatnonzero(ridge == 0)
+        self._softness = np.reciprocal(ridge, where=ridge > 0, out=np.zeros(len(ridge)))
+        kernel = self._kernel()
+        kernel[np.diag_indices(n)] += 1e-13 * np.trace(kernel) / np.sqrt(n) or 1.0
+        root = np.linalg.cholesky(kernel)
+        self._inverse_root = np.linalg.inv(root)
+        columns = np.column_stack([np.ones(n), matrix.to_array(self._kept[1:]), root])
+
+        self._head = (self._kept[:, None] * outputs + np.arange(outputs)).ravel()
+        variables, ones = np.arange(columns.shape[1] * outputs), np.ones(n * outputs)
+        units = np.sqrt(outputs) * (problem.penalty.units * np.sqrt(problem.penalty.ridge)).max() * ones
+        tails = (ones, ones, -np.inf * ones, np.inf * ones, units)
+        fields = [np.append(v[self._head], t) for v, t in zip(problem.penalty[1:], tails, strict=True)]
+        self.reduced = copy.copy(problem)
+        self.reduced.penalty = Penalty(np.arange(len(variables) + 1), *fields)
+        copied = Copied(Dense(columns), np.arange(columns.shape[1]))
+        self.reduced.loss = RowLoss(copied, self._loss.outcome, problem.family, variables)
+        self._columns = (problem.scaling.width, outputs)
+
+    def _kernel(self) -> Floats:
+        matrix, penalized = self._loss.matrix, np.flatnonzero(self._softness)
+        pieces = np.array_split(penalized, 1 + len(penalized) // max(1024, matrix.shape[0]))
+
+        def of_share(share: list[Indices]) -> Floats:
+            total = None
+            for piece in share:
+                check_cancelled()
+                values = matrix.to_array(piece)
+                values *= np.sqrt(self._softness[piece])
+                total = add_sums(total, (values @ values.T,))
+            assert total is not None
+            return total[0]
+
+        threads = min(free_threads(), len(pieces))
+        return np.sum(thread_map(of_share, [pieces[k::threads] for k in range(threads)]), axis=0)
+
+    def reduce(self, point: Point) -> Point:
+        """Return a start for the reduced problem, whose gradient is of no use to ridge."""
+        head, penalized = point.x[self._head], point.x.reshape(self._columns).T.copy()
+        penalized[:, self._kept] = 0
+        tail = self._inverse_root @ self._loss.matrix.times(penalized).T
+        return Point(point.lam, np.append(head, tail), np.zeros(len(head) + tail.size))
+
+    def expand(self, points: Floats) -> Floats:
+        """Return the original problem's points, given points of the reduced one."""
+        count, (width, outputs) = len(points), self._columns
+        tails = points[:, len(self._head) :].reshape(count, -1, outputs).transpose(0, 2, 1)
+        duals = tails.reshape(count * outputs, -1) @ self._inverse_root
+        slopes = self._loss.matrix.transpose_times(duals) * self._softness
+        whole = slopes.reshape(count, outputs, width).transpose(0, 2, 1).reshape(count, -1)
+        whole[:, self._head] = points[:, : len(self._head)]
+        return whole
