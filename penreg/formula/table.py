@@ -83,7 +83,9 @@ class Table:
             self.names[k] for k in np.flatnonzero(dtypes != _FLOAT) if dtypes[k].kind not in "fiu"
         }
         self._columns: dict[str, Value] = {}
-        self._small_blocks: dict[Sequence[str], Floats] = {}
+        self._cached: Floats = np.empty((0, 0))
+        self._cached_names: tuple[str, ...] = ()
+        self._cached_position: dict[str, int] = {}
 
     def find(self, name: object) -> str | None:
         cleaned = str(name).strip(_INVISIBLE)
@@ -211,9 +213,12 @@ class Table:
         return _floats(self.frame, selector) if gives_views else None
 
     def _small_block(self, names: tuple[str, ...]) -> Floats:
-        if names not in self._small_blocks:
-            self._small_blocks[names] = _floats(self.frame, self._selector(names))
-        return self._small_blocks[names]
+        """Read a small block once, and serve runs of it from there: pandas is slow per call."""
+        first = self._cached_position.get(names[0], 0)
+        if self._cached_names[first : first + len(names)] != names:
+            self._cached, self._cached_names = _floats(self.frame, self._selector(names)), names
+            self._cached_position, first = dict(zip(names, itertools.count())), 0
+        return self._cached[:, first : first + len(names)]
 
     def is_row_major(self, names: tuple[str, ...]) -> bool:
         """Tell whether a long run of numeric columns lies in memory row by row."""
