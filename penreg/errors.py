@@ -1,11 +1,14 @@
 """The exception and warning that users catch, and the wording that their messages share."""
 
 import difflib
+import math
+import numbers
 import os
 import sys
 import warnings
 from collections.abc import Iterable, Sequence
 from types import FrameType
+from typing import Any
 
 _PACKAGE_FOLDER = os.path.dirname(__file__) + os.sep
 
@@ -49,3 +52,17 @@ def require_choice(argument: str, value: object, choices: Sequence[str]) -> None
         raise PenregError(
             f"{argument} must be one of {listing(choices, len(choices))}, not {value!r}."
         )
+
+
+def require_count(argument: str, value: Any, least: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not value >= least:
+        raise PenregError(f"{argument} must be a whole number of at least {least}, not {value!r}.")
+
+
+def require_number(argument: str, value: Any, low: float, high: float, hint: str = "") -> float:
+    """Return `value` as a float, which must be finite and within the limits."""
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if not (is_number and low <= value <= high and math.isfinite(value)):
+        span = f"of at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
+        raise PenregError(f"{argument} must be a number {span}, not {value!r}. {hint}".strip())
+    return float(value)

@@ -10,6 +10,8 @@ from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
+from penreg.errors import require_count
+
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
@@ -30,6 +32,14 @@ def check_cancelled() -> None:
     cancelled = getattr(_this_thread, "cancelled", None)
     if cancelled is not None and cancelled.is_set():
         raise Cancelled
+
+
+def thread_count(n_jobs: Any) -> int | None:
+    """Check a user's `n_jobs`. None and -1 mean every core."""
+    if n_jobs is None or n_jobs == -1:
+        return None
+    require_count("n_jobs", n_jobs, 1)
+    return int(n_jobs)
 
 
 def free_threads() -> int:

@@ -27,7 +27,9 @@ class Penalty(NamedTuple):
         return len(self.starts) <= len(self.lasso)
 
     def variables_of(self, blocks: Mask) -> Indices:
-        return np.flatnonzero(np.repeat(blocks, np.diff(self.starts)) if self.has_groups else blocks)
+        return np.flatnonzero(
+            np.repeat(blocks, np.diff(self.starts)) if self.has_groups else blocks
+        )
 
     def any_in_block(self, flags: Mask) -> Mask:
         return np.logical_or.reduceat(flags, self.starts[:-1]) if self.has_groups else flags

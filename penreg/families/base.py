@@ -75,6 +75,11 @@ class Family(ABC):
         return None
 
     @property
+    def has_dispersion(self) -> bool:
+        """Whether the size of the noise must be estimated, as the mean does not fix it."""
+        return self.is_quadratic
+
+    @property
     def groups_outputs(self) -> bool:
         """Whether a column enters for all outputs at once."""
         return False

@@ -111,7 +111,9 @@ class Cox(Family):
 
     def facts(self, outcome: Any, name: str) -> list[tuple[str, str]]:
         facts = [("Events", f"{len(outcome.events.rows):,}")]
-        return facts + [("Strata", listing(outcome.stratum_names))] if outcome.stratum_names else facts
+        return (
+            facts + [("Strata", listing(outcome.stratum_names))] if outcome.stratum_names else facts
+        )
 
     def start(self, outcome: Outcome) -> Floats:
         return np.zeros(1)

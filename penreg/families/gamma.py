@@ -24,10 +24,16 @@ class Gamma(Family):
     def ratio_name(self) -> str:
         return "mean_ratio"
 
+    @property
+    def has_dispersion(self) -> bool:
+        return True
+
     def read(self, response: Response, like: Sequence[Any] | None = None) -> Outcome:
         response.require_columns(self.name, [1], "Give one column of positive numbers.")
         y = response.numbers(self.name)
-        response.refuse(y <= 0, "is not positive", "For a response with zeros, use a Tweedie family.")
+        response.refuse(
+            y <= 0, "is not positive", "For a response with zeros, use a Tweedie family."
+        )
         return outcome_of(response, y)
 
     def start(self, outcome: Outcome) -> Floats:

@@ -51,6 +51,10 @@ class Glm(Family):
             return "rate_ratio" if self._is("Poisson", "NegativeBinomial") else "mean_ratio"
         return "odds_ratio" if self._link_name == "logit" else None
 
+    @property
+    def has_dispersion(self) -> bool:
+        return not self._is("Binomial", "Poisson", "NegativeBinomial")
+
     def read(self, response: Response, like: Sequence[Any] | None = None) -> Outcome:
         response.require_columns(self.label, [1], "Give one column of numbers.")
         y, remedy = response.numbers(self.label), f"The family {self.label} cannot have that."

@@ -43,7 +43,9 @@ def _exp(x: float) -> float:
     x = min(max(x, -_LARGEST_EXPONENT), _LARGEST_EXPONENT)
     twos = np.floor(x * (1 / math.log(2)) + 0.5)
     rest = (x - twos * _LOG_2_HIGH) - twos * _LOG_2_LOW
-    return _polynomial(_EXP_SERIES, rest) * _float_from_bits((np.int64(np.int32(twos)) + 1023) << 52)  # type: ignore
+    return _polynomial(_EXP_SERIES, rest) * _float_from_bits(
+        (np.int64(np.int32(twos)) + 1023) << 52
+    )  # type: ignore
 
 
 @kernel

@@ -52,7 +52,9 @@ class Dense(Matrix):
 
     def _tile(self, rows: slice = _ALL, columns: slice = _ALL) -> Floats:
         tile = self.values[rows, columns]
-        return tile.astype(float, copy=False) if self.origin is None else tile - self.origin[columns]
+        return (
+            tile.astype(float, copy=False) if self.origin is None else tile - self.origin[columns]
+        )
 
     def to_array(self) -> Floats:
         return self._tile()

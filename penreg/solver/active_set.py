@@ -39,7 +39,9 @@ def empty_factor(hessian: Floats, damping: Floats) -> Factor:
     upper = np.empty((m, m | 8))
     members, is_member = np.empty(m, dtype=np.intp), np.zeros(m, dtype=bool)
     size, strength = np.zeros(1, dtype=np.intp), np.zeros(1)
-    return Factor(hessian, damping, upper, members, is_member, size, strength, np.empty((_BATCH, m)))
+    return Factor(
+        hessian, damping, upper, members, is_member, size, strength, np.empty((_BATCH, m))
+    )
 
 
 @subroutine
@@ -131,7 +133,9 @@ def _drop(factor: Factor, position: int) -> None:
 
 
 @subroutine
-def _descend(factor: Factor, penalty: Penalty, q: Floats, signs: Floats, l1: float, x: Floats) -> None:
+def _descend(
+    factor: Factor, penalty: Penalty, q: Floats, signs: Floats, l1: float, x: Floats
+) -> None:
     """Minimize over the free variables, fixing each that reaches 0 or a bound on the way."""
     upper, members, goal = factor.upper, factor.members, factor.scratch[0]
     while factor.size[0] > 0:
@@ -156,7 +160,9 @@ def _descend(factor: Factor, penalty: Penalty, q: Floats, signs: Floats, l1: flo
                 reach = min(reach, (stops[i] - x[j]) / (goal[i] - x[j]))
         for i in range(size - 1, -1, -1):
             j = members[i]
-            if stops[i] != goal[i] and not (stops[i] - x[j]) / (goal[i] - x[j]) > reach * (1 + 1e-12):
+            if stops[i] != goal[i] and not (stops[i] - x[j]) / (goal[i] - x[j]) > reach * (
+                1 + 1e-12
+            ):
                 x[j] = stops[i]
                 _drop(factor, i)
             else:
@@ -253,7 +259,11 @@ def minimize_quadratics(
                 _drop(factor, i)
         for j in range(m):
             is_inside = penalty.lower[j] < x[j] < penalty.upper[j]
-            if is_inside and not factor.is_member[j] and (x[j] != 0 or l1[row] * penalty.lasso[j] == 0):
+            if (
+                is_inside
+                and not factor.is_member[j]
+                and (x[j] != 0 or l1[row] * penalty.lasso[j] == 0)
+            ):
                 joining[count] = j
                 count += 1
         # A row that continues from the one before knows its slopes, so it may grow at once.

@@ -50,7 +50,9 @@ class CrossProducts:
     @classmethod
     def of(cls, matrix: Matrix, outcome: Outcome, origin: Floats) -> "CrossProducts":
         least_rows = 2 * matrix.shape[1]
-        return cls(origin, *matrix.sum_over_rows(sums_of_rows, outcome, origin, least_rows=least_rows))
+        return cls(
+            origin, *matrix.sum_over_rows(sums_of_rows, outcome, origin, least_rows=least_rows)
+        )
 
     def _sums(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "origin"}

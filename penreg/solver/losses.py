@@ -160,7 +160,9 @@ def _hessian(
                 needed = np.union1d(0, columns)
                 columns, part = np.searchsorted(needed, columns), matrix.columns(needed)
             gram = part.gram(weights, rough)
-            hessian[np.ix_(used, used)] += by_output(gram, columns, coordinates.outputs[used], mixing)
+            hessian[np.ix_(used, used)] += by_output(
+                gram, columns, coordinates.outputs[used], mixing
+            )
     if averages is not None:
         means = coordinates.of_variables(matrix.transpose_times(averages))
         hessian -= means.T @ means

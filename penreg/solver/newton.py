@@ -41,7 +41,9 @@ class Newton:
         self._model: Model | None = None
         self._wasted = 0.0
 
-    def minimize(self, strengths: Strengths, starts: Floats, guesses: Floats | None = None) -> Search:
+    def minimize(
+        self, strengths: Strengths, starts: Floats, guesses: Floats | None = None
+    ) -> Search:
         """Return the search, in which each violation is within its tolerance unless it stalled.
 
         `starts` has a point of finite loss for the first lambdas, and the last serves the rest.
@@ -69,7 +71,9 @@ class Newton:
                 break
             assert self._model is not None
             worst = (search.violations[rows] / search.tolerances[rows]).min()
-            best, waited = (worst, 0) if worst < best / 2 or worst > 100 * best else (best, waited + 1)
+            best, waited = (
+                (worst, 0) if worst < best / 2 or worst > 100 * best else (best, waited + 1)
+            )
             if usual <= 0:
                 self._wasted, spent = self._wasted + cost, spent + cost
             if kind is Diagonal and spent > 2 * factor_cost(loss) and self._fits():

@@ -98,7 +98,11 @@ class PathLoop:
                 violations_of(self.penalty, *strengths[:2], points, gradients, violations)
             accuracies = np.maximum(violations, search.violations) / strengths.tolerances
             count = int(np.append(accuracies <= 1, False).argmin())
-            found = list(map(Point, self.lambdas[rows], points, gradients)) if count < len(points) or rows.stop < len(self.lambdas) else []
+            found = (
+                list(map(Point, self.lambdas[rows], points, gradients))
+                if count < len(points) or rows.stop < len(self.lambdas)
+                else []
+            )
             self.solved = (self.solved + found[:count])[-4:]
             self.ahead = [] if is_stalled else found[count:]
             has_advanced, is_cautious = count > 0, is_stalled or is_cautious and not count
@@ -127,8 +131,13 @@ class PathLoop:
             self.is_whole = 2 * len(variables) > len(self.loss.variables)
         loss, penalty = self.loss, self.penalty
         if not self.is_whole:
-            loss, penalty = loss.part(variables, earlier and earlier.loss), penalty.part(self.blocks)
-        self.newton = Newton(loss, penalty, self.problem.noise, bool(earlier and earlier.wants_hessian))
+            loss, penalty = (
+                loss.part(variables, earlier and earlier.loss),
+                penalty.part(self.blocks),
+            )
+        self.newton = Newton(
+            loss, penalty, self.problem.noise, bool(earlier and earlier.wants_hessian)
+        )
         return self.newton
 
     def _trend(self) -> tuple[Point, Point | None]:
@@ -150,11 +159,16 @@ class PathLoop:
             blocks |= self.blocks
         gradient = front.gradient
         if behind is not None:
-            gradient = gradient + (gradient - behind.gradient) * (front.lam - lam) / (behind.lam - front.lam)
+            gradient = gradient + (gradient - behind.gradient) * (front.lam - lam) / (
+                behind.lam - front.lam
+            )
         scores = penalty.entry_strengths(gradient) / l1[-1]
         if self.ahead:
             missed = penalty.entry_strengths(self.ahead[0].gradient) / l1[0]
-            scores = np.maximum(scores, penalty.entry_strengths(front.gradient) / l1[min(len(self.ahead), len(l1)) - 1])
+            scores = np.maximum(
+                scores,
+                penalty.entry_strengths(front.gradient) / l1[min(len(self.ahead), len(l1)) - 1],
+            )
             scores[missed > 1] += scores.max()
         scores[blocks] = 0
         candidates = np.flatnonzero(scores > _CANDIDATE_SHARE)
@@ -178,7 +192,11 @@ class PathLoop:
     def _guesses(self, rows: slice, newton: Newton) -> Floats | None:
         """Extend the path in log lambda, without crossing 0 or a bound."""
         (front, behind), variables = self._trend(), newton.loss.variables
-        if behind is None or self.loss.is_quadratic and not newton.needs_a_guess(rows.stop - rows.start):
+        if (
+            behind is None
+            or self.loss.is_quadratic
+            and not newton.needs_a_guess(rows.stop - rows.start)
+        ):
             return None
         x = front.x[variables]
         reach = np.log(self.lambdas[rows] / front.lam) / np.log(front.lam / behind.lam)

@@ -1,6 +1,8 @@
 """A standardized problem with its null model, its largest lambda and its scale of accuracy."""
 
-from typing import NamedTuple
+import copy
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +16,7 @@ from penreg.solver.cross_products import CrossProducts
 from penreg.solver.losses import GramLoss, Loss, RowLoss
 from penreg.solver.newton import Newton, Strengths
 from penreg.solver.settings import Settings
+from penreg.solver.solutions import Solutions
 from penreg.solver.standardize import StandardForm
 
 #: The tolerance stops shrinking with lambda below this share of the null model's gradient.
@@ -39,6 +42,9 @@ def _no_strengths(tolerance: float) -> Strengths:
 
 
 class Problem(StandardForm):
+    #: Kept here by `wide_ridge`.
+    reduction: Any = None
+
     def __init__(
         self,
         matrix: Matrix,
@@ -48,18 +54,29 @@ class Problem(StandardForm):
         products: CrossProducts | None = None,
     ) -> None:
         super().__init__(matrix, outcome, family, settings, products)
-        alpha, weight = settings.alpha, self.total_weight
         #: The (l1, l2) of lambda 1.
-        self.rates = {
-            "glmnet": (alpha, (1 - alpha) / self.ridge_divisor),
-            "mean": (alpha, 1 - alpha),
-            "rss": (alpha / (2 * weight), (1 - alpha) / weight),
-        }[settings.lambda_scale]
+        self.rates = self._rates()
         self.least_loss = family.least_loss(outcome)
         self.null, self.null_loss = self._fit_null()
         self.noise = 1e-14 * (abs(self.null_loss) + self.null_loss - self.least_loss)
         self._set_gradient_scale()
         self.base = self._fit_base()
+
+    def _rates(self) -> tuple[float, float]:
+        alpha, weight = self.settings.alpha, self.total_weight
+        return {
+            "glmnet": (alpha, (1 - alpha) / self.ridge_divisor),
+            "mean": (alpha, 1 - alpha),
+            "rss": (alpha / (2 * weight), (1 - alpha) / weight),
+        }[self.settings.lambda_scale]
+
+    def varied(self, *, alpha: float | None = None, tol: float = 1.0) -> "Problem":
+        """Return the same problem with another alpha, or a tolerance of at most `tol`."""
+        varied, settings = copy.copy(self), self.settings
+        alpha = settings.alpha if alpha is None else alpha
+        varied.settings = replace(settings, alpha=alpha, tol=min(tol, settings.tol))
+        varied.rates = varied._rates()
+        return varied
 
     def _fit_null(self) -> tuple[Point, float]:
         x, intercepts = np.zeros(len(self.loss.variables)), np.arange(self.outputs)
@@ -128,7 +145,10 @@ class Problem(StandardForm):
         self, blocks: Mask, start: Floats, earlier: Loss | None = None
     ) -> tuple[Loss, Floats, float, float]:
         """Fit these blocks within their bounds; return their loss, point, its value and violation."""
-        variables, penalty = self.penalty.variables_of(blocks), self.penalty.part(blocks).ungrouped()
+        variables, penalty = (
+            self.penalty.variables_of(blocks),
+            self.penalty.part(blocks).ungrouped(),
+        )
         is_whole = len(variables) == len(start)
         loss = self.loss if is_whole else self.loss.part(variables, earlier)
         newton = Newton(loss, penalty, self.noise, wants_hessian=not self.matrix.is_sparse)
@@ -142,7 +162,10 @@ class Problem(StandardForm):
             # Towards a finite optimum, the last four digits of the gradient hardly move the fit.
             before, after = loss.predictors(np.vstack([points, search.points]))
             counted = loss.outcome.weights > 0
-            if np.abs(after - before)[:, counted].max() > 0.01 * np.abs(after[:, counted]).max() + 1e-3:
+            if (
+                np.abs(after - before)[:, counted].max()
+                > 0.01 * np.abs(after[:, counted]).max() + 1e-3
+            ):
                 raise NoOptimum(
                     "the data show separation: some rows can be predicted perfectly, so the "
                     "coefficients grow without bound."
@@ -158,7 +181,9 @@ class Problem(StandardForm):
 
     def strengths(self, lambdas: Floats) -> Strengths:
         l1, l2, scale = self.rates[0] * lambdas, self.rates[1] * lambdas, self.gradient_scale
-        clamped = np.minimum(np.maximum(l1 + l2 * self.ridge_divisor, SMALLEST_LAMBDA_SHARE * scale), scale)
+        clamped = np.minimum(
+            np.maximum(l1 + l2 * self.ridge_divisor, SMALLEST_LAMBDA_SHARE * scale), scale
+        )
         return Strengths(l1, l2, self.settings.tol * clamped)
 
     def largest_lambda(self) -> float:
@@ -179,6 +204,19 @@ class Problem(StandardForm):
         """Return the share of the null deviance that fits with these losses explain."""
         shares = (self.null_loss - losses) / (self.null_loss - self.least_loss or 1.0)
         return np.where(np.abs(shares) < 1e-13, 0.0, np.minimum(shares, 1.0))
+
+    def excess_losses(self, explained: Floats) -> Floats:
+        """Return half the deviance per unit of weight, given the shares explained."""
+        return (self.null_loss - self.least_loss) * (1 - explained)
+
+    def with_deviances(self, solutions: Solutions) -> Solutions:
+        """Return coefficients that were not solved for, with their share of deviance explained."""
+        points = self.as_points(
+            solutions.columns, solutions.slopes, np.nan_to_num(solutions.intercepts)
+        )
+        batches = np.array_split(points, 1 + len(points) // 16)
+        losses = np.concatenate([self.loss.evaluate(batch)[0] for batch in batches])
+        return replace(solutions, explained=self.explained(losses))
 
     def identify(self, points: Floats, is_unpenalized: bool = False) -> None:
         """Fix in place the shift that softmax cannot see, where the penalty leaves it open."""

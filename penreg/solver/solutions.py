@@ -38,7 +38,10 @@ class Solutions:
         used = slopes.any(axis=(0, 1))
         per_lambda = (self.intercepts, self.explained, self.kkt, self.sizes)
         return Solutions(
-            self.lambdas[rows], self.columns[used], slopes[:, :, used], *(v[rows] for v in per_lambda)
+            self.lambdas[rows],
+            self.columns[used],
+            slopes[:, :, used],
+            *(v[rows] for v in per_lambda),
         )
 
     def on_columns(self, columns: Indices) -> Floats:

@@ -1,12 +1,12 @@
 """Solve a problem at the lambdas asked for, and report in the data's units."""
 
-import copy
 from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from penreg.arrays import Floats, Indices
+from penreg.errors import PenregError
 from penreg.families import Family, Outcome
 from penreg.matrices.base import Matrix
 from penreg.progress import Progress
@@ -16,7 +16,7 @@ from penreg.solver.path import Block, PathLoop
 from penreg.solver.problem import NoOptimum, Point, Problem
 from penreg.solver.settings import Settings
 from penreg.solver.solutions import Solutions
-from penreg.solver.wide_ridge import WideRidge, is_wide_ridge
+from penreg.solver.wide_ridge import is_wide_ridge, reduction_of
 
 # A longer jump in lambda is made in steps, or far too many columns would look like candidates.
 _LEAST_STEP = 0.6
@@ -40,8 +40,7 @@ def pose(
 
 def _adaptive_weights(problem: Problem) -> Floats:
     """Divide the lasso weights by the sizes of a ridge fit, which nears the MLE as n / p grows."""
-    penalty, first = problem.penalty, copy.copy(problem)
-    first.settings = replace(problem.settings, alpha=0.0, tol=min(1e-6, problem.settings.tol))
+    penalty, first = problem.penalty, problem.varied(alpha=0.0, tol=1e-7)
     first.penalty = penalty._replace(ridge=(penalty.lasso > 0).astype(float))
     is_penalized = (penalty.lasso > 0) & (penalty.lower < penalty.upper)
     if not is_penalized.any():
@@ -61,9 +60,11 @@ def _adaptive_weights(problem: Problem) -> Floats:
 def _blocks(problem: Problem, lambdas: Floats, start: Point) -> Iterator[Block]:
     if not is_wide_ridge(problem):
         return iter(PathLoop(problem, lambdas, start))
-    ridge = WideRidge(problem)
-    reduced = np.zeros((len(lambdas), len(ridge.reduced.loss.variables)))
-    solving, count = iter(PathLoop(ridge.reduced, lambdas, ridge.reduce(start))), 0
+    ridge = reduction_of(problem)
+    x = ridge.reduce(start.x[None])[0]
+    reduced = np.zeros((len(lambdas), len(x)))
+    # Ridge screens nothing, so its start needs no gradient.
+    solving, count = iter(PathLoop(ridge.reduced(problem), lambdas, Point(start.lam, x, 0 * x))), 0
 
     def hints(rows: slice) -> Floats:
         nonlocal count
@@ -144,12 +145,15 @@ def solve(
             if most_features is not None:
                 fits = problem.features_in(block.points != 0, block.variables) <= most_features
                 if not fits.all():
-                    count, ending = int(fits.argmin()), f"the next has over {most_features:,} features"
+                    count, ending = (
+                        int(fits.argmin()),
+                        f"the next model has over {most_features:,} features.",
+                    )
             for taken, share in enumerate(problem.explained(block.losses[:count]).tolist(), 1):
                 explained.append(share)
                 if may_level_off and _FEWEST_LAMBDAS <= len(explained) < len(lambdas):
                     if share > _MOST_EXPLAINED or problem.family.has_levelled(explained):
-                        count, ending = taken, "the deviance explained has levelled off"
+                        count, ending = taken, "the deviance explained has levelled off."
                         break
             kept.append(Block(block.variables, *(values[:count] for values in block[1:])))
             if progress:
@@ -161,6 +165,19 @@ def solve(
     if progress:
         progress.advance(len(lambdas) - len(explained))
     return replace(_solutions(problem, lambdas, kept), ending=ending, has_failed=has_failed)
+
+
+def solve_near(problem: Problem, lambdas: Floats, known: Solutions) -> Solutions:
+    """Return the solutions at all these lambdas, starting from the nearest known one, or raise."""
+    above = np.flatnonzero(known.lambdas >= lambdas[0] * 0.95)
+    solutions = solve(problem, lambdas, start=known[int(above[-1])] if len(above) else None)
+    require_solved(solutions)
+    return solutions
+
+
+def require_solved(solutions: Solutions) -> None:
+    if solutions.has_failed:
+        raise PenregError(f"There is no solution: {solutions.ending} Use a larger lambda.")
 
 
 def _reported(problem: Problem, lambdas: Floats, first: Point) -> Iterator[Block]:
@@ -180,7 +197,9 @@ def _reported(problem: Problem, lambdas: Floats, first: Point) -> Iterator[Block
             raise NoOptimum(f"the fit does not converge to tol={problem.settings.tol:g}.")
     if len(positive) < len(lambdas):
         everything = np.ones(len(problem.penalty.starts) - 1, dtype=bool)
-        yield from [_unpenalized(problem, everything, problem.base.x)[0]] * (len(lambdas) - len(positive))
+        yield from [_unpenalized(problem, everything, problem.base.x)[0]] * (
+            len(lambdas) - len(positive)
+        )
 
 
 def refit(problem: Problem, solutions: Solutions) -> Solutions:
@@ -190,7 +209,9 @@ def refit(problem: Problem, solutions: Solutions) -> Solutions:
     blocks: list[Block] = []
     earlier, previous, last = None, None, None
     for row in range(len(solutions)):
-        x = problem.as_points(solutions.columns, solutions.slopes[[row]], solutions.intercepts[[row]])[0]
+        x = problem.as_points(
+            solutions.columns, solutions.slopes[[row]], solutions.intercepts[[row]]
+        )[0]
         is_used = x.reshape(-1, outputs).any(axis=1)
         chosen = penalty.unpenalized() | penalty.any_in_block(np.repeat(is_used, outputs))
         chosen[0] = True
@@ -200,9 +221,13 @@ def refit(problem: Problem, solutions: Solutions) -> Solutions:
         previous, nothing = chosen, np.full(1, np.nan)
         block = Block(np.zeros(0, dtype=np.intp), np.zeros((1, 0)), nothing, nothing)
         if np.count_nonzero(is_used[1:]) <= most:
-            is_nested = last is not None and not (last.reshape(-1, outputs).any(axis=1) > is_used)[1:].any()
+            is_nested = (
+                last is not None and not (last.reshape(-1, outputs).any(axis=1) > is_used)[1:].any()
+            )
             try:
-                block, earlier, last = _unpenalized(problem, chosen, last if is_nested else x, earlier)
+                block, earlier, last = _unpenalized(
+                    problem, chosen, last if is_nested else x, earlier
+                )
             except NoOptimum:
                 # More columns cannot undo separation.
                 last, most = None, np.count_nonzero(is_used[1:]) - 1

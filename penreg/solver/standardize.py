@@ -21,7 +21,7 @@ _ENTRIES_WORTH_COPYING = 2**17
 
 
 class NotFinite(PenregError):
-    """Some columns hold NaN, infinity, or numbers whose squares overflow."""
+    """Some columns hold NaN, infinity, or numbers whose squares overflow or underflow."""
 
     def __init__(self, columns: Indices) -> None:
         super().__init__(columns)
@@ -37,8 +37,9 @@ class Moments:
 
     @classmethod
     def of(cls, means: Floats, squares: Floats) -> "Moments":
-        if not np.isfinite(squares).all():
-            raise NotFinite(np.flatnonzero(~np.isfinite(squares)))
+        is_usable = (squares < np.inf) & ((squares > 1e-290) | (means == 0))
+        if not is_usable.all():
+            raise NotFinite(np.flatnonzero(~is_usable))
         variances = squares - means * means
         return cls(means, np.sqrt(variances * (variances > _LEAST_VARIANCE_SHARE * squares)))
 
@@ -68,7 +69,9 @@ class StandardForm:
         self.y_origin, self.y_scales = np.zeros(self.outputs), np.ones(self.outputs)
         self.ridge_divisor = 1.0
         if family.is_quadratic:
-            self.y_origin = products.origin if products else response_origin(outcome, settings.intercept)
+            self.y_origin = (
+                products.origin if products else response_origin(outcome, settings.intercept)
+            )
             if products is None and are_worth_forming(matrix):
                 products = CrossProducts.of(matrix, outcome, self.y_origin)
         self.products = products
@@ -88,7 +91,9 @@ class StandardForm:
             if not settings.standardize:
                 scales = np.hypot(scales, centre + origin)
             centre = -origin
-        is_used = scales > 0 if settings.factors is None else (scales > 0) & (settings.factors < np.inf)
+        is_used = (
+            scales > 0 if settings.factors is None else (scales > 0) & (settings.factors < np.inf)
+        )
         scaling = Scaling(centre, np.reciprocal(scales, where=is_used, out=np.zeros(len(scales))))
         if settings.groups is None:
             return scaling, None

@@ -16,7 +16,7 @@ from penreg.parallel import check_cancelled, free_threads, thread_map
 from penreg.penalty import Penalty
 from penreg.solver.losses import RowLoss
 from penreg.solver.models import LARGEST_HESSIAN
-from penreg.solver.problem import Point, Problem
+from penreg.solver.problem import Problem
 
 
 def is_wide_ridge(problem: Problem) -> bool:
@@ -26,14 +26,20 @@ def is_wide_ridge(problem: Problem) -> bool:
     return settings.alpha == 0 and settings.bounds is None and is_at_hand and is_wide
 
 
-class WideRidge:
-    """`reduced` has the unpenalized columns of the problem, then those of `L`."""
+def reduction_of(problem: Problem) -> "WideRidge":
+    """Return the problem's reduction, which is made once."""
+    if problem.reduction is None or problem.reduction.ridge is not problem.penalty.ridge:
+        problem.reduction = WideRidge(problem)
+    return problem.reduction
 
+
+class WideRidge:
     def __init__(self, problem: Problem) -> None:
         assert isinstance(problem.loss, RowLoss)
         self._loss, outputs = problem.loss, problem.outputs
         matrix, n = self._loss.matrix, problem.matrix.shape[0]
-        ridge = problem.penalty.ridge[::outputs]
+        self.ridge = problem.penalty.ridge
+        ridge = self.ridge[::outputs]
         self._kept = np.flatnonzero(ridge == 0)
         self._softness = np.reciprocal(ridge, where=ridge > 0, out=np.zeros(len(ridge)))
         kernel = self._kernel()
@@ -44,14 +50,23 @@ class WideRidge:
 
         self._head = (self._kept[:, None] * outputs + np.arange(outputs)).ravel()
         variables, ones = np.arange(columns.shape[1] * outputs), np.ones(n * outputs)
-        units = np.sqrt(outputs) * (problem.penalty.units * np.sqrt(problem.penalty.ridge)).max() * ones
+        units = (
+            np.sqrt(outputs) * (problem.penalty.units * np.sqrt(problem.penalty.ridge)).max() * ones
+        )
         tails = (ones, ones, -np.inf * ones, np.inf * ones, units)
-        fields = [np.append(v[self._head], t) for v, t in zip(problem.penalty[1:], tails, strict=True)]
-        self.reduced = copy.copy(problem)
-        self.reduced.penalty = Penalty(np.arange(len(variables) + 1), *fields)
+        fields = [
+            np.append(v[self._head], t) for v, t in zip(problem.penalty[1:], tails, strict=True)
+        ]
+        self._penalty = Penalty(np.arange(len(variables) + 1), *fields)
         copied = Copied(Dense(columns), np.arange(columns.shape[1]))
-        self.reduced.loss = RowLoss(copied, self._loss.outcome, problem.family, variables)
+        self._reduced_loss = RowLoss(copied, self._loss.outcome, problem.family, variables)
         self._columns = (problem.scaling.width, outputs)
+
+    def reduced(self, problem: Problem) -> Problem:
+        """Return the problem on its unpenalized columns, then those of `L`."""
+        reduced = copy.copy(problem)
+        reduced.loss, reduced.penalty = self._reduced_loss, self._penalty
+        return reduced
 
     def _kernel(self) -> Floats:
         matrix, penalized = self._loss.matrix, np.flatnonzero(self._softness)
@@ -70,12 +85,13 @@ class WideRidge:
         threads = min(free_threads(), len(pieces))
         return np.sum(thread_map(of_share, [pieces[k::threads] for k in range(threads)]), axis=0)
 
-    def reduce(self, point: Point) -> Point:
-        """Return a start for the reduced problem, whose gradient is of no use to ridge."""
-        head, penalized = point.x[self._head], point.x.reshape(self._columns).T.copy()
-        penalized[:, self._kept] = 0
-        tail = self._inverse_root @ self._loss.matrix.times(penalized).T
-        return Point(point.lam, np.append(head, tail), np.zeros(len(head) + tail.size))
+    def reduce(self, points: Floats) -> Floats:
+        """Return points of the reduced problem with the same fit."""
+        count, (width, outputs) = len(points), self._columns
+        slopes = points.reshape(count, width, outputs).transpose(0, 2, 1) * (self._softness > 0)
+        tails = self._loss.matrix.times(slopes.reshape(-1, width)) @ self._inverse_root.T
+        tails = tails.reshape(count, outputs, -1).transpose(0, 2, 1).reshape(count, -1)
+        return np.hstack([points[:, self._head], tails])
 
     def expand(self, points: Floats) -> Floats:
         """Return the original problem's points, given points of the reduced one."""

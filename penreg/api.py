@@ -1,0 +1,221 @@
+"""`fit` and `fit_xy`: check, encode, solve, wrap."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from penreg import report
+from penreg.design import Design, Omissions, Surv
+from penreg.errors import PenregError, listing
+from penreg.families import choose_family
+from penreg.formula import Encoder, as_frame, caller_functions, encode
+from penreg.inputs.arrays import ArrayEncoder, as_matrix, encode_arrays
+from penreg.inputs.options import Options, require_flag
+from penreg.inputs.rows import response_of
+from penreg.results.description import Description
+from penreg.results.path import Path, Request, solve_path
+from penreg.results.training import Training, snapshot
+from penreg.solver.problem import Problem
+from penreg.solver.solve import pose
+from penreg.solver.standardize import NotFinite
+
+_ENTRIES_WORTH_COPYING = 2**17
+
+
+def fit(
+    formula: str,
+    data: Any,
+    *,
+    alpha: float = 1.0,
+    family: Any = "gaussian",
+    lambdas: Any = None,
+    n_lambdas: int = 100,
+    lambda_min_ratio: float | None = None,
+    lambda_scale: str = "glmnet",
+    weights: Any = None,
+    penalty_factor: Any = None,
+    lower: Any = None,
+    upper: Any = None,
+    max_features: int | None = None,
+    standardize: bool = True,
+    contrasts: str = "treatment",
+    group: Any = False,
+    adaptive: bool = False,
+    relax: bool = False,
+    ties: str = "efron",
+    missing: str | None = None,
+    tol: float = 1e-4,
+    progress: bool | None = None,
+) -> Path:
+    """Fit a penalized regression at a whole path of lambdas.
+
+    Args:
+        formula: An R formula such as `"y ~ . - id + log(x)"`.
+        data: A pandas, Polars or Dask frame, an Arrow table or a dict of columns.
+        alpha: The lasso share of the penalty: 1 is the lasso and 0 is ridge.
+        family: "gaussian", "binomial", "poisson", "multinomial", "mgaussian", "cox", "gamma",
+            `Multinomial(...)`, `MultiGaussian(...)` or a statsmodels family object.
+        lambdas: The penalty strengths. By default there are up to `n_lambdas`, from the first that
+            selects nothing down to `lambda_min_ratio` times that.
+        lambda_scale: What lambda multiplies: as in "glmnet", the "mean" loss or the "rss".
+        weights: A column name, or a weight per row.
+        penalty_factor: Multiplies a column's penalty; 0 forces it in and inf excludes it. Like
+            `lower` and `upper`, it is a number, one per column, or a dict by term or column name.
+        lower: Bounds the coefficients from below, in the data's units, as `upper` does from above.
+        max_features: Ends the path before a model with more features.
+        standardize: Penalize columns in standard deviations, not in their own units.
+        contrasts: "treatment" leaves out each factor's first level; "onehot" keeps every level.
+        group: Select whole terms, by the group lasso.
+        adaptive: Penalize a column less, the larger it is in a first ridge fit.
+        relax: Let `cv` also choose how far to undo the shrinkage of the selected features.
+        ties: For Cox models, "efron" or "breslow".
+        missing: "drop", "mean" or "raise". By default incomplete rows are dropped, with a warning.
+        tol: The largest violation of the KKT conditions, as a share of lambda.
+        progress: Show a progress bar. By default, on long work in a terminal or notebook.
+    """
+    options, functions, frame = Options.among(locals()), caller_functions(1), as_frame(data)
+    shown = {"weights": weights, "contrasts": None if contrasts == "treatment" else contrasts}
+    call = f"fit({', '.join([repr(formula), *options.as_call(shown)])})"
+
+    def attempt(assume_finite: bool) -> Path:
+        encoded = encode(
+            formula, frame, weights=weights, contrasts=contrasts, missing=missing,
+            functions=functions, assume_finite=assume_finite,
+        )  # fmt: skip
+        return _fit(call, *encoded, options, frame)
+
+    try:
+        return attempt(assume_finite=True)
+    except _Unusable:
+        return attempt(assume_finite=False)
+
+
+def fit_xy(
+    X: Any,
+    y: Any,
+    *,
+    offset: Any = None,
+    intercept: bool = True,
+    alpha: float = 1.0,
+    family: Any = "gaussian",
+    lambdas: Any = None,
+    n_lambdas: int = 100,
+    lambda_min_ratio: float | None = None,
+    lambda_scale: str = "glmnet",
+    weights: Any = None,
+    penalty_factor: Any = None,
+    lower: Any = None,
+    upper: Any = None,
+    max_features: int | None = None,
+    standardize: bool = True,
+    group: Any = False,
+    adaptive: bool = False,
+    relax: bool = False,
+    ties: str = "efron",
+    missing: str | None = None,
+    tol: float = 1e-4,
+    progress: bool | None = None,
+) -> Path:
+    """Fit as `fit` does, on a NumPy array, a numeric frame, a SciPy sparse matrix or a Dask array.
+
+    `y` has a value per row, or a column per output, or is `Surv(...)`. `group` takes a label per
+    column. A missing value is an error unless `missing` says what to do.
+    """
+    options = Options.among(locals())
+    require_flag("intercept", intercept)
+    shown = {"weights": weights, "offset": offset, "intercept": None if intercept else False}
+    call = f"fit_xy({', '.join(['X', 'y', *options.as_call(shown)])})"
+    encoded = encode_arrays(X, y, offset, weights, bool(intercept), missing)
+    return _fit(call, *encoded, options, X if isinstance(X, pd.DataFrame) else None)
+
+
+class _Unusable(PenregError):
+    """The design holds a value that is not finite."""
+
+
+def _fit(
+    call: str,
+    encoder: Encoder | ArrayEncoder,
+    design: Design,
+    omissions: Omissions,
+    options: Options,
+    frame: Any,
+) -> Path:
+    family = choose_family(options.family, options.ties, isinstance(design.response, Surv))
+    request, settings = Request.of(options), options.settings(encoder.layout, family)
+    outcome = family.read(response_of(design, encoder.response_name))
+    family.require_information(outcome, encoder.response_name)
+    is_borrowed = isinstance(design.X, np.ndarray)
+    if is_borrowed and design.X.size <= _ENTRIES_WORTH_COPYING:
+        design, is_borrowed = replace(design, X=np.array(design.X, dtype=float)), False
+    try:
+        problem = pose(as_matrix(design.X), outcome, family, settings)
+    except NotFinite as error:
+        raise _unusable(design, int(error.columns[0]), settings.names) from None
+    omissions = _with_constant_columns(omissions, problem)
+    facts = report.data_facts(
+        call=call,
+        family=family.label,
+        n_rows=problem.matrix.shape[0],
+        layout=encoder.layout,
+        omissions=omissions,
+        response_facts=family.facts(outcome, encoder.response_name),
+    )
+    description = Description(
+        encoder,
+        family,
+        outcome.names,
+        outcome.classes,
+        settings.groups,
+        settings.adaptive,
+        tuple(facts),
+    )
+    training = Training(problem, is_borrowed, design.index, design.kept, snapshot(frame))
+    return solve_path(description, training, problem, request)
+
+
+def _unusable(design: Design, column: int, names: tuple[str, ...]) -> _Unusable:
+    with np.errstate(invalid="ignore"):
+        values = as_matrix(design.X, near_zero=False).columns(np.array([column])).to_array()[:, 0]
+    for is_bad, fault, remedy in (
+        (np.isinf(values), "infinite", "Correct the values or leave the rows out."),
+        (
+            np.isnan(values),
+            "missing (NaN)",
+            "Fill them in, or pass missing='drop' or missing='mean'.",
+        ),
+    ):
+        if is_bad.any():
+            rows = listing(design.index[design.kept][is_bad].tolist())
+            return _Unusable(f"The column {names[column]!r} is {fault} in row {rows}. {remedy}")
+    return _Unusable(
+        f"The column {names[column]!r} is too large or too small to square in floating point "
+        f"({np.abs(values).max():.3g}). Give it in other units."
+    )
+
+
+def _with_constant_columns(omissions: Omissions, problem: Problem) -> Omissions:
+    """Note the constant columns, which get no coefficient, unless that would be a wrong model."""
+    settings, moments, origin = problem.settings, problem.moments, problem.matrix.origin
+    if not problem.scaling.inverse_scale.any():
+        raise PenregError(
+            f"No predictor varies over the rows that are used ({listing(settings.names)}), so there "
+            "is nothing to fit."
+        )
+    is_constant = (moments.spreads == 0) & (problem.scaling.inverse_scale == 0)
+    if not is_constant.any():
+        return omissions
+    if problem.family.has_intercept and not settings.intercept:
+        levels = moments.means if origin is None else moments.means + origin
+        is_wanted = True if settings.factors is None else settings.factors < np.inf
+        if own := [
+            settings.names[j] for j in np.flatnonzero(is_constant & (levels != 0) & is_wanted)
+        ]:
+            raise PenregError(
+                f"The column {listing(own)} is constant, so it cannot be standardized, and the model "
+                "has no intercept to take its place. Keep the intercept, or pass standardize=False."
+            )
+    constant = {settings.names[j]: "constant" for j in np.flatnonzero(is_constant)}
+    return replace(omissions, reason_by_unused_column=omissions.reason_by_unused_column | constant)

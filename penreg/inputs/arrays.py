@@ -1,0 +1,235 @@
+"""The array interface's counterpart of a formula: columns are taken as they are."""
+
+import sys
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from penreg.arrays import Floats, Mask
+from penreg.design import Design, Layout, Omissions, Surv
+from penreg.errors import PenregError, listing, suggestion
+from penreg.formula import as_frame
+from penreg.inputs.options import as_floats
+from penreg.inputs.rows import one_per_row, per_row
+from penreg.matrices.base import Matrix
+from penreg.matrices.dense import Dense
+
+
+def is_sparse(X: Any) -> bool:
+    return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(X)
+
+
+def as_matrix(X: Any, near_zero: bool = True) -> Matrix:
+    """Return the storage for the `X` of a design; `near_zero` gives far columns an origin."""
+    if is_sparse(X):
+        from penreg.matrices.sparse import Sparse
+
+        return Sparse.near_zero(X) if near_zero else Sparse(X.tocsc())
+    return Dense.near_zero(X) if near_zero else Dense(X)
+
+
+def _as_table(X: Any) -> Any:
+    """Return a pandas frame for whatever has column names, and anything else as it is."""
+    if isinstance(X, pd.Series):
+        return X.to_frame()
+    return as_frame(X) if isinstance(X, dict) or hasattr(X, "columns") else X
+
+
+def _numbers(X: Any, argument: str) -> Any:
+    """Return a sparse matrix, or a two-dimensional array in its own numeric type."""
+    if is_sparse(X):
+        values = X
+    elif isinstance(X, pd.DataFrame):
+        values = _numbers_of_frame(X, argument)
+    else:
+        values = X.astype(float).filled(np.nan) if np.ma.isMA(X) else X
+        values = np.asarray(values) if hasattr(values, "dtype") else as_floats(argument, values)
+        if values.dtype.kind in "OUS":
+            values = as_floats(argument, values)
+    if values.dtype.kind not in "biuf" or values.ndim != 2:
+        raise PenregError(
+            f"{argument} must be a table of real numbers, with a row per observation; it has the "
+            f"shape {values.shape} and type {values.dtype}. For one column use .reshape(-1, 1), "
+            "and for one row .reshape(1, -1)."
+        )
+    return values
+
+
+def _numbers_of_frame(frame: pd.DataFrame, argument: str) -> Any:
+    dtypes = frame.dtypes
+    kinds = set(dtypes.tolist())
+    if len(kinds) == 1 and isinstance(kind := next(iter(kinds)), np.dtype) and kind.kind in "biuf":
+        return frame.to_numpy()
+    frame = frame.infer_objects()
+    if others := [name for name, kind in frame.dtypes.items() if kind.kind not in "biuf"]:
+        raise PenregError(
+            f"{argument} has columns that are not numbers: {listing(others)}. Use penreg.fit with a "
+            "formula, which codes factors and names a value that stops a column being numbers."
+        )
+    return frame.to_numpy(dtype=float, na_value=np.nan)
+
+
+def _gaps(X: Any, index: pd.Index, names: tuple[str, ...]) -> Mask:
+    """Return which rows have a NaN; raise for an infinity."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        gaps = ~np.isfinite(np.asarray(X.sum(axis=1, dtype=float)).ravel())
+    for row in np.flatnonzero(gaps):
+        values = X.tocsr()[[row]].toarray()[0] if is_sparse(X) else X[row]
+        if not np.isnan(values).any() or np.isinf(values).any():
+            raise PenregError(
+                f"The column {names[np.nanargmax(np.abs(values))]!r} is infinite in row "
+                f"{listing(index[[row]].tolist())}. Correct the value or leave the row out."
+            )
+    return gaps
+
+
+@dataclass(frozen=True)
+class ArrayEncoder:
+    """Reads new rows as the training rows were: by name if both have names, else by position."""
+
+    columns: tuple[str, ...]
+    is_named: bool
+    intercept: bool
+    response_name: str
+    has_offset: bool
+    #: What fills a gap in each column, under missing="mean".
+    means: Floats | None = None
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout(self.columns, self.columns, np.arange(len(self.columns)), self.intercept)
+
+    def transform(
+        self, new: Any, y: Any = None, offset: Any = None, weights: Any = None, strata: Any = None
+    ) -> Design:
+        if self.has_offset != (offset is not None):
+            raise PenregError(
+                "The model was fitted with an offset, so pass offset= for the new rows."
+                if self.has_offset
+                else "The model was fitted without an offset, so it takes none."
+            )
+        if isinstance(new, pd.Series) and len(self.columns) > 1:
+            new = new.to_frame().T
+        table = _as_table(new)
+        if isinstance(table, pd.DataFrame) and self.is_named:
+            table = self._by_name(table)
+        X = _numbers(table, "new")
+        if X.shape[1] != len(self.columns):
+            raise PenregError(
+                f"new has {X.shape[1]:,} columns, but the model was fitted on {len(self.columns):,}."
+            )
+        design = self.filled(_design(table, X, y, offset, weights, strata))
+        return _without(design, _gaps(design.X, design.index, self.columns) | _other_gaps(design))
+
+    def _by_name(self, frame: pd.DataFrame) -> pd.DataFrame:
+        names = _names(frame)
+        if names == self.columns:
+            return frame
+        position = {name: k for k, name in enumerate(names)}
+        if absent := [name for name in self.columns if name not in position]:
+            hint = suggestion(absent[0], set(names) - set(self.columns))
+            raise PenregError(f"new lacks the column {listing(absent)}.{hint}")
+        return frame.iloc[:, [position[name] for name in self.columns]]
+
+    def filled(self, design: Design) -> Design:
+        if self.means is None:
+            return design
+        if is_sparse(design.X):
+            raise PenregError("missing='mean' is not supported for a sparse X. Use missing='drop'.")
+        return replace(design, X=np.where(np.isnan(design.X), self.means, design.X))
+
+
+def _names(frame: pd.DataFrame) -> tuple[str, ...]:
+    names = tuple(map(str, frame.columns.tolist()))
+    if len(set(names)) < len(names):
+        twice = pd.Index(names)[pd.Index(names).duplicated()]
+        raise PenregError(f"Several columns are named {listing(twice.unique())}. Rename them.")
+    return names
+
+
+def _design(table: Any, X: Any, y: Any, offset: Any, weights: Any, strata: Any = None) -> Design:
+    is_labelled = isinstance(table, pd.DataFrame)
+    rows = (table.index if is_labelled else pd.RangeIndex(X.shape[0]), is_labelled)
+    if isinstance(y, Surv):
+        parts = [one_per_row("y", p, *rows) for p in (y.start, y.stop, y.status) if p is not None]
+        y, strata = Surv(*parts), strata if y.strata is None else y.strata
+    elif y is not None:
+        y = per_row("y", y, *rows)
+    if offset is not None:
+        offset = as_floats("offset", per_row("offset", offset, *rows))
+    if weights is not None:
+        weights = as_floats("weights", one_per_row("weights", weights, *rows))
+    if strata is not None:
+        strata = pd.Categorical(one_per_row("strata", strata, *rows))
+    return Design(X, rows[0], np.ones(X.shape[0], dtype=bool), y, offset, weights, strata)
+
+
+def _parts(design: Design) -> list[Any]:
+    y = design.response
+    return [
+        *([y.start, y.stop, y.status] if isinstance(y, Surv) else [y]),
+        design.offset,
+        design.weights,
+    ]
+
+
+def _other_gaps(design: Design) -> Mask:
+    gaps = np.zeros(len(design.kept), dtype=bool)
+    for part in _parts(design):
+        if part is not None:
+            gaps |= np.asarray(pd.isna(part)).any(axis=tuple(range(1, np.ndim(part))))
+    return gaps
+
+
+def _without(design: Design, gaps: Mask) -> Design:
+    if not gaps.any():
+        return design
+    kept = ~gaps
+    *y, offset, weights, strata = (
+        p if p is None else p[kept] for p in [*_parts(design), design.strata]
+    )
+    response = y[0] if len(y) == 1 else Surv(*(part for part in y if part is not None))
+    X = design.X.tocsr()[kept] if is_sparse(design.X) else design.X[kept]
+    return Design(X, design.index, kept, response, offset, weights, strata)
+
+
+def encode_arrays(
+    X: Any, y: Any, offset: Any, weights: Any, intercept: bool, missing: str | None
+) -> tuple[ArrayEncoder, Design, Omissions]:
+    """Return what `formula.encode` does. Gaps are left for the fit to find, unless `missing` says."""
+    table = _as_table(X)
+    is_named = isinstance(table, pd.DataFrame)
+    if isinstance(weights, str):
+        if not is_named or weights not in table.columns:
+            hint = suggestion(weights, _names(table)) if is_named else ""
+            raise PenregError(f"weights={weights!r} is not a column of X.{hint}")
+        table, weights = table.drop(columns=weights), table[weights]
+    values = _numbers(table, "X")
+    if 0 in values.shape:
+        raise PenregError(f"X has no {'columns' if values.shape[0] else 'rows'}.")
+    if y is None:
+        raise PenregError("y is None. Give one response per row of X.")
+    names = _names(table) if is_named else tuple([f"x{j}" for j in range(values.shape[1])])
+    name = "y" if getattr(y, "name", None) is None or not isinstance(y, pd.Series) else str(y.name)
+    encoder = ArrayEncoder(names, is_named, intercept, name, offset is not None)
+    design = _design(table, values, y, offset, weights)
+    if missing in (None, "raise"):
+        return encoder, design, Omissions()
+    counts = (
+        np.bincount(values.tocoo().col[np.isnan(values.tocoo().data)], minlength=len(names))
+        if is_sparse(values)
+        else np.isnan(values).sum(axis=0)
+    )
+    by_column = {names[j]: int(counts[j]) for j in np.flatnonzero(counts)}
+    if missing == "mean":
+        totals = 0.0 if is_sparse(values) else np.nansum(values, axis=0, dtype=float)
+        encoder = replace(encoder, means=totals / np.maximum(values.shape[0] - counts, 1))
+        design = encoder.filled(design)
+    gaps = _gaps(design.X, design.index, names) | _other_gaps(design)
+    if gaps.all():
+        raise PenregError(f"Every row has a missing value; see {listing(by_column or [name])}.")
+    dropped, imputed = ({}, by_column) if missing == "mean" else (by_column, {})
+    return encoder, _without(design, gaps), Omissions(int(gaps.sum()), dropped, imputed)

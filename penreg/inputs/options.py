@@ -1,0 +1,249 @@
+"""Check the options of a fit, and expand them to one value per column."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from penreg.arrays import Floats, Indices
+from penreg.design import Layout
+from penreg.errors import (
+    PenregError,
+    listing,
+    require_choice,
+    require_count,
+    require_number,
+    suggestion,
+)
+from penreg.families import Family
+from penreg.solver.settings import Settings
+
+MOST_LAMBDAS = 10_000
+LARGEST_GROUP = 2000
+
+
+@dataclass(frozen=True)
+class Options:
+    """The arguments that `fit` and `fit_xy` share, as given."""
+
+    alpha: Any = 1.0
+    family: Any = "gaussian"
+    lambdas: Any = None
+    n_lambdas: Any = 100
+    lambda_min_ratio: Any = None
+    lambda_scale: Any = "glmnet"
+    penalty_factor: Any = None
+    lower: Any = None
+    upper: Any = None
+    max_features: Any = None
+    standardize: Any = True
+    group: Any = False
+    adaptive: Any = False
+    relax: Any = False
+    ties: Any = "efron"
+    missing: Any = None
+    tol: Any = 1e-4
+    progress: Any = None
+
+    @classmethod
+    def among(cls, arguments: Mapping[str, Any]) -> "Options":
+        return cls(**{name: arguments[name] for name in _DEFAULTS})
+
+    def __post_init__(self) -> None:
+        require_alpha(self.alpha)
+        require_count("n_lambdas", self.n_lambdas, 1)
+        require_number("n_lambdas", self.n_lambdas, 1, MOST_LAMBDAS)
+        if self.lambda_min_ratio is not None:
+            require_number("lambda_min_ratio", self.lambda_min_ratio, 1e-15, 1 - 1e-9)
+        require_choice("lambda_scale", self.lambda_scale, ("glmnet", "mean", "rss"))
+        if self.max_features is not None:
+            require_count("max_features", self.max_features, 0)
+        if self.missing is not None:
+            require_choice("missing", self.missing, ("drop", "mean", "raise"))
+        require_number("tol", self.tol, 1e-12, 0.1, "It is the KKT violation as a share of lambda.")
+        for name in ("standardize", "adaptive", "relax"):
+            require_flag(name, getattr(self, name))
+
+    def given_lambdas(self) -> Floats | None:
+        if self.lambdas is None:
+            return None
+        lambdas = np.atleast_1d(as_floats("lambdas", self.lambdas))
+        if lambdas.ndim > 1 or not 1 <= len(lambdas) <= MOST_LAMBDAS:
+            raise PenregError(f"lambdas must be a list of 1 to {MOST_LAMBDAS:,} numbers.")
+        if len(bad := lambdas[~(np.isfinite(lambdas) & (lambdas >= 0))]):
+            raise PenregError(f"lambdas must be finite and 0 or more, not {listing(bad.tolist())}.")
+        return np.sort(lambdas)[::-1].copy()
+
+    def as_call(self, others: Mapping[str, Any]) -> list[str]:
+        """Return the arguments that differ from their defaults, as a summary shows them."""
+        changed = {
+            name: value
+            for name, value in vars(self).items()
+            if name == "alpha"
+            or type(value) is not type(_DEFAULTS[name])
+            or value != _DEFAULTS[name]
+        }
+        changed.pop("progress", None)
+        changed |= {name: value for name, value in others.items() if value is not None}
+        return [f"{name}={_shown(value)}" for name, value in changed.items()]
+
+    def settings(self, layout: Layout, family: Family) -> Settings:
+        factors, bounds = self._factors(layout), self._bounds(layout)
+        groups = self._groups(layout, family, factors, bounds)
+        if self.adaptive and (self.alpha == 0 or not self.standardize):
+            raise PenregError(
+                "adaptive=True is not supported with alpha=0 or standardize=False: it reweights "
+                "the lasso penalty by standardized coefficients."
+            )
+        return Settings(
+            layout.columns,
+            float(self.alpha),
+            self.lambda_scale,
+            bool(self.standardize),
+            layout.intercept and family.has_intercept,
+            factors,
+            bounds,
+            groups,
+            bool(self.adaptive),
+            self.max_features,
+            float(self.tol),
+        )
+
+    def _factors(self, layout: Layout) -> Floats | None:
+        if self.penalty_factor is None:
+            return None
+        factors = per_column("penalty_factor", self.penalty_factor, layout, 1.0)
+        _refuse(~(factors >= 0), layout, "penalty_factor must be 0 or more (inf excludes a column)")
+        if not ((factors > 0) & (factors < np.inf)).any():
+            raise PenregError(
+                "penalty_factor leaves no column to penalize: all are 0 or inf. For an unpenalized "
+                "fit, use lambdas=[0]."
+            )
+        return factors / np.where(np.isinf(factors), 1, factors).mean()
+
+    def _bounds(self, layout: Layout) -> Floats | None:
+        if self.lower is None and self.upper is None:
+            return None
+        lower = per_column("lower", self.lower, layout, -np.inf)
+        upper = per_column("upper", self.upper, layout, np.inf)
+        _refuse(~(lower <= 0), layout, "lower must be 0 or less, since the path starts from 0")
+        _refuse(~(upper >= 0), layout, "upper must be 0 or more, since the path starts from 0")
+        bounds = np.array([lower, upper])
+        return bounds if np.isfinite(bounds).any() else None
+
+    def _groups(
+        self, layout: Layout, family: Family, factors: Floats | None, bounds: Floats | None
+    ) -> Indices | None:
+        if self.group is None or isinstance(self.group, bool | np.bool_):
+            if not self.group:
+                return None
+            labels = layout.term_of_column
+        else:
+            labels = self.group
+            if np.ndim(labels) != 1 or len(labels) != len(layout.columns):
+                raise PenregError(
+                    f"group must be True, or a label for each of the {len(layout.columns):,} columns."
+                )
+        groups = pd.factorize(pd.Series(labels))[0].astype(np.intp)
+        _refuse(groups < 0, layout, "group must have a label for every column")
+        if family.has_many_outputs or not self.standardize:
+            other = f"family={family.name!r}" if family.has_many_outputs else "standardize=False"
+            raise PenregError(
+                f"group is not supported with {other}: groups are orthonormalized, for one output."
+            )
+        sizes = np.bincount(groups)[groups]
+        _refuse(
+            sizes > LARGEST_GROUP, layout, f"A group may have at most {LARGEST_GROUP:,} columns"
+        )
+        if bounds is not None:
+            fault = "lower and upper are not supported on a group of several columns"
+            _refuse(np.isfinite(bounds).any(axis=0) & (sizes > 1), layout, fault)
+        if factors is not None:
+            of_group = np.empty(len(groups))
+            of_group[groups] = factors
+            _refuse(
+                factors != of_group[groups], layout, "penalty_factor must be equal within a group"
+            )
+        return groups if sizes.max() > 1 else None
+
+
+_DEFAULTS = {field.name: field.default for field in fields(Options)}
+
+
+def require_alpha(alpha: Any) -> float:
+    hint = (
+        "alpha is the lasso share of the penalty: 1 is the lasso and 0 is ridge. scikit-learn's "
+        "alpha is the strength, which is lambda here: pass it as lambdas=[...] with "
+        "lambda_scale='mean'. To compare several, use cv(alphas=[...])."
+    )
+    return require_number("alpha", alpha, 0, 1, hint)
+
+
+def require_flag(argument: str, value: Any) -> None:
+    if not (isinstance(value, int | np.bool_) and value in (0, 1)):
+        raise PenregError(f"{argument} must be True or False, not {value!r}.")
+
+
+def as_floats(argument: str, values: Any) -> Floats:
+    try:
+        return np.asarray(values, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise PenregError(f"{argument} must hold numbers: {error}.") from None
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, Family):
+        return repr(value)
+    is_short = isinstance(value, list | tuple | dict) and len(value) <= 4
+    if is_short or isinstance(value, str | int | float):
+        return repr(value)
+    return (
+        f"<{len(value):,} values>"
+        if isinstance(value, list | tuple | dict | np.ndarray | pd.Series)
+        else f"<{type(value).__name__}>"
+    )
+
+
+def _refuse(bad: Any, layout: Layout, fault: str) -> None:
+    if bad.any():
+        names = [layout.columns[j] for j in np.flatnonzero(bad)]
+        raise PenregError(f"{fault}. See {listing(names)}.")
+
+
+def per_column(argument: str, given: Any, layout: Layout, default: float) -> Floats:
+    """Expand a number, one per column, or a dict by term or column name; a column outranks its term."""
+    count = len(layout.columns)
+    if isinstance(given, pd.Series) and not pd.api.types.is_integer_dtype(given.index):
+        given = given.to_dict()
+    if not isinstance(given, Mapping):
+        values = as_floats(argument, default if given is None else given)
+        if values.ndim and values.shape != (count,):
+            raise PenregError(
+                f"{argument} has {values.size:,} values, but the model has {count:,} columns "
+                f"({listing(layout.columns)}). Give one value per column, or a dict by name."
+            )
+        return np.broadcast_to(values, count).copy()
+    term_of, column_of = (
+        {name: k for k, name in enumerate(names)} for names in (layout.terms, layout.columns)
+    )
+    by_term, by_column = np.full(len(layout.terms), default), {}
+    for name, value in given.items():
+        number = as_floats(f"{argument}[{name!r}]", value)
+        if number.ndim:
+            raise PenregError(f"{argument}[{name!r}] must be one number.")
+        if str(name) in column_of:
+            by_column[column_of[str(name)]] = number
+        elif str(name) in term_of:
+            by_term[term_of[str(name)]] = number
+        else:
+            raise PenregError(
+                f"{argument} names {name!r}, which is no term or column of the model."
+                f"{suggestion(name, [*layout.terms, *layout.columns])}"
+            )
+    values = by_term[layout.term_of_column]
+    values[list(by_column)] = list(by_column.values())
+    return values

@@ -1,0 +1,1 @@
+"""What a fit returns: a path, its cross-validation, and single models."""

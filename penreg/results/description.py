@@ -1,0 +1,68 @@
+"""What every result of one fit shares, apart from the training rows."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from penreg.arrays import Floats, Indices
+from penreg.design import Layout
+from penreg.families import Family
+from penreg.formula import Encoder
+from penreg.inputs.arrays import ArrayEncoder
+
+
+@dataclass(frozen=True)
+class Description:
+    encoder: Encoder | ArrayEncoder
+    family: Family
+    #: A name per output: the response, the responses, or the classes of a multinomial model.
+    outputs: tuple[Any, ...]
+    classes: tuple[Any, ...] | None
+    #: The group number of each column under a group penalty.
+    groups: Indices | None
+    is_adaptive: bool
+    #: The opening lines of every summary.
+    facts: tuple[tuple[str, str], ...]
+
+    @property
+    def layout(self) -> Layout:
+        return self.encoder.layout
+
+    @property
+    def has_intercept(self) -> bool:
+        return self.layout.intercept and self.family.has_intercept
+
+    @cached_property
+    def index(self) -> pd.Index:
+        """The names of the coefficients."""
+        return pd.Index(("Intercept",) * self.has_intercept + self.layout.columns)
+
+    def penalty_name(self, alpha: float) -> str:
+        name = (
+            "lasso" if alpha == 1 else "ridge" if alpha == 0 else f"elastic net (alpha = {alpha:g})"
+        )
+        return "adaptive " * self.is_adaptive + "group " * (self.groups is not None) + name
+
+    def feature_names(self, columns: Indices) -> list[str]:
+        """Name these columns; a group that is a whole term has the term's name, once."""
+        layout = self.layout
+        if self.groups is None or len(layout.terms) == len(layout.columns):
+            return [layout.columns[j] for j in columns.tolist()]
+        return list(dict.fromkeys(layout.terms[k] for k in layout.term_of_column[columns]))
+
+    def table(self, columns: Indices, slopes: Floats, intercepts: Floats) -> Floats:
+        """Return a row per coefficient, given slopes whose last axis is `columns`."""
+        values = np.zeros((len(self.index), intercepts.size))
+        values[columns + self.has_intercept] = slopes.reshape(intercepts.size, len(columns)).T
+        if self.has_intercept:
+            values[0] = intercepts.ravel()
+        return values
+
+    def per_output(self, values: Floats, index: pd.Index) -> pd.Series | pd.DataFrame:
+        """Wrap (rows, outputs) as a Series, or as a frame for a family with several outputs."""
+        if self.family.has_many_outputs:
+            return pd.DataFrame(values, index=index, columns=list(self.outputs), copy=False)
+        return pd.Series(values[:, 0], index=index, name=self.outputs[0], copy=False)

@@ -1,0 +1,137 @@
+"""Turn solutions of a problem into what users hold: models, tables and plots."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from penreg import report
+from penreg.arrays import Floats
+from penreg.errors import PenregError, require_choice, suggestion
+from penreg.families import Cox, Survival
+from penreg.inputs.options import per_column
+from penreg.results.description import Description
+from penreg.results.model import Coefficients, Model
+from penreg.results.survival import Baseline
+from penreg.selection.targets import l1_norms
+from penreg.solver.problem import Problem
+from penreg.solver.solutions import Solutions
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_AXIS_LABELS = {
+    "lambda": "log(lambda)",
+    "norm": "L1 norm",
+    "deviance": "Share of deviance explained",
+    "df": "Degrees of freedom",
+}
+
+
+def on_scale(problem: Problem, solutions: Solutions, standardized: bool) -> tuple[Floats, Floats]:
+    """Return slopes and intercepts in the data's units, or per standard deviation at the means."""
+    columns, slopes, origin = solutions.columns, solutions.slopes, problem.matrix.origin
+    if standardized:
+        at_means = solutions.intercepts + slopes @ problem.moments.means[columns]
+        return slopes * problem.moments.spreads[columns], at_means
+    intercepts = (
+        solutions.intercepts if origin is None else solutions.intercepts - slopes @ origin[columns]
+    )
+    return slopes, intercepts * problem.settings.intercept
+
+
+def make_model(
+    description: Description,
+    problem: Problem,
+    solution: Solutions,
+    df: float,
+    gamma: float,
+    chosen_by: str | None,
+) -> Model:
+    columns, origin, outcome = solution.columns, problem.matrix.origin, problem.outcome
+    shift = 0.0 if origin is None else origin[columns]
+    slopes, intercepts = on_scale(problem, solution, False)
+    means, spreads = problem.moments.means[columns] + shift, problem.moments.spreads[columns]
+    baseline = None
+    if isinstance(problem.family, Cox) and isinstance(outcome, Survival):
+        eta = solution.predictors(problem.matrix.columns(columns), outcome.offset)[0]
+        centre, hazards = problem.family.baseline(eta, outcome)
+        centre += float(np.sum(slopes * shift) - solution.intercepts[0, 0])
+        baseline = Baseline(centre, outcome.stratum_names, tuple(hazards))
+    return Model(
+        float(solution.lambdas[0]),
+        problem.settings.alpha,
+        gamma,
+        float(df),
+        int(solution.sizes[0]),
+        float(solution.explained[0]),
+        chosen_by,
+        description,
+        Coefficients(columns, slopes[0], intercepts[0], means, spreads),
+        baseline,
+    )
+
+
+def entering(description: Description, solutions: Solutions) -> list[list[str]]:
+    """Return, for each lambda, the features that are used there for the first time."""
+    first = solutions.slopes.any(axis=1).argmax(axis=0)
+    return [description.feature_names(solutions.columns[first == k]) for k in range(len(solutions))]
+
+
+def axis_values(x: str, problem: Problem, solutions: Solutions, df: Any) -> Floats:
+    require_choice("x", x, tuple(_AXIS_LABELS))
+    if x == "lambda":
+        with np.errstate(divide="ignore"):
+            return np.log(solutions.lambdas)
+    return (
+        l1_norms(problem, solutions) if x == "norm" else df() if x == "df" else solutions.explained
+    )
+
+
+def plot_solutions(
+    description: Description,
+    problem: Problem,
+    solutions: Solutions,
+    x: str,
+    positions: Floats,
+    marks: Mapping[str, float],
+    *,
+    standardized: bool,
+    highlight: Any,
+    output: Any,
+    max_labels: int,
+    ax: "Axes | None",
+) -> "Axes":
+    layout, columns, outputs = description.layout, solutions.columns, description.outputs
+    slopes = on_scale(problem, solutions, standardized)[0]
+    if output is not None and output not in outputs:
+        raise PenregError(
+            f"output={output!r} is not an output.{suggestion(output, map(str, outputs))}"
+        )
+    shown = range(len(outputs)) if output is None else [outputs.index(output)]
+    names = [layout.columns[j] for j in columns.tolist()]
+    if len(shown) > 1:
+        names = [f"{name}: {outputs[k]}" for k in shown for name in names]
+    return report.plot_path(
+        positions,
+        (slopes if output is None else slopes[:, shown]).reshape(len(slopes), -1),
+        names,
+        solutions.sizes,
+        xlabel=_AXIS_LABELS[x],
+        ylabel="Standardized coefficient" if standardized else "Coefficient",
+        marks=marks,
+        highlight=None
+        if highlight is None
+        else np.tile(_chosen(highlight, description)[columns], len(shown)),
+        max_labels=max_labels,
+        title=None if output is None else str(output),
+        ax=ax,
+    )
+
+
+def _chosen(highlight: Any, description: Description) -> Any:
+    """Return a flag per column, given names of terms or columns, or flags."""
+    highlight = [highlight] if isinstance(highlight, str) else highlight
+    if np.asarray(highlight).dtype != bool:
+        highlight = dict.fromkeys(highlight, 1)
+    return per_column("highlight", highlight, description.layout, 0.0) > 0

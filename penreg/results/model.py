@@ -1,0 +1,249 @@
+"""One solution, with no training rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from penreg import report
+from penreg.arrays import Floats, Indices
+from penreg.design import Design
+from penreg.errors import PenregError, require_choice
+from penreg.inputs.arrays import ArrayEncoder, is_sparse
+from penreg.inputs.options import as_floats
+from penreg.inputs.rows import response_of
+from penreg.matrices.dense import Dense
+from penreg.results.assessment import Assessment, assess
+from penreg.results.description import Description
+from penreg.results.survival import Baseline
+from penreg.selection.measures import likeliest_classes
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True)
+class Coefficients:
+    """`slopes` is (outputs, columns), for the columns that are used, in the data's units."""
+
+    columns: Indices
+    slopes: Floats
+    intercepts: Floats
+    means: Floats
+    spreads: Floats
+
+    def on_scale(self, standardized: bool) -> tuple[Indices, Floats, Floats]:
+        if not standardized:
+            return self.columns, self.slopes, self.intercepts
+        return self.columns, self.slopes * self.spreads, self.intercepts + self.slopes @ self.means
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Model:
+    """The fit at one lambda. `gamma` is the share of the penalized fit in a relaxed one."""
+
+    lam: float
+    alpha: float
+    gamma: float
+    df: float
+    n_features: int
+    deviance_explained: float
+    #: How lambda was chosen, for the summary.
+    chosen_by: str | None
+    _description: Description
+    _coefficients: Coefficients
+    _baseline: Baseline | None
+
+    def __repr__(self) -> str:
+        return (
+            f"<penreg Model: {self._description.family.label} {self._penalty_name}, lambda = "
+            f"{self.lam:.4g}, {self.n_features:,} selected>"
+        )
+
+    @property
+    def _penalty_name(self) -> str:
+        return "relaxed " * (self.gamma < 1) + self._description.penalty_name(self.alpha)
+
+    @property
+    def selected(self) -> list[str]:
+        """The names of the columns that are used; under `group=True`, of the terms."""
+        return self._description.feature_names(self._coefficients.columns)
+
+    def coef(self, *, standardized: bool = False) -> pd.Series | pd.DataFrame:
+        """Return the coefficients in the data's units, intercept first; a column per output.
+
+        With `standardized`, slopes are per standard deviation and the intercept is at the means.
+        """
+        description = self._description
+        values = description.table(*self._coefficients.on_scale(standardized))
+        return description.per_output(values, description.index)
+
+    def predict(
+        self,
+        new: Any,
+        *,
+        type: str = "response",
+        times: Any = None,
+        unseen: str = "raise",
+        offset: Any = None,
+        strata: Any = None,
+    ) -> pd.Series | pd.DataFrame:
+        """Return a prediction for each row of `new`, NaN for an incomplete one.
+
+        `type` is "response", "link", "class" or, for Cox, "survival" at `times`. A formula reads
+        its offset and strata from `new`; a model from `fit_xy` takes them as arguments.
+        """
+        description, family = self._description, self._description.family
+        require_choice("type", type, self._prediction_types())
+        if times is not None and type != "survival":
+            raise PenregError("times is only for the type='survival' of a Cox model.")
+        design = self._encode(new, unseen, offset=offset, strata=strata)
+        eta = self._predictors(design)
+        if type == "class":
+            codes = np.full(len(design.kept), -1)
+            codes[design.kept] = likeliest_classes(family.mean(eta))
+            labels = pd.Series(description.classes).reindex(codes)
+            return labels.set_axis(design.index).rename(description.encoder.response_name)
+        if type == "survival":
+            assert self._baseline is not None
+            at = (
+                self._baseline.all_times() if times is None else np.ravel(as_floats("times", times))
+            )
+            curves = _on_all_rows(self._baseline.survival(eta[0], design, at, unseen), design)
+            return pd.DataFrame(curves, index=design.index, columns=pd.Index(at, name="time"))
+        with np.errstate(over="ignore"):
+            values = eta if type == "link" else family.mean(eta)
+        return description.per_output(_on_all_rows(values.T, design), design.index)
+
+    def _prediction_types(self) -> list[str]:
+        has_classes, has_curves = self._description.classes is not None, self._baseline is not None
+        return ["response", "link"] + ["class"] * has_classes + ["survival"] * has_curves
+
+    def _encode(self, new: Any, unseen: str, response: bool = False, **per_row: Any) -> Design:
+        encoder = self._description.encoder
+        require_choice("unseen", unseen, ("raise", "nan"))
+        if isinstance(encoder, ArrayEncoder):
+            if response and per_row["y"] is None:
+                raise PenregError("A model from fit_xy needs the response: assess(X, y).")
+            return encoder.transform(new, **per_row)
+        if given := [name for name, values in per_row.items() if values is not None]:
+            raise PenregError(
+                f"{given[0]} is for models from fit_xy. A formula reads it from the new rows."
+            )
+        return encoder.transform(new, unseen=unseen, response=response)
+
+    def _predictors(self, design: Design) -> Floats:
+        """Return the linear predictors of the kept rows, as (outputs, rows)."""
+        X, (columns, slopes, intercepts) = design.X, self._coefficients.on_scale(False)
+        if not is_sparse(X) and 8 * len(columns) < X.shape[1]:
+            X = X[:, columns]
+        elif len(columns) < X.shape[1]:
+            slopes = np.zeros((len(slopes), X.shape[1]))
+            slopes[:, columns] = self._coefficients.slopes
+        eta = np.asarray(X @ slopes.T).T if is_sparse(X) else Dense(X).times(slopes)
+        eta = np.add(eta, intercepts[:, None], order="C")
+        if design.offset is not None and design.offset.size not in (eta.shape[1], eta.size):
+            raise PenregError(
+                f"offset must have one column, or one for each of {len(eta)} outputs."
+            )
+        return eta if design.offset is None else eta + design.offset.T
+
+    def assess(
+        self,
+        new: Any,
+        y: Any = None,
+        *,
+        weights: Any = None,
+        offset: Any = None,
+        unseen: str = "raise",
+    ) -> Assessment:
+        """Return every measure of the family on held-out rows, with a confusion table and ROC.
+
+        A formula reads the response from `new`; a model from `fit_xy` takes it as `y`.
+        """
+        description = self._description
+        design = self._encode(new, unseen, response=True, y=y, weights=weights, offset=offset)
+        if not design.kept.any():
+            raise PenregError("new has no complete row to assess the model on.")
+        if self._baseline is not None:
+            self._baseline.require_strata(design)
+        response = response_of(design, description.encoder.response_name)
+        outcome = description.family.read(response, description.classes or description.outputs)
+        facts = [
+            ("Model", f"{description.family.label} {self._penalty_name}, lambda = {self.lam:.4g}")
+        ]
+        return assess(description.family, self._predictors(design), outcome, design.kept, facts)
+
+    def summary(self) -> report.Summary:
+        """Return the fit's facts, and its coefficients on both scales."""
+        facts = [
+            ("Lambda", f"{self.lam:.5g}" + (f", {self.chosen_by}" if self.chosen_by else "")),
+            *([("Gamma", f"{self.gamma:g}")] if self.gamma < 1 else []),
+            ("Selected", f"{self.n_features:,}, with {self.df:.4g} degrees of freedom"),
+            ("Deviance explained", f"{self.deviance_explained:.2%}"),
+        ]
+        title = f"{self._penalty_name.capitalize()} model"
+        table = coefficient_table({"": self}, "Coefficients")
+        return report.Summary(title, [*self._description.facts, *facts], [table])
+
+    def plot_coef(
+        self, *, standardized: bool = True, most: int = 30, ax: "Axes | None" = None
+    ) -> "Axes":
+        """Plot the `most` largest coefficients."""
+        return plot_coef({"": self}, standardized=standardized, most=most, ax=ax)
+
+
+def _on_all_rows(values: Floats, design: Design) -> Floats:
+    if len(values) == len(design.kept):
+        return values
+    spread = np.full((len(design.kept), values.shape[1]), np.nan)
+    spread[design.kept] = values
+    return spread
+
+
+def _side_by_side(models: dict[str, Any], standardized: bool) -> pd.DataFrame:
+    """Return a column per model and output. A model may also be a Series of coefficients."""
+    frames = []
+    for label, model in models.items():
+        coef = (
+            model.coef(standardized=standardized) if isinstance(model, Model) else pd.Series(model)
+        )
+        if isinstance(coef, pd.Series):
+            frames.append(coef.to_frame(label))
+        else:
+            frames.append(coef.add_prefix(f"{label}: ") if label else coef)
+    return frames[0] if len(frames) == 1 else pd.concat(frames, axis=1).fillna(0.0)
+
+
+def coefficient_table(models: dict[str, Model], caption: str) -> report.Table:
+    description = next(iter(models.values()))._description
+    return report.coefficient_table(
+        _side_by_side(models, False),
+        _side_by_side(models, True),
+        has_intercept=description.has_intercept,
+        ratio_name=description.family.ratio_name,
+        caption=caption,
+    )
+
+
+def plot_coef(
+    models: dict[str, Any] | Sequence[Model],
+    *,
+    standardized: bool = False,
+    most: int = 30,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """Plot the coefficients of several models side by side.
+
+    `models` maps a label to a `Model`, or to a Series such as the true coefficients.
+    """
+    if not isinstance(models, dict):
+        models = {f"{m._penalty_name}, lambda = {m.lam:.3g}": m for m in models}
+    if not models:
+        raise PenregError("models is empty. Give a dict from a label to a Model.")
+    frame = _side_by_side(models, standardized)
+    frame = frame.iloc[1:] if frame.index[0] == "Intercept" else frame
+    xlabel = "Standardized coefficient" if standardized else "Coefficient"
+    return report.plot_coefficients(frame, xlabel=xlabel, most=most, ax=ax)

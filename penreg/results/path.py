@@ -1,0 +1,329 @@
+"""The solutions of one fit at decreasing lambdas."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from penreg import report
+from penreg.arrays import Floats
+from penreg.errors import PenregError, require_choice, require_count, require_number, warn
+from penreg.inputs.options import Options
+from penreg.progress import Progress
+from penreg.results import fitted
+from penreg.results.cross_validation import CrossValidation, run_cross_validation
+from penreg.results.description import Description
+from penreg.results.model import Model
+from penreg.results.training import Training
+from penreg.selection import targets
+from penreg.selection.criteria import CRITERIA, criterion_values
+from penreg.solver.degrees import are_counts, degrees_of_freedom, free_coefficients
+from penreg.solver.problem import Problem
+from penreg.solver.solutions import Solutions
+from penreg.solver.solve import refit, require_solved, solve, solve_near
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True)
+class Request:
+    """The lambdas that a fit asked for, and how it is to run."""
+
+    lambdas: Floats | None
+    n_lambdas: int
+    lambda_min_ratio: float | None
+    relax: bool
+    progress: bool | None
+
+    @classmethod
+    def of(cls, options: Options) -> "Request":
+        grid = (options.given_lambdas(), options.n_lambdas, options.lambda_min_ratio)
+        return cls(*grid, bool(options.relax), options.progress)
+
+
+def solve_path(
+    description: Description, training: Training, problem: Problem, request: Request
+) -> "Path":
+    lambdas, most = request.lambdas, problem.settings.max_features
+    if lambdas is None:
+        lambdas = problem.default_lambdas(request.n_lambdas, request.lambda_min_ratio)
+    with Progress("Fitting", len(lambdas), request.progress) as progress:
+        may_level_off = request.lambdas is None
+        solutions = solve(
+            problem, lambdas, may_level_off=may_level_off, most_features=most, progress=progress
+        )
+    if request.lambdas is not None or not len(solutions):
+        require_solved(solutions)
+    if not len(solutions):
+        raise PenregError(
+            f"Even the first model, at lambda {lambdas[0]:.4g}, has more than max_features={most} "
+            "features. Raise max_features or the lambdas; ridge (alpha=0) keeps every feature."
+        )
+    if solutions.has_failed:
+        warn(f"The path ends early: {solutions.ending}")
+    _warn_if_not_unique(problem, solutions)
+    return Path(description, training, problem, request, solutions)
+
+
+def _warn_if_not_unique(problem: Problem, solutions: Solutions) -> None:
+    if solutions.lambdas[-1] == 0:
+        columns = problem.features_in(
+            problem.penalty.lower[None] < problem.penalty.upper, problem.loss.variables
+        )[0]
+        if columns + problem.settings.intercept > problem.rows_used():
+            warn(
+                "With more columns than rows, the fit at lambda 0 is one of many that fit equally "
+                "well. Any lambda above 0 makes it unique."
+            )
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Path:
+    """Solutions at decreasing lambdas. `at` gives any one of them, or one in between."""
+
+    _description: Description
+    _training: Training
+    _posed: Problem
+    _request: Request
+    _solutions: Solutions
+    _models: dict[tuple[float, float], Model] = field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        description, lambdas, (n, p) = self._description, self.lambdas, self._posed.matrix.shape
+        return (
+            f"<penreg Path: {description.family.label} {description.penalty_name(self.alpha)}, "
+            f"{n:,} rows x {p:,} columns, {len(lambdas)} lambdas from {lambdas[0]:.4g} to "
+            f"{lambdas[-1]:.4g}>"
+        )
+
+    def _problem(self, reads_rows: bool = False) -> Problem:
+        """Return the problem for more solving; cross-products need no rows for that."""
+        if reads_rows or self._posed.products is None:
+            self._training.require_unchanged()
+        return self._posed
+
+    def _with_alpha(self, alpha: float) -> "Path":
+        if alpha == self.alpha:
+            return self
+        return solve_path(
+            self._description, self._training, self._posed.varied(alpha=alpha), self._request
+        )
+
+    @property
+    def alpha(self) -> float:
+        return self._posed.settings.alpha
+
+    @property
+    def lambdas(self) -> Floats:
+        return self._solutions.lambdas.copy()
+
+    @cached_property
+    def _df(self) -> Floats:
+        return self._degrees(self._solutions)
+
+    def _degrees(self, solutions: Solutions) -> Floats:
+        return degrees_of_freedom(
+            self._posed if are_counts(self._posed) else self._problem(), solutions
+        )
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A row per lambda. `kkt` is the worst violation of optimality, as a share of lambda."""
+        solutions = self._solutions
+        return pd.DataFrame(
+            {
+                "lambda": solutions.lambdas,
+                "nonzero": solutions.sizes,
+                "df": self._df,
+                "deviance_explained": solutions.explained,
+                "kkt": solutions.kkt,
+            }
+        )
+
+    def at(
+        self,
+        lam: float | None = None,
+        *,
+        n_features: int | None = None,
+        df: float | None = None,
+        fraction: float | None = None,
+        criterion: str | None = None,
+        gamma: float = 1.0,
+    ) -> Model:
+        """Return one model, chosen in one of five ways. Off the grid it is solved, not interpolated.
+
+        `n_features` gives the least penalized model of the first stretch of that size, `df` the
+        one with those effective degrees of freedom, `fraction` the one with that share of the
+        unpenalized fit's L1 norm, and `criterion` ("aic", "aicc", "bic", "ebic" or "gcv") the best
+        on the grid. `gamma` below 1 relaxes it towards the unpenalized fit on its features.
+        """
+        ways = {
+            "lam": lam,
+            "n_features": n_features,
+            "df": df,
+            "fraction": fraction,
+            "criterion": criterion,
+        }
+        given = [name for name, value in ways.items() if value is not None]
+        if len(given) != 1:
+            raise PenregError(
+                f"Choose the model by exactly one of {', '.join(ways)}, or by cv(); "
+                f"{' and '.join(given) + ' were' if given else 'none was'} given."
+            )
+        gamma = require_number("gamma", gamma, 0, 1)
+        if lam is not None:
+            hint = "For 'min' and '1se', use cv().at(...)." if isinstance(lam, str) else ""
+            return self._at_lambda(require_number("lam", lam, 0, np.inf, hint), gamma)
+        if criterion is not None:
+            best = self.criteria(criterion)[criterion].to_numpy().argmin()
+            model = self._at_lambda(self._solutions.lambdas[best], gamma)
+            return replace(
+                model, chosen_by=f"the best by {criterion.upper().replace('AICC', 'AICc')}"
+            )
+        chosen_by = f"chosen for {given[0]} = {ways[given[0]]}"
+        return self._model(self._search(n_features, df, fraction), gamma, chosen_by)
+
+    def _search(self, n_features: Any, df: Any, fraction: Any) -> Solutions:
+        problem, known = self._problem(), self._solutions
+        if fraction is not None:
+            return targets.with_fraction(problem, known, require_number("fraction", fraction, 0, 1))
+        if df is not None:
+            df = require_number("df", df, 0, np.inf)
+            if (
+                not are_counts(problem)
+                or problem.outputs > 1
+                or problem.settings.bounds is not None
+            ):
+                return targets.with_df(problem, known, df)
+            if not df.is_integer():
+                raise PenregError(
+                    f"The lasso's df is its number of features, so it cannot be {df}."
+                )
+            n_features = int(df)
+        require_count("n_features", n_features, 0)
+        return targets.with_n_features(problem, known, n_features)
+
+    def _at_lambda(self, lam: float, gamma: float) -> Model:
+        rows = np.flatnonzero(np.abs(self._solutions.lambdas - lam) <= 1e-14 * lam)
+        if not len(rows):
+            solution = solve_near(self._problem(), np.array([lam]), self._solutions)
+            _warn_if_not_unique(self._posed, solution)
+            return self._model(solution[0], gamma)
+        if (lam, gamma) not in self._models:
+            self._models[lam, gamma] = self._model(self._solutions[int(rows[0])], gamma)
+        return self._models[lam, gamma]
+
+    def _model(self, solution: Solutions, gamma: float, chosen_by: str | None = None) -> Model:
+        needs_rows = gamma < 1 or not self._posed.family.is_sum_over_rows
+        problem, df = self._problem() if needs_rows else self._posed, self._degrees(solution)[0]
+        if gamma < 1:
+            refitted = refit(problem, solution)
+            if np.isnan(refitted.kkt[0]):
+                raise PenregError(
+                    f"The {solution.sizes[0]:,} features at lambda {solution.lambdas[0]:.4g} have no "
+                    "unpenalized fit to relax towards: they are too many for the rows, or show "
+                    "separation. Use gamma=1 or a larger lambda."
+                )
+            df = gamma * df + (1 - gamma) * free_coefficients(problem, refitted)[0]
+            solution = problem.with_deviances(solution.blended(refitted, gamma))
+        return fitted.make_model(self._description, problem, solution, df, gamma, chosen_by)
+
+    def criteria(self, *names: str) -> pd.DataFrame:
+        """Return information criteria along the path: those named, or all."""
+        for name in names:
+            require_choice("criterion", name, CRITERIA)
+        problem, solutions = self._problem(), self._solutions
+        values = criterion_values(names or CRITERIA, problem, solutions, self._df, self._best_by_cv)
+        return pd.DataFrame({"lambda": solutions.lambdas, "df": self._df, **values})
+
+    def _best_by_cv(self) -> int:
+        plain = replace(self, _request=replace(self._request, relax=False))
+        best = plain.cv(min(10, self._posed.rows_used())).lambda_min
+        return int(np.argmax(self._solutions.lambdas == best))
+
+    def coef(
+        self, lam: float | None = None, *, standardized: bool = False, gamma: float = 1.0
+    ) -> pd.Series | pd.DataFrame:
+        """Return the coefficients at `lam`, or a frame with a column per lambda (and output)."""
+        if lam is not None or gamma != 1:
+            return self.at(lam, gamma=gamma).coef(standardized=standardized)
+        description, solutions = self._description, self._solutions
+        values = description.table(
+            solutions.columns, *fitted.on_scale(self._posed, solutions, standardized)
+        )
+        columns = pd.Index(self.lambdas, name="lambda")
+        if description.family.has_many_outputs:
+            columns = pd.MultiIndex.from_product(
+                [columns, description.outputs], names=["lambda", "output"]
+            )
+        return pd.DataFrame(values, index=description.index, columns=columns, copy=False)
+
+    def predict(
+        self, new: Any, lam: float | None = None, *, gamma: float = 1.0, **options: Any
+    ) -> pd.Series | pd.DataFrame:
+        """Return `Model.predict` at `lam`, or a frame with a column per lambda."""
+        if lam is not None:
+            return self.at(lam, gamma=gamma).predict(new, **options)
+        lambdas = self.lambdas.tolist()
+        predictions = [self.at(lam, gamma=gamma).predict(new, **options) for lam in lambdas]
+        return pd.concat(predictions, axis=1, keys=lambdas, names=["lambda"])
+
+    def summary(self, lam: float | None = None, *, gamma: float = 1.0) -> report.Summary:
+        """Return a digest of the path, or the summary of the model at `lam`."""
+        if lam is not None:
+            return self.at(lam, gamma=gamma).summary()
+        description, solutions = self._description, self._solutions
+        digest = report.path_digest(self.table, fitted.entering(description, solutions))
+        title = f"{description.penalty_name(self.alpha).capitalize()} path"
+        notes = [f"The path ends here: {solutions.ending}"] if solutions.ending else []
+        return report.Summary(title, description.facts, [digest], notes)
+
+    def plot_path(
+        self,
+        x: str = "lambda",
+        *,
+        standardized: bool = True,
+        highlight: Any = None,
+        output: Any = None,
+        marks: Mapping[str, float] | None = None,
+        max_labels: int = 15,
+        ax: "Axes | None" = None,
+    ) -> "Axes":
+        """Plot the coefficients against "lambda" (its log), "norm", "deviance" or "df".
+
+        `highlight` names the terms or columns to colour, `output` picks one class or response, and
+        `marks` maps labels to lambdas at which to draw a line.
+        """
+        problem, solutions = self._posed, self._solutions
+        positions = fitted.axis_values(x, problem, solutions, lambda: self._df)
+        with np.errstate(divide="ignore"):
+            logs = -np.log(solutions.lambdas)
+            placed = {
+                k: float(np.interp(-np.log(v), logs, positions)) for k, v in (marks or {}).items()
+            }
+        return fitted.plot_solutions(
+            self._description, problem, solutions, x, positions, placed, standardized=standardized,
+            highlight=highlight, output=output, max_labels=max_labels, ax=ax,
+        )  # fmt: skip
+
+    def cv(
+        self,
+        folds: Any = 10,
+        *,
+        groups: Any = None,
+        measure: str | None = None,
+        alphas: Sequence[float] | None = None,
+        repeats: int = 1,
+        seed: int | None = 0,
+        n_jobs: int | None = None,
+    ) -> CrossValidation:
+        """Return the held-out error at each lambda.
+
+        `folds` is a count, "loo", a label per row, a column name or a scikit-learn splitter. Rows
+        with the same label in `groups` stay together. `alphas` are compared on the same folds.
+        """
+        return run_cross_validation(self, folds, groups, measure, alphas, repeats, seed, n_jobs)

@@ -1,0 +1,65 @@
+"""Information criteria along a path."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from penreg.arrays import Floats
+from penreg.errors import PenregError
+from penreg.families import Survival
+from penreg.solver.degrees import free_coefficients
+from penreg.solver.models import LARGEST_HESSIAN
+from penreg.solver.problem import Problem
+from penreg.solver.solutions import Solutions
+from penreg.solver.solve import solve
+
+CRITERIA = ("aic", "aicc", "bic", "ebic", "gcv")
+
+
+def deviances(problem: Problem, solutions: Solutions) -> Floats:
+    return 2 * problem.total_weight * problem.excess_losses(solutions.explained)
+
+
+def dispersion(
+    problem: Problem, solutions: Solutions, df: Floats, best_by_cv: Callable[[], int]
+) -> float:
+    """Return the deviance per residual degree of freedom of a fit with little bias.
+
+    That is the unpenalized fit if it leaves enough of them. Otherwise it is the fit that
+    cross-validation prefers, as the ones beyond it have absorbed the noise.
+    """
+    if not problem.family.has_dispersion:
+        return 1.0
+    n, p, outputs = problem.rows_used(), problem.matrix.shape[1], problem.outputs
+    left = (n - problem.settings.intercept) * outputs
+    if n - p > max(5, n / 5) and p <= LARGEST_HESSIAN and len(full := solve(problem, np.zeros(1))):
+        return float(deviances(problem, full)[0] / (left - free_coefficients(problem, full)[0]))
+    best = best_by_cv()
+    return float(deviances(problem, solutions)[best] / max(left - df[best], 1))
+
+
+def criterion_values(
+    names: Sequence[str],
+    problem: Problem,
+    solutions: Solutions,
+    df: Floats,
+    best_by_cv: Callable[[], int],
+) -> dict[str, Floats]:
+    """Return each criterion at each lambda; inf where a fit leaves too few degrees of freedom."""
+    outcome, n = problem.outcome, problem.rows_used()
+    size = n * problem.outputs
+    used = df + problem.settings.intercept * problem.outputs
+    if not (is_defined := size - used > 1).any():
+        raise PenregError(
+            "No model on this path leaves degrees of freedom for a criterion. Use cv()."
+        )
+    deviance, left = deviances(problem, solutions), np.where(is_defined, size - used, 2)
+    values = {"gcv": deviance * size / left**2}
+    if set(names) != {"gcv"}:
+        noise = max(dispersion(problem, solutions, df, best_by_cv), 1e-15 * deviance.max(), 1e-300)
+        informative = len(outcome.events.rows) if isinstance(outcome, Survival) else n
+        values["aic"] = deviance / noise + 2 * used
+        values["aicc"] = deviance / noise + 2 * used * size / (left - 1)
+        values["bic"] = deviance / noise + np.log(informative) * used
+        values["ebic"] = values["bic"] + np.log(problem.matrix.shape[1]) * df
+    return {name: np.where(is_defined, values[name], np.inf) for name in names}

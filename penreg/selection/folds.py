@@ -1,0 +1,131 @@
+"""Which rows each fold holds out."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from penreg.arrays import Indices, Mask
+from penreg.errors import PenregError, listing, require_count
+from penreg.families import Outcome, Survival
+
+#: Leave-one-out by refitting is refused past this many rows.
+MOST_FOLDS = 5000
+
+
+class Fold(NamedTuple):
+    """Sorted row numbers. `train` is None if it is all the other rows."""
+
+    label: Any
+    test: Indices
+    train: Indices | None = None
+
+    def training_mask(self, n: int) -> Mask:
+        mask = np.full(n, self.train is None)
+        mask[self.test if self.train is None else self.train] = self.train is not None
+        return mask
+
+
+def strata_of(outcome: Outcome) -> Indices | None:
+    """Return the class or status of each row, by which samples are balanced."""
+    if outcome.classes is None and not isinstance(outcome, Survival):
+        return None if outcome.weights.all() else (outcome.weights == 0).astype(np.intp)
+    codes = (
+        (outcome.y[0] > 0.5).astype(np.intp) if len(outcome.y) == 1 else outcome.y.argmax(axis=0)
+    )
+    return np.where(outcome.weights > 0, codes, len(outcome.y) + 1)
+
+
+def require_two_of_each_class(outcome: Outcome) -> None:
+    if outcome.classes is None:
+        return
+    y = outcome.y if outcome.weights.all() else outcome.y[:, outcome.weights > 0]
+    counts = [(y < 1).sum(), (y > 0).sum()] if len(y) == 1 else (y > 0).sum(axis=1)
+    if lone := [label for label, count in zip(outcome.classes, counts, strict=True) if count < 2]:
+        raise PenregError(
+            f"The class {listing(lone)} has only one row, so the fit that holds it out would never "
+            "see that class. Merge it with another class, or leave its row out."
+        )
+
+
+def _from_codes(codes: Indices, labels: Any) -> list[Fold]:
+    order = np.argsort(codes.astype(np.min_scalar_type(len(labels))), kind="stable")
+    return list(map(Fold, labels, np.split(order, np.cumsum(np.bincount(codes))[:-1])))
+
+
+def _dealt(count: int, strata: Indices | None, size: int, rng: np.random.Generator) -> Indices:
+    """Deal `size` units to `count` folds at random, evenly within each stratum."""
+    if strata is None:
+        return rng.permutation(np.resize(np.arange(count, dtype=np.int16), size))
+    order = rng.permutation(size)
+    codes = np.empty(size, dtype=np.int16)
+    codes[order[np.argsort(strata[order].astype(np.int16), kind="stable")]] = (
+        np.arange(size) % count
+    )
+    return codes  # type: ignore[return-value]
+
+
+def _random(count: int, outcome: Outcome, groups: Any, rng: np.random.Generator) -> list[Fold]:
+    strata, size, unit = strata_of(outcome), len(outcome.weights), "rows"
+    if groups is not None:
+        member_of, names = pd.factorize(groups)
+        size, unit = len(names), "groups"
+        if strata is not None:
+            # A group is balanced by the rarest class in it.
+            rarity = np.argsort(np.argsort(np.bincount(strata)))[strata]
+            strata = np.full(size, rarity.max())
+            np.minimum.at(strata, member_of, rarity)
+    if count > min(size, MOST_FOLDS):
+        raise PenregError(
+            f"folds={count:,} is too many: there are {size:,} {unit}, and at most {MOST_FOLDS:,} "
+            "folds are refitted. Use fewer folds."
+        )
+    codes = _dealt(count, strata, size, rng)
+    return _from_codes(codes if groups is None else codes[member_of], range(1, count + 1))
+
+
+def _from_splitter(splitter: Any, outcome: Outcome, groups: Any) -> list[Fold]:
+    n, strata = len(outcome.weights), strata_of(outcome)
+    has_classes = outcome.classes is not None or isinstance(outcome, Survival)
+    splits = splitter.split(np.empty((n, 0)), strata if has_classes else outcome.y[0], groups)
+    folds = []
+    for label, (train, test) in enumerate(splits, 1):
+        if np.intersect1d(train, test).size:
+            raise PenregError(f"Split {label} of folds trains on rows that it also holds out.")
+        is_rest = len(train) + len(test) == n
+        folds.append(Fold(label, np.sort(test), None if is_rest else np.sort(train)))
+    return folds
+
+
+def make_folds(
+    folds: Any, outcome: Outcome, groups: Any, repeats: int, seed: Any
+) -> list[list[Fold]]:
+    """Return the folds of each repeat. Labels and `groups` have an entry per row that is used."""
+    require_count("repeats", repeats, 1)
+    require_two_of_each_class(outcome)
+    is_loo = isinstance(folds, str)
+    if np.ndim(folds) == 0 and not is_loo and not hasattr(folds, "split"):
+        require_count("folds", folds, 2)
+        rng = np.random.default_rng(seed)
+        rounds = [_random(folds, outcome, groups, rng) for _ in range(repeats)]
+    elif repeats > 1:
+        raise PenregError("repeats needs a number of folds: these folds are the same each time.")
+    elif is_loo:
+        size = len(outcome.weights) if groups is None else len(pd.unique(groups))
+        rounds = [_random(size, outcome, groups, np.random.default_rng(0))]
+    elif hasattr(folds, "split"):
+        rounds = [_from_splitter(folds, outcome, groups)]
+    elif groups is not None:
+        raise PenregError("Give either fold labels as folds, or groups with a number of folds.")
+    else:
+        codes, labels = pd.factorize(folds, sort=True)
+        if len(labels) > MOST_FOLDS:
+            raise PenregError(
+                f"folds has {len(labels):,} different labels, and at most {MOST_FOLDS:,} folds are "
+                "refitted. To keep rows with one label together, pass the labels as groups."
+            )
+        rounds = [_from_codes(codes, labels.tolist())]
+    rounds = [[fold for fold in one if outcome.weights[fold.test].any()] for one in rounds]
+    if min(map(len, rounds)) < 2:
+        raise PenregError("folds must make at least 2 folds that hold rows of positive weight.")
+    return rounds

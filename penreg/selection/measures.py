@@ -1,0 +1,80 @@
+"""How well linear predictors, as (models, outputs, rows), do on rows that they have not seen."""
+
+from typing import Any
+
+import numpy as np
+
+from penreg.arrays import Floats, Indices
+from penreg.errors import PenregError, listing, suggestion
+from penreg.families import Family, Outcome
+from penreg.selection.concordance import area_under_curve, concordance
+
+LABELS = {
+    "deviance": "deviance",
+    "mse": "mean squared error",
+    "mae": "mean absolute error",
+    "class": "misclassification rate",
+    "auc": "AUC",
+    "concordance": "concordance",
+}
+#: These compare pairs of rows, and larger is better.
+RANKINGS = ("auc", "concordance")
+
+
+def choose_measure(family: Family, measure: Any) -> str:
+    if measure is None:
+        return family.measures[0]
+    if not isinstance(measure, str) or measure not in family.measures:
+        hint = "" if str(measure) in LABELS else suggestion(measure, family.measures)
+        raise PenregError(
+            f"measure={measure!r} is not available for the family {family.label}. Use one of "
+            f"{listing(family.measures)}.{hint}"
+        )
+    return measure
+
+
+def is_mean_over_rows(family: Family, measure: str) -> bool:
+    return family.is_sum_over_rows and measure not in RANKINGS
+
+
+def likeliest_classes(means: Floats) -> Indices:
+    """Return class numbers from probabilities, outputs being the last axis but one."""
+    return (
+        (means[..., 0, :] > 0.5).astype(np.intp) if means.shape[-2] == 1 else means.argmax(axis=-2)
+    )
+
+
+def row_losses(family: Family, measure: str, eta: Floats, y: Floats) -> Floats:
+    """Return (models, rows). A prediction that overflows has an infinite loss."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        if measure == "deviance":
+            return family.deviances(eta, y)
+        means = family.mean(eta)
+        if measure == "class":
+            shares = np.vstack([1 - y, y]) if len(y) == 1 else y
+            return 1 - shares[likeliest_classes(means), np.arange(y.shape[1])]
+        return (np.abs(means - y) if measure == "mae" else (means - y) ** 2).sum(axis=1)
+
+
+def total_deviance(family: Family, eta: Floats, outcome: Outcome) -> Floats:
+    """Return the deviance at the user's own weights."""
+    if not (outcome.y[0] * outcome.weights).any():
+        return np.zeros(len(eta))
+    with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
+        losses = family.evaluate(eta.copy(), outcome)
+    return 2 * outcome.total_weight * (losses - family.least_loss(outcome))
+
+
+def score(family: Family, measure: str, eta: Floats, outcome: Any) -> Floats:
+    """Return each model's measure on these rows, whose weights need not sum to 1."""
+    if measure in RANKINGS:
+        return (area_under_curve if measure == "auc" else concordance)(eta[:, 0], outcome)
+    share = outcome.weights.sum()
+    if not family.is_sum_over_rows:
+        return total_deviance(family, eta, outcome) / (share * outcome.total_weight)
+    return weighted_total(row_losses(family, measure, eta, outcome.y), outcome.weights) / share
+
+
+def weighted_total(losses: Floats, weights: Floats) -> Floats:
+    """A row without weight counts for nothing, even at an infinite loss."""
+    return losses @ weights if weights.all() else losses[:, weights > 0] @ weights[weights > 0]

@@ -1,0 +1,133 @@
+"""Effective degrees of freedom: the trace of the hat matrix, without the intercepts."""
+
+import numpy as np
+
+from penreg.arrays import Floats, Indices, Mask
+from penreg.families import Multinomial
+from penreg.parallel import thread_map
+from penreg.penalty import Penalty
+from penreg.solver.models import LARGEST_HESSIAN
+from penreg.solver.problem import Problem
+from penreg.solver.solutions import Solutions
+from penreg.solver.wide_ridge import is_wide_ridge, reduction_of
+
+#: With more nonzero coefficients than this, a trace that needs its own factorization is NaN.
+LARGEST_TRACE = 2500
+
+
+def are_counts(problem: Problem) -> bool:
+    """Say whether the degrees of freedom are the number of free coefficients, as for the lasso."""
+    return problem.settings.alpha == 1 and not problem.penalty.has_groups
+
+
+def free_coefficients(problem: Problem, solutions: Solutions) -> Floats:
+    is_free = solutions.slopes != 0
+    if problem.settings.bounds is not None:
+        lower, upper = problem.settings.bounds[:, solutions.columns]
+        is_free &= (lower < solutions.slopes) & (solutions.slopes < upper)
+    counts = is_free.sum(axis=(1, 2))
+    if isinstance(problem.family, Multinomial):
+        counts -= is_free.all(axis=1).sum(axis=1)
+    most = (problem.rows_used() - problem.settings.intercept) * problem.outputs
+    return np.minimum(counts, most).astype(float)
+
+
+def degrees_of_freedom(problem: Problem, solutions: Solutions) -> Floats:
+    if are_counts(problem):
+        return free_coefficients(problem, solutions)
+    l1, l2, _ = problem.strengths(solutions.lambdas)
+    intercepts = problem.settings.intercept * (
+        problem.outputs - isinstance(problem.family, Multinomial)
+    )
+    if is_linear_smoother(problem):
+        spectrum = RidgeSpectrum(problem, l2, with_axes=False)
+        return np.maximum(spectrum.gains(l2) @ spectrum.shares - intercepts, 0)
+    points = problem.as_points(solutions.columns, solutions.slopes, solutions.intercepts)
+    if is_wide_ridge(problem):
+        ridge = reduction_of(problem)
+        points, problem = ridge.reduce(points), ridge.reduced(problem)
+    penalty = problem.penalty
+    is_free = (
+        ((points != 0) | (penalty.lasso == 0)) & (penalty.lower < points) & (points < penalty.upper)
+    )
+    is_small = is_free.sum(axis=1) <= LARGEST_TRACE
+    loss, variables, shared = problem.loss, problem.loss.variables, None
+    if loss.is_quadratic:
+        variables, shared = _hessian_of(problem, points[0], is_free[is_small].any(axis=0))
+
+    def trace(row: int) -> float:
+        if not is_small[row]:
+            return np.nan
+        x, free = points[row], np.flatnonzero(is_free[row])
+        known, hessian = (
+            _hessian_of(problem, x, is_free[row]) if shared is None else (variables, shared)
+        )
+        at = np.searchsorted(known, free)
+        hessian = hessian.take(at, axis=0).take(at, axis=1)
+        stiffened = hessian + _penalty_curvature(penalty, l1[row], l2[row], x, free)
+        return float(np.vdot(np.linalg.inv(_regular(stiffened)), hessian))
+
+    return np.maximum(np.array(thread_map(trace, range(len(points)))) - intercepts, 0)
+
+
+def _hessian_of(problem: Problem, x: Floats, wanted: Mask) -> tuple[Indices, Floats]:
+    """Return some variables, among which are those wanted, and their Hessian at `x`."""
+    blocks = problem.penalty.any_in_block(wanted | (x != 0))
+    blocks[0] = True
+    variables = problem.penalty.variables_of(blocks)
+    loss = problem.loss if blocks.all() else problem.loss.part(variables)
+    return variables, loss.hessian(x[variables])
+
+
+def _regular(matrix: Floats) -> Floats:
+    """Make flat directions, such as softmax's shift, count as nothing."""
+    matrix[np.diag_indices(len(matrix))] += 1e-11 * matrix.diagonal() + 1e-300
+    return matrix
+
+
+def _penalty_curvature(penalty: Penalty, l1: float, l2: float, x: Floats, free: Indices) -> Floats:
+    curvature = np.diag(l2 * penalty.ridge[free])
+    if penalty.has_groups and l1 > 0:
+        block = np.searchsorted(penalty.starts, free, side="right") - 1
+        norms = penalty.block_norms(x)[block]
+        norms[norms == 0] = 1
+        direction = x[free] / norms
+        across = np.eye(len(free)) - np.outer(direction, direction) * (block[:, None] == block)
+        curvature += across * (l1 * penalty.lasso[free] / norms)
+    return curvature
+
+
+def is_linear_smoother(problem: Problem) -> bool:
+    """Say whether this is a gaussian ridge, small enough one way for one decomposition."""
+    settings = problem.settings
+    is_ridge = problem.family.is_quadratic and settings.alpha == 0 and settings.bounds is None
+    return is_ridge and (len(problem.loss.variables) <= LARGEST_HESSIAN or is_wide_ridge(problem))
+
+
+class RidgeSpectrum:
+    """Axes on which both the loss and the ridge are diagonal, which serve every lambda.
+
+    The loss has curvature `shares` on them, and at a reference strength the ridge has the rest.
+    """
+
+    def __init__(self, problem: Problem, l2: Floats, with_axes: bool = True) -> None:
+        self.problem = reduction_of(problem).reduced(problem) if is_wide_ridge(problem) else problem
+        loss, penalty = self.problem.loss, self.problem.penalty
+        free = np.flatnonzero(penalty.lower < penalty.upper)
+        hessian = loss.hessian(np.zeros(len(penalty.ridge)))[np.ix_(free, free)]
+        self._reference = float(np.median(l2[l2 > 0])) if l2.any() else 1.0
+        stiffened = _regular(hessian + np.diag(self._reference * penalty.ridge[free]))
+        whitening = np.linalg.inv(np.linalg.cholesky(stiffened))
+        whitened = whitening @ hessian @ whitening.T
+        if with_axes:
+            shares, turns = np.linalg.eigh(whitened)
+            self.axes = np.zeros((len(free), len(penalty.ridge)))
+            self.axes[:, free] = turns.T @ whitening
+        else:
+            shares = np.linalg.eigvalsh(whitened)
+        self.shares = np.where(shares > 1 - 1e-10, 1.0, shares * (shares > 1e-13))
+
+    def gains(self, l2: Floats) -> Floats:
+        """Return the inverse of the penalized curvature, as (lambdas, axes)."""
+        curvatures = self.shares + (l2[:, None] / self._reference) * (1 - self.shares)
+        return np.reciprocal(curvatures, where=curvatures > 0, out=np.zeros_like(curvatures))
