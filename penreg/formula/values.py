@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -20,7 +21,8 @@ def label_of(level: object) -> str:
     """Return the text by which a level is shown and matched, so that 2, 2.0 and "2" agree."""
     if isinstance(level, float) and level.is_integer() and abs(level) < 1e16:
         return str(int(level))
-    return str(level).strip()
+    # An accent can be stored in two ways that look alike.
+    return unicodedata.normalize("NFC", str(level).strip())
 
 
 def alphabetical(text: str) -> tuple[str, str]:

@@ -129,6 +129,12 @@ def test_honest_levels_are_a_factor(d, levels):
     assert design.X.shape == (60, len(levels) - 1)
 
 
+def test_both_encodings_of_an_accent_are_one_level(d):
+    data = d.assign(g=["a", "\xe9", "e\u0301"] * 20)
+
+    assert encode("y ~ g", data)[0].layout.columns == ("g[T.\xe9]",)
+
+
 def test_strata_may_be_numbers_as_text(d):
     design = encode("y ~ a + strata(k)", d.assign(k=["01", "02"] * 30))[1]
 
