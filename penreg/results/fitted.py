@@ -8,7 +8,7 @@ import numpy as np
 from penreg import report
 from penreg.arrays import Floats
 from penreg.errors import PenregError, require_choice, suggestion
-from penreg.families import Cox, Survival
+from penreg.families import Cox, Multinomial, Survival
 from penreg.inputs.options import per_column
 from penreg.results.description import Description
 from penreg.results.model import Coefficients, Model
@@ -31,13 +31,14 @@ _AXIS_LABELS = {
 def on_scale(problem: Problem, solutions: Solutions, standardized: bool) -> tuple[Floats, Floats]:
     """Return slopes and intercepts in the data's units, or per standard deviation at the means."""
     columns, slopes, origin = solutions.columns, solutions.slopes, problem.matrix.origin
-    if standardized:
-        at_means = solutions.intercepts + slopes @ problem.moments.means[columns]
-        return slopes * problem.moments.spreads[columns], at_means
-    intercepts = (
-        solutions.intercepts if origin is None else solutions.intercepts - slopes @ origin[columns]
-    )
-    return slopes, intercepts * problem.settings.intercept
+    shift = np.zeros(len(columns)) if origin is None else origin[columns]
+    intercepts = (solutions.intercepts - slopes @ shift) * problem.settings.intercept
+    if isinstance(problem.family, Multinomial):
+        intercepts -= intercepts.mean(axis=1, keepdims=True)
+    if not standardized:
+        return slopes, intercepts
+    at_means = intercepts + slopes @ (problem.moments.means[columns] + shift)
+    return slopes * problem.moments.spreads[columns], at_means
 
 
 def make_model(

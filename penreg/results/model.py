@@ -11,10 +11,9 @@ from penreg import report
 from penreg.arrays import Floats, Indices
 from penreg.design import Design
 from penreg.errors import PenregError, require_choice
-from penreg.inputs.arrays import ArrayEncoder, is_sparse
+from penreg.inputs.arrays import ArrayEncoder, as_matrix
 from penreg.inputs.options import as_floats
 from penreg.inputs.rows import response_of
-from penreg.matrices.dense import Dense
 from penreg.results.assessment import Assessment, assess
 from penreg.results.description import Description
 from penreg.results.survival import Baseline
@@ -136,14 +135,14 @@ class Model:
 
     def _predictors(self, design: Design) -> Floats:
         """Return the linear predictors of the kept rows, as (outputs, rows)."""
-        X, (columns, slopes, intercepts) = design.X, self._coefficients.on_scale(False)
-        if not is_sparse(X) and 8 * len(columns) < X.shape[1]:
-            X = X[:, columns]
-        elif len(columns) < X.shape[1]:
-            slopes = np.zeros((len(slopes), X.shape[1]))
+        matrix = as_matrix(design.X, near_zero=False)
+        columns, slopes, intercepts = self._coefficients.on_scale(False)
+        if 8 * len(columns) < matrix.shape[1]:
+            matrix = matrix.columns(columns)
+        elif len(columns) < matrix.shape[1]:
+            slopes = np.zeros((len(slopes), matrix.shape[1]))
             slopes[:, columns] = self._coefficients.slopes
-        eta = np.asarray(X @ slopes.T).T if is_sparse(X) else Dense(X).times(slopes)
-        eta = np.add(eta, intercepts[:, None], order="C")
+        eta = matrix.times(slopes) + intercepts[:, None]
         if design.offset is not None and design.offset.size not in (eta.shape[1], eta.size):
             raise PenregError(
                 f"offset must have one column, or one for each of {len(eta)} outputs."

@@ -116,19 +116,20 @@ def _drop(factor: Factor, position: int) -> None:
     """Remove a column of the factor, and rotate its rows back into a triangle."""
     upper, size = factor.upper, factor.size[0] - 1
     factor.is_member[factor.members[position]] = False
-    for i in range(position + 1):
+    for i in range(position):
         row = upper[i, position : size + 1]
         for j in range(len(row) - 1):
             row[j] = row[j + 1]
+    for j in range(position, size):
+        factor.scratch[-1, j] = upper[position, j + 1]
     for i in range(position, size):
         factor.members[i] = factor.members[i + 1]
-        above, below = upper[i, i:size], upper[i + 1, i + 1 : size + 1]
-        length = np.sqrt(above[0] * above[0] + below[0] * below[0])
-        cosine, sine = above[0] / length, below[0] / length
-        # Each row is read one place to the right of where it is written, which is the shift.
-        for j in range(len(above)):
-            a, b = above[j], below[j]
-            above[j], below[j] = cosine * a + sine * b, cosine * b - sine * a
+        row, carried, below = upper[i, i:size], factor.scratch[-1, i:size], upper[i + 1, i + 1 :]
+        length = np.sqrt(carried[0] * carried[0] + below[0] * below[0])
+        cosine, sine = carried[0] / length, below[0] / length
+        for j in range(len(row)):
+            a, b = carried[j], below[j]
+            row[j], carried[j] = cosine * a + sine * b, cosine * b - sine * a
     factor.size[0] = size
 
 
