@@ -16,7 +16,9 @@ from penreg.progress import Progress
 from penreg.results import fitted
 from penreg.results.cross_validation import CrossValidation, run_cross_validation
 from penreg.results.description import Description
+from penreg.results.inference import Inference, run_inference
 from penreg.results.model import Model
+from penreg.results.stability import Stability, run_stability
 from penreg.results.training import Training
 from penreg.selection import targets
 from penreg.selection.criteria import CRITERIA, criterion_values
@@ -154,7 +156,7 @@ class Path:
         criterion: str | None = None,
         gamma: float = 1.0,
     ) -> Model:
-        """Return one model, chosen in one of five ways. Off the grid it is solved, not interpolated.
+        """Return one model, chosen in one of five ways. Off the grid it is solved for.
 
         `n_features` gives the least penalized model of the first stretch of that size, `df` the
         one with those effective degrees of freedom, `fraction` the one with that share of the
@@ -224,8 +226,8 @@ class Path:
             refitted = refit(problem, solution)
             if np.isnan(refitted.kkt[0]):
                 raise PenregError(
-                    f"The {solution.sizes[0]:,} features at lambda {solution.lambdas[0]:.4g} have no "
-                    "unpenalized fit to relax towards: they are too many for the rows, or show "
+                    f"The {solution.sizes[0]:,} features at lambda {solution.lambdas[0]:.4g} have "
+                    "no unpenalized fit to relax towards: they are too many for the rows, or show "
                     "separation. Use gamma=1 or a larger lambda."
                 )
             df = gamma * df + (1 - gamma) * free_coefficients(problem, refitted)[0]
@@ -327,3 +329,36 @@ class Path:
         with the same label in `groups` stay together. `alphas` are compared on the same folds.
         """
         return run_cross_validation(self, folds, groups, measure, alphas, repeats, seed, n_jobs)
+
+    def stability(
+        self,
+        fits: int = 100,
+        *,
+        n_features: int | None = None,
+        threshold: float = 0.75,
+        groups: Any = None,
+        seed: int | None = 0,
+        n_jobs: int | None = None,
+    ) -> Stability:
+        """Return how often each term is among the first `n_features` to enter, on half the rows.
+
+        By default that is as many as keep the expected number of false selections to 1. Terms that
+        reach `threshold` are selected. Rows with the same label in `groups` stay together.
+        """
+        return run_stability(self, fits, n_features, threshold, groups, seed, n_jobs)
+
+    def inference(
+        self,
+        method: str | None = None,
+        *,
+        level: float = 0.95,
+        adjust: str | None = None,
+        seed: int | None = 0,
+        n_jobs: int | None = None,
+    ) -> Inference:
+        """Return a table of intervals and p-values that allow for selection.
+
+        `method` is "debiased" (the default where it applies: gaussian, binomial and poisson) or
+        "split". `adjust` adds p-values adjusted by "holm", "bonferroni" or "fdr".
+        """
+        return run_inference(self, method, level, adjust, seed, n_jobs)

@@ -1,0 +1,83 @@
+"""What the methods of inference share: their result, their tuning and their standard errors."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from penreg.arrays import Floats, Indices
+from penreg.errors import PenregError
+from penreg.families import Outcome, Survival
+from penreg.selection.cross_validate import Candidates
+from penreg.selection.curves import held_out_curves
+from penreg.solver.problem import Problem
+from penreg.solver.solutions import Solutions
+from penreg.solver.solve import require_solved, solve
+
+FOLDS = 5
+#: The ratio of neighbouring lambdas on the grids that inference tunes on.
+_LAMBDA_STEP = 0.88
+_LAMBDA_COUNT = 72
+
+LARGER_OF_TWO = (
+    "The larger of the model's and the sandwich estimate, which allows for weights and for "
+    "overdispersion. Each row counts as one observation."
+)
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """An estimate and a standard error per column, in the data's units; NaN where there is none."""
+
+    values: Floats
+    errors: Floats
+    #: Of the t distribution that the intervals use; inf for the normal.
+    df: float
+    facts: list[tuple[str, str]]
+    notes: list[str]
+    #: The rows that the estimates come from, unless that is all of them.
+    rows: Indices | None = None
+
+
+class Tuning(NamedTuple):
+    """How to run the cross-validations within a method."""
+
+    rng: np.random.Generator
+    n_threads: int | None
+    progress: bool | None
+
+
+def grid(problem: Problem) -> Floats:
+    """Return lambdas that do not depend on the user's, which may stop short of the best one."""
+    count = _LAMBDA_COUNT * (2 if problem.settings.adaptive else 1)
+    return problem.largest_lambda() * _LAMBDA_STEP ** np.arange(count)
+
+
+def best_by_cv(problem: Problem, lambdas: Floats, most_columns: int, tuning: Tuning) -> Solutions:
+    """Return the solution with the least held-out deviance, among those that are small enough."""
+    solutions = solve(problem, lambdas, may_level_off=True, most_features=most_columns)
+    is_small = np.count_nonzero(solutions.slopes[:, 0], axis=1) <= most_columns
+    count = int(np.append(is_small, False).argmin())
+    if not count:
+        require_solved(solutions)
+        raise PenregError(
+            f"Too many columns have penalty_factor 0 for inference on {problem.rows_used():,} "
+            f"rows: at most {most_columns:,} can be in the model. Force fewer in."
+        )
+    candidates = [Candidates(problem.settings.alpha, lambdas[:count])]
+    curves = held_out_curves(problem, candidates, FOLDS, None, "deviance", 1, *tuning)
+    return solutions[curves.choices["min"][1]]
+
+
+def needs_sandwich(problem: Problem) -> bool:
+    """Say whether the data may vary more than the family says, in a way that users rarely mean."""
+    outcome = problem.outcome
+    weights = outcome.weights[outcome.weights > 0]
+    is_binary = outcome.classes is not None or isinstance(outcome, Survival)
+    is_binary = is_binary and not (outcome.y % 1).any()
+    return np.ptp(weights) > 1e-12 * weights.max() or not (is_binary or problem.family.is_quadratic)
+
+
+def trials(outcome: Outcome) -> float:
+    """Return the number of observations. Weights that average below 1 can only be relative."""
+    return max(outcome.total_weight, float(np.count_nonzero(outcome.weights)))
