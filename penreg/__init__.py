@@ -8,6 +8,7 @@ from penreg.families import MultiGaussian, Multinomial
 from penreg.results.cross_validation import CrossValidation
 from penreg.results.model import Model, plot_coef
 from penreg.results.path import Path
+from penreg.results.saved import load
 
 __all__ = [
     "CrossValidation",
@@ -21,5 +22,6 @@ __all__ = [
     "datasets",
     "fit",
     "fit_xy",
+    "load",
     "plot_coef",
 ]

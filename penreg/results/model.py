@@ -1,6 +1,7 @@
 """One solution, with no training rows."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -11,10 +12,12 @@ from penreg import report
 from penreg.arrays import Floats, Indices
 from penreg.design import Design
 from penreg.errors import PenregError, require_choice
+from penreg.families import Outcome
 from penreg.inputs.arrays import ArrayEncoder, as_matrix
 from penreg.inputs.options import as_floats
 from penreg.inputs.rows import response_of
 from penreg.results.assessment import Assessment, assess
+from penreg.results.boundary import plot_boundary
 from penreg.results.description import Description
 from penreg.results.survival import Baseline
 from penreg.selection.measures import likeliest_classes
@@ -32,6 +35,11 @@ class Coefficients:
     intercepts: Floats
     means: Floats
     spreads: Floats
+
+    def __post_init__(self) -> None:
+        # Products round by memory layout, so a loaded model must have the layout of a fitted one.
+        for name, values in list(vars(self).items()):
+            object.__setattr__(self, name, np.array(values, order="C"))
 
     def on_scale(self, standardized: bool) -> tuple[Indices, Floats, Floats]:
         if not standardized:
@@ -125,13 +133,24 @@ class Model:
         require_choice("unseen", unseen, ("raise", "nan"))
         if isinstance(encoder, ArrayEncoder):
             if response and per_row["y"] is None:
-                raise PenregError("A model from fit_xy needs the response: assess(X, y).")
+                raise PenregError("A model from fit_xy needs the response: pass y after X.")
             return encoder.transform(new, **per_row)
         if given := [name for name, values in per_row.items() if values is not None]:
             raise PenregError(
                 f"{given[0]} is for models from fit_xy. A formula reads it from the new rows."
             )
         return encoder.transform(new, unseen=unseen, response=response)
+
+    def _read(self, new: Any, unseen: str, **per_row: Any) -> tuple[Design, Outcome]:
+        """Encode rows that come with their response."""
+        description = self._description
+        design = self._encode(new, unseen, response=True, **per_row)
+        if not design.kept.any():
+            raise PenregError("The rows that were given include no complete one.")
+        if self._baseline is not None:
+            self._baseline.require_strata(design)
+        response = response_of(design, description.encoder.response_name)
+        return design, description.family.read(response, description.classes or description.outputs)
 
     def _predictors(self, design: Design) -> Floats:
         """Return the linear predictors of the kept rows, as (outputs, rows)."""
@@ -163,13 +182,7 @@ class Model:
         A formula reads the response from `new`; a model from `fit_xy` takes it as `y`.
         """
         description = self._description
-        design = self._encode(new, unseen, response=True, y=y, weights=weights, offset=offset)
-        if not design.kept.any():
-            raise PenregError("new has no complete row to assess the model on.")
-        if self._baseline is not None:
-            self._baseline.require_strata(design)
-        response = response_of(design, description.encoder.response_name)
-        outcome = description.family.read(response, description.classes or description.outputs)
+        design, outcome = self._read(new, unseen, y=y, weights=weights, offset=offset)
         facts = [
             ("Model", f"{description.family.label} {self._penalty_name}, lambda = {self.lam:.4g}")
         ]
@@ -193,6 +206,19 @@ class Model:
         """Plot the `most` largest coefficients."""
         return plot_coef({"": self}, standardized=standardized, most=most, ax=ax)
 
+    def plot_boundary(self, data: Any, y: Any = None, *, ax: "Axes | None" = None) -> "Axes":
+        """Plot the decision boundary of a classifier of two features, over the rows of `data`.
+
+        The features may enter through any transform. A model from `fit_xy` takes the classes as `y`.
+        """
+        return plot_boundary(self, data, y, ax)
+
+    def save(self, file: str | os.PathLike[str]) -> None:
+        """Write the model as JSON, for `penreg.load`. If that fails, an existing file stays whole."""
+        from penreg.results.saved import save
+
+        save(self, file)
+
 
 def _on_all_rows(values: Floats, design: Design) -> Floats:
     if len(values) == len(design.kept):
@@ -202,13 +228,11 @@ def _on_all_rows(values: Floats, design: Design) -> Floats:
     return spread
 
 
-def _side_by_side(models: dict[str, Any], standardized: bool) -> pd.DataFrame:
+def _side_by_side(models: Mapping[str, Any], standardized: bool) -> pd.DataFrame:
     """Return a column per model and output. A model may also be a Series of coefficients."""
     frames = []
     for label, model in models.items():
-        coef = (
-            model.coef(standardized=standardized) if isinstance(model, Model) else pd.Series(model)
-        )
+        coef = model.coef(standardized=standardized) if isinstance(model, Model) else model
         if isinstance(coef, pd.Series):
             frames.append(coef.to_frame(label))
         else:
@@ -228,7 +252,7 @@ def coefficient_table(models: dict[str, Model], caption: str) -> report.Table:
 
 
 def plot_coef(
-    models: dict[str, Any] | Sequence[Model],
+    models: Mapping[str, Any] | Sequence[Any],
     *,
     standardized: bool = False,
     most: int = 30,
@@ -236,13 +260,38 @@ def plot_coef(
 ) -> "Axes":
     """Plot the coefficients of several models side by side.
 
-    `models` maps a label to a `Model`, or to a Series such as the true coefficients.
+    `models` is a list, or a dict by label, of models, cross-validations (at lambda_1se) or
+    coefficients by name, such as the true ones. Those are drawn as they are given.
     """
-    if not isinstance(models, dict):
-        models = {f"{m._penalty_name}, lambda = {m.lam:.3g}": m for m in models}
+    if not isinstance(models, Mapping):
+        listed = models if isinstance(models, list | tuple) else [models]
+        listed = [_comparable(model) for model in listed]
+        labels = [_label(model) for model in listed]
+        if len(set(labels)) < len(labels):
+            labels = [f"{k}. {label}" for k, label in enumerate(labels, 1)]
+        models = dict(zip(labels, listed, strict=True))
     if not models:
         raise PenregError("models is empty. Give a dict from a label to a Model.")
-    frame = _side_by_side(models, standardized)
-    frame = frame.iloc[1:] if frame.index[0] == "Intercept" else frame
+    frame = _side_by_side({k: _comparable(model) for k, model in models.items()}, standardized)
+    frame = frame.drop(index="Intercept", errors="ignore")
     xlabel = "Standardized coefficient" if standardized else "Coefficient"
     return report.plot_coefficients(frame, xlabel=xlabel, most=most, ax=ax)
+
+
+def _comparable(model: Any) -> Model | pd.Series | pd.DataFrame:
+    if isinstance(model, Model | pd.Series | pd.DataFrame):
+        return model
+    if isinstance(model, Mapping):
+        return pd.Series(model)
+    if hasattr(model, "lambda_1se"):
+        return model.at()
+    raise PenregError(
+        f"Cannot plot the coefficients of a {type(model).__name__}. Give a Model, as from "
+        "path.at(...), a CrossValidation, or a Series or dict of coefficients by name."
+    )
+
+
+def _label(model: Model | pd.Series | pd.DataFrame) -> str:
+    if isinstance(model, Model):
+        return f"{model._penalty_name}, lambda = {model.lam:.3g}"
+    return str(model.name) if isinstance(model, pd.Series) and model.name is not None else "given"

@@ -1,0 +1,284 @@
+"""A model as one JSON file. docs/saved-models.md defines the format."""
+
+import json
+import os
+import secrets
+import shutil
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from penreg.errors import PenregError, listing
+from penreg.families import Cox, Family, Multinomial
+from penreg.formula import Encoder
+from penreg.formula.limits import beyond_memory
+from penreg.inputs.arrays import ArrayEncoder
+from penreg.results.description import Description
+from penreg.results.model import Coefficients, Model
+from penreg.results.saved_families import read_family, write_family
+from penreg.results.saved_values import Entries, write_labels
+from penreg.results.survival import Baseline
+
+FORMAT = "penreg model"
+VERSION = 1
+_BYTES_PER_COLUMN = 100
+
+
+def save(model: Model, file: str | os.PathLike[str]) -> None:
+    # Follow a link, so that it is the link's target that is replaced.
+    target = Path(os.path.realpath(_path(file)))
+    if not target.parent.is_dir() or (target.exists() and not target.is_file()):
+        raise PenregError(f"Cannot save to {str(file)!r}. Name a file in a folder that exists.")
+    text = _as_text(_write_model(model))
+    draft = target.with_name(f".penreg-{secrets.token_hex(8)}.tmp")
+    try:
+        with draft.open("x", encoding="ascii", newline="\n") as stream:
+            if target.exists():
+                shutil.copymode(target, draft)
+            stream.write(text)
+            stream.flush()
+            os.fsync(stream.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def load(
+    file: str | os.PathLike[str], functions: Mapping[str, Callable[..., Any]] | None = None
+) -> Model:
+    """Return the model that `Model.save` wrote. Nothing in the file is run as code.
+
+    If the formula calls a function of your own, give it by name: `functions={"hinge": hinge}`.
+    """
+    functions = {} if functions is None else functions
+    if not (isinstance(functions, Mapping) and all(map(callable, functions.values()))):
+        raise PenregError("functions must be a dict from name to function: {'hinge': hinge}.")
+    content = _path(file).read_bytes()
+    try:
+        saved = json.loads(content, object_pairs_hook=_without_repeats, parse_constant=_not_json)
+    except (ValueError, RecursionError) as error:
+        raise PenregError(
+            f"{str(file)!r} is damaged, or is not a saved penreg model: it is not whole, valid "
+            f"JSON ({error}). Restore it, or save the model again."
+        ) from None
+    if not isinstance(saved, dict) or saved.get("format") != FORMAT:
+        raise PenregError(f"{str(file)!r} is not a saved penreg model. Make one with Model.save.")
+    entries = Entries(saved)
+    if (version := entries.count("version", 1)) > VERSION:
+        raise PenregError(
+            f"{str(file)!r} was saved by a newer penreg, in format version {version}, and this "
+            f"release reads up to version {VERSION}. Upgrade penreg."
+        )
+    return _read_model(entries, functions)
+
+
+def _path(file: Any) -> Path:
+    if not isinstance(file, str | os.PathLike):
+        raise PenregError(f"file must be a path such as 'model.json', not {type(file).__name__}.")
+    return Path(file).expanduser()
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(entries := dict(pairs)) < len(pairs):
+        raise ValueError("an entry is given twice")
+    return entries
+
+
+def _not_json(constant: str) -> None:
+    raise ValueError(f"{constant} is not a JSON number")
+
+
+def _as_text(saved: dict[str, Any]) -> str:
+    """Give each entry of the top two levels a line, so that files read and compare well."""
+
+    def entry(key: str, value: Any, indent: str) -> str:
+        if isinstance(value, dict) and indent == " ":
+            inner = ",\n".join(entry(*item, "  ") for item in value.items())
+            return f' "{key}": {{\n{inner}\n }}'
+        try:
+            return f'{indent}"{key}": {json.dumps(value, allow_nan=False)}'
+        except ValueError:
+            raise PenregError(f"Cannot save a model whose {key!r} is not finite.") from None
+
+    return "{\n" + ",\n".join(entry(*item, " ") for item in saved.items()) + "\n}\n"
+
+
+def _write_model(model: Model) -> dict[str, Any]:
+    description, coefficients = model._description, model._coefficients
+    encoder, used = description.encoder, coefficients.columns.tolist()
+    return {
+        "format": FORMAT,
+        "version": VERSION,
+        "family": write_family(description.family),
+        "outputs": write_labels(description.outputs),
+        "classes": write_labels(description.classes),
+        "fit": {
+            "lambda": float(model.lam),
+            "alpha": float(model.alpha),
+            "gamma": float(model.gamma),
+            "df": float(model.df),
+            "n_features": int(model.n_features),
+            "deviance_explained": float(model.deviance_explained),
+            "chosen_by": model.chosen_by,
+            "group": description.groups is not None,
+            "adaptive": bool(description.is_adaptive),
+            "facts": [{"label": label, "text": text} for label, text in description.facts],
+        },
+        "formula": encoder.to_dict() if isinstance(encoder, Encoder) else None,
+        "matrix": _write_matrix(encoder, used) if isinstance(encoder, ArrayEncoder) else None,
+        "coefficients": {
+            "columns": used,
+            "names": [description.layout.columns[j] for j in used],
+            "means": coefficients.means.tolist(),
+            "sds": coefficients.spreads.tolist(),
+            "by_output": [
+                {"intercept": float(intercept), "slopes": slopes.tolist()}
+                for intercept, slopes in zip(
+                    coefficients.intercepts, coefficients.slopes, strict=True
+                )
+            ],
+        },
+        "baseline": None if model._baseline is None else _write_baseline(model._baseline),
+    }
+
+
+def _read_model(saved: Entries, functions: Mapping[str, Callable[..., Any]]) -> Model:
+    family, fit = read_family(saved.part("family")), saved.part("fit")
+    is_cox = isinstance(family, Cox)
+    saved.require("baseline", saved.is_null("baseline") != is_cox)
+    baseline = _read_baseline(saved.part("baseline")) if is_cox else None
+    saved.require("matrix", saved.is_null("matrix") != saved.is_null("formula"))
+    encoder: Encoder | ArrayEncoder
+    if saved.is_null("formula"):
+        encoder = _read_matrix(saved.part("matrix"), saved.part("coefficients"))
+    else:
+        encoder = _read_formula(saved.part("formula"), functions, baseline)
+    description = Description(
+        encoder,
+        family,
+        *_read_outputs(saved, family),
+        encoder.layout.term_of_column if fit.of_type("group", bool) else None,
+        fit.of_type("adaptive", bool),
+        tuple((f.of_type("label", str), f.of_type("text", str)) for f in fit.parts("facts")),
+    )
+    coefficients = _read_coefficients(saved.part("coefficients"), description)
+    return Model(
+        fit.number("lambda", 0),
+        fit.number("alpha", 0, 1),
+        fit.number("gamma", 0, 1),
+        fit.number("df"),
+        fit.count("n_features", 0, len(encoder.layout.columns)),
+        fit.number("deviance_explained", high=1),
+        fit.of_type("chosen_by", str, type(None)),
+        description,
+        coefficients,
+        baseline,
+    )
+
+
+def _read_outputs(saved: Entries, family: Family) -> tuple[tuple[Any, ...], tuple[Any, ...] | None]:
+    outputs, classes = saved.labels("outputs") or (), saved.labels("classes")
+    saved.require("outputs", len(outputs) >= 1 if family.has_many_outputs else len(outputs) == 1)
+    if isinstance(family, Multinomial):
+        saved.require("classes", classes == outputs and len(outputs) > 1)
+    else:
+        saved.require("classes", len(classes or ()) == 2 * ("class" in family.measures))
+    return outputs, classes
+
+
+def _read_formula(
+    saved: Entries, functions: Mapping[str, Callable[..., Any]], baseline: Baseline | None
+) -> Encoder:
+    if absent := [name for name in saved.list_of("functions", str) if name not in functions]:
+        raise PenregError(
+            f"The model's formula calls your function {listing(absent)}, and a saved model holds "
+            f"no code. Pass it: load(file, functions={{{absent[0]!r}: ...}})."
+        )
+    try:
+        encoder = Encoder.from_dict(saved.saved, functions)
+    except PenregError as error:
+        if "damaged" in str(error):
+            raise
+        raise PenregError(f"The saved model is damaged: its formula is refused. {error}") from None
+    has_strata = baseline is not None and baseline.strata is not None
+    saved.require("survival", saved.of_type("survival", bool) == (baseline is not None))
+    saved.require("strata", bool(saved.of_type("strata", list)) == has_strata)
+    return encoder
+
+
+def _write_matrix(encoder: ArrayEncoder, used: list[int]) -> dict[str, Any]:
+    return {
+        "n_columns": len(encoder.columns),
+        "names": list(encoder.columns) if encoder.is_named else None,
+        "intercept": encoder.intercept,
+        "offset": encoder.has_offset,
+        "response_name": encoder.response_name,
+        # What fills a column without a coefficient cannot matter.
+        "fill": None if encoder.means is None else encoder.means[used].tolist(),
+    }
+
+
+def _read_matrix(saved: Entries, coefficients: Entries) -> ArrayEncoder:
+    count, is_named = saved.count("n_columns", 1, 2**63), not saved.is_null("names")
+    if size := beyond_memory(_BYTES_PER_COLUMN * count):
+        raise PenregError(f"The saved model has {count:,} columns. Their names would take {size}.")
+    names = saved.list_of("names", str) if is_named else [f"x{j}" for j in range(count)]
+    saved.require("names", not is_named or len(set(names)) == len(names) == count)
+    means = None
+    if not saved.is_null("fill"):
+        used, means = _read_columns(coefficients, count), np.zeros(count)
+        means[used] = saved.numbers("fill", len(used))
+    return ArrayEncoder(
+        tuple(names),
+        is_named,
+        saved.of_type("intercept", bool),
+        saved.of_type("response_name", str),
+        saved.of_type("offset", bool),
+        means,
+    )
+
+
+def _read_columns(saved: Entries, n_columns: int) -> list[int]:
+    used = saved.list_of("columns", int)
+    saved.require("columns", len(set(used)) == len(used) and all(0 <= j < n_columns for j in used))
+    return used
+
+
+def _read_coefficients(saved: Entries, description: Description) -> Coefficients:
+    names, outputs = description.layout.columns, saved.parts("by_output")
+    used = _read_columns(saved, len(names))
+    saved.require("names", saved.list_of("names", str) == [names[j] for j in used])
+    saved.require("by_output", len(outputs) == len(description.outputs))
+    limit = np.inf if description.has_intercept else 0.0
+    return Coefficients(
+        np.array(used, dtype=np.intp),
+        np.array([output.numbers("slopes", len(used)) for output in outputs]),
+        np.array([output.number("intercept", -limit, limit) for output in outputs]),
+        saved.numbers("means", len(used)),
+        saved.numbers("sds", len(used), low=0),
+    )
+
+
+def _write_baseline(baseline: Baseline) -> dict[str, Any]:
+    return {
+        "centre": float(baseline.centre),
+        "strata": write_labels(baseline.strata),
+        "curves": [
+            {"times": times.tolist(), "cumulative_hazard": hazard.tolist()}
+            for times, hazard in baseline.hazards
+        ],
+    }
+
+
+def _read_baseline(saved: Entries) -> Baseline:
+    strata, hazards = saved.labels("strata"), []
+    for curve in saved.parts("curves"):
+        times = curve.numbers("times")
+        hazard = curve.numbers("cumulative_hazard", len(times), low=0)
+        curve.require("times", (times[1:] > times[:-1]).all())
+        curve.require("cumulative_hazard", (hazard[1:] >= hazard[:-1]).all())
+        hazards.append((times, hazard))
+    saved.require("curves", len(hazards) == (1 if strata is None else len(strata)))
+    return Baseline(saved.number("centre"), strata, tuple(hazards))
