@@ -1,0 +1,290 @@
+"""penreg as scikit-learn estimators, for `Pipeline` and `GridSearchCV`."""
+
+import numbers
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import (
+    check_array,
+    check_consistent_length,
+    check_is_fitted,
+    column_or_1d,
+    validate_data,
+)
+
+from penreg.api import fit, fit_xy
+from penreg.arrays import Floats
+from penreg.errors import PenregError, listing, require_choice, require_number
+from penreg.families import choose_family
+from penreg.formula import as_frame
+from penreg.results.model import Model
+from penreg.results.path import Path
+from penreg.selection.criteria import CRITERIA
+
+__all__ = ["PenalizedClassifier", "PenalizedRegressor"]
+
+_PASSED_ON = (
+    *("alpha", "lambda_scale", "standardize", "penalty_factor", "lower", "upper"),
+    *("max_features", "group", "adaptive", "relax", "missing"),
+)
+
+
+class _Splits:
+    """A splitter for (train, test) pairs that are already made."""
+
+    def __init__(self, pairs: Iterable[Any]) -> None:
+        self._pairs = pairs
+
+    def split(self, *data: Any) -> Iterator[Any]:
+        return iter(self._pairs)
+
+
+class _Penalized(BaseEstimator):
+    def __init__(
+        self,
+        *,
+        alpha: float = 1.0,
+        lam: float | str = "1se",
+        formula: str | None = None,
+        family: Any = None,
+        cv: Any = 10,
+        measure: str | None = None,
+        lambda_scale: str = "glmnet",
+        standardize: bool = True,
+        fit_intercept: bool = True,
+        penalty_factor: Any = None,
+        lower: Any = None,
+        upper: Any = None,
+        max_features: int | None = None,
+        group: Any = False,
+        adaptive: bool = False,
+        relax: bool = False,
+        contrasts: str = "treatment",
+        missing: str = "raise",
+        tol: float = 1e-9,
+        random_state: Any = 0,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.alpha = alpha
+        self.lam = lam
+        self.formula = formula
+        self.family = family
+        self.cv = cv
+        self.measure = measure
+        self.lambda_scale = lambda_scale
+        self.standardize = standardize
+        self.fit_intercept = fit_intercept
+        self.penalty_factor = penalty_factor
+        self.lower = lower
+        self.upper = upper
+        self.max_features = max_features
+        self.group = group
+        self.adaptive = adaptive
+        self.relax = relax
+        self.contrasts = contrasts
+        self.missing = missing
+        self.tol = tol
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = self.formula is None and self.missing != "mean"
+        tags.input_tags.allow_nan = self.missing == "mean"
+        tags.input_tags.categorical = tags.input_tags.string = self.formula is not None
+        return tags
+
+    def _features(self, X: Any, reset: bool) -> Any:
+        """Return X as penreg takes it. A formula finds its columns by name, in any order."""
+        if self.formula is None:
+            X = validate_data(
+                self, X, reset=reset, accept_sparse=("csr", "csc"), ensure_min_samples=1 + reset,
+                ensure_all_finite="allow-nan" if self.missing == "mean" else True,
+            )  # fmt: skip
+            if hasattr(self, "feature_names_in_") and isinstance(X, np.ndarray):
+                return pd.DataFrame(X, columns=self.feature_names_in_, copy=False)
+            return X
+        frame = pd.DataFrame(X).add_prefix("x") if isinstance(X, np.ndarray) else as_frame(X)
+        if reset:
+            validate_data(self, frame, skip_check_array=True)
+        return frame
+
+    def _target(self, y: Any, dtype: Any) -> Any:
+        if y is None:
+            raise PenregError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        return check_array(y, ensure_2d=False, dtype=dtype, input_name="y", estimator=self)
+
+    def _fit(self, X: Any, y: Any, family: Any, sample_weight: Any, groups: Any) -> Self:
+        require_choice("missing", self.missing, ("raise", "mean"))
+        X = self._features(X, reset=True)
+        check_consistent_length(X, y)
+        options = {name: getattr(self, name) for name in _PASSED_ON} | {"family": family}
+        if sample_weight is not None:
+            options["weights"] = _weights(sample_weight, len(y))
+        if self.relax and self.lam not in ("1se", "min"):
+            raise PenregError("relax=True needs lam='1se' or 'min': CV chooses how far to relax.")
+        if isinstance(self.lam, str):
+            require_choice("lam", self.lam, ("1se", "min", *CRITERIA))
+            chosen, table = self._choose(self._path(X, y, options), self.lam, len(y), groups)
+            lam, gamma, chosen_by = chosen.lam, chosen.gamma, chosen.chosen_by
+        else:
+            lam, gamma, chosen_by = require_number("lam", self.lam, 0, np.inf), 1.0, None
+            table = None
+        # Only the model is kept, since a path holds the training rows.
+        path = self._path(X, y, options | {"lambdas": [lam], "tol": self.tol})
+        self.model_ = replace(path.at(lam, gamma=gamma), chosen_by=chosen_by)
+        self.lambda_, self.cv_table_ = lam, table
+        coef, has_intercept = self.model_.coef(), self.model_._description.has_intercept
+        values = coef.to_numpy().reshape(len(coef), -1).T
+        self.coef_ = values[:, int(has_intercept) :].copy()
+        self.intercept_ = values[:, 0].copy() if has_intercept else np.zeros(len(values))
+        return self
+
+    def _path(self, X: Any, y: Any, options: dict[str, Any]) -> Path:
+        if self.formula is None:
+            return fit_xy(X, y, intercept=self.fit_intercept, progress=False, **options)
+        formula, data = _with_response(self.formula, X, y)
+        formula += "" if self.fit_intercept else " - 1"
+        return fit(formula, data, contrasts=self.contrasts, progress=False, **options)
+
+    def _choose(
+        self, path: Path, rule: str, n_rows: int, groups: Any
+    ) -> tuple[Model, pd.DataFrame | None]:
+        if rule in CRITERIA:
+            return path.at(criterion=rule), None
+        folds, groups = self.cv, None if groups is None else np.asarray(groups)
+        if isinstance(folds, numbers.Integral):
+            folds = min(int(folds), n_rows if groups is None else len(pd.unique(groups)))
+        elif isinstance(folds, Iterable) and not hasattr(folds, "split"):
+            folds = _Splits(folds)
+        cv = path.cv(
+            folds, groups=groups, measure=self.measure, seed=self.random_state, n_jobs=self.n_jobs
+        )
+        return cv.at(rule), cv.table
+
+    def _predict(self, X: Any, type: str) -> Floats:
+        check_is_fitted(self, "model_")
+        X = self._features(X, reset=False)
+        values = self.model_.predict(X, type=type).to_numpy(copy=True)
+        if len(gaps := np.flatnonzero(np.isnan(values).reshape(len(values), -1).any(axis=1))):
+            raise PenregError(
+                f"X has a missing value in row {listing(gaps.tolist())}. Fill it in, or fit with "
+                "missing='mean'. model_.predict gives NaN for such rows."
+            )
+        return values
+
+
+def _with_response(formula: str, X: pd.DataFrame, y: Any) -> tuple[str, pd.DataFrame]:
+    """Return a whole formula, and a frame that holds y under a name of its own."""
+    left, tilde, right = (part.strip() for part in str(formula).partition("~"))
+    left, right = (left, right) if tilde else ("", left)
+    if not re.fullmatch(r"[\w.]*|`[^`]+`", left):
+        raise PenregError(
+            f"The response is the y that is passed to fit, so the formula cannot compute {left}. "
+            f"Write '~ {right}', and transform y beforehand."
+        )
+    # A column that the left side names is the response, so it must not be a predictor too.
+    X = X.drop(columns=left.strip("`"), errors="ignore") if left else X
+    name = left.strip("`") or "y"
+    responses = {name: y} if y.ndim == 1 else {f"{name}{k}": v for k, v in enumerate(y.T)}
+    while X.columns.isin(responses).any():
+        responses = {f"{key}_": values for key, values in responses.items()}
+    left = ", ".join(key if key.isidentifier() else f"`{key}`" for key in responses)
+    data = pd.concat([X, pd.DataFrame(responses, index=X.index)], axis=1)
+    return f"{left if y.ndim == 1 else f'cbind({left})'} ~ {right}", data
+
+
+def _weights(sample_weight: Any, n_rows: int) -> Floats:
+    if isinstance(sample_weight, numbers.Real):
+        sample_weight = np.full(n_rows, sample_weight)
+    weights = check_array(sample_weight, ensure_2d=False, dtype=float, input_name="sample_weight")
+    if weights.shape != (n_rows,) or not weights.any():
+        raise PenregError(
+            f"sample_weight must have one weight for each of the {n_rows:,} rows, not all zero."
+        )
+    return weights
+
+
+class PenalizedRegressor(RegressorMixin, _Penalized):
+    """Ridge, lasso or elastic net regression, for one response or several.
+
+    Args:
+        alpha: The lasso share of the penalty, which scikit-learn calls `l1_ratio`.
+        lam: The strength, which scikit-learn calls `alpha`: a number; "1se" or "min", to choose it
+            by cross-validation; or a criterion such as "bic".
+        formula: The predictors, such as "~ . + poly(age, 2)". An array's columns are x0, x1, ...
+        family: As for `penreg.fit`. By default "gaussian", or "mgaussian" for a y with columns.
+        cv: A number of folds, "loo", a splitter, or (train, test) pairs of row numbers.
+        missing: "raise", or "mean" to impute.
+        tol: For the final fit, tight enough that equivalent fits agree as scikit-learn expects.
+            The search for lambda has the usual tolerance.
+        random_state: Seeds the folds.
+
+    The other arguments are those of `penreg.fit` and `Path.cv`. Fitting sets `model_` (a
+    `penreg.Model`), `lambda_`, `coef_`, `intercept_` and `cv_table_` (None without CV).
+    """
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        family = choose_family("mgaussian" if self.family is None else self.family)
+        tags.target_tags.multi_output = family.has_many_outputs
+        return tags
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Fit the model. Rows with the same label in `groups` share a fold."""
+        y = self._target(y, float)
+        y = y[:, 0] if y.shape[1:] == (1,) else y
+        family = self.family
+        if family is None:
+            family = "gaussian" if y.ndim == 1 else "mgaussian"
+        if "class" in choose_family(family).measures:
+            raise PenregError(f"For family={family!r}, use PenalizedClassifier.")
+        self._fit(X, y, family, sample_weight, groups)
+        if len(self.coef_) == 1:
+            self.coef_, self.intercept_ = self.coef_[0], self.intercept_[0]
+        return self
+
+    def predict(self, X: Any) -> Floats:
+        return self._predict(X, "response")
+
+
+class PenalizedClassifier(ClassifierMixin, _Penalized):
+    """Penalized logistic regression, for two classes or more.
+
+    The arguments and fitted attributes are those of `PenalizedRegressor`, and `classes_`. By
+    default the family is "binomial" for two classes and "multinomial" for more.
+    """
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Fit the model. Rows with the same label in `groups` share a fold."""
+        y = column_or_1d(self._target(y, None), warn=True)
+        check_classification_targets(y)
+        self.classes_, codes = np.unique(y, return_inverse=True)
+        family = self.family
+        if family is None:
+            family = "multinomial" if len(self.classes_) > 2 else "binomial"
+        if "class" not in choose_family(family).measures:
+            raise PenregError(f"For family={family!r}, use PenalizedRegressor.")
+        labels = pd.Categorical.from_codes(codes, self.classes_)
+        return self._fit(X, labels, family, sample_weight, groups)
+
+    def decision_function(self, X: Any) -> Floats:
+        """Return the linear predictor: one for two classes, else a column per class."""
+        eta = self._predict(X, "link")
+        return eta[:, 1] - eta[:, 0] if eta.shape[1:] == (2,) else eta
+
+    def predict_proba(self, X: Any) -> Floats:
+        chances = self._predict(X, "response")
+        return chances if chances.ndim == 2 else np.column_stack([1 - chances, chances])
+
+    def predict(self, X: Any) -> Any:
+        likeliest = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[likeliest]
