@@ -74,6 +74,7 @@ def _grid(values: Floats, name: str) -> Floats:
     known = values[np.isfinite(values)]
     if not len(known) or not np.ptp(known):
         raise PenregError(f"{name!r} does not vary in data, so there is no plane to draw.")
-    low, high = known.min() - _MARGIN * np.ptp(known), known.max() + _MARGIN * np.ptp(known)
-    # A positive feature may be logged, so the margin stops short of 0.
-    return np.linspace(known.min() / 2 if low <= 0 < known.min() else low, high, _GRID_POINTS)
+    margin = _MARGIN * np.ptp(known)
+    grid = np.linspace(known.min() - margin, known.max() + margin, _GRID_POINTS)
+    # log(x) and 1 / x are infinite at 0, which a model refuses.
+    return np.where(grid == 0, 1e-6 * margin, grid)

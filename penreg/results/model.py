@@ -209,12 +209,12 @@ class Model:
     def plot_boundary(self, data: Any, y: Any = None, *, ax: "Axes | None" = None) -> "Axes":
         """Plot the decision boundary of a classifier of two features, over the rows of `data`.
 
-        The features may enter through any transform. A model from `fit_xy` takes the classes as `y`.
+        The features may enter through any transform. A model from `fit_xy` also needs `y`.
         """
         return plot_boundary(self, data, y, ax)
 
     def save(self, file: str | os.PathLike[str]) -> None:
-        """Write the model as JSON, for `penreg.load`. If that fails, an existing file stays whole."""
+        """Write the model as JSON, for `penreg.load`. If that fails, an old file stays whole."""
         from penreg.results.saved import save
 
         save(self, file)
@@ -293,5 +293,5 @@ def _comparable(model: Any) -> Model | pd.Series | pd.DataFrame:
 
 def _label(model: Model | pd.Series | pd.DataFrame) -> str:
     if isinstance(model, Model):
-        return f"{model._penalty_name}, lambda = {model.lam:.3g}"
+        return f"{model._penalty_name}, lambda = {model.lam:.3g}" if model.lam else "unpenalized"
     return str(model.name) if isinstance(model, pd.Series) and model.name is not None else "given"

@@ -1,0 +1,242 @@
+"""Training and held-out error against the number of training rows."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from penreg import report
+from penreg.api import _fit
+from penreg.arrays import Indices, Mask
+from penreg.design import Design, Omissions, Surv
+from penreg.errors import PenregError, require_choice, require_count, require_number, suggestion
+from penreg.families import Outcome, choose_family
+from penreg.formula import Encoder, as_frame, caller_functions, encode
+from penreg.inputs.options import Options
+from penreg.inputs.rows import response_of
+from penreg.progress import Progress
+from penreg.selection import measures
+from penreg.selection.folds import make_folds, strata_of
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_N_SIZES = 8
+_FEWEST_ROWS = 10
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class LearningCurve:
+    """Training and held-out error at each sample size, for each formula."""
+
+    measure: str
+    _table: pd.DataFrame
+    _facts: tuple[tuple[str, str], ...]
+
+    def __repr__(self) -> str:
+        sizes, count = self._table["size"], self._table["formula"].nunique()
+        return (
+            f"<penreg LearningCurve: {self.measure} of {count} formula{'s' * (count > 1)}, "
+            f"{sizes.min():,} to {sizes.max():,} training rows>"
+        )
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A row per `formula` and `size`: `train`, `held_out` and the latter's `se`."""
+        return self._table.copy()
+
+    def summary(self) -> report.Summary:
+        label, headers = measures.LABELS[self.measure], {"held_out": "held out"}
+        table = report.Table(self._table, label[0].upper() + label[1:], show_index=False)
+        return report.Summary("Learning curve", self._facts, [replace(table, headers=headers)])
+
+    def plot(self, *, ax: "Axes | None" = None) -> "Axes":
+        """Plot held-out (solid) and training (dashed) error, in a colour per formula."""
+        lines, colour_of, is_alone = {}, {}, self._table["formula"].nunique() == 1
+        for formula, part in self._table.set_index("size").groupby("formula", sort=False):
+            for column, kind in (("held_out", "held out"), ("train", "training")):
+                name = kind if is_alone else f"{kind}: {formula}"
+                lines[name], colour_of[name] = part[column], formula
+        held_out, label = self._table["held_out"], measures.LABELS[self.measure]
+        ax = report.plot_lines(
+            pd.DataFrame(lines),
+            xlabel="Training rows",
+            ylabel=label[0].upper() + label[1:],
+            log_x=True,
+            log_y=held_out.max() > 20 * held_out.min() > 0,
+            dashed=list(lines)[1::2],
+            colour_of=colour_of,
+            ax=ax,
+        )
+        sizes = self._table["size"].unique()
+        ticks = sizes[:: 1 + len(sizes) // 12]
+        ax.set_xticks(ticks, [f"{size:,}" for size in ticks])
+        ax.set_xticks([], minor=True)
+        return ax
+
+
+class _Candidate:
+    """One formula, encoded once on all rows. A fit gives weight only to its own rows."""
+
+    def __init__(
+        self, encoder: Encoder, design: Design, omissions: Omissions, options: Options
+    ) -> None:
+        self.encoder, self.design, self.options = encoder, design, options
+        self._omissions, is_survival = omissions, isinstance(design.response, Surv)
+        self.family = choose_family(options.family, options.ties, is_survival)
+        self.outcome = self.family.read(response_of(design, encoder.response_name))
+
+    def _among_kept(self, rows: Indices) -> Mask:
+        chosen = np.zeros(len(self.design.kept), dtype=bool)
+        chosen[rows] = True
+        return chosen[self.design.kept]
+
+    def errors(
+        self, train: Indices, test: Indices, lam: float | str, measure: str, seed: int | None
+    ) -> list[float]:
+        """Fit on the rows `train` of the data, and return the error on those and on `test`."""
+        weights = self._among_kept(train).astype(float)
+        weights *= 1.0 if self.design.weights is None else self.design.weights
+        design = replace(self.design, weights=weights)
+        path = _fit("", self.encoder, design, self._omissions, self.options, None)
+        if isinstance(lam, str):
+            model = path.cv(min(10, len(train)), measure=measure, seed=seed).at(lam)
+        else:
+            model = path.at(lam)
+        eta = model._predictors(design)[None]
+        return [
+            measures.score(self.family, measure, eta[..., rows], self.outcome[rows].reweighted())[0]
+            for rows in map(self._among_kept, (train, test))
+        ]
+
+
+def learning_curve(
+    formulas: str | Sequence[str] | Mapping[str, str],
+    data: Any,
+    *,
+    lam: float | str = "1se",
+    sizes: Sequence[int] | None = None,
+    folds: int = 5,
+    repeats: int = 1,
+    measure: str | None = None,
+    seed: int | None = 0,
+    weights: Any = None,
+    contrasts: str = "treatment",
+    progress: bool | None = None,
+    **options: Any,
+) -> LearningCurve:
+    """Return the training and held-out error of each formula at growing sample sizes.
+
+    Each fold is held out in turn, and the formulas are fitted to the same nested samples of the
+    other rows. Levels and knots are learned once, on all rows.
+
+    Args:
+        formulas: One formula, a list, or a dict by label. They share one response.
+        lam: A lambda (0 is the unpenalized fit), or "1se" or "min" to choose it by
+            cross-validation within each sample.
+        sizes: The numbers of training rows. By default eight, up to all that a fold leaves.
+        options: Passed to `penreg.fit`, such as `alpha` or `family`.
+    """
+    functions, frame, settled = caller_functions(1), as_frame(data), _options(lam, options)
+    how = {"weights": weights, "contrasts": contrasts, "missing": settled.missing}
+    candidates = {
+        label: _Candidate(*encode(formula, frame, functions=functions, **how), settled)
+        for label, formula in _labelled(formulas).items()
+    }
+    first = next(iter(candidates.values()))
+    measure = measures.choose_measure(first.family, measure)
+    rows, outcome = _shared_rows(list(candidates.values()))
+    splits = [(rows[a], rows[b]) for a, b in _splits(outcome, folds, repeats, seed)]
+    widest = max(len(one.encoder.layout.columns) for one in candidates.values())
+    counts = _sizes(sizes, min(len(train) for train, _ in splits), widest if lam == 0 else 0)
+    records = []
+    with Progress("Learning curve", len(candidates) * len(counts), progress) as bar:
+        for label, one in candidates.items():
+            for size in counts:
+                try:
+                    errors = np.array(
+                        [one.errors(a[:size], b, lam, measure, seed) for a, b in splits]
+                    )
+                except PenregError as error:
+                    raise PenregError(f"Fitting {label!r} to {size:,} rows: {error}") from None
+                records.append((label, size, *errors.mean(axis=0), _se(errors[:, 1], folds)))
+                bar.advance(1)
+    facts = (
+        ("Family", first.family.label),
+        ("Lambda", f"lambda_{lam}, within each sample" if isinstance(lam, str) else f"{lam:g}"),
+        ("Rows", f"{len(rows):,}, in {folds} folds" + f", {repeats} times" * (repeats > 1)),
+    )
+    table = pd.DataFrame(records, columns=["formula", "size", "train", "held_out", "se"])
+    return LearningCurve(measure, table, facts)
+
+
+def _se(errors: Any, folds: int) -> float:
+    """Repeats hold out the same rows again, so they do not count as more folds."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        return errors.std(ddof=1) / np.sqrt(folds)
+
+
+def _options(lam: Any, options: dict[str, Any]) -> Options:
+    known = [field.name for field in fields(Options)]
+    if unknown := [name for name in options if name not in known]:
+        raise PenregError(f"There is no option {unknown[0]!r}.{suggestion(unknown[0], known)}")
+    if isinstance(lam, str):
+        require_choice("lam", lam, ("1se", "min"))
+    else:
+        options = options | {"lambdas": [require_number("lam", lam, 0, np.inf)]}
+    return Options(**options, progress=False)
+
+
+def _labelled(formulas: Any) -> Mapping[str, str]:
+    if not isinstance(formulas, Mapping):
+        listed = formulas if isinstance(formulas, list | tuple) else [formulas]
+        formulas = {str(formula): formula for formula in listed}
+    if not formulas:
+        raise PenregError("formulas is empty. Give one or more, such as ['y ~ x', 'y ~ .'].")
+    return formulas
+
+
+def _shared_rows(candidates: list[_Candidate]) -> tuple[Indices, Outcome]:
+    """Return the rows of the data that every formula can use, and their response."""
+    if len(names := {one.encoder.response_name for one in candidates}) > 1:
+        raise PenregError(
+            f"Errors compare only on one response, and the formulas have {sorted(names)}."
+        )
+    first = candidates[0]
+    usable = np.all([one.design.kept for one in candidates], axis=0)
+    usable[first.design.kept] &= first.outcome.weights > 0
+    return np.flatnonzero(usable), first.outcome[usable[first.design.kept]]
+
+
+def _splits(
+    outcome: Outcome, folds: int, repeats: int, seed: int | None
+) -> list[tuple[Indices, Indices]]:
+    """Return (train, test) pairs. Any first part of `train` is a sample balanced by class."""
+    require_count("folds", folds, 2)
+    n, strata = len(outcome.weights), strata_of(outcome)
+    rng, splits = np.random.default_rng(seed), []
+    for fold in (f for one in make_folds(folds, outcome, None, repeats, seed) for f in one):
+        train = rng.permutation(np.flatnonzero(fold.training_mask(n)))
+        if strata is not None:
+            by_class = pd.Series(train).groupby(strata[train])
+            # Cross-validation within a sample needs two rows of each class.
+            place = (by_class.cumcount() - 1).clip(lower=0) / by_class.transform("size")
+            train = train[np.argsort(place.to_numpy(), kind="stable")]
+        splits.append((train, fold.test))
+    return splits
+
+
+def _sizes(sizes: Any, most: int, n_unpenalized: int) -> list[int]:
+    if sizes is None:
+        least = min(max(_FEWEST_ROWS, most // 20, 2 * (n_unpenalized + 1)), most)
+        return np.unique(np.geomspace(least, most, _N_SIZES).round().astype(int)).tolist()
+    sizes = np.ravel(sizes).tolist()
+    for size in sizes:
+        require_count("Each of sizes", size, 2)
+    if not sizes or max(sizes) > most:
+        raise PenregError(
+            f"sizes must be numbers of rows up to {most:,}, which each fold leaves to train on."
+        )
+    return sorted(set(sizes))
