@@ -135,8 +135,8 @@ def test_a_label_that_json_cannot_hold_is_refused_at_save(file):
 
 
 @pytest.mark.parametrize("family", [
-    *(families.Binomial(link()) for link in (links.Logit, links.Cauchy, links.CLogLog, links.LogLog)),
-    families.Binomial(links.CDFLink()),
+    *(families.Binomial(link()) for link in (links.Logit, links.Cauchy, links.CDFLink)),
+    *(families.Binomial(link()) for link in (links.CLogLog, links.LogLog)),
     families.Gaussian(links.Log()),
     families.Poisson(links.Sqrt()),
     families.Poisson(links.Identity()),
@@ -227,6 +227,8 @@ def test_an_expression_outside_the_allow_list_is_refused(code, folder, file, mon
     ("binomial", ("formula", "terms"), ["b", "a", [[[0, True]]]], "'coefficients.names'"),
     ("multinomial", ("classes",), [1, 2], "'classes'"),
     ("probit", ("family", "link", "name"), "np", "'family.link.name'"),
+    ("tweedie", ("family", "link", "power"), 0, "'family.link.power'"),
+    ("cox", ("formula", "responses", 0), 0, "'formula.variables'"),
     ("cox", ("baseline",), None, "'baseline'"),
     ("cox", ("baseline", "curves", 0, "times", 0), 1e9, "times"),
     ("xy_unnamed_cox", ("matrix", "n_columns"), 10**15, "1,000,000,000,000,000 columns"),

@@ -202,6 +202,8 @@ def _read_formula(
         if "damaged" in str(error):
             raise
         raise PenregError(f"The saved model is damaged: its formula is refused. {error}") from None
+    variables = encoder.recipe.variables
+    saved.require("variables", len(set(variables)) == len(variables))
     has_strata = baseline is not None and baseline.strata is not None
     saved.require("survival", saved.of_type("survival", bool) == (baseline is not None))
     saved.require("strata", bool(saved.of_type("strata", list)) == has_strata)

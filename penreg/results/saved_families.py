@@ -93,7 +93,7 @@ def _read_part(
     saved.require("name", name in allowed)
     for key in allowed[name]:
         options[key] = saved.number(key)
-        saved.require(key, key != "alpha" or options[key] > 0)
+        saved.require(key, {"alpha": options[key] > 0, "power": options[key] != 0}.get(key, True))
     return getattr(module, name)(**options)
 
 

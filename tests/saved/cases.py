@@ -1,4 +1,4 @@
-"""The models that are saved in the tests. Run this file to write the files of a new format version.
+"""The models that are saved in the tests. Run this to write the files of a new format version.
 
 The files of a version that has been released are never written again.
 """
@@ -55,8 +55,14 @@ FORMULAS = {
         "y ~ poly(a, 2) + ns(b, df=3) + bs(dose, df=4) + scale(gappy) + region * flag",
         {"alpha": 0.5, "missing": "mean", "weights": "w"},
     ),
-    "gaussian_group": ("y ~ a + region + cut(dose, c(0, 3, 6, Inf)) + gappy", {"group": True, "missing": "drop"}),
-    "gaussian_own_function": ("y ~ a + hinge(b, 5) + C(region, ref='west') - 1", {"adaptive": True}),
+    "gaussian_group": (
+        "y ~ a + region + cut(dose, c(0, 3, 6, Inf)) + gappy",
+        {"group": True, "missing": "drop"},
+    ),
+    "gaussian_own_function": (
+        "y ~ a + hinge(b, 5) + C(region, ref='west') - 1",
+        {"adaptive": True},
+    ),
     "binomial": (f"sick ~ {PLAIN}", {"family": "binomial", "contrasts": "onehot"}),
     "binomial_counts": (f"cbind(count, others) ~ {PLAIN}", {"family": "binomial"}),
     "poisson": (f"count ~ {PLAIN} + offset(log(dose))", {"family": "poisson"}),
@@ -67,7 +73,7 @@ FORMULAS = {
     "probit": (f"sick ~ {PLAIN}", {"family": families.Binomial(families.links.Probit())}),
     "tweedie": (f"count ~ {PLAIN}", {"family": families.Tweedie(families.links.Power(0.2), 1.5)}),
     "negative_binomial": (f"count ~ {PLAIN}", {"family": families.NegativeBinomial(alpha=0.7)}),
-}  # fmt: skip
+}
 ARRAYS = {
     "xy_named": (
         lambda d: (d[NUMERIC], d.sick == "yes", {"offset": d.w}),
