@@ -301,3 +301,18 @@ def test_saving_needs_a_file_in_a_folder_that_exists(models, tmp_path):
     for target in (tmp_path, tmp_path / "absent" / "model.json"):
         with pytest.raises(PenregError, match="folder that exists"):
             models["cox"].save(target)
+
+
+VERSION_1 = json.loads((cases.FOLDER / "v1" / "expected.json").read_text())
+
+
+@pytest.mark.parametrize("name", VERSION_1)
+def test_a_version_1_file_gives_the_results_that_it_gave_when_it_was_written(name):
+    model = cases.load(cases.FOLDER / "v1" / f"{name}.json")
+    found, expected = cases.results(name, model), VERSION_1[name]
+    assert found["labels"] == expected["labels"]
+    for key, numbers in expected["numbers"].items():
+        np.testing.assert_allclose(
+            np.array(found["numbers"][key], float), np.array(numbers, float), 1e-10, 1e-13
+        )
+    assert "Lambda" in str(model.summary())
