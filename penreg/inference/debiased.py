@@ -21,6 +21,7 @@ from penreg.inference.estimates import (
     Tuning,
     best_by_cv,
     grid,
+    left_out,
     needs_sandwich,
     trials,
 )
@@ -28,11 +29,12 @@ from penreg.matrices.standardized import Standardized
 from penreg.parallel import thread_map
 from penreg.solver.problem import Problem
 from penreg.solver.solutions import Solutions
+from penreg.solver.solve import solve
 
 #: Time and memory grow with the square of the number of columns.
 MOST_COLUMNS = 6000
 # The share of its penalty that a clear effect keeps: enough to survive separation.
-_EASED = 0.1
+_EASED = 0.03
 _COLUMNS_PER_TASK = 128
 
 
@@ -45,6 +47,11 @@ def obstacle(problem: Problem) -> str | None:
     if problem.matrix.shape[1] > MOST_COLUMNS:
         return f"{problem.matrix.shape[1]:,} columns, only for up to {MOST_COLUMNS:,}"
     return None
+
+
+def _has_many_rows(problem: Problem) -> bool:
+    """Say whether the nodewise regressions need no penalty."""
+    return 2 * int(problem.penalty.possible().sum()) <= problem.rows_used()
 
 
 class Step:
@@ -67,24 +74,22 @@ class Step:
         self.cosines *= self._scales
         self.cosines *= self._scales[:, None]
         self._scores = -self._matrix.transpose_times(slopes[None])[0, self.variables] * self._scales
-        self.units = np.append(0, problem.scaling.inverse_scale)[self.variables] * self._scales
+        self._units = np.append(0, problem.scaling.inverse_scale)[self.variables] * self._scales
         point = problem.as_points(start.columns, start.slopes, start.intercepts)[0, self.variables]
         self.point = point / self._scales
         self.active = np.flatnonzero((point != 0) | self.is_free)
 
-        self.is_exact = 2 * len(self.variables) <= self.n_rows
+        self.is_exact = _has_many_rows(problem)
         basis = np.arange(len(point)) if self.is_exact else self.active
-        self._inverse, self._is_aliased, rank = nodewise.by_least_squares(
-            self.cosines[np.ix_(basis, basis)]
-        )
-        self.df = self.n_rows - rank
+        roots, self._is_aliased = nodewise.inverse_root(self.cosines[np.ix_(basis, basis)])
+        self._inverse, self.df = roots @ roots.T, self.n_rows - roots.shape[1]
         self._dispersion = 1 / trials(outcome)
         if problem.family.is_quadratic:
             gained = self._scores @ self._inverse @ self._scores if self.is_exact else 0.0
             self._dispersion = max(2 * loss - gained, 1e-15 * loss) / self.df
         self._meat = None
         if needs_sandwich(problem):
-            self._meat = self._gram(slopes**2 * self.n_rows / (self.n_rows - len(self.active)))
+            self._meat = self._gram(left_out(slopes, curvatures * self._reaches()) ** 2)
             self._meat *= self._scales
             self._meat *= self._scales[:, None]
 
@@ -93,10 +98,27 @@ class Step:
         is_whole = len(self.variables) == len(gram)
         return gram if is_whole else gram[np.ix_(self.variables, self.variables)]
 
-    def estimates(self, columns: Indices, n_threads: int | None) -> Floats:
-        """Return two rows: the estimates at these positions, and their standard errors."""
-        tasks = np.array_split(columns, 1 + len(columns) // _COLUMNS_PER_TASK)
-        return np.concatenate(thread_map(self._estimates, tasks, n_threads), axis=1)
+    def _reaches(self) -> Floats:
+        """Return each row's leverage among the selected columns, per unit of its curvature."""
+        active, reaches = self.active, np.zeros(self._matrix.shape[0])
+        roots = nodewise.inverse_root(self.cosines[np.ix_(active, active)])[0]
+        for axes in np.array_split(roots.T * self._scales[active], 1 + len(active) // 16):
+            coefficients = np.zeros((len(axes), self._matrix.shape[1]))
+            coefficients[:, self.variables[active]] = axes
+            reaches += (self._matrix.times(coefficients) ** 2).sum(axis=0)
+        return reaches
+
+    def estimates(self, positions: Indices, n_threads: int | None) -> Floats:
+        """Return estimates and standard errors in the data's units, as two rows over X's columns.
+
+        Only the variables at `positions` get them.
+        """
+        positions = positions[self.variables[positions] > 0]
+        both = np.full((2, self._matrix.shape[1] - 1), np.nan)
+        tasks = np.array_split(positions, 1 + len(positions) // _COLUMNS_PER_TASK)
+        found = np.concatenate(thread_map(self._estimates, tasks, n_threads), axis=1)
+        both[:, self.variables[positions] - 1] = found * self._units[positions]
+        return both
 
     def _estimates(self, columns: Indices) -> Floats:
         if not len(columns):
@@ -141,36 +163,39 @@ def _lasso(problem: Problem, factors: Floats | None) -> Problem:
     return Problem(problem.matrix, problem.outcome, problem.family, settings, problem.products)
 
 
-def _start(problem: Problem, tuning: Tuning) -> tuple[Problem, Solutions]:
-    """Return a tuned lasso in which the clear effects of a first one are hardly shrunk.
+def _steps(problem: Problem, tuning: Tuning) -> tuple[Step, Floats | None]:
+    """Return the step from a tuned lasso, and the estimates from an earlier one if it was redone.
 
-    Shrunken large effects would distort a GLM's curvature, and pull every estimate towards 0.
+    It is redone with its clear effects hardly penalized: shrunken, they would distort a GLM's
+    curvature, and pull every estimate towards 0.
     """
     lasso, most = _lasso(problem, problem.settings.factors), problem.rows_used() // 2
+    # For squared error with many rows, the step leads to least squares from any start.
+    is_least_squares = problem.family.is_quadratic and _has_many_rows(lasso)
+    if is_least_squares and len(unpenalized := solve(lasso, np.zeros(1))):
+        return Step(lasso, unpenalized), None
     lambdas = grid(lasso)
     start = best_by_cv(lasso, lambdas, most, tuning)
     step = Step(lasso, start)
-    selected = step.active[~step.is_free[step.active]]
-    values, errors = step.estimates(selected, tuning.n_threads)
+    values, errors = step.estimates(step.active, tuning.n_threads)
     is_clear = np.abs(values) > np.sqrt(2 * np.log(len(step.variables))) * errors
     if not is_clear.any():
-        return lasso, start
-    given = lasso.settings.factors
-    factors = np.ones(lasso.matrix.shape[1]) if given is None else given.copy()
-    factors[step.variables[selected[is_clear]] - 1] *= _EASED
-    eased = _lasso(problem, factors)
-    return eased, best_by_cv(eased, lambdas[lambdas > start.lambdas[0] / 2], most, tuning)
+        return step, None
+    del step
+    factors = 1.0 if lasso.settings.factors is None else lasso.settings.factors
+    eased = _lasso(problem, factors * np.where(is_clear, _EASED, 1.0))
+    start = best_by_cv(eased, lambdas[lambdas > start.lambdas[0] / 2], most, tuning)
+    return Step(eased, start), values
 
 
 def debias(problem: Problem, tuning: Tuning) -> Estimates:
-    lasso, start = _start(problem, tuning)
-    step = Step(lasso, start)
-    positions = np.flatnonzero(step.variables > 0)
-    columns = step.variables[positions] - 1
-    both = np.full((2, problem.matrix.shape[1]), np.nan)
-    both[:, columns] = step.estimates(positions, tuning.n_threads) * step.units[positions]
-    values, errors = both
-    facts, notes = _statements(problem, step, len(start.columns))
+    step, earlier = _steps(problem, tuning)
+    values, errors = step.estimates(np.arange(len(step.variables)), tuning.n_threads)
+    if earlier is not None:
+        # In theory the start does not matter. Where it does, the variance between the two counts.
+        errors = np.hypot(errors, np.nan_to_num(values - earlier) / 2)
+    columns = step.variables[step.variables > 0] - 1
+    facts, notes = _statements(problem, step)
     if len(aliased := columns[np.isnan(values[columns])]):
         names = listing([problem.settings.names[j] for j in aliased])
         notes.append(f"No estimate for {names}: each is a combination of other columns.")
@@ -182,24 +207,34 @@ def debias(problem: Problem, tuning: Tuning) -> Estimates:
     )
 
 
-def _statements(
-    problem: Problem, step: Step, n_selected: int
-) -> tuple[list[tuple[str, str]], list[str]]:
-    is_least_squares = step.is_exact and problem.family.is_quadratic
+def _statements(problem: Problem, step: Step) -> tuple[list[tuple[str, str]], list[str]]:
+    n_selected = np.count_nonzero(step.variables[step.active])
     method = (
         f"Debiased lasso, from a lasso of its own that {FOLDS}-fold CV tuned ({n_selected:,} "
         f"nonzero), with nodewise {'least squares' if step.is_exact else 'lassos'}."
     )
+    if step.is_exact and problem.family.is_quadratic:
+        method = "Debiased lasso. With two or more rows a column, it equals least squares."
     assumed = "The model is right and the rows are independent"
     if problem.family.is_quadratic and not needs_sandwich(problem):
         assumed += ", with equal variance"
     if not step.is_exact:
         assumed += "; few columns have an effect, and each column depends on few others"
     facts = [
-        ("Method", method + " With so many rows, that is least squares." * is_least_squares),
+        ("Method", method),
         ("Estimates", "Each column's coefficient in the model with all columns, unshrunk."),
         ("Assumes", assumed + "."),
     ]
     if needs_sandwich(problem):
         facts.append(("Std. errors", LARGER_OF_TWO))
-    return facts, []
+    notes = []
+    if not step.is_exact:
+        notes.append(
+            "With so many columns the intervals are approximate, and very small p-values more so."
+        )
+    if isinstance(problem.family, Binomial) and step.n_rows < 10 * len(step.variables):
+        notes.append(
+            "Where the classes are nearly separable, large effects are underestimated: in "
+            "simulations, their intervals then cover less often than they should."
+        )
+    return facts, notes

@@ -20,7 +20,7 @@ _LAMBDA_STEP = 0.88
 _LAMBDA_COUNT = 72
 
 LARGER_OF_TWO = (
-    "The larger of the model's and the sandwich estimate, which allows for weights and for "
+    "The larger of the model's and the sandwich (HC3) estimate, which allows for weights and for "
     "overdispersion. Each row counts as one observation."
 )
 
@@ -75,7 +75,13 @@ def needs_sandwich(problem: Problem) -> bool:
     weights = outcome.weights[outcome.weights > 0]
     is_binary = outcome.classes is not None or isinstance(outcome, Survival)
     is_binary = is_binary and not (outcome.y % 1).any()
-    return np.ptp(weights) > 1e-12 * weights.max() or not (is_binary or problem.family.is_quadratic)
+    is_weighted = bool(np.ptp(weights) > 1e-12 * weights.max())
+    return is_weighted or not (is_binary or problem.family.is_quadratic)
+
+
+def left_out(slopes: Floats, leverages: Floats) -> Floats:
+    """Return each row's slope of the loss as if the fit had not seen that row, as HC3 does."""
+    return slopes / np.maximum(1 - leverages, 0.01)
 
 
 def trials(outcome: Outcome) -> float:

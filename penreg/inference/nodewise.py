@@ -1,7 +1,7 @@
 """For each column, the combination of columns that is left when the others have explained it.
 
-Each function takes the columns' cosines, a matrix with a unit diagonal, and returns combinations as
-rows. A row of zeros marks a column that the others explain completely.
+Both functions take the columns' cosines, a matrix with a unit diagonal. With many rows, the
+combinations are the rows of its inverse. A column is aliased if the others explain it completely.
 """
 
 from typing import Any
@@ -18,27 +18,31 @@ LEAST_VARIANCE = 1e-10
 # Of the universal lambda, sqrt(2 log p / n). Less leaves less bias, and wider intervals.
 _LAMBDA_SHARE = 0.7
 _MOST_RESCALINGS = 30
+_DAMPING = 1e-12
 
 
-def by_least_squares(cosines: Floats) -> tuple[Floats, Mask, int]:
-    """Return the pseudo-inverse, which columns are combinations of others, and the rank."""
+def inverse_root(cosines: Floats) -> tuple[Floats, Mask]:
+    """Return R, of full column rank, with `R @ R.T` the pseudo-inverse; and the aliased columns."""
     variances, axes = np.linalg.eigh(cosines)
     is_real = variances > LEAST_VARIANCE
     is_aliased = (axes[:, ~is_real] ** 2).sum(axis=1) > 1e-8
-    roots = axes[:, is_real] / np.sqrt(variances[is_real])
-    return roots @ roots.T, is_aliased, int(is_real.sum())
+    return axes[:, is_real] / np.sqrt(variances[is_real]), is_aliased
 
 
 def by_lasso(cosines: Floats, columns: Indices, is_free: Mask, n_rows: float) -> Any:
-    """Return sparse rows for `columns`, each from a scaled lasso on all the other columns.
+    """Return sparse rows for `columns`: least squares on the other columns that a lasso selects.
 
     Its lambda is in proportion to its own residual, so highly correlated columns are still told
-    apart. The columns in `is_free` are not penalized.
+    apart. Without the refit, a neighbour's effect would leak in wherever the main lasso missed it.
+    The columns in `is_free` are always selected. An aliased column gets a row of zeros.
     """
     from scipy import sparse
 
     size = len(cosines)
-    factor, rate = empty_factor(cosines, np.full(size, 1e-12)), np.sqrt(2 * np.log(size) / n_rows)
+    factor, rate = (
+        empty_factor(cosines, np.full(size, _DAMPING)),
+        np.sqrt(2 * np.log(size) / n_rows),
+    )
     lower, upper, zeros = np.full(size, -np.inf), np.full(size, np.inf), np.zeros((1, size))
     lasso = np.where(is_free, 0.0, 1.0)
     penalty = Penalty(np.arange(size + 1), lasso, zeros[0], lower, upper, np.ones(size))
@@ -49,16 +53,19 @@ def by_lasso(cosines: Floats, columns: Indices, is_free: Mask, n_rows: float) ->
         point, variance = zeros.copy(), 1.0
         for _ in range(_MOST_RESCALINGS):
             l1 = np.array([_LAMBDA_SHARE * rate * np.sqrt(variance)])
+            target = cosines[[j]]  # A copy, since it is overwritten.
             minimize_quadratics(
-                factor, penalty, zeros, cosines[j : j + 1], l1, no_ridge, no_ridge, 1e-3 * l1, 1,
-                point,
-            )  # fmt: skip
+                factor, penalty, zeros, target, l1, no_ridge, no_ridge, 1e-3 * l1, 1, False, point
+            )
             used = np.flatnonzero(point[0])
             support, values = np.append(used, j), np.append(-point[0, used], 1.0)
             before, variance = variance, values @ cosines[support[:, None], support] @ values
             if not LEAST_VARIANCE < variance < 0.75 * before or len(used) > n_rows / 3:
                 break
         lower[j], upper[j] = -np.inf, np.inf
+        among = cosines[used[:, None], used] + _DAMPING * np.eye(len(used))
+        values[:-1] = -np.linalg.solve(among, cosines[j, used])
+        variance = values @ cosines[j, support]
         supports.append(support)
         entries.append(values * (variance > LEAST_VARIANCE))
     starts = np.cumsum([0, *map(len, supports)])

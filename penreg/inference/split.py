@@ -15,12 +15,13 @@ from penreg.inference.estimates import (
     Tuning,
     best_by_cv,
     grid,
+    left_out,
     needs_sandwich,
     trials,
 )
 from penreg.matrices.dense import Dense
 from penreg.selection.folds import make_folds
-from penreg.selection.stability import problem_of_rows
+from penreg.selection.halves import problem_of_rows
 from penreg.solver.problem import Problem
 from penreg.solver.settings import Settings
 from penreg.solver.solve import solve
@@ -177,8 +178,9 @@ def _refit_glm(
     fitted = model.fit(start, maxiter=25)
     errors = fitted.bse
     if needs_sandwich(problem):
-        sandwich = model.fit(fitted.params, maxiter=1, cov_type="HC0").bse
-        errors = np.fmax(errors, sandwich * np.sqrt(len(design) / fitted.df_resid))
+        slopes = left_out(model.score_factor(fitted.params, 1.0), fitted.get_hat_matrix_diag(False))
+        influences = slopes[:, None] * (design @ fitted.normalized_cov_params)
+        errors = np.fmax(errors, np.linalg.norm(influences, axis=0))
     return fitted.params, errors
 
 

@@ -1,24 +1,33 @@
 """Stability selection: which terms enter the path first, on complementary halves of the rows."""
 
+import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 from penreg.arrays import Floats, Indices, Mask
 from penreg.errors import PenregError
+from penreg.parallel import single_threaded_blas
 from penreg.progress import Progress
-from penreg.selection.cross_validate import problem_on
-from penreg.selection.folds import Fold, make_folds
+from penreg.selection.halves import halving
+from penreg.solver.active_set import empty_factor, minimize_quadratics
+from penreg.solver.losses import GramLoss
 from penreg.solver.problem import Problem
-from penreg.solver.solutions import Solutions
-from penreg.solver.solve import pose, solve
+from penreg.solver.solve import solve
+
+#: The first terms to enter one fit's path, each with the step at which it did.
+Entries = dict[int, int]
 
 # All fits share the lambdas `top * _RATIO ** step`, where a step is any whole number.
 _RATIO = 0.88
 # A fit ends this many steps below its own first lambda: at 1e-4 of it, or 1e-8 if adaptive.
 _MOST_STEPS = 72
 _STEPS_AT_ONCE = 6
+# Smaller fits spend their time in Python, where threads only wait for each other.
+_ENTRIES_WORTH_THREADS = 2**16
 
 
 @dataclass(frozen=True)
@@ -39,13 +48,6 @@ class Terms:
         return cls(of_column, is_forced, (np.bincount(of_column, is_used) > 0) & ~is_forced)
 
 
-class Entries(NamedTuple):
-    """The first terms to enter one fit's path, in order, and the step at which each did."""
-
-    terms: Indices
-    steps: Indices
-
-
 def worst_case_bound(per_fit: int, candidates: int, threshold: float) -> float:
     """Return Meinshausen and Bühlmann's bound on the expected number of false selections."""
     return per_fit**2 / (candidates * (2 * threshold - 1))
@@ -64,37 +66,35 @@ def unimodal_bound(per_fit: int, candidates: int, threshold: float, pairs: int) 
     return float(per_fit * share * 4 * (1 - threshold + half_step) / (1 + 1 / pairs))
 
 
-def problem_of_rows(problem: Problem, rows: Indices) -> Problem:
-    """Return the problem on a copy of these rows: standardized and, if adaptive, weighted anew."""
-    outcome = problem.outcome[rows].reweighted()
-    if not problem.family.is_quadratic:
-        problem.family.require_information(outcome, "the response")
-    return pose(problem.matrix.rows(rows), outcome, problem.family, problem.settings)
+def _solved(half: Problem, batches: Iterable[Floats]) -> Iterator[tuple[Indices, Floats]]:
+    """Yield the columns that each batch of lambdas uses, and their squared standardized slopes."""
+    start = None
+    for lambdas in batches:
+        solutions = solve(half, lambdas, start=start)
+        columns = solutions.columns
+        yield columns, ((solutions.slopes * half.moments.spreads[columns]) ** 2).sum(axis=1)
+        if solutions.has_failed:
+            return
+        start = solutions[len(lambdas) - 1]
 
 
-def _halves(problem: Problem, first: Fold, second: Fold) -> Any:
-    """Yield the problem on each half, copying rows only where that is cheaper than masking them."""
-    matrix = problem.matrix
-    if problem.products is None and not matrix.passes_are_costly:
-        yield problem_of_rows(problem, first.test)
-        yield problem_of_rows(problem, second.test)
-        return
-    rest, products = problem_on(problem, first)
-    yield rest
-    if products is None:
-        yield problem_on(problem, second)[0]
-    else:
-        yield pose(matrix, problem.outcome, problem.family, problem.settings, products)
+def _solved_from_gram(half: Problem, batches: Iterable[Floats]) -> Iterator[tuple[Indices, Floats]]:
+    """Do as `_solved` does, for one quadratic that the active-set method solves exactly.
 
-
-def _sizes(half: Problem, solutions: Solutions, terms: Terms) -> tuple[Indices, Floats]:
-    """Return the candidates that the solutions use, and their squared sizes at each lambda."""
-    columns = solutions.columns
-    used, places = np.unique(terms.of_column[columns], return_inverse=True)
-    sizes = np.zeros((len(used), len(solutions)))
-    np.add.at(sizes, places, ((solutions.slopes * half.moments.spreads[columns]) ** 2).sum(1).T)
-    is_candidate = terms.is_candidate[used]
-    return used[is_candidate], sizes[is_candidate]
+    On a small problem, going through the path loop would take most of the time.
+    """
+    assert isinstance(half.loss, GramLoss)
+    gram, targets = half.loss.gram, half.loss.targets
+    factor, start = empty_factor(gram, 1e-12 * (gram.diagonal() + 1)), half.base.x
+    for lambdas in batches:
+        l1, l2, tolerances = half.strengths(lambdas)
+        centres, points, sides = np.zeros((3, len(lambdas), len(gram)))
+        points[0], sides[:] = start, targets
+        minimize_quadratics(
+            factor, half.penalty, centres, sides, l1, l2, l2, 0.01 * tolerances, 1, False, points
+        )
+        yield np.arange(len(gram) - 1), points[:, 1:] ** 2
+        start = points[-1]
 
 
 def _first_entries(half: Problem, terms: Terms, count: int, top: float, guess: int) -> Entries:
@@ -103,23 +103,22 @@ def _first_entries(half: Problem, terms: Terms, count: int, top: float, guess: i
     `top` is the l1 strength at step 0. Of terms that enter together, the larger go first.
     """
     top /= half.rates[0]
-    step = int(np.floor(np.log(half.largest_lambda() / top) / np.log(_RATIO))) + 1
-    limit, start = step + _MOST_STEPS * (2 if half.settings.adaptive else 1), None
+    step = math.floor(math.log(half.largest_lambda() / top, _RATIO)) + 1
+    limit = step + _MOST_STEPS * (2 if half.settings.adaptive else 1)
+    ends = [step, *range(max(guess + 1, step + _STEPS_AT_ONCE), limit, _STEPS_AT_ONCE), limit]
+    batches = (top * _RATIO ** np.arange(begin, end) for begin, end in pairwise(ends))
+    is_plain = isinstance(half.loss, GramLoss) and half.outputs == 1 and half.groups is None
+    solved = (_solved_from_gram if is_plain else _solved)(half, batches)
     entered: dict[int, int] = {}
-    while len(entered) < count and step < limit:
-        steps = np.arange(step, min(max(guess + 1, step + _STEPS_AT_ONCE), limit))
-        solutions = solve(half, top * _RATIO**steps, start=start)
-        if len(solutions):
-            used, sizes = _sizes(half, solutions, terms)
-            first = (sizes > 0).argmax(axis=1)
-            at_entry = sizes[np.arange(len(used)), first]
-            for k in np.lexsort((-at_entry, first)).tolist():
-                if at_entry[k] > 0:
-                    entered.setdefault(int(used[k]), step + int(first[k]))
-        if solutions.has_failed or len(entered) >= count:
-            break
-        step, start = step + len(steps), solutions[len(steps) - 1]
-    return Entries(*np.array([list(entered), list(entered.values())], dtype=np.intp)[:, :count])
+    for begin, (columns, squares) in zip(ends, solved, strict=False):
+        of_column = terms.of_column[columns]
+        for step, row in enumerate(squares * terms.is_candidate[of_column], begin):
+            sizes = np.bincount(of_column, row)
+            for term in sorted(sizes.nonzero()[0].tolist(), key=sizes.item, reverse=True):
+                entered.setdefault(term, step)
+                if len(entered) == count:
+                    return entered
+    return entered
 
 
 def selection_frequencies(
@@ -134,13 +133,16 @@ def selection_frequencies(
 ) -> tuple[Floats, Floats]:
     """Return lambdas and, for each, the share of fits that each term has entered by then."""
     top = problem.largest_lambda()
+    dealer, pilot, *others = np.random.default_rng(seed).spawn(1 + pairs)
+    halves = halving(problem, groups, dealer)
+    if n_threads is None and problem.matrix.stored < _ENTRIES_WORTH_THREADS:
+        n_threads = 1
 
     def run(rng: np.random.Generator, guess: int) -> list[Entries]:
-        folds = make_folds(2, problem.outcome, groups, 1, rng)[0]
         try:
             both = [
                 _first_entries(half, terms, per_fit, top * problem.rates[0], guess)
-                for half in _halves(problem, *folds)
+                for half in halves(rng)
             ]
         except PenregError as error:
             raise PenregError(f"stability() fails on half of the rows: {error}") from None
@@ -148,12 +150,14 @@ def selection_frequencies(
         return both
 
     # The first pair shows the others how far to go, which spares them most restarts.
-    pilot, *others = np.random.default_rng(seed).spawn(pairs)
-    fits = run(pilot, 0)
-    guess = 1 + int(max(fit.steps.max(initial=0) for fit in fits))
-    for both in problem.matrix.in_parallel(lambda rng: run(rng, guess), others, n_threads):
-        fits += both
-    entered, steps = map(np.concatenate, zip(*fits, strict=True))
+    with single_threaded_blas():
+        fits = run(pilot, 0)
+        guess = 1 + max(max(fit.values(), default=0) for fit in fits)
+        for both in problem.matrix.in_parallel(lambda rng: run(rng, guess), others, n_threads):
+            fits += both
+    entered, steps = (
+        np.array([item for fit in fits for item in fit.items()], np.intp).reshape(-1, 2).T
+    )
     first = steps.min(initial=1) - 1
     counts = np.zeros((steps.max(initial=0) - first + 1, len(terms.is_forced)))
     np.add.at(counts, (steps - first, entered), 1)

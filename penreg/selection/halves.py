@@ -1,0 +1,75 @@
+"""The problems on two complementary halves of the rows, balanced by class or event."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from penreg.arrays import Floats, Indices
+from penreg.selection.cross_validate import problem_on
+from penreg.selection.folds import make_folds
+from penreg.solver.cross_products import CrossProducts, sums_of_rows
+from penreg.solver.problem import Problem
+from penreg.solver.solve import pose
+
+Halving = Callable[[np.random.Generator], Iterator[Problem]]
+
+_BLOCKS = 200
+_FEWEST_ROWS_FOR_BLOCKS = 25 * _BLOCKS
+_MOST_COLUMNS_FOR_BLOCKS = 200
+
+
+def problem_of_rows(problem: Problem, rows: Indices) -> Problem:
+    """Return the problem on a copy of these rows: standardized and, if adaptive, weighted anew."""
+    outcome = problem.outcome[rows].reweighted()
+    if not problem.family.is_quadratic:
+        problem.family.require_information(outcome, "the response")
+    return pose(problem.matrix.rows(rows), outcome, problem.family, problem.settings)
+
+
+def _problem_of_products(problem: Problem, products: CrossProducts) -> Problem:
+    return pose(problem.matrix, problem.outcome, problem.family, problem.settings, products)
+
+
+def _by_rows(problem: Problem, groups: Any, rng: np.random.Generator) -> Iterator[Problem]:
+    first, second = make_folds(2, problem.outcome, groups, 1, rng)[0]
+    if problem.products is None and not problem.matrix.passes_are_costly:
+        yield problem_of_rows(problem, first.test)
+        yield problem_of_rows(problem, second.test)
+        return
+    rest, held_out = problem_on(problem, first)
+    yield rest
+    if held_out is None:
+        yield problem_on(problem, second)[0]
+    else:
+        yield _problem_of_products(problem, held_out)
+
+
+def _by_blocks(
+    problem: Problem, origin: Floats, sums: list[Floats], rng: np.random.Generator
+) -> Iterator[Problem]:
+    is_first = rng.permutation(len(sums[0])) % 2.0
+    for shares in (is_first, 1 - is_first):
+        fields = ((shares @ v.reshape(len(v), -1)).reshape(v.shape[1:])[()] for v in sums)
+        yield _problem_of_products(problem, CrossProducts(origin, *fields))
+
+
+def halving(problem: Problem, groups: Any, rng: np.random.Generator) -> Halving:
+    """Return a function that splits the rows at random, and yields each half's problem in turn.
+
+    Tall squared-error problems are read only once: their rows are dealt into small random blocks,
+    and a half is the sum of half of the blocks' cross-products.
+    """
+    matrix, outcome, products = problem.matrix, problem.outcome, problem.products
+    is_tall = problem.rows_used() >= _FEWEST_ROWS_FOR_BLOCKS
+    is_tall = is_tall and matrix.shape[1] <= _MOST_COLUMNS_FOR_BLOCKS
+    has_cheap_rows = not (matrix.is_sparse or matrix.passes_are_costly)
+    if products is None or groups is not None or not (is_tall and has_cheap_rows):
+        return partial(_by_rows, problem, groups)
+    sums = [
+        sums_of_rows(matrix.rows(block.test), outcome[block.test], products.origin)
+        for block in make_folds(_BLOCKS, outcome, None, 1, rng)[0]
+    ]
+    by_field = [np.array(field) for field in zip(*sums, strict=True)]
+    return partial(_by_blocks, problem, products.origin, by_field)
