@@ -12,8 +12,10 @@ from penreg.errors import PenregError, listing
 from penreg.families import choose_family
 from penreg.formula import Encoder, as_frame, caller_functions, encode
 from penreg.inputs.arrays import ArrayEncoder, as_matrix, encode_arrays
+from penreg.inputs.lazy import FrameEncoder, computed, is_dask_frame, require_servable
 from penreg.inputs.options import Options, require_flag
 from penreg.inputs.rows import response_of
+from penreg.matrices.base import DataChanged
 from penreg.results.description import Description
 from penreg.results.path import Path, Request, solve_path
 from penreg.results.training import Training, snapshot
@@ -75,21 +77,31 @@ def fit(
         tol: The largest violation of the KKT conditions, as a share of lambda.
         progress: Show a progress bar. By default, on long work in a terminal or notebook.
     """
-    options, functions, frame = Options.among(locals()), caller_functions(1), as_frame(data)
+    options, functions = Options.among(locals()), caller_functions(1)
+    frame = data if is_dask_frame(data) else as_frame(data)
     shown = {"weights": weights, "contrasts": None if contrasts == "treatment" else contrasts}
     call = f"fit({', '.join([repr(formula), *options.as_call(shown)])})"
 
     def attempt(assume_finite: bool) -> Path:
-        encoded = encode(
-            formula, frame, weights=weights, contrasts=contrasts, missing=missing,
+        encoder, design, omissions, kept_frame = _encode(
+            formula, frame, weights=computed(weights), contrasts=contrasts, missing=missing,
             functions=functions, assume_finite=assume_finite,
         )  # fmt: skip
-        return _fit(call, *encoded, options, frame)
+        return _fit(call, FrameEncoder(encoder.recipe), design, omissions, options, kept_frame)
 
     try:
         return attempt(assume_finite=True)
-    except _Unusable:
+    except (_Unusable, DataChanged):
         return attempt(assume_finite=False)
+
+
+def _encode(formula: str, frame: Any, **how: Any) -> tuple[Encoder, Design, Omissions, Any]:
+    """Return what `encode` does, and the frame in which later calls look up columns."""
+    if is_dask_frame(frame):
+        from penreg.inputs.dask_frames import encode_partitions
+
+        return encode_partitions(formula, frame, **how)
+    return *encode(formula, frame, **how), snapshot(frame)
 
 
 def fit_xy(
@@ -128,7 +140,7 @@ def fit_xy(
     shown = {"weights": weights, "offset": offset, "intercept": None if intercept else False}
     call = f"fit_xy({', '.join(['X', 'y', *options.as_call(shown)])})"
     encoded = encode_arrays(X, y, offset, weights, bool(intercept), missing)
-    return _fit(call, *encoded, options, X if isinstance(X, pd.DataFrame) else None)
+    return _fit(call, *encoded, options, snapshot(X) if isinstance(X, pd.DataFrame) else None)
 
 
 class _Unusable(PenregError):
@@ -150,8 +162,10 @@ def _fit(
     is_borrowed = isinstance(design.X, np.ndarray)
     if is_borrowed and design.X.size <= _ENTRIES_WORTH_COPYING:
         design, is_borrowed = replace(design, X=np.array(design.X, dtype=float)), False
+    matrix, has_zero = as_matrix(design.X), request.lambdas is not None and not request.lambdas[-1]
+    require_servable(matrix, family, len(outcome.y), settings, has_zero)
     try:
-        problem = pose(as_matrix(design.X), outcome, family, settings)
+        problem = pose(matrix, outcome, family, settings)
     except NotFinite as error:
         raise _unusable(design, int(error.columns[0]), settings.names) from None
     omissions = _with_constant_columns(omissions, problem)
@@ -172,7 +186,7 @@ def _fit(
         settings.adaptive,
         tuple(facts),
     )
-    training = Training(problem, is_borrowed, design.index, design.kept, snapshot(frame))
+    training = Training(problem, is_borrowed, design.index, design.kept, frame)
     return solve_path(description, training, problem, request)
 
 

@@ -12,6 +12,7 @@ from penreg.arrays import Floats, Mask
 from penreg.design import Design, Layout, Omissions, Surv
 from penreg.errors import PenregError, listing, suggestion
 from penreg.formula import as_frame
+from penreg.inputs.lazy import computed, is_dask
 from penreg.inputs.options import as_floats
 from penreg.inputs.rows import one_per_row, per_row
 from penreg.matrices.base import Matrix
@@ -24,6 +25,10 @@ def is_sparse(X: Any) -> bool:
 
 def as_matrix(X: Any, near_zero: bool = True) -> Matrix:
     """Return the storage for the `X` of a design; `near_zero` gives far columns an origin."""
+    if is_dask(X):
+        from penreg.matrices.chunked import Chunked
+
+        return Chunked(X, near_zero)
     if is_sparse(X):
         from penreg.matrices.sparse import Sparse
 
@@ -35,13 +40,19 @@ def _as_table(X: Any) -> Any:
     """Return a pandas frame for whatever has column names, and anything else as it is."""
     if isinstance(X, pd.Series):
         return X.to_frame()
+    if is_dask(X):
+        return X
     return as_frame(X) if isinstance(X, dict) or hasattr(X, "columns") else X
 
 
 def _numbers(X: Any, argument: str) -> Any:
-    """Return a sparse matrix, or a two-dimensional array in its own numeric type."""
+    """Return a sparse matrix, or a NumPy or Dask array in its own numeric type."""
     if is_sparse(X):
         values = X
+    elif is_dask(X):
+        from penreg.inputs.dask_arrays import with_known_shape
+
+        values = with_known_shape(X, argument)
     elif isinstance(X, pd.DataFrame):
         values = _numbers_of_frame(X, argument)
     else:
@@ -74,10 +85,15 @@ def _numbers_of_frame(frame: pd.DataFrame, argument: str) -> Any:
 
 def _gaps(X: Any, index: pd.Index, names: tuple[str, ...]) -> Mask:
     """Return which rows have a NaN; raise for an infinity."""
-    with np.errstate(invalid="ignore", over="ignore"):
-        gaps = ~np.isfinite(np.asarray(X.sum(axis=1, dtype=float)).ravel())
-    for row in np.flatnonzero(gaps):
-        values = X.tocsr()[[row]].toarray()[0] if is_sparse(X) else X[row]
+    if is_dask(X):
+        from penreg.inputs.dask_arrays import gaps_and_infinities
+
+        gaps, suspects = gaps_and_infinities(X)
+    else:
+        with np.errstate(invalid="ignore", over="ignore"):
+            gaps = suspects = ~np.isfinite(np.asarray(X.sum(axis=1, dtype=float)).ravel())
+    for row in np.flatnonzero(suspects):
+        values = X.tocsr()[[row]].toarray()[0] if is_sparse(X) else computed(X[row])
         if not np.isnan(values).any() or np.isinf(values).any():
             raise PenregError(
                 f"The column {names[np.nanargmax(np.abs(values))]!r} is infinite in row "
@@ -192,15 +208,36 @@ def _without(design: Design, gaps: Mask) -> Design:
         p if p is None else p[kept] for p in [*_parts(design), design.strata]
     )
     response = y[0] if len(y) == 1 else Surv(*(part for part in y if part is not None))
-    X = design.X.tocsr()[kept] if is_sparse(design.X) else design.X[kept]
-    return Design(X, design.index, kept, response, offset, weights, strata)
+    return Design(_kept_rows(design.X, kept), design.index, kept, response, offset, weights, strata)
+
+
+def _kept_rows(X: Any, kept: Mask) -> Any:
+    if is_dask(X):
+        from penreg.inputs.dask_arrays import kept_rows
+
+        return kept_rows(X, kept)
+    return X.tocsr()[kept] if is_sparse(X) else X[kept]
+
+
+def _gap_counts_and_totals(X: Any) -> tuple[Any, Any]:
+    """Return each column's number of NaN, and the sum of its other values."""
+    if is_dask(X):
+        from penreg.inputs.dask_arrays import gap_counts_and_totals
+
+        return gap_counts_and_totals(X)
+    if is_sparse(X):
+        entries = X.tocoo()
+        return np.bincount(entries.col[np.isnan(entries.data)], minlength=X.shape[1]), 0.0
+    gaps = np.isnan(X)
+    with np.errstate(invalid="ignore", over="ignore"):
+        return gaps.sum(axis=0), X.sum(axis=0, dtype=float, where=~gaps)
 
 
 def encode_arrays(
     X: Any, y: Any, offset: Any, weights: Any, intercept: bool, missing: str | None
 ) -> tuple[ArrayEncoder, Design, Omissions]:
     """Return what `formula.encode` does. Gaps are left for the fit to find, unless `missing` says."""
-    table = _as_table(X)
+    table, y = _as_table(X), computed(y)
     is_named = isinstance(table, pd.DataFrame)
     if isinstance(weights, str):
         if not is_named or weights not in table.columns:
@@ -218,14 +255,9 @@ def encode_arrays(
     design = _design(table, values, y, offset, weights)
     if missing in (None, "raise"):
         return encoder, design, Omissions()
-    counts = (
-        np.bincount(values.tocoo().col[np.isnan(values.tocoo().data)], minlength=len(names))
-        if is_sparse(values)
-        else np.isnan(values).sum(axis=0)
-    )
+    counts, totals = _gap_counts_and_totals(values)
     by_column = {names[j]: int(counts[j]) for j in np.flatnonzero(counts)}
     if missing == "mean":
-        totals = 0.0 if is_sparse(values) else np.nansum(values, axis=0, dtype=float)
         encoder = replace(encoder, means=totals / np.maximum(values.shape[0] - counts, 1))
         design = encoder.filled(design)
     gaps = _gaps(design.X, design.index, names) | _other_gaps(design)

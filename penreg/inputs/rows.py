@@ -8,6 +8,7 @@ import pandas as pd
 from penreg.design import Design, Surv
 from penreg.errors import PenregError
 from penreg.families import Response
+from penreg.inputs.lazy import computed
 
 
 def per_row(argument: str, values: Any, index: pd.Index, is_labelled: bool) -> Any:
@@ -15,6 +16,7 @@ def per_row(argument: str, values: Any, index: pd.Index, is_labelled: bool) -> A
 
     A pandas object must have the data's labels in the data's order, if the data has labels.
     """
+    values = computed(values)
     if not isinstance(values, pd.Series | pd.DataFrame | pd.Categorical):
         try:
             values = (

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from penreg.arrays import Floats, Indices
-from penreg.parallel import thread_map
 
 # A direction of a group with less than this share of its largest variance is rounding error.
 _LEAST_VARIANCE_SHARE = 1e-12
 _COLUMNS_PER_PRODUCT = 48
+
+Covariances = Callable[[list[Indices]], list[Floats]]
 
 
 @dataclass(frozen=True)
@@ -75,11 +76,11 @@ class Scaling:
         return columns, Scaling(self.centre[columns], self.inverse_scale[columns], basis)
 
     def orthonormalized(
-        self, groups: Indices, covariance: Callable[[Indices], Floats]
+        self, groups: Indices, covariances: Covariances
     ) -> tuple["Scaling", Indices]:
         """Return a scaling with orthonormal groups, and the group of each column that it makes.
 
-        `covariance` gives the cross-products about the centre of some columns of X.
+        `covariances` gives the cross-products about the centre within some sets of columns of X.
         """
         from scipy import sparse
 
@@ -88,7 +89,7 @@ class Scaling:
         rows, columns, entries = [], [], []
         for size in np.unique(sizes):
             slots = begins[sizes == size, None] + np.arange(size)
-            variances, axes = np.linalg.eigh(self._correlations(order[slots], covariance))
+            variances, axes = np.linalg.eigh(self._correlations(order[slots], covariances))
             is_real = variances > _LEAST_VARIANCE_SHARE * variances[:, -1:]
             axes *= (is_real / np.sqrt(np.where(is_real, variances, 1)))[:, None, :]
             axes *= self.inverse_scale[order[slots], None] > 0
@@ -101,15 +102,15 @@ class Scaling:
         kept = np.flatnonzero(np.diff(basis.indptr))
         return replace(self, basis=basis[:, kept]), groups[order[kept]]
 
-    def _correlations(self, members: Indices, covariance: Callable[[Indices], Floats]) -> Floats:
+    def _correlations(self, members: Indices, covariances: Covariances) -> Floats:
         """Return the scaled cross-products within each row of `members`."""
         count, size = members.shape
-
-        def of_groups(some: Indices) -> Floats:
-            blocks = covariance(some.ravel()).reshape(len(some), size, len(some), size)
-            return np.einsum("gigj->gij", blocks)
-
         step = max(1, _COLUMNS_PER_PRODUCT // size)
-        blocks = thread_map(of_groups, [members[at : at + step] for at in range(0, count, step)])
+        blocks = [
+            np.einsum("gigj->gij", whole.reshape(len(whole) // size, size, -1, size))
+            for whole in covariances(
+                [members[at : at + step].ravel() for at in range(0, count, step)]
+            )
+        ]
         scales = self.inverse_scale[members]
         return np.concatenate(blocks) * scales[:, :, None] * scales[:, None, :]

@@ -11,12 +11,12 @@ from penreg.inputs.rows import one_per_row
 from penreg.solver.problem import Problem
 
 
-def snapshot(frame: pd.DataFrame | None) -> pd.DataFrame | None:
+def snapshot(frame: pd.DataFrame) -> pd.DataFrame:
     """Return a frame that later assignments to the user's own leave alone, sharing its numbers.
 
     From pandas 3 on, that also protects the numbers: pandas copies them before it writes.
     """
-    return None if frame is None else frame.copy(deep=frame.size <= 2**17)
+    return frame.copy(deep=frame.size <= 2**17)
 
 
 class Training:

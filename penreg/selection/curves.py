@@ -63,8 +63,12 @@ class Curves:
         scores = iter(self.scores[curve])
         for folds in self.rounds:
             eta = np.full(problem.outcome.y.shape, np.nan)
-            for fold in folds:
-                eta[:, fold.test] = next(scores).predictors(problem, fold, row)
+            pairs = [(next(scores), fold) for fold in folds]
+            parts = problem.matrix.in_parallel(
+                lambda pair: pair[0].predictors(problem, pair[1], row), pairs, None
+            )
+            for fold, part in zip(folds, parts, strict=True):
+                eta[:, fold.test] = part
             yield eta
 
 

@@ -4,7 +4,6 @@ import numpy as np
 
 from penreg.arrays import Floats, Indices, Mask
 from penreg.families import Multinomial
-from penreg.parallel import thread_map
 from penreg.penalty import Penalty
 from penreg.solver.models import LARGEST_HESSIAN
 from penreg.solver.problem import Problem
@@ -67,7 +66,8 @@ def degrees_of_freedom(problem: Problem, solutions: Solutions) -> Floats:
         stiffened = hessian + _penalty_curvature(penalty, l1[row], l2[row], x, free)
         return float(np.vdot(np.linalg.inv(_regular(stiffened)), hessian))
 
-    return np.maximum(np.array(thread_map(trace, range(len(points)))) - intercepts, 0)
+    traces = problem.matrix.in_parallel(trace, range(len(points)), None)
+    return np.maximum(np.array(traces) - intercepts, 0)
 
 
 def _hessian_of(problem: Problem, x: Floats, wanted: Mask) -> tuple[Indices, Floats]:

@@ -21,7 +21,7 @@ from penreg.solver.problem import Problem
 
 def is_wide_ridge(problem: Problem) -> bool:
     (n, p), settings = problem.matrix.shape, problem.settings
-    is_at_hand = isinstance(problem.loss, RowLoss) and not problem.matrix.passes_are_costly
+    is_at_hand = isinstance(problem.loss, RowLoss)
     is_wide = p > 1.5 * n and n <= (500 if problem.matrix.is_sparse else LARGEST_HESSIAN)
     return settings.alpha == 0 and settings.bounds is None and is_at_hand and is_wide
 

@@ -1,0 +1,259 @@
+"""Encode a Dask DataFrame with a formula. The design stays lazy; the response comes to the driver.
+
+The encoding is learned by the in-memory code on a thin frame. That has the real values of the
+columns that something is learned from, and for each other column a constant with the same gaps.
+"""
+
+import itertools
+import zlib
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import dask
+import dask.array as da
+import numpy as np
+import pandas as pd
+from dask.dataframe.dispatch import concat
+
+from penreg.arrays import Mask
+from penreg.design import Design, Omissions, Surv
+from penreg.errors import PenregError
+from penreg.formula import Encoder, incomplete, misreads
+from penreg.formula.coding import Plain
+from penreg.formula.functions import Function
+from penreg.formula.learning import _Training
+from penreg.formula.roles import Roles
+from penreg.formula.table import Table
+from penreg.formula.variables import Variable
+from penreg.matrices.base import DataChanged
+from penreg.matrices.chunked_passes import Held
+
+
+def _partitions(frame: Any, names: Iterable[str]) -> list[Any]:
+    """Return the delayed partitions of those of these columns that the frame has."""
+    wanted, pairs = set(names), zip(frame.columns, Table(frame._meta).names, strict=True)
+    columns = list(dict.fromkeys(column for column, name in pairs if name in wanted))
+    # A full optimization would merge the partitions of a narrow selection.
+    return frame[columns].simplify().to_delayed(optimize_graph=False)
+
+
+def _on_partitions(function: Callable[[pd.DataFrame], Held], partitions: list[Any]) -> list[Any]:
+    results = dask.compute(*map(dask.delayed(function), partitions))
+    return [result.value for result in results]
+
+
+def _inputs(variables: Iterable[Variable]) -> list[str]:
+    return [name for variable in variables for name in variable.inputs]
+
+
+def _checksums(table: Table, names: Iterable[str]) -> dict[str, int]:
+    checksums = {}
+    for name in names:
+        column = table.frame.iloc[:, table.position[name]]
+        if column.dtype.kind == "O" and column.dtype not in ("string", "str", "category"):
+            column = column.astype(object).map(repr)
+        checksums[name] = zlib.crc32(
+            pd.util.hash_pandas_object(column, index=False).to_numpy().data
+        )
+    return checksums
+
+
+def _require_unchanged(table: Table, checksums: dict[str, int]) -> None:
+    for name, checksum in _checksums(table, checksums).items():
+        if checksum != checksums[name]:
+            raise DataChanged.at(f"the column {name!r}")
+
+
+class _Survey(NamedTuple):
+    """What the driver needs of one partition."""
+
+    real: pd.DataFrame
+    checksums: dict[str, int]
+    #: A bit per row, for the other columns that have gaps.
+    gaps: dict[str, Any]
+    totals: dict[str, float]
+
+
+def _survey(real: list[str], plain: list[str], checked: list[str], part: pd.DataFrame) -> Held:
+    table = Table(part)
+    kept = part.iloc[:, sorted(table.position[name] for name in real)].copy()
+    gaps, totals = {}, {}
+    for name in table.position.keys() - real if plain else ():
+        column = part.iloc[:, table.position[name]]
+        is_gap = column.isna().to_numpy()
+        if name in plain:
+            table.make_numeric([name])
+            totals[name] = float(np.nansum(table.column(name)))
+        elif pd.api.types.is_string_dtype(column):
+            is_gap = is_gap | column.str.strip().eq("").to_numpy(dtype=bool, na_value=True)
+        if is_gap.any():
+            gaps[name] = np.packbits(is_gap)
+    return Held(_Survey(kept, _checksums(table, checked), gaps, totals))
+
+
+class TrainingFrame:
+    """A Dask DataFrame, with the checksums that show whether a column is still as it was fitted."""
+
+    def __init__(self, frame: Any, roles: Roles, scans: bool) -> None:
+        self._frame, self.columns, self._meta = frame, frame.columns, Table(frame._meta)
+        meta, whole = self._meta, [*roles.responses, *roles.offsets, *roles.strata]
+        whole += [roles.weights] if roles.weights else []
+        whole += [v for v in roles.predictors.values() if v.node.kind != "name"]
+        used = {*_inputs(roles.predictors.values()), *(t for t in roles.terms if type(t) is str)}
+        real = {*_inputs(whole), *misreads.unnamed_columns(meta), *(used & meta.non_numeric)}
+        # The passes over the design check the plain columns.
+        plain = used - real
+        checked = [name for name in meta.position if name not in plain]
+        self._surveys: list[_Survey] = _on_partitions(
+            partial(_survey, list(real), list(plain) if scans else [], checked),
+            _partitions(frame, meta.names if scans else checked),
+        )
+        self.lengths = [len(survey.real) for survey in self._surveys]
+        self.checksums = [survey.checksums for survey in self._surveys]
+
+    def take_thin(self) -> pd.DataFrame:
+        """Return the thin frame, and let go of its parts."""
+        surveys, self._surveys = self._surveys, []
+        real = Table(concat([survey.real for survey in surveys]))
+        columns = [
+            real.frame.iloc[:, real.position[name]].array
+            if name in real.position
+            else self._stand_in(name, surveys)
+            for name in self._meta.names
+        ]
+        thin = pd.DataFrame(dict(enumerate(columns)), index=real.frame.index, copy=False)
+        thin.columns = self.columns
+        return thin
+
+    def _stand_in(self, name: str, surveys: list[_Survey]) -> Any:
+        """Return a column that has this one's gaps and mean, and takes at most a byte a row."""
+        n, total = sum(self.lengths), sum(survey.totals.get(name, 0.0) for survey in surveys)
+        if not any(name in survey.gaps for survey in surveys):
+            return np.broadcast_to(total / max(n, 1), n)
+        none = np.zeros(1, dtype=np.uint8)
+        pairs = zip(surveys, self.lengths, strict=True)
+        gaps = np.concatenate([np.unpackbits(s.gaps.get(name, none), count=k) for s, k in pairs])
+        mean = total / max(n - np.count_nonzero(gaps), 1)
+        return pd.arrays.FloatingArray(np.broadcast_to(mean, n), gaps.view(bool))
+
+    def __getitem__(self, column: str) -> Any:
+        """Return a column's values, by position."""
+        name = str(self._meta.find(column))
+        parts = dask.compute(*_partitions(self._frame, [name]))
+        if list(map(len, parts)) != self.lengths:
+            raise DataChanged.at("the number of rows")
+        for part, checksums in zip(parts, self.checksums, strict=True):
+            _require_unchanged(Table(part), {name: checksums[name]} if name in checksums else {})
+        values = concat(list(parts))[column]
+        return values.array if values.dtype == "category" else values.to_numpy()
+
+
+def encode_partitions(
+    formula: str,
+    frame: Any,
+    *,
+    weights: Any,
+    contrasts: str,
+    missing: str | None,
+    functions: Mapping[str, Function],
+    assume_finite: bool,
+) -> tuple[Encoder, Design, Omissions, TrainingFrame]:
+    """Return what `formula.encode` does, and the frame for later calls.
+
+    With `assume_finite`, a gap may go unseen until the design is read, which raises `DataChanged`.
+    """
+    meta = Table(frame._meta)
+    roles = Roles(
+        formula, meta, meta.find(weights) if isinstance(weights, str) else None, functions
+    )
+
+    def learn(scans: bool) -> tuple[_Training, TrainingFrame]:
+        surveyed = TrainingFrame(frame, roles, scans)
+        thin = surveyed.take_thin()
+        return _Training(formula, thin, weights, contrasts, missing, functions, not scans), surveyed
+
+    learned = None
+    if assume_finite and missing != "mean":
+        # An account of missing values, even in an error, must count them in every column.
+        with suppress(PenregError):
+            learned = learn(scans=False)
+    if learned is None or not learned[0].rows.kept.all():
+        learned = None
+        learned = learn(scans=True)
+    training, surveyed = learned
+    encoder, omissions, recipe = training.encoder, training.omissions, training.encoder.recipe
+    if missing is None and omissions.incomplete_rows:
+        incomplete.warn_of_loss(omissions, len(training.rows.kept))
+    without_columns = Encoder(replace(recipe, blocks=[Plain(()), Plain(())]))
+    design = without_columns.assemble(training.rows, training.weights)
+    # The response ties each partition's rows to those on the driver.
+    responses = _inputs(recipe.responses)
+    witnesses = [{name: sums[name] for name in responses} for sums in surveyed.checksums]
+    partitions = _partitions(frame, [*_needed(encoder), *responses])
+    ends = itertools.accumulate(surveyed.lengths[:-1])
+    X = _lazy_design(encoder, partitions, np.split(design.kept, list(ends)), witnesses)
+    return encoder, replace(design, X=X), omissions, surveyed
+
+
+def _needed(encoder: Encoder) -> list[str]:
+    recipe = encoder.recipe
+    return [*recipe.plain, *_inputs([*recipe.predictors, *recipe.offsets])]
+
+
+def _design_of(encoder: Encoder, bits: Any, checksums: dict[str, int], part: pd.DataFrame) -> Any:
+    _require_unchanged(Table(part), checksums)
+    rows = np.flatnonzero(np.unpackbits(bits))
+    return encoder.transform(part if len(rows) == len(part) else part.iloc[rows]).X
+
+
+def _lazy_design(
+    encoder: Encoder, partitions: list[Any], kept: list[Mask], checksums: list[dict[str, int]]
+) -> da.Array:
+    if len(partitions) != len(kept):
+        raise DataChanged.at("the number of partitions")
+    width, chunks = len(encoder.layout.columns), []
+    for part, mask, sums in zip(partitions, kept, checksums, strict=True):
+        encode = partial(_design_of, encoder, np.packbits(mask), sums)
+        chunk = dask.delayed(encode)(part)
+        chunks.append(da.from_delayed(chunk, (int(mask.sum()), width), dtype=float))
+    return da.concatenate(chunks)
+
+
+def _without_matrix(encoder: Encoder, unseen: str, response: bool, part: pd.DataFrame) -> Held:
+    design = encoder.transform(part, unseen=unseen, response=response)
+    return Held((replace(design, X=None), _checksums(Table(part), _needed(encoder))))
+
+
+def transform_partitions(encoder: Encoder, frame: Any, unseen: str, response: bool) -> Design:
+    """Return what `Encoder.transform` does. One pass finds the complete rows."""
+    # On no rows, this reports absent columns against all that the frame has.
+    encoder.transform(frame._meta, unseen=unseen, response=response)
+    recipe = encoder.recipe
+    others = _inputs(recipe.variables if response else recipe.strata)
+    partitions = _partitions(frame, [*_needed(encoder), *others])
+    found = _on_partitions(partial(_without_matrix, encoder, unseen, response), partitions)
+    designs = [design for design, _ in found]
+    kept = [design.kept for design in designs]
+    filled = [design for design in designs if design.kept.any()] or designs[:1]
+    per_row = {
+        field: _stacked([getattr(design, field) for design in filled])
+        for field in ("response", "offset", "weights", "strata")
+    }
+    X = _lazy_design(encoder, partitions, kept, [checksums for _, checksums in found])
+    index = designs[0].index.append([design.index for design in designs[1:]])
+    return Design(X, index, np.concatenate(kept), **per_row)
+
+
+def _stacked(parts: Sequence[Any]) -> Any:
+    first = parts[0]
+    if isinstance(first, Surv):
+        fields = ("stop", "status") if first.start is None else ("start", "stop", "status")
+        return Surv(*(_stacked([getattr(part, field) for part in parts]) for field in fields))
+    if isinstance(first, pd.DataFrame):
+        return pd.concat(parts, ignore_index=True)
+    if isinstance(first, pd.Categorical):
+        return pd.api.types.union_categoricals(parts)
+    return None if first is None else np.concatenate(parts)

@@ -1,0 +1,236 @@
+"""A Dask array. Each product is a pass over its chunks, which do the work as in-memory matrices."""
+
+import copy
+import itertools
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from penreg.arrays import Floats, Indices
+from penreg.matrices.base import Matrix, Sums
+from penreg.matrices.chunked_lockstep import Lockstep, current_lockstep
+from penreg.matrices.chunked_passes import Chunks, Job, Placements
+from penreg.matrices.dense import Dense
+from penreg.parallel import Result, Task
+
+#: With up to this many columns, and at least as many rows, the work is split by rows.
+NARROW = 1000
+#: With more rows than this, whole columns are too long to fetch.
+LONGEST_COLUMN = 500_000
+_MOST_FITS_AT_ONCE = 32
+# The solver holds several arrays the size of all the products that one pass returns.
+_PRODUCTS_PER_PASS = 2**24
+_ENTRIES_PER_FETCH = 2**23
+
+
+def _slices(lengths: Any) -> list[slice]:
+    return list(itertools.starmap(slice, itertools.pairwise([0, *np.cumsum(lengths).tolist()])))
+
+
+def _split(index: Indices, slices: list[slice]) -> list[Indices]:
+    """Return the part of a sorted index within each slice, counted from the slice's start."""
+    parts = np.split(index, np.searchsorted(index, [at.start for at in slices[1:]]))
+    return [part - at.start for part, at in zip(parts, slices, strict=True)]
+
+
+class Chunked(Matrix):
+    """Some rows and columns of a Dask array, which is cut into bands of rows and strips of columns."""
+
+    passes_are_costly = True
+
+    def __init__(self, array: Any, near_zero: bool = True) -> None:
+        self._chunks = Chunks(array, near_zero)
+        n, p = self.shape = (int(array.shape[0]), int(array.shape[1]))
+        self.split_by_rows = p <= n and (p <= NARROW or n > LONGEST_COLUMN)
+        self._bands, self._strips = _slices(self._chunks.heights), _slices(self._chunks.widths)
+        # For each band, which of its rows are in this matrix, a bit each; None for all.
+        self._row_bits: list[Any] = [None] * len(self._bands)
+        self._columns: Indices | None = None
+        self._placements = Placements()
+
+    @property
+    def origin(self) -> Floats | None:  # type: ignore[override]
+        return self._chunks.origin if self._columns is None else None
+
+    @property
+    def vectors_per_pass(self) -> int:  # type: ignore[override]
+        lockstep = current_lockstep()
+        return _PRODUCTS_PER_PASS // (self.shape[1] * (lockstep.n_threads if lockstep else 1))
+
+    def _pieces(self) -> list[tuple[range, slice]]:
+        """Return the strips that are worked on together, and the columns that they are here."""
+        if self.split_by_rows:
+            return [(range(len(self._strips)), slice(0, self.shape[1]))]
+        return [(range(j, j + 1), at) for j, at in enumerate(self._strips)]
+
+    def _pass(
+        self,
+        works: dict[range, Callable[[Matrix, Any], Sums]],
+        per_row: Any = None,
+        by_band: bool = False,
+        by_strip: bool = False,
+    ) -> dict[Hashable, Sums]:
+        """Return the sums of `work(tile, per_row[rows])`, by band and strips where that is asked."""
+        bands = {i: rows for i, rows in enumerate(self._bands) if rows.stop > rows.start}
+        parts = (None if per_row is None else per_row[rows] for rows in bands.values())
+        placed = dict(zip(bands, self._placements.of(per_row, parts), strict=True))
+        jobs = [
+            Job(
+                i,
+                strips,
+                (i if by_band else None, strips if by_strip else None),
+                partial(_on_part, self._row_bits[i], self._columns, work),
+                placed[i],
+            )
+            for strips, work in works.items()
+            for i in bands
+        ]
+        lockstep = current_lockstep()
+        return lockstep.ask(jobs) if lockstep else self._chunks.run([jobs])[0]
+
+    def _by_column(
+        self, work: Callable[[Matrix, Any], Sums], per_row: Floats, count: int
+    ) -> Floats:
+        pieces, out = self._pieces(), np.empty((count, self.shape[1]))
+        sums = self._pass({strips: work for strips, _ in pieces}, per_row, by_strip=True)
+        for strips, columns in pieces:
+            out[:, columns] = sums.pop((None, strips))[0]
+        return out
+
+    def times(self, coefficients: Floats) -> Floats:
+        works: dict[range, Any] = {
+            strips: partial(_times, coefficients[:, columns])
+            for strips, columns in self._pieces()
+            if coefficients[:, columns].any()
+        }
+        sums, out = self._pass(works, by_band=True), np.zeros((len(coefficients), self.shape[0]))
+        for i, rows in enumerate(self._bands):
+            out[:, rows] = sums.pop((i, None), (0.0,))[0]
+        return out
+
+    def transpose_times(self, vectors: Floats) -> Floats:
+        return self._by_column(_transpose_times, vectors.T, len(vectors))
+
+    def moments(self, weights: Floats) -> tuple[Floats, Floats]:
+        sums, squares = self._by_column(_moments, weights, 2)
+        return sums, squares
+
+    def _sum(self, work: Callable[[Matrix, Any], Sums], per_row: Any) -> Sums:
+        return self._pass({range(len(self._strips)): work}, per_row)[None, None]
+
+    def cross(self, weights: Floats, centre: Floats, rough: bool = False) -> tuple[Floats, Floats]:
+        products, sums = self._sum(partial(_cross, centre, rough), weights)
+        return products, sums
+
+    def crosses(self, sets: list[Indices], weights: Floats, centre: Floats) -> list[Floats]:
+        if self.split_by_rows:
+            return list(self._sum(partial(_crosses, sets, centre), weights))
+        crosses, step = [], max(1, _ENTRIES_PER_FETCH // (self.shape[0] * len(sets[0])))
+        for some in (sets[at : at + step] for at in range(0, len(sets), step)):
+            index = np.concatenate(some)
+            within = [np.arange(at.start, at.stop) for at in _slices(list(map(len, some)))]
+            crosses += self.columns(index).crosses(within, weights, centre[index])
+        return crosses
+
+    def sum_over_rows(
+        self, function: Callable[..., Sums], per_row: Any, *args: Any, least_rows: int = 16
+    ) -> Sums:
+        if not self.split_by_rows:
+            return function(self, per_row, *args)
+        return self._sum(partial(_sum_over_rows, function, args, least_rows), per_row)
+
+    def columns(self, index: Indices) -> Matrix:
+        if not self.split_by_rows:
+            return Dense(self._fetch(index))
+        view = copy.copy(self)
+        view._columns = index if self._columns is None else self._columns[index]
+        view.shape = (self.shape[0], len(index))
+        return view
+
+    def _fetch(self, index: Indices) -> Floats:
+        """Return these columns, reading only the chunks that hold them."""
+        pieces, order = self._pieces(), np.argsort(index)
+        held = _split(index[order], [columns for _, columns in pieces])
+        places = _slices(list(map(len, held)))
+        wanted = [
+            (s, at, to) for (s, _), at, to in zip(pieces, held, places, strict=True) if len(at)
+        ]
+        works: dict[range, Any] = {strips: partial(_entries, at) for strips, at, _ in wanted}
+        tiles = self._pass(works, by_band=True, by_strip=True)
+        out = np.empty((self.shape[0], len(index)), order="F")
+        for (i, rows), (strips, _, to) in itertools.product(enumerate(self._bands), wanted):
+            if rows.stop > rows.start:
+                out[rows, order[to]] = tiles.pop((i, strips))[0]
+        return out
+
+    def to_array(self) -> Floats:
+        return self._fetch(np.arange(self.shape[1]))
+
+    def rows(self, index: Indices) -> "Chunked":
+        view, parts = copy.copy(self), _split(index, self._bands)
+        view._row_bits = []
+        for height, bits, part in zip(self._chunks.heights, self._row_bits, parts, strict=True):
+            mask = np.zeros(height, dtype=bool)
+            mask[part if bits is None else _rows_in(bits)[part]] = True
+            view._row_bits.append(np.packbits(mask))
+        view._bands, view._placements = _slices(list(map(len, parts))), Placements()
+        view.shape = (len(index), self.shape[1])
+        return view
+
+    def fingerprint(self) -> None:
+        """Return nothing: every pass compares each chunk's checksum with the first one."""
+
+    def in_parallel(
+        self, function: Callable[[Task], Result], tasks: Sequence[Task], n_threads: int | None
+    ) -> list[Result]:
+        if current_lockstep():
+            return list(map(function, tasks))
+        n_threads = min(n_threads or _MOST_FITS_AT_ONCE, len(tasks))
+        return Lockstep(self._chunks.run, n_threads).map(function, tasks)
+
+
+def _rows_in(bits: Any) -> Indices:
+    return np.flatnonzero(np.unpackbits(bits))
+
+
+def _on_part(
+    row_bits: Any, columns: Indices | None, work: Callable[..., Sums], tile: Matrix, per_row: Any
+) -> Sums:
+    tile = tile if row_bits is None else tile.rows(_rows_in(row_bits))
+    return work(tile if columns is None else tile.columns(columns), per_row)
+
+
+def _times(coefficients: Floats, tile: Matrix, _: None) -> Sums:
+    return (tile.times(coefficients),)
+
+
+def _transpose_times(tile: Matrix, vectors: Floats) -> Sums:
+    return (tile.transpose_times(vectors.T),)
+
+
+def _moments(tile: Matrix, weights: Floats) -> Sums:
+    return (np.array(tile.moments(weights)),)
+
+
+def _cross(centre: Floats, rough: bool, tile: Matrix, weights: Floats) -> Sums:
+    return tile.cross(weights, centre, rough)
+
+
+def _crosses(sets: list[Indices], centre: Floats, tile: Matrix, weights: Floats) -> Sums:
+    return tuple(tile.crosses(sets, weights, centre))
+
+
+def _entries(index: Indices, tile: Matrix, _: None) -> Sums:
+    return (tile.columns(index).to_array(),)
+
+
+def _sum_over_rows(
+    function: Callable[..., Sums],
+    args: tuple[Any, ...],
+    least_rows: int,
+    tile: Matrix,
+    per_row: Any,
+) -> Sums:
+    return tile.sum_over_rows(function, per_row, *args, least_rows=least_rows)

@@ -1,0 +1,90 @@
+"""Run several fits side by side, so that one pass over the data answers all of them."""
+
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from queue import SimpleQueue
+from typing import Any
+
+from penreg.parallel import CORES, Cancelled, Result, Task, as_worker, single_threaded_blas
+
+_this_thread = threading.local()
+
+
+def current_lockstep() -> "Lockstep | None":
+    return getattr(_this_thread, "lockstep", None)
+
+
+class Lockstep:
+    """Tasks wait in `ask` until every thread does; `serve` then gets their questions together.
+
+    `serve` runs on the thread that called `map`, which has the user's choice of Dask scheduler
+    and receives Ctrl-C. A task must hold no lock while it asks, or the others never get there.
+    """
+
+    def __init__(self, serve: Callable[[list[Any]], list[Any]], n_threads: int) -> None:
+        self._serve, self.n_threads = serve, n_threads
+        # A question with the place for its answer, or a thread's last word: an error or None.
+        self._messages: SimpleQueue[tuple[Any, Future[Any]] | BaseException | None] = SimpleQueue()
+        self._cancelled = threading.Event()
+        # More threads at work than cores would only add up their temporary arrays.
+        self._cores = threading.Semaphore(CORES)
+
+    def ask(self, question: Any) -> Any:
+        answer: Future[Any] = Future()
+        self._messages.put((question, answer))
+        self._cores.release()
+        try:
+            return answer.result()
+        finally:
+            self._cores.acquire()
+
+    def map(self, function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
+        results: list[Any] = [None] * len(tasks)
+        positions = iter(range(len(tasks)))
+
+        def work() -> None:
+            _this_thread.lockstep, failure = self, None
+            try:
+                with self._cores, as_worker(self._cancelled), suppress(Cancelled):
+                    for position in positions:
+                        results[position] = function(tasks[position])
+            except BaseException as error:
+                failure = error
+            self._messages.put(failure)
+
+        self._running, self._waiting = 0, list[tuple[Any, Future[Any]]]()
+        with single_threaded_blas():
+            try:
+                for _ in range(self.n_threads):
+                    threading.Thread(target=work, name="penreg-lockstep", daemon=True).start()
+                    self._running += 1
+                while self._running:
+                    if failure := self._receive():
+                        raise failure
+                    if self._waiting and len(self._waiting) == self._running:
+                        self._answer()
+            finally:
+                self._cancel()
+        return results
+
+    def _receive(self) -> BaseException | None:
+        message = self._messages.get()
+        if isinstance(message, tuple):
+            self._waiting.append(message)
+            return None
+        self._running -= 1
+        return message
+
+    def _answer(self) -> None:
+        for value in reversed(self._serve([question for question, _ in self._waiting])):
+            self._waiting.pop()[1].set_result(value)
+
+    def _cancel(self) -> None:
+        """End the threads that are still running."""
+        self._cancelled.set()
+        while self._running:
+            while self._waiting:
+                self._waiting.pop()[1].set_exception(Cancelled())
+            self._receive()
