@@ -7,12 +7,27 @@ from typing import Any
 import numpy as np
 
 from penreg.arrays import Floats, Indices
-from penreg.parallel import Result, Task, thread_map
+from penreg.errors import PenregError
+from penreg.parallel import Result, Task, check_cancelled, free_threads, thread_map
 
 Sums = tuple[Any, ...]
 
+#: A block of linear predictors on this many rows stays in cache.
+TILE_ROWS = 4096
 # Products are corrected for the means afterwards, which loses (mean / spread)^2 in accuracy.
 _LARGEST_MEAN_TO_SPREAD = 30.0
+
+
+class DataChanged(PenregError):
+    """A second read of data on disk gave other values than the first."""
+
+    @classmethod
+    def at(cls, place: str) -> "DataChanged":
+        return cls(
+            f"The data has changed since it was first read, in {place}, and this call needs it. "
+            "Fit again. If Dask gives other values or another order each time, as after a "
+            "shuffle, write the data to disk first."
+        )
 
 
 class Matrix(ABC):
@@ -29,6 +44,8 @@ class Matrix(ABC):
     passes_are_costly = False
     #: Whole columns are too long to fetch, so every column is worked on where it lies.
     split_by_rows = False
+    #: Where passes are costly, how many products with every column one fit has memory for.
+    vectors_per_pass = 0
 
     @property
     def stored(self) -> int:
@@ -53,6 +70,10 @@ class Matrix(ABC):
 
         `rough` allows single precision.
         """
+
+    def crosses(self, sets: list[Indices], weights: Floats, centre: Floats) -> list[Floats]:
+        """Return the products of `cross` within each of some small sets of columns."""
+        return thread_map(lambda at: self.columns(at).cross(weights, centre[at])[0], sets)
 
     @abstractmethod
     def columns(self, index: Indices) -> "Matrix":
@@ -89,6 +110,32 @@ class Matrix(ABC):
 
 def add_sums(total: Sums | None, part: Sums) -> Sums:
     return part if total is None else tuple(a + b for a, b in zip(total, part, strict=True))
+
+
+def sum_in_threads(function: Callable[[Task], Sums], tasks: Sequence[Task]) -> Sums:
+    """Return the sum of `function` over the tasks, holding one running total a thread."""
+
+    def sum_share(share: Sequence[Task]) -> Any:
+        total = None
+        for task in share:
+            check_cancelled()
+            total = add_sums(total, function(task))
+        return total
+
+    if len(tasks) == 1:
+        return function(tasks[0])
+    threads = min(free_threads(), len(tasks))
+    shares = thread_map(sum_share, [tasks[k::threads] for k in range(threads)])
+    return tuple(sum(parts[1:], parts[0]) for parts in zip(*shares, strict=True))
+
+
+def even_slices(length: int, step: int) -> list[slice]:
+    """Cut `length` into near-equal slices of at most `step`, as many for each thread."""
+    if length <= step:
+        return [slice(None)]
+    threads = free_threads()
+    count = min(length, -(-length // (step * threads)) * threads)
+    return [slice(length * k // count, length * (k + 1) // count) for k in range(count)]
 
 
 def origin_from_sample(rows: Any) -> Floats | None:

@@ -7,36 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from penreg.arrays import Floats, Indices
-from penreg.matrices.base import Matrix, Sums, add_sums, origin_from_sample
-from penreg.parallel import check_cancelled, free_threads, thread_map
+from penreg.matrices.base import TILE_ROWS, Matrix, Sums, even_slices, origin_from_sample, sum_in_threads
+from penreg.matrices.products import product
+from penreg.parallel import thread_map
 
 _TILE_ENTRIES = 2**18
 _SAMPLED_ROWS = 32
 _ALL = slice(None)
-
-
-def _slices(length: int, step: int) -> list[slice]:
-    """Cut `length` into near-equal slices of at most `step`, as many for each thread."""
-    if length <= step:
-        return [_ALL]
-    threads = free_threads()
-    count = min(length, -(-length // (step * threads)) * threads)
-    return [slice(length * k // count, length * (k + 1) // count) for k in range(count)]
-
-
-def _sum(function: Callable[[slice], Sums], slices: list[slice]) -> Sums:
-    def sum_share(share: list[slice]) -> Any:
-        total = None
-        for piece in share:
-            check_cancelled()
-            total = add_sums(total, function(piece))
-        return total
-
-    if len(slices) == 1:
-        return function(slices[0])
-    threads = min(free_threads(), len(slices))
-    shares = thread_map(sum_share, [slices[k::threads] for k in range(threads)])
-    return tuple(sum(parts[1:], parts[0]) for parts in zip(*shares, strict=True))
 
 
 class Dense(Matrix):
@@ -60,32 +37,33 @@ class Dense(Matrix):
         return self._tile()
 
     def _row_slices(self, at_least: int = 16) -> list[slice]:
-        return _slices(self.shape[0], max(at_least, _TILE_ENTRIES // max(1, self.shape[1])))
+        step = min(TILE_ROWS, _TILE_ENTRIES // max(1, self.shape[1]))
+        return even_slices(self.shape[0], max(at_least, step))
 
     def _column_slices(self) -> list[slice]:
-        return _slices(self.shape[1], max(16, _TILE_ENTRIES // max(1, self.shape[0])))
+        return even_slices(self.shape[1], max(16, _TILE_ENTRIES // max(1, self.shape[0])))
 
     def _by_column(self, function: Callable[[Floats, slice], Floats]) -> Floats:
         """Return `function(tile, rows)`, a (q, columns) sum over rows, for the whole matrix."""
         if self.shape[0] >= self.shape[1]:
-            return _sum(lambda rows: (function(self._tile(rows), rows),), self._row_slices())[0]
+            return sum_in_threads(lambda rows: (function(self._tile(rows), rows),), self._row_slices())[0]
         parts = thread_map(lambda at: function(self._tile(_ALL, at), _ALL), self._column_slices())
         return np.concatenate(parts, axis=1)
 
     def times(self, coefficients: Floats) -> Floats:
         if self.stored <= _TILE_ENTRIES:
-            return coefficients @ self._tile().T
+            return product(coefficients, self._tile().T)
         if self.shape[0] < self.shape[1]:
-            return _sum(
-                lambda at: (coefficients[:, at] @ self._tile(_ALL, at).T,), self._column_slices()
+            return sum_in_threads(
+                lambda at: (product(coefficients[:, at], self._tile(_ALL, at).T),), self._column_slices()
             )[0]
-        parts = thread_map(lambda rows: coefficients @ self._tile(rows).T, self._row_slices())
+        parts = thread_map(lambda rows: product(coefficients, self._tile(rows).T), self._row_slices())
         return np.concatenate(parts, axis=1)
 
     def transpose_times(self, vectors: Floats) -> Floats:
         if self.stored <= _TILE_ENTRIES:
-            return vectors @ self._tile()
-        return self._by_column(lambda tile, rows: vectors[:, rows] @ tile)
+            return product(vectors, self._tile())
+        return self._by_column(lambda tile, rows: product(vectors[:, rows], tile))
 
     def moments(self, weights: Floats) -> tuple[Floats, Floats]:
         def of_tile(tile: Floats, rows: slice) -> Floats:
@@ -110,7 +88,7 @@ class Dense(Matrix):
                 return tile.T @ tile, roots @ tile
 
         # Short tiles would spend their time adding up p x p results.
-        products, sums = _sum(of_rows, self._row_slices(at_least=2 * self.shape[1]))
+        products, sums = sum_in_threads(of_rows, self._row_slices(at_least=2 * self.shape[1]))
         return np.multiply(products, largest, dtype=float), np.multiply(sums, largest, dtype=float)
 
     def columns(self, index: Indices) -> "Dense":
@@ -131,9 +109,9 @@ class Dense(Matrix):
     def sum_over_rows(
         self, function: Callable[..., Sums], per_row: Any, *args: Any, least_rows: int = 16
     ) -> Sums:
-        if self.stored <= _TILE_ENTRIES or self.shape[0] < self.shape[1] // 4:
+        if len(self._row_slices(least_rows)) == 1 or self.shape[0] < self.shape[1] // 4:
             return function(self, per_row, *args)
-        return _sum(
+        return sum_in_threads(
             lambda rows: function(_Tile(self._tile(rows)), per_row[rows], *args),
             self._row_slices(least_rows),
         )
@@ -143,7 +121,7 @@ class _Tile(Dense):
     """Rows that are already one thread's share."""
 
     def times(self, coefficients: Floats) -> Floats:
-        return coefficients @ self.values.T
+        return product(coefficients, self.values.T)
 
     def transpose_times(self, vectors: Floats) -> Floats:
-        return vectors @ self.values
+        return product(vectors, self.values)

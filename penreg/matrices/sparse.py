@@ -1,13 +1,16 @@
 """A SciPy sparse matrix, stored by columns and never densified or centred."""
 
+from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from penreg.arrays import Floats, Indices
-from penreg.matrices.base import Matrix, origin_from_sample
-from penreg.matrices.sparse_kernels import LANES, gather, scatter
+from penreg.lanes import LANES, aligned
+from penreg.matrices.base import TILE_ROWS, Matrix, Sums, even_slices, origin_from_sample, sum_in_threads
+from penreg.matrices.products import add_outer_products, gather, scatter
 from penreg.parallel import free_threads, thread_map
 
 _ENTRIES_WORTH_A_THREAD = 50_000
@@ -44,11 +47,12 @@ class Sparse(Matrix):
         vectors = np.ascontiguousarray(vectors)
         out = np.empty((len(vectors), length))
         threads = free_threads() if self.stored > _ENTRIES_WORTH_A_THREAD else 1
-        thread_map(
-            lambda at: product(*self._arrays, vectors[at : at + LANES], out[at : at + LANES]),
-            range(0, len(vectors), LANES),
-            threads,
-        )
+
+        def multiply(first: int) -> None:
+            stack = slice(first, first + LANES)
+            product(*self._arrays, vectors[stack], aligned(sum(self.shape)), out[stack])
+
+        thread_map(multiply, range(0, len(vectors), LANES), threads)
         return out
 
     def times(self, coefficients: Floats) -> Floats:
@@ -64,21 +68,40 @@ class Sparse(Matrix):
         with np.errstate(over="ignore"):
             return weights @ self.values, weights @ self._with_data(self.values.data**2)
 
+    @cached_property
+    def _by_rows(self) -> Any:
+        return self.values.tocsr()
+
+    @cached_property
+    def _tiles(self) -> list[tuple[slice, "Sparse"]]:
+        """Slices of the rows, each with enough entries to be worth a walk over the columns."""
+        n, p = self.shape
+        slices = even_slices(n, max(TILE_ROWS, 8 * n * p // max(1, self.stored)))
+        if len(slices) == 1:
+            return [(slices[0], self)]
+        return [(rows, Sparse(self._by_rows[rows].tocsc())) for rows in slices]
+
+    def sum_over_rows(
+        self, function: Callable[..., Sums], per_row: Any, *args: Any, least_rows: int = 16
+    ) -> Sums:
+        if least_rows > 16 or self.shape[0] <= TILE_ROWS:
+            return function(self, per_row, *args)
+        return sum_in_threads(lambda tile: function(tile[1], per_row[tile[0]], *args), self._tiles)
+
     def cross(self, weights: Floats, centre: Floats, rough: bool = False) -> tuple[Floats, Floats]:
-        weighted = self._with_data(self.values.data * weights[self.values.indices])
-        products = (weighted.T @ self.values.tocsr()).toarray()
+        rows, lower = self._by_rows, np.zeros((self.shape[1],) * 2)
+        add_outer_products(rows.indptr, rows.indices, rows.data, np.array(weights), lower)
+        lower.flat[:: len(lower) + 1] /= 2
         sums = weights @ self.values
-        centred_sums = sums - weights.sum() * centre
         if centre.any():
-            products -= np.outer(centre, sums)
-            products -= np.outer(centred_sums, centre)
-        return products, centred_sums
+            lower -= np.outer(centre, sums - weights.sum() * centre / 2)
+        return lower + lower.T, sums - weights.sum() * centre
 
     def columns(self, index: Indices) -> "Sparse":
         return Sparse(self.values[:, index])
 
     def rows(self, index: Indices) -> "Sparse":
-        return Sparse(self.values[index], self.origin)
+        return Sparse(self._by_rows[index].tocsc(), self.origin)
 
     def to_array(self) -> Floats:
         return self.values.toarray()

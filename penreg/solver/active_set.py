@@ -8,40 +8,43 @@ from typing import NamedTuple
 
 import numpy as np
 
-from penreg.arrays import Floats, Indices
+from penreg.arrays import Floats, Indices, Mask
 from penreg.compiled import kernel, subroutine
+from penreg.lanes import LANES, add_multiple, aligned, load, store, zeros
 from penreg.penalty import Penalty
 
-_BATCH = 16
 # A variable that the free ones explain to within this many dampings adds no new direction.
 _DEPENDENT = 30.0
 
 
 class Factor(NamedTuple):
-    """`upper.T @ upper` is the Hessian of `members[:size[0]]`, plus damping and a ridge.
+    """`root @ root.T` is the Hessian of `members[:size[0]]`, plus damping and a ridge.
 
     That ridge, `strength[0]`, need only be near the true one: the rest goes into the linear term.
     """
 
     hessian: Floats
     damping: Floats
-    upper: Floats
+    #: Lower triangular, with the reciprocal in place of each diagonal entry.
+    root: Floats
     members: Indices
-    is_member: np.ndarray
+    is_member: Mask
     size: Indices
     strength: Floats
+    #: Interleaved right-hand sides, and a few vectors, to work in.
+    sides: Floats
     scratch: Floats
 
 
 def empty_factor(hessian: Floats, damping: Floats) -> Factor:
     m = len(hessian)
-    # Rows a power of two apart would compete for the same cache sets.
-    upper = np.empty((m, m | 8))
+    # An odd number of cache lines a row keeps the rows from competing for the same cache sets.
+    width = (m // LANES + 1 | 1) * LANES
+    space = aligned(m + LANES + 4, width)
     members, is_member = np.empty(m, dtype=np.intp), np.zeros(m, dtype=bool)
     size, strength = np.zeros(1, dtype=np.intp), np.zeros(1)
-    return Factor(
-        hessian, damping, upper, members, is_member, size, strength, np.empty((_BATCH, m))
-    )
+    sides, scratch = space[m:-4].reshape(-1, LANES), space[-4:]
+    return Factor(hessian, damping, space[:m], members, is_member, size, strength, sides, scratch)
 
 
 @subroutine
@@ -53,27 +56,21 @@ def _dot(a: Floats, b: Floats) -> float:
 
 
 @subroutine
-def _subtract(target: Floats, factor: float, values: Floats) -> None:
-    for i in range(len(target)):
-        target[i] -= factor * values[i]
-
-
-@subroutine
-def _solve_lower(upper: Floats, size: int, sides: Floats) -> None:
-    """Overwrite each row of `sides` with its solution against `upper.T`, four unknowns a sweep."""
-    for i in range(0, size, 4):
-        end = min(i + 4, size)
-        for side in sides:
-            for row in range(i, end):
-                for above in range(i, row):
-                    side[row] -= side[above] * upper[above, row]
-                side[row] /= upper[row, row]
-            if end < size:
-                rest, a, b, c, d = side[end:size], side[i], side[i + 1], side[i + 2], side[i + 3]
-                first, second = upper[i, end:size], upper[i + 1, end:size]
-                third, fourth = upper[i + 2, end:size], upper[i + 3, end:size]
-                for j in range(len(rest)):
-                    rest[j] -= a * first[j] + b * second[j] + c * third[j] + d * fourth[j]
+def _solve_forward(root: Floats, begin: int, end: int, sides: Floats) -> None:
+    """Overwrite rows `begin:end` of `sides` with the negated solution, given its earlier rows."""
+    for i in range(begin, end, 4):
+        i1, i2, i3 = min(i + 1, end - 1), min(i + 2, end - 1), min(i + 3, end - 1)
+        t0, t1 = load(sides, i * LANES), load(sides, i1 * LANES)
+        t2, t3 = load(sides, i2 * LANES), load(sides, i3 * LANES)
+        for j in range(i):
+            v = load(sides, j * LANES)
+            t0, t1 = add_multiple(t0, root[i, j], v), add_multiple(t1, root[i1, j], v)
+            t2, t3 = add_multiple(t2, root[i2, j], v), add_multiple(t3, root[i3, j], v)
+        for row in range(i, i3 + 1):
+            for j in range(i, row):
+                t0 = add_multiple(t0, root[row, j], load(sides, j * LANES))
+            store(sides, row * LANES, add_multiple(zeros(), -root[row, row], t0))
+            t0, t1, t2 = t1, t2, t3
 
 
 @subroutine
@@ -82,55 +79,83 @@ def _add(factor: Factor, ridge: Floats, joining: Indices, x: Floats, may_swap: b
 
     Its step then runs along the flat direction until another variable reaches 0.
     """
-    upper, members, scratch = factor.upper, factor.members, factor.scratch
-    for begin in range(0, len(joining), _BATCH):
-        batch, old = joining[begin : begin + _BATCH], factor.size[0]
-        for b in range(len(batch)):
+    root, members, sides = factor.root, factor.members, factor.sides
+    for begin in range(0, len(joining), LANES):
+        batch, old = joining[begin : begin + LANES], factor.size[0]
+        for lane in range(LANES):
+            entries = factor.hessian[batch[min(lane, len(batch) - 1)]]
             for i in range(old):
-                scratch[b, i] = factor.hessian[batch[b], np.uintp(members[i])]
-        _solve_lower(upper, old, scratch[: len(batch)])
-        size = old
-        for b in range(len(batch)):
-            j, column = batch[b], scratch[b]
-            for i in range(old, size):
-                overlap = _dot(column[:i], scratch[i - old, :i])
-                column[i] = (factor.hessian[j, members[i]] - overlap) / upper[i, i]
-            extra = factor.damping[j] + factor.strength[0] * ridge[j]
-            pivot = factor.hessian[j, j] + extra - _dot(column[:size], column[:size])
-            is_dependent = pivot < _DEPENDENT * factor.damping[j]
-            if is_dependent and x[j] == 0 and not (may_swap and begin + b == 0):
-                continue
+                sides[i, lane] = entries[np.uintp(members[i])]
+        _solve_forward(root, np.intp(0), old, sides)
+        for lane in range(len(batch)):
+            j, size = batch[lane], factor.size[0]
+            row = root[size]
             for i in range(size):
-                scratch[size - old, i] = column[i]
-            upper[size, size] = np.sqrt(max(pivot, extra))
-            members[size], factor.is_member[j] = j, True
-            size += 1
-        for i in range(size):
-            for new in range(max(i + 1, old), size):
-                upper[i, new] = scratch[new - old, i]
-        factor.size[0] = size
+                row[i] = -sides[i, lane]
+            extra = factor.damping[j] + factor.strength[0] * ridge[j]
+            pivot = factor.hessian[j, j] + extra - _dot(row[:size], row[:size])
+            is_dependent = pivot < _DEPENDENT * factor.damping[j]
+            if is_dependent and x[j] == 0 and not (may_swap and begin + lane == 0):
+                continue
+            row[size] = 1 / np.sqrt(max(pivot, extra))
+            members[size], factor.is_member[j], factor.size[0] = j, True, size + 1
+            if lane + 1 < len(batch):
+                for other in range(LANES):
+                    sides[size, other] = factor.hessian[j, batch[min(other, len(batch) - 1)]]
+                _solve_forward(root, size, size + 1, sides)
 
 
 @subroutine
 def _drop(factor: Factor, position: int) -> None:
-    """Remove a column of the factor, and rotate its rows back into a triangle."""
-    upper, size = factor.upper, factor.size[0] - 1
+    """Remove a row of the factor, and rotate the later rows back into a triangle."""
+    root, cosines, sines = factor.root, factor.scratch[2], factor.scratch[3]
     factor.is_member[factor.members[position]] = False
-    for i in range(position):
-        row = upper[i, position : size + 1]
-        for j in range(len(row) - 1):
-            row[j] = row[j + 1]
-    for j in range(position, size):
-        factor.scratch[-1, j] = upper[position, j + 1]
-    for i in range(position, size):
+    factor.size[0] -= 1
+    for i in range(position, factor.size[0]):
         factor.members[i] = factor.members[i + 1]
-        row, carried, below = upper[i, i:size], factor.scratch[-1, i:size], upper[i + 1, i + 1 :]
-        length = np.sqrt(carried[0] * carried[0] + below[0] * below[0])
-        cosine, sine = carried[0] / length, below[0] / length
-        for j in range(len(row)):
-            a, b = carried[j], below[j]
-            row[j], carried[j] = cosine * a + sine * b, cosine * b - sine * a
-    factor.size[0] = size
+        row, below = root[i], root[i + 1]
+        for j in range(0, position, LANES):
+            store(row, j, load(below, j))
+        carried = below[position]
+        for j in range(np.uintp(position), np.uintp(i)):
+            entry = below[j + np.uintp(1)]
+            row[j] = cosines[j] * carried + sines[j] * entry
+            carried = cosines[j] * entry - sines[j] * carried
+        last = 1 / below[i + 1]
+        row[i] = 1 / np.sqrt(carried * carried + last * last)
+        cosines[i], sines[i] = carried * row[i], last * row[i]
+
+
+@subroutine
+def _find_goal(factor: Factor, penalty: Penalty, signs: Floats, x: Floats) -> tuple[int, float]:
+    """Solve back for the minimizer and where each variable must stop on its way there.
+
+    Return the first position solved, and the share of the way that is free. A variable that cannot
+    move at all ends the solve early; such variables have just joined, so they come first.
+    """
+    root, size, goal, stops = factor.root, factor.size[0], factor.scratch[0], factor.scratch[1]
+    for i in range(size):
+        goal[i] = -factor.sides[i, 0]
+    reach = 1.0
+    for base in range((size - 1) // LANES * LANES, -1, -LANES):
+        end = min(base + LANES, size)
+        for i in range(end - 1, base - 1, -1):
+            j, value = factor.members[i], goal[i] * root[i, i]
+            for earlier in range(base, i):
+                goal[earlier] -= value * root[i, earlier]
+            low = 0.0 if signs[j] > 0 else penalty.lower[j]
+            high = 0.0 if signs[j] < 0 else penalty.upper[j]
+            goal[i], stops[i] = value, min(max(value, low), high)
+            if stops[i] != value:
+                reach = min(reach, (stops[i] - x[j]) / (value - x[j]))
+        if reach <= 0:
+            return base, 0.0
+        for at in range(0, base, LANES):
+            total = zeros()
+            for i in range(base, end):
+                total = add_multiple(total, goal[i], load(root[i], at))
+            store(goal, at, add_multiple(load(goal, at), -1.0, total))
+    return 0, reach
 
 
 @subroutine
@@ -138,53 +163,47 @@ def _descend(
     factor: Factor, penalty: Penalty, q: Floats, signs: Floats, l1: float, x: Floats
 ) -> None:
     """Minimize over the free variables, fixing each that reaches 0 or a bound on the way."""
-    upper, members, goal = factor.upper, factor.members, factor.scratch[0]
+    members, goal, stops, solved = factor.members, factor.scratch[0], factor.scratch[1], np.intp(0)
     while factor.size[0] > 0:
         size = factor.size[0]
-        for i in range(size):
-            goal[i] = q[members[i]] - l1 * penalty.lasso[members[i]] * signs[members[i]]
-        for j in range(len(x)):
-            if x[j] != 0 and not factor.is_member[j]:
-                for i in range(size):
-                    goal[i] -= x[j] * factor.hessian[j, members[i]]
-        _solve_lower(upper, size, factor.scratch[:1])
-        reach = 1.0
-        for i in range(size - 1, -1, -1):
-            goal[i] = (goal[i] - _dot(upper[i, i + 1 : size], goal[i + 1 : size])) / upper[i, i]
-        stops = factor.scratch[1]
-        for i in range(size):
-            j = members[i]
-            low = 0.0 if signs[j] > 0 else penalty.lower[j]
-            high = 0.0 if signs[j] < 0 else penalty.upper[j]
-            stops[i] = min(max(goal[i], low), high)
-            if stops[i] != goal[i]:
-                reach = min(reach, (stops[i] - x[j]) / (goal[i] - x[j]))
-        for i in range(size - 1, -1, -1):
-            j = members[i]
-            if stops[i] != goal[i] and not (stops[i] - x[j]) / (goal[i] - x[j]) > reach * (
-                1 + 1e-12
-            ):
+        for i in range(solved, size):
+            store(factor.sides, i * LANES, zeros())
+            factor.sides[i, 0] = q[members[i]] - l1 * penalty.lasso[members[i]] * signs[members[i]]
+        _solve_forward(factor.root, solved, size, factor.sides)
+        first, reach = _find_goal(factor, penalty, signs, x)
+        solved = size
+        for i in range(size - 1, first - 1, -1):
+            j, way = members[i], goal[i] - x[members[i]]
+            if stops[i] != goal[i] and not (stops[i] - x[j]) / way > reach * (1 + 1e-12):
                 x[j] = stops[i]
                 _drop(factor, i)
+                _shift(q, -x[j], factor.hessian[j])
+                solved = min(solved, i) if x[j] == 0 else 0
             else:
-                x[j] += reach * (goal[i] - x[j])
+                x[j] += reach * way
         if factor.size[0] == size:
             return
 
 
 @subroutine
-def _multiply_fixed(factor: Factor, x: Floats, products: Floats) -> None:
-    """Make `products` right for the fixed variables, by whichever reads fewer rows."""
-    if 2 * factor.size[0] > len(x):
-        for j in range(len(x)):
-            if not factor.is_member[j]:
-                products[j] = _dot(factor.hessian[j], x)
-    else:
-        for j in range(len(x)):
-            products[j] = 0.0
-        for j in range(len(x)):
-            if x[j] != 0:
-                _subtract(products, -x[j], factor.hessian[j])
+def _shift(target: Floats, factor: float, values: Floats) -> None:
+    if factor != 0:
+        for i in range(len(values)):
+            target[i] += factor * values[i]
+
+
+@subroutine
+def _find_slopes(factor: Factor, ridge: Floats, q: Floats, x: Floats, slopes: Floats) -> None:
+    """Make `slopes` right for the fixed variables, by whichever reads fewer rows."""
+    free = factor.scratch[0, : len(x)]
+    for j in range(len(x)):
+        free[j] = x[j] if factor.is_member[j] else 0.0
+        slopes[j] = (factor.damping[j] + factor.strength[0] * ridge[j]) * x[j] - q[j]
+    for j in range(len(x)):
+        if 3 * factor.size[0] < len(x):
+            _shift(slopes, free[j], factor.hessian[j])
+        elif not factor.is_member[j]:
+            slopes[j] += _dot(factor.hessian[j], free)
 
 
 @subroutine
@@ -221,6 +240,27 @@ def _violators(
     return count
 
 
+@subroutine
+def _start_at(
+    factor: Factor, penalty: Penalty, q: Floats, l1: float, ridge: float, x: Floats, joining: Indices
+) -> int:
+    """Drop the variables that `x` fixes, move their pull into `q`, and list those that it frees."""
+    for i in range(factor.size[0] - 1, -1, -1):
+        j = factor.members[i]
+        is_fixed = x[j] == 0 or x[j] == penalty.lower[j] or x[j] == penalty.upper[j]
+        if is_fixed or ridge != factor.strength[0]:
+            _drop(factor, i)
+    factor.strength[0], count = ridge, 0
+    for j in range(len(x)):
+        if not factor.is_member[j]:
+            if not penalty.lower[j] < x[j] < penalty.upper[j]:
+                _shift(q, -x[j], factor.hessian[j])
+            elif x[j] != 0 or l1 * penalty.lasso[j] == 0:
+                joining[count] = j
+                count += 1
+    return count
+
+
 @kernel
 def minimize_quadratics(
     factor: Factor,
@@ -232,6 +272,7 @@ def minimize_quadratics(
     factor_ridges: Floats,
     slacks: Floats,
     known: int,
+    backwards: bool,
     points: Floats,
 ) -> None:
     """Overwrite each row of `points` with the minimizer of `x @ H @ x / 2 - target @ x + penalty`.
@@ -240,43 +281,25 @@ def minimize_quadratics(
     any surplus ridge pull towards the centre, so they vanish at a fixed point.
     """
     m = points.shape[1]
-    q, signs, slopes, products = np.empty(m), np.empty(m), np.empty(m), np.empty(m)
-    joining = np.empty(m, dtype=np.intp)
-    for row in range(len(points)):
-        x = points[row]
-        is_refactored = factor_ridges[row] != factor.strength[0]
-        factor.strength[0] = factor_ridges[row]
-        count = np.intp(0)
+    signs, slopes, joining = np.empty(m), np.empty(m), np.empty(m, dtype=np.intp)
+    for turn in range(len(points)):
+        row = len(points) - 1 - turn if backwards else turn
+        # q is the target, less the pull of the variables that are fixed at a bound.
+        x, q = points[row], targets[row]
         for j in range(m):
             if row >= known:
                 x[j] = points[row - 1, j]
             surplus = factor.damping[j] + (factor_ridges[row] - l2[row]) * penalty.ridge[j]
-            q[j] = targets[row, j] + surplus * centres[row, j]
+            q[j] += surplus * centres[row, j]
             signs[j] = 0.0 if l1[row] * penalty.lasso[j] == 0 else np.sign(x[j])
-        for i in range(factor.size[0] - 1, -1, -1):
-            j = factor.members[i]
-            is_fixed = x[j] == 0 or x[j] == penalty.lower[j] or x[j] == penalty.upper[j]
-            if is_refactored or is_fixed:
-                _drop(factor, i)
-        for j in range(m):
-            is_inside = penalty.lower[j] < x[j] < penalty.upper[j]
-            if (
-                is_inside
-                and not factor.is_member[j]
-                and (x[j] != 0 or l1[row] * penalty.lasso[j] == 0)
-            ):
-                joining[count] = j
-                count += 1
-        # A row that continues from the one before knows its slopes, so it may grow at once.
-        is_continued = row >= known and count == 0
+        count = _start_at(factor, penalty, q, l1[row], factor_ridges[row], x, joining)
         for attempt in range(50 + 2 * m):
-            if attempt > 0 or is_continued:
-                for j in range(m):
-                    extra = factor.damping[j] + factor_ridges[row] * penalty.ridge[j]
-                    slopes[j] = products[j] + extra * x[j] - q[j]
-                count = _violators(factor, penalty, slopes, l1[row], slacks[row], x, signs, joining)
-                if count == 0 and attempt > 0:
-                    break
+            before = factor.size[0]
             _add(factor, penalty.ridge, joining[:count], x, attempt > 0)
+            for i in range(before, factor.size[0] if attempt else before):
+                _shift(q, x[factor.members[i]], factor.hessian[factor.members[i]])
             _descend(factor, penalty, q, signs, l1[row], x)
-            _multiply_fixed(factor, x, products)
+            _find_slopes(factor, penalty.ridge, q, x, slopes)
+            count = _violators(factor, penalty, slopes, l1[row], slacks[row], x, signs, joining)
+            if count == 0:
+                break

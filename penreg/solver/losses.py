@@ -1,13 +1,13 @@
 """The loss as a function of the solver's variables: column j for output k is `j * outputs + k`."""
 
 from abc import ABC, abstractmethod
-from functools import cached_property
 
 import numpy as np
 
 from penreg.arrays import Floats, Indices
 from penreg.families import Family, Outcome
 from penreg.matrices.base import Sums
+from penreg.matrices.products import product
 from penreg.matrices.standardized import Copied, Standardized, positions_in
 
 # Rough seconds for a call from Python, and for an operation in a matrix product. Only their ratios
@@ -66,10 +66,10 @@ class GramLoss(Loss):
 
     def evaluate(self, points: Floats) -> tuple[Floats, Floats]:
         if self.outputs == 1:
-            gradients = points @ self.gram
+            gradients = product(points, self.gram.T)
         else:
             stacked = points.reshape(len(points), -1, self.outputs).transpose(0, 2, 1)
-            products = stacked.reshape(-1, len(self.gram)) @ self.gram
+            products = product(stacked.reshape(-1, len(self.gram)), self.gram.T)
             gradients = products.reshape(stacked.shape).transpose(0, 2, 1).reshape(points.shape)
         gradients -= self.targets
         losses = np.einsum("ij,ij->i", points, gradients - self.targets) / 2 + self.constant
@@ -189,6 +189,8 @@ class RowLoss(Loss):
             columns = np.cumsum(np.diff(columns, prepend=0) > 0)
         self.coordinates = Coordinates(columns, outputs, (len(outcome.y), matrix.shape[1]))
         self._earlier_gram: tuple[Indices, Floats] | None = None
+        # Not a cached_property, which on Python 3.11 makes all folds wait for one lock.
+        self._gram: Floats | None = None
 
     def _sum(self, function: object, *args: object, least_rows: int = 16) -> Sums:
         assert callable(function)
@@ -207,13 +209,13 @@ class RowLoss(Loss):
 
     def hessian(self, point: Floats, rough: bool = False) -> Floats:
         if self.is_quadratic and self.coordinates.shape == (1, len(point)):
+            self._gram = self._new_gram() if self._gram is None else self._gram
             return self._gram
         coefficients = self.coordinates.coefficients(point[None])
         least_rows = 4 * self.matrix.shape[1]
         return self._sum(_hessian, self.coordinates, coefficients, rough, least_rows=least_rows)[0]
 
-    @cached_property
-    def _gram(self) -> Floats:
+    def _new_gram(self) -> Floats:
         """The Hessian of squared error, of which an earlier working set may know the most."""
         earlier, self._earlier_gram = self._earlier_gram, None
         if earlier is None or not isinstance(self.matrix, Copied):
@@ -235,11 +237,12 @@ class RowLoss(Loss):
         columns = np.union1d(0, variables // len(self.outcome.y))
         known = earlier if isinstance(earlier, RowLoss) and earlier is not self else None
         matrix = self.matrix
-        if 2 * len(columns) <= matrix.shape[1] or matrix.matrix.is_sparse:
+        storage = matrix.matrix
+        if 2 * len(columns) <= matrix.shape[1] or storage.is_sparse or storage.passes_are_costly:
             is_copy = known is not None and known.matrix is not matrix
             matrix = matrix.columns(columns, known.matrix if known and is_copy else None)
         part = RowLoss(matrix, self.outcome, self.family, variables)
-        if known and "_gram" in vars(known):
+        if known and known._gram is not None:
             part._earlier_gram = (known.variables, known._gram)
         return part
 

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from penreg.arrays import Floats, Indices
+from penreg.matrices.products import product
 from penreg.penalty import Penalty
 from penreg.solver.active_set import empty_factor, minimize_quadratics
 from penreg.solver.losses import CALL, FLOP, Loss
@@ -16,13 +17,24 @@ LARGEST_HESSIAN = 6000
 # Added to the Hessian's diagonal, as a share of it: just above its rounding error.
 _DAMPING, _ROUGH_DAMPING = 1e-12, 1e-5
 _LARGEST_REFACTORED_PER_LAMBDA = 100
+# About how many iterations a block takes with the diagonal alone.
+_DIAGONAL_ITERATIONS = 25
 
 
 class Model(ABC):
-    #: Rough seconds to make it anew.
+    #: Rough seconds to make it anew, and to propose one trial.
     cost: float
+    step_cost = 0.0
     #: Whether its steps gain from a start that already follows the path.
     needs_a_guess = True
+    #: How many past steps the acceleration combines.
+    depth = 4
+    #: A search has stalled when this many iterations have not halved a violation.
+    patience = 3000
+
+    @abstractmethod
+    def __init__(self, loss: Loss, penalty: Penalty, point: Floats, rough: bool) -> None:
+        """Model the loss around `point`. `rough` allows single precision."""
 
     @abstractmethod
     def propose(
@@ -51,7 +63,7 @@ def _block_maxima(penalty: Penalty, values: Floats) -> Floats:
 class Factored(Model):
     """A Hessian, whose penalized quadratic the active-set method solves exactly."""
 
-    needs_a_guess = False
+    needs_a_guess, patience = False, 60
 
     def __init__(self, loss: Loss, penalty: Penalty, point: Floats, rough: bool) -> None:
         rough = rough and not loss.is_quadratic
@@ -59,8 +71,9 @@ class Factored(Model):
         damping = (_ROUGH_DAMPING if rough else _DAMPING) * _positive(hessian.diagonal())
         self._factor, self._penalty = empty_factor(hessian, damping), penalty
         self._is_exact = loss.is_quadratic and len(point) <= _LARGEST_REFACTORED_PER_LAMBDA
-        self._ridge = -1.0
+        self._ridge, self._backwards = -1.0, True
         self.cost = factor_cost(loss)
+        self.step_cost = 30 * FLOP * len(point) * np.count_nonzero(point)
 
     def propose(
         self, search: Search, rows: Indices, centres: Floats, gradients: Floats, known: int
@@ -71,13 +84,15 @@ class Factored(Model):
             self._ridge = max(0.6 * l2[0], np.sqrt(l2[0] * l2[-1]))
         ridges = l2 if self._is_exact else np.full(len(rows), self._ridge)
         targets = np.empty_like(centres)
-        np.matmul(centres[:known], self._factor.hessian, out=targets[:known])
+        targets[:known] = product(centres[:known], self._factor.hessian.T)
         targets[known:] = targets[known - 1]
         targets -= gradients
+        # Every other sweep runs back, from where the last one left the factor.
+        self._backwards = known == len(rows) and not self._backwards
         slacks = 0.01 * search.tolerances[rows]
         minimize_quadratics(
             self._factor, self._penalty, centres, targets, search.l1[rows], l2, ridges, slacks,
-            known, points,
+            known, self._backwards, points,
         )  # fmt: skip
         return points
 
@@ -110,6 +125,8 @@ class Swept(Model):
 class Diagonal(Model):
     """Only the Hessian's diagonal, for working sets too large for more; acceleration does the rest."""
 
+    depth = 1
+
     def __init__(self, loss: Loss, penalty: Penalty, point: Floats, rough: bool) -> None:
         self._diagonal = _block_maxima(penalty, _positive(loss.diagonal(point)))
         self._penalty = penalty
@@ -131,3 +148,20 @@ class Diagonal(Model):
             search.l2[rows], gradients, centres, points,
         )  # fmt: skip
         return points
+
+
+def explicit_kind(loss: Loss, penalty: Penalty) -> type[Model] | None:
+    """Return the kind of model that uses this loss's Hessian, if that is not too large."""
+    if len(loss.variables) > LARGEST_HESSIAN:
+        return None
+    return Swept if penalty.has_groups else Factored
+
+
+def best_kind(loss: Loss, penalty: Penalty, count: int) -> type[Model]:
+    """Return the kind of model that should solve a block of `count` lambdas soonest."""
+    if penalty.has_groups:
+        cost = loss.hessian_cost() + 130 * FLOP * count * len(loss.variables) ** 2
+    else:
+        cost = factor_cost(loss) / 2 if loss.hessian_cost() else 0.0
+    is_cheap = cost < _DIAGONAL_ITERATIONS * loss.evaluation_cost(count)
+    return is_cheap and explicit_kind(loss, penalty) or Diagonal

@@ -62,7 +62,7 @@ class PathLoop:
         if isinstance(self.loss, GramLoss) and size <= 100 and not self.penalty.has_groups:
             return len(self.lambdas) - position
         if matrix.passes_are_costly:
-            most, span = 24, 10
+            most, span = int(np.clip(matrix.vectors_per_pass // self.problem.outputs, 4, 24)), 10
         elif not self.problem.family.is_sum_over_rows and matrix.shape[0] > 2**14:
             most = int(np.clip(matrix.shape[1] // 8, 2, 16))
         within = self.lambdas[position : position + most] * span >= self.lambdas[position]
@@ -81,9 +81,11 @@ class PathLoop:
                 known = self.ahead[: len(strengths.l1)] or self.solved[-1:]
                 starts = np.array([point.x[variables] for point in known])
                 guesses = self._guesses(rows, newton)
+                gradients = np.array([point.gradient[variables] for point in known])
+                evaluated = np.array([point.loss for point in known]), gradients
             else:
-                starts, guesses = hinted.take(variables, axis=1), None
-            search = newton.minimize(self._inner(strengths), starts, guesses)
+                starts, guesses, evaluated = hinted.take(variables, axis=1), None, None
+            search = newton.minimize(self._inner(strengths), starts, guesses, evaluated)
             points, gradients, violations = search.points, search.gradients, search.violations
             is_stalled = not violations[0] <= strengths.tolerances[0]
             if is_stalled and is_cautious:
@@ -99,7 +101,7 @@ class PathLoop:
             accuracies = np.maximum(violations, search.violations) / strengths.tolerances
             count = int(np.append(accuracies <= 1, False).argmin())
             found = (
-                list(map(Point, self.lambdas[rows], points, gradients))
+                list(map(Point, self.lambdas[rows], points, gradients, search.losses))
                 if count < len(points) or rows.stop < len(self.lambdas)
                 else []
             )
@@ -128,7 +130,8 @@ class PathLoop:
             if earlier is not None and not (blocks > self.blocks).any():
                 return earlier
             self.blocks, variables = blocks, self.penalty.variables_of(blocks)
-            self.is_whole = 2 * len(variables) > len(self.loss.variables)
+            is_most = 2 * len(variables) > len(self.loss.variables)
+            self.is_whole = is_most and not self.problem.matrix.passes_are_costly
         loss, penalty = self.loss, self.penalty
         if not self.is_whole:
             loss, penalty = (
@@ -195,7 +198,7 @@ class PathLoop:
         if (
             behind is None
             or self.loss.is_quadratic
-            and not newton.needs_a_guess(rows.stop - rows.start)
+            and not newton.kind(rows.stop - rows.start).needs_a_guess
         ):
             return None
         x = front.x[variables]

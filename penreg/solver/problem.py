@@ -30,11 +30,12 @@ class NoOptimum(PenregError):
 
 
 class Point(NamedTuple):
-    """A solution and the loss's gradient there, on all variables."""
+    """A solution on all variables, with the loss's gradient and value there."""
 
     lam: float
     x: Floats
     gradient: Floats
+    loss: float
 
 
 def _no_strengths(tolerance: float) -> Strengths:
@@ -57,7 +58,8 @@ class Problem(StandardForm):
         #: The (l1, l2) of lambda 1.
         self.rates = self._rates()
         self.least_loss = family.least_loss(outcome)
-        self.null, self.null_loss = self._fit_null()
+        self.null = self._fit_null()
+        self.null_loss = self.null.loss
         self.noise = 1e-14 * (abs(self.null_loss) + self.null_loss - self.least_loss)
         self._set_gradient_scale()
         self.base = self._fit_base()
@@ -78,12 +80,12 @@ class Problem(StandardForm):
         varied.rates = varied._rates()
         return varied
 
-    def _fit_null(self) -> tuple[Point, float]:
+    def _fit_null(self) -> Point:
         x, intercepts = np.zeros(len(self.loss.variables)), np.arange(self.outputs)
         if isinstance(self.loss, GramLoss):
             x[intercepts] = self.loss.targets[intercepts] * self.settings.intercept
             losses, gradients = self.loss.evaluate(x[None])
-            return Point(np.inf, x, gradients[0]), losses[0]
+            return Point(np.inf, x, gradients[0], losses[0])
         assert isinstance(self.loss, RowLoss)
         outcome = self.loss.outcome
         ones = Copied(Dense(np.ones((len(outcome.weights), 1))), np.zeros(1, dtype=np.intp))
@@ -105,7 +107,7 @@ class Problem(StandardForm):
                 start, value = search.points, search.losses[0]
                 scale = np.sqrt(abs(value - self.least_loss) * loss.diagonal(start[0]).max())
         x[intercepts] = start[0]
-        return Point(np.inf, x, self.loss.gradients_at(loss, start)[0]), value
+        return Point(np.inf, x, self.loss.gradients_at(loss, start)[0], value)
 
     def _set_gradient_scale(self) -> None:
         """Set `gradient_scale`, the largest gradient at the null model, in the penalty's units."""
@@ -130,7 +132,7 @@ class Problem(StandardForm):
         if not len(variables) or variables[-1] < self.outputs:
             return self.null
         try:
-            part, x, _, _ = self.fit_unpenalized(blocks, self.null.x)
+            part, x, value, _ = self.fit_unpenalized(blocks, self.null.x)
         except NoOptimum as error:
             used = self.in_data_units(np.ones((1, len(variables))), variables)[0]
             raise PenregError(
@@ -139,7 +141,7 @@ class Problem(StandardForm):
             ) from None
         whole = np.zeros(len(self.null.x))
         whole[variables] = x
-        return Point(np.inf, whole, self.loss.gradients_at(part, x[None])[0])
+        return Point(np.inf, whole, self.loss.gradients_at(part, x[None])[0], value)
 
     def fit_unpenalized(
         self, blocks: Mask, start: Floats, earlier: Loss | None = None
@@ -173,6 +175,10 @@ class Problem(StandardForm):
         if not search.violations[0] <= allowed:
             raise NoOptimum("the fit does not converge.")
         return loss, search.points[0], search.losses[0], search.violations[0]
+
+    def point_at(self, lam: float, x: Floats) -> Point:
+        losses, gradients = self.loss.evaluate(x[None])
+        return Point(lam, x, gradients[0], losses[0])
 
     def rows_used(self) -> int:
         """Return the number of rows with weight; for a part of `outcome`, in proportion."""

@@ -22,7 +22,7 @@ def _shrink(
     is_clipped = False
     for j in range(begin, end):
         is_clipped |= not lower[j] <= share * x[j] <= upper[j]
-    if is_clipped and end > begin + 1:
+    if is_clipped and end - begin > 1:
         # The answer is clip(share * z) with share * (curvature + kink / |answer|) = 1.
         low = 0.0
         for _ in range(60):
@@ -65,7 +65,7 @@ def proximal_steps(
                 x[j] = min(max(moved, lower[j]), upper[j])
             continue
         for block in range(len(starts) - 1):
-            begin, end = starts[block], starts[block + 1]
+            begin, end = np.uintp(starts[block]), np.uintp(starts[block + 1])
             curvature, kink = stiffnesses[row] * diagonal[begin], l1[row] * lasso[begin]
             agreement = 0.0
             for j in range(begin, end):
@@ -119,7 +119,8 @@ def sweep_blocks(
             for turn in range(len(starts) - 1):
                 # There and back is a symmetric operator, which is what the acceleration assumes.
                 block = turn if sweep % 2 == 0 else len(starts) - 2 - turn
-                begin, end, curvature = starts[block], starts[block + 1], curvatures[starts[block]]
+                begin, end = np.uintp(starts[block]), np.uintp(starts[block + 1])
+                curvature = curvatures[begin]
                 for j in range(begin, end):
                     before[j], x[j] = x[j], curvature * x[j] - gradient[j]
                 total = curvature + l2[row] * penalty.ridge[begin]

@@ -61,10 +61,10 @@ def _blocks(problem: Problem, lambdas: Floats, start: Point) -> Iterator[Block]:
     if not is_wide_ridge(problem):
         return iter(PathLoop(problem, lambdas, start))
     ridge = reduction_of(problem)
-    x = ridge.reduce(start.x[None])[0]
-    reduced = np.zeros((len(lambdas), len(x)))
-    # Ridge screens nothing, so its start needs no gradient.
-    solving, count = iter(PathLoop(ridge.reduced(problem), lambdas, Point(start.lam, x, 0 * x))), 0
+    smaller = ridge.reduced(problem)
+    first = smaller.point_at(start.lam, ridge.reduce(start.x[None])[0])
+    reduced = np.zeros((len(lambdas), len(first.x)))
+    solving, count = iter(PathLoop(smaller, lambdas, first)), 0
 
     def hints(rows: slice) -> Floats:
         nonlocal count
@@ -135,7 +135,7 @@ def solve(
     first = problem.base._replace(lam=problem.largest_lambda())
     if start is not None and 0 < start.lambdas[0] < first.lam:
         x = problem.as_points(start.columns, start.slopes, start.intercepts)
-        first = Point(start.lambdas[0], x[0], problem.loss.evaluate(x)[1][0])
+        first = problem.point_at(start.lambdas[0], x[0])
     kept: list[Block] = []
     explained: list[float] = []
     ending, has_failed = None, False

@@ -97,14 +97,16 @@ class StandardForm:
         scaling = Scaling(centre, np.reciprocal(scales, where=is_used, out=np.zeros(len(scales))))
         if settings.groups is None:
             return scaling, None
-        return scaling.orthonormalized(settings.groups, self._covariance)
+        return scaling.orthonormalized(settings.groups, self._covariances)
 
-    def _covariance(self, columns: Indices) -> Floats:
-        means = self.moments.means[columns]
-        if self.products:
-            squares = self.products.xx[np.ix_(columns, columns)] / self.products.weight
-            return squares - np.outer(means, means)
-        return self.matrix.columns(columns).cross(self.outcome.weights, means)[0]
+    def _covariances(self, sets: list[Indices]) -> list[Floats]:
+        means, products = self.moments.means, self.products
+        if not products:
+            return self.matrix.crosses(sets, self.outcome.weights, means)
+        return [
+            products.xx[np.ix_(at, at)] / products.weight - np.outer(means[at], means[at])
+            for at in sets
+        ]
 
     def _set_response_scales(self, means: Floats, squares: Floats) -> None:
         assert isinstance(self.family, Gaussian)

@@ -8,8 +8,6 @@ from penreg.arrays import Floats, Indices
 from penreg.compiled import kernel, subroutine
 from penreg.penalty import Penalty
 
-#: How many past steps the acceleration combines.
-DEPTH = 4
 #: A row's state: how its next trial is made, after 0, 1 or more rejections.
 ACCELERATED, PLAIN, SHORTENED = 0, 1, 2
 
@@ -28,11 +26,24 @@ class Search(NamedTuple):
     ceilings: Floats
     #: The steepest descent within the penalty and bounds, negated.
     slopes: Floats
-    #: The last steps, and the change that each made in the gradient, as (rows, DEPTH, variables).
+    #: The last steps, and the change that each made in the gradient, as (rows, depth, variables).
     steps: Floats
     changes: Floats
     counts: Indices
     states: Indices
+
+
+def new_search(l1: Floats, l2: Floats, tolerances: Floats, size: int, depth: int) -> Search:
+    """Return a search in which no row has a point yet, which a count of -1 stands for."""
+    count = len(l1)
+    points, gradients, slopes = np.zeros((3, count, size))
+    losses, violations, ceilings = np.full((3, count), np.inf)
+    steps, changes = np.empty((2, count, depth, size))
+    counts, states = np.full(count, -1, dtype=np.intp), np.zeros(count, dtype=np.intp)
+    return Search(
+        l1, l2, tolerances, points, losses, gradients, violations, ceilings, slopes, steps, changes,
+        counts, states,
+    )  # fmt: skip
 
 
 @subroutine
@@ -51,18 +62,18 @@ def _judge(
     starts, lasso, ridge, lower, upper, units = penalty
     worst = value = 0.0
     if len(starts) > len(x):
+        bits = 0
         for j in range(len(x)):
             kink, slope = l1 * lasso[j], gradient[j] + l2 * ridge[j] * x[j]
             rising = slope + (kink if x[j] >= 0 else -kink) if x[j] < upper[j] else 0.0
             falling = slope + (kink if x[j] > 0 else -kink) if x[j] > lower[j] else 0.0
             slopes[j] = min(rising, 0.0) + max(falling, 0.0)
             value += (kink + l2 * ridge[j] * abs(x[j]) / 2) * abs(x[j])
-        for j in range(len(x)):
-            if abs(slopes[j]) * units[j] > worst:
-                worst = abs(slopes[j]) * units[j]
-        return worst, value
+            # Sizes order as their bits do, and a maximum of integers vectorizes.
+            bits = max(bits, np.float64(abs(slopes[j]) * units[j]).view(np.int64))
+        return np.int64(bits).view(np.float64), value
     for block in range(len(starts) - 1):
-        begin, end = starts[block], starts[block + 1]
+        begin, end = np.uintp(starts[block]), np.uintp(starts[block + 1])
         norm, kink = _block_norm(x, begin, end), l1 * lasso[begin]
         stiffness = l2 * ridge[begin] + (kink / norm if norm > 0 else 0.0)
         for j in range(begin, end):
@@ -102,7 +113,7 @@ def review(
     slopes, shortened = np.empty(trials.shape[1]), 0
     for at in range(len(rows)):
         row, trial, gradient = rows[at], trials[at], gradients[at]
-        x, slot = search.points[row], max(search.counts[row], 0) % DEPTH
+        x, slot = search.points[row], max(search.counts[row], 0) % search.steps.shape[1]
         violation, value = _judge(penalty, search.l1[row], search.l2[row], trial, gradient, slopes)
         objective, rounding = losses[at] + value, noise + 1e-14 * abs(losses[at])
         # Close to the optimum the objective's changes drown in rounding, and the gradient's don't.
@@ -134,7 +145,7 @@ def _curved(penalty: Penalty, l1: float, l2: float, x: Floats, step: Floats, out
         out[j] += l2 * penalty.ridge[j] * step[j]
     if len(penalty.starts) <= len(x):
         for block in range(len(penalty.starts) - 1):
-            begin, end = penalty.starts[block], penalty.starts[block + 1]
+            begin, end = np.uintp(penalty.starts[block]), np.uintp(penalty.starts[block + 1])
             norm, along = _block_norm(x, begin, end), 0.0
             if norm > 0:
                 for j in range(begin, end):
@@ -153,29 +164,29 @@ def accelerate(
     The steps' changes in gradient are the true curvature along them, whatever Hessian proposed
     them. On a quadratic this makes the iteration preconditioned conjugate gradients.
     """
-    m = centres.shape[1]
-    system, curved = np.empty((DEPTH, DEPTH + 1)), np.empty(m)
+    _, most, m = search.steps.shape
+    system, curved = np.empty((most, most + 1)), np.empty(m)
     for at in range(len(rows)):
         row, centre, gradient = rows[at], centres[at], gradients[at]
         x, count = search.points[row], search.counts[row]
-        depth = min(count, DEPTH)
+        depth = min(count, most)
         for a in range(depth):
-            slot = (count - 1 - a) % DEPTH
+            slot = (count - 1 - a) % most
             for j in range(m):
                 curved[j] = search.changes[row, slot, j]
             _curved(penalty, search.l1[row], search.l2[row], x, search.steps[row, slot], curved)
             for b in range(a, depth + 1):
-                left = search.steps[row, (count - 1 - b) % DEPTH if b < depth else slot]
+                left = search.steps[row, (count - 1 - b) % most if b < depth else slot]
                 right, total = curved if b < depth else search.slopes[row], 0.0
                 for j in range(m):
                     total += left[j] * right[j]
-                system[a, b if b < depth else DEPTH] = total
+                system[a, b if b < depth else most] = total
         # Elimination from the newest step back, as far as each still adds a direction.
         for a in range(depth):
             before = system[a, a]
             for b in range(a):
                 share = system[b, a] / system[b, b]
-                for c in range(a, DEPTH + 1):
+                for c in range(a, most + 1):
                     system[a, c] -= share * system[b, c]
             if not system[a, a] > 1e-3 * abs(before):
                 depth = a
@@ -183,10 +194,10 @@ def accelerate(
         for j in range(m):
             centre[j], gradient[j] = x[j], search.gradients[row, j]
         for a in range(depth - 1, -1, -1):
-            amount = system[a, DEPTH] / system[a, a]
+            amount = system[a, most] / system[a, a]
             for b in range(a):
-                system[b, DEPTH] -= system[b, a] * amount
-            slot = (count - 1 - a) % DEPTH
+                system[b, most] -= system[b, a] * amount
+            slot = (count - 1 - a) % most
             for j in range(m):
                 centre[j] -= amount * search.steps[row, slot, j]
                 gradient[j] -= amount * search.changes[row, slot, j]
