@@ -215,8 +215,8 @@ def _with_constant_columns(omissions: Omissions, problem: Problem) -> Omissions:
     settings, moments, origin = problem.settings, problem.moments, problem.matrix.origin
     if not problem.scaling.inverse_scale.any():
         raise PenregError(
-            f"No predictor varies over the rows that are used ({listing(settings.names)}), so there "
-            "is nothing to fit."
+            f"No predictor varies over the rows that are used ({listing(settings.names)}), so "
+            "there is nothing to fit."
         )
     is_constant = (moments.spreads == 0) & (problem.scaling.inverse_scale == 0)
     if not is_constant.any():
@@ -228,8 +228,9 @@ def _with_constant_columns(omissions: Omissions, problem: Problem) -> Omissions:
             settings.names[j] for j in np.flatnonzero(is_constant & (levels != 0) & is_wanted)
         ]:
             raise PenregError(
-                f"The column {listing(own)} is constant, so it cannot be standardized, and the model "
-                "has no intercept to take its place. Keep the intercept, or pass standardize=False."
+                f"The column {listing(own)} is constant, so it cannot be standardized, and the "
+                "model has no intercept to take its place. Keep the intercept, or pass "
+                "standardize=False."
             )
     constant = {settings.names[j]: "constant" for j in np.flatnonzero(is_constant)}
     return replace(omissions, reason_by_unused_column=omissions.reason_by_unused_column | constant)

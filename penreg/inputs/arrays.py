@@ -56,7 +56,7 @@ def _numbers(X: Any, argument: str) -> Any:
     elif isinstance(X, pd.DataFrame):
         values = _numbers_of_frame(X, argument)
     else:
-        values = X.astype(float).filled(np.nan) if np.ma.isMA(X) else X
+        values = np.ma.filled(X.astype(float), np.nan) if np.ma.isMA(X) else X
         values = np.asarray(values) if hasattr(values, "dtype") else as_floats(argument, values)
         if values.dtype.kind in "OUS":
             values = as_floats(argument, values)
@@ -77,8 +77,8 @@ def _numbers_of_frame(frame: pd.DataFrame, argument: str) -> Any:
     frame = frame.infer_objects()
     if others := [name for name, kind in frame.dtypes.items() if kind.kind not in "biuf"]:
         raise PenregError(
-            f"{argument} has columns that are not numbers: {listing(others)}. Use penreg.fit with a "
-            "formula, which codes factors and names a value that stops a column being numbers."
+            f"{argument} has columns that are not numbers: {listing(others)}. Use penreg.fit with "
+            "a formula, which codes factors and names a value that stops a column being numbers."
         )
     return frame.to_numpy(dtype=float, na_value=np.nan)
 
@@ -135,7 +135,8 @@ class ArrayEncoder:
         X = _numbers(table, "new")
         if X.shape[1] != len(self.columns):
             raise PenregError(
-                f"new has {X.shape[1]:,} columns, but the model was fitted on {len(self.columns):,}."
+                f"new has {X.shape[1]:,} columns, but the model was fitted on "
+                f"{len(self.columns):,}."
             )
         design = self.filled(_design(table, X, y, offset, weights, strata))
         return _without(design, _gaps(design.X, design.index, self.columns) | _other_gaps(design))
@@ -236,7 +237,7 @@ def _gap_counts_and_totals(X: Any) -> tuple[Any, Any]:
 def encode_arrays(
     X: Any, y: Any, offset: Any, weights: Any, intercept: bool, missing: str | None
 ) -> tuple[ArrayEncoder, Design, Omissions]:
-    """Return what `formula.encode` does. Gaps are left for the fit to find, unless `missing` says."""
+    """Return what `formula.encode` does. Without `missing`, gaps are left for the fit to find."""
     table, y = _as_table(X), computed(y)
     is_named = isinstance(table, pd.DataFrame)
     if isinstance(weights, str):

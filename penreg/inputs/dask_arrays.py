@@ -11,8 +11,8 @@ from penreg.errors import PenregError
 def with_known_shape(X: da.Array, argument: str) -> da.Array:
     if not isinstance(X, da.Array):
         raise PenregError(
-            f"{argument} is a Dask {type(X).__name__}, but fit_xy and its models take a Dask array. "
-            "Use penreg.fit with a formula, or convert it with .to_dask_array(lengths=True)."
+            f"{argument} is a Dask {type(X).__name__}, but fit_xy and its models take a Dask "
+            "array. Use penreg.fit with a formula, or convert with .to_dask_array(lengths=True)."
         )
     if not isinstance(X._meta, np.ndarray):
         raise PenregError(

@@ -27,6 +27,7 @@ from penreg.formula.functions import Function
 from penreg.formula.learning import _Training
 from penreg.formula.roles import Roles
 from penreg.formula.table import Table
+from penreg.formula.values import as_numbers
 from penreg.formula.variables import Variable
 from penreg.matrices.base import DataChanged
 from penreg.matrices.chunked_passes import Held
@@ -77,16 +78,17 @@ class _Survey(NamedTuple):
     totals: dict[str, float]
 
 
-def _survey(real: list[str], plain: list[str], checked: list[str], part: pd.DataFrame) -> Held:
+def _survey(
+    real: set[str], plain: set[str], checked: list[str], scans: bool, part: pd.DataFrame
+) -> Held:
     table = Table(part)
     kept = part.iloc[:, sorted(table.position[name] for name in real)].copy()
     gaps, totals = {}, {}
-    for name in table.position.keys() - real if plain else ():
+    for name in table.position.keys() - real if scans else ():
         column = part.iloc[:, table.position[name]]
         is_gap = column.isna().to_numpy()
         if name in plain:
-            table.make_numeric([name])
-            totals[name] = float(np.nansum(table.column(name)))
+            totals[name] = float(np.nansum(as_numbers(table.column(name))))
         elif pd.api.types.is_string_dtype(column):
             is_gap = is_gap | column.str.strip().eq("").to_numpy(dtype=bool, na_value=True)
         if is_gap.any():
@@ -108,7 +110,7 @@ class TrainingFrame:
         plain = used - real
         checked = [name for name in meta.position if name not in plain]
         self._surveys: list[_Survey] = _on_partitions(
-            partial(_survey, list(real), list(plain) if scans else [], checked),
+            partial(_survey, real, plain, checked, scans),
             _partitions(frame, meta.names if scans else checked),
         )
         self.lengths = [len(survey.real) for survey in self._surveys]
@@ -136,7 +138,7 @@ class TrainingFrame:
         none = np.zeros(1, dtype=np.uint8)
         pairs = zip(surveys, self.lengths, strict=True)
         gaps = np.concatenate([np.unpackbits(s.gaps.get(name, none), count=k) for s, k in pairs])
-        mean = total / max(n - np.count_nonzero(gaps), 1)
+        mean = total / max(n - int(np.count_nonzero(gaps)), 1)
         return pd.arrays.FloatingArray(np.broadcast_to(mean, n), gaps.view(bool))
 
     def __getitem__(self, column: str) -> Any:

@@ -144,7 +144,8 @@ class Options:
             labels = self.group
             if np.ndim(labels) != 1 or len(labels) != len(layout.columns):
                 raise PenregError(
-                    f"group must be True, or a label for each of the {len(layout.columns):,} columns."
+                    f"group must be True, or a label for each of the {len(layout.columns):,} "
+                    "columns."
                 )
         groups = pd.factorize(pd.Series(labels))[0].astype(np.intp)
         _refuse(groups < 0, layout, "group must have a label for every column")
@@ -215,7 +216,7 @@ def _refuse(bad: Any, layout: Layout, fault: str) -> None:
 
 
 def per_column(argument: str, given: Any, layout: Layout, default: float) -> Floats:
-    """Expand a number, one per column, or a dict by term or column name; a column outranks its term."""
+    """Expand a number, one per column, or a dict by name, in which a column outranks its term."""
     count = len(layout.columns)
     if isinstance(given, pd.Series) and not pd.api.types.is_integer_dtype(given.index):
         given = given.to_dict()

@@ -59,6 +59,7 @@ def response_of(design: Design, name: str) -> Response:
     y: Any = design.response
     index = design.index if design.kept.all() else design.index[design.kept]
     survival = None
+    names: list[Any]
     if isinstance(y, Surv):
         columns = [np.asarray(part) for part in (y.start, y.stop, y.status) if part is not None]
         survival, names = Surv(*columns, strata=design.strata), []

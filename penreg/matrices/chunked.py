@@ -2,7 +2,7 @@
 
 import copy
 import itertools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 from penreg.arrays import Floats, Indices
 from penreg.matrices.base import Matrix, Sums
 from penreg.matrices.chunked_lockstep import Lockstep, current_lockstep
-from penreg.matrices.chunked_passes import Chunks, Job, Placements
+from penreg.matrices.chunked_passes import Chunks, Job, Placements, Slots, Work
 from penreg.matrices.dense import Dense
 from penreg.parallel import Result, Task
 
@@ -36,7 +36,7 @@ def _split(index: Indices, slices: list[slice]) -> list[Indices]:
 
 
 class Chunked(Matrix):
-    """Some rows and columns of a Dask array, which is cut into bands of rows and strips of columns."""
+    """Some rows and columns of a Dask array, whose chunks lie in bands (across) and strips."""
 
     passes_are_costly = True
 
@@ -65,18 +65,18 @@ class Chunked(Matrix):
             return [(range(len(self._strips)), slice(0, self.shape[1]))]
         return [(range(j, j + 1), at) for j, at in enumerate(self._strips)]
 
-    def _pass(
+    def _jobs(
         self,
-        works: dict[range, Callable[[Matrix, Any], Sums]],
+        works: dict[range, Work],
         per_row: Any = None,
         by_band: bool = False,
         by_strip: bool = False,
-    ) -> dict[Hashable, Sums]:
-        """Return the sums of `work(tile, per_row[rows])`, by band and strips where that is asked."""
+    ) -> list[Job]:
+        """Return jobs that add up `work(tile, per_row[rows])`, in slots of (band, strips)."""
         bands = {i: rows for i, rows in enumerate(self._bands) if rows.stop > rows.start}
         parts = (None if per_row is None else per_row[rows] for rows in bands.values())
         placed = dict(zip(bands, self._placements.of(per_row, parts), strict=True))
-        jobs = [
+        return [
             Job(
                 i,
                 strips,
@@ -87,15 +87,30 @@ class Chunked(Matrix):
             for strips, work in works.items()
             for i in bands
         ]
-        lockstep = current_lockstep()
-        return lockstep.ask(jobs) if lockstep else self._chunks.run([jobs])[0]
 
-    def _by_column(
-        self, work: Callable[[Matrix, Any], Sums], per_row: Floats, count: int
-    ) -> Floats:
-        pieces, out = self._pieces(), np.empty((count, self.shape[1]))
-        sums = self._pass({strips: work for strips, _ in pieces}, per_row, by_strip=True)
-        for strips, columns in pieces:
+    def _pass(self, jobs: list[Job]) -> Slots:
+        lockstep = current_lockstep()
+        is_shared = lockstep and lockstep.matrix._chunks is self._chunks
+        return lockstep.ask(jobs) if lockstep and is_shared else self._chunks.run([jobs])[0]
+
+    def _shared_pass(self, questions: list[Any]) -> list[Slots]:
+        """Answer lists of jobs, and arrays of vectors, which are stacked for one large product."""
+        stacks = [question for question in questions if isinstance(question, np.ndarray)]
+        jobs = self._column_jobs(_transpose_times, np.vstack(stacks).T) if stacks else []
+        others = [question for question in questions if isinstance(question, list)]
+        products, *answers = self._chunks.run([jobs, *others])
+        shares = [
+            {slot: (sums[0][rows],) for slot, sums in products.items()}
+            for rows in _slices(list(map(len, stacks)))
+        ]
+        return [(answers if isinstance(one, list) else shares).pop(0) for one in questions]
+
+    def _column_jobs(self, work: Work, per_row: Floats) -> list[Job]:
+        return self._jobs({strips: work for strips, _ in self._pieces()}, per_row, by_strip=True)
+
+    def _side_by_side(self, sums: Slots, count: int) -> Floats:
+        out = np.empty((count, self.shape[1]))
+        for strips, columns in self._pieces():
             out[:, columns] = sums.pop((None, strips))[0]
         return out
 
@@ -105,20 +120,26 @@ class Chunked(Matrix):
             for strips, columns in self._pieces()
             if coefficients[:, columns].any()
         }
-        sums, out = self._pass(works, by_band=True), np.zeros((len(coefficients), self.shape[0]))
+        sums = self._pass(self._jobs(works, by_band=True))
+        out = np.zeros((len(coefficients), self.shape[0]))
         for i, rows in enumerate(self._bands):
             out[:, rows] = sums.pop((i, None), (0.0,))[0]
         return out
 
     def transpose_times(self, vectors: Floats) -> Floats:
-        return self._by_column(_transpose_times, vectors.T, len(vectors))
+        lockstep = current_lockstep()
+        if lockstep and lockstep.matrix is self and not self.split_by_rows:
+            sums = lockstep.ask(vectors)
+        else:
+            sums = self._pass(self._column_jobs(_transpose_times, vectors.T))
+        return self._side_by_side(sums, len(vectors))
 
     def moments(self, weights: Floats) -> tuple[Floats, Floats]:
-        sums, squares = self._by_column(_moments, weights, 2)
+        sums, squares = self._side_by_side(self._pass(self._column_jobs(_moments, weights)), 2)
         return sums, squares
 
-    def _sum(self, work: Callable[[Matrix, Any], Sums], per_row: Any) -> Sums:
-        return self._pass({range(len(self._strips)): work}, per_row)[None, None]
+    def _sum(self, work: Work, per_row: Any) -> Sums:
+        return self._pass(self._jobs({range(len(self._strips)): work}, per_row))[None, None]
 
     def cross(self, weights: Floats, centre: Floats, rough: bool = False) -> tuple[Floats, Floats]:
         products, sums = self._sum(partial(_cross, centre, rough), weights)
@@ -158,7 +179,7 @@ class Chunked(Matrix):
             (s, at, to) for (s, _), at, to in zip(pieces, held, places, strict=True) if len(at)
         ]
         works: dict[range, Any] = {strips: partial(_entries, at) for strips, at, _ in wanted}
-        tiles = self._pass(works, by_band=True, by_strip=True)
+        tiles = self._pass(self._jobs(works, by_band=True, by_strip=True))
         out = np.empty((self.shape[0], len(index)), order="F")
         for (i, rows), (strips, _, to) in itertools.product(enumerate(self._bands), wanted):
             if rows.stop > rows.start:
@@ -188,7 +209,7 @@ class Chunked(Matrix):
         if current_lockstep():
             return list(map(function, tasks))
         n_threads = min(n_threads or _MOST_FITS_AT_ONCE, len(tasks))
-        return Lockstep(self._chunks.run, n_threads).map(function, tasks)
+        return Lockstep(self, self._shared_pass, n_threads).map(function, tasks)
 
 
 def _rows_in(bits: Any) -> Indices:
@@ -196,7 +217,7 @@ def _rows_in(bits: Any) -> Indices:
 
 
 def _on_part(
-    row_bits: Any, columns: Indices | None, work: Callable[..., Sums], tile: Matrix, per_row: Any
+    row_bits: Any, columns: Indices | None, work: Work, tile: Matrix, per_row: Any
 ) -> Sums:
     tile = tile if row_bits is None else tile.rows(_rows_in(row_bits))
     return work(tile if columns is None else tile.columns(columns), per_row)

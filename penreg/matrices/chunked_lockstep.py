@@ -23,8 +23,9 @@ class Lockstep:
     and receives Ctrl-C. A task must hold no lock while it asks, or the others never get there.
     """
 
-    def __init__(self, serve: Callable[[list[Any]], list[Any]], n_threads: int) -> None:
-        self._serve, self.n_threads = serve, n_threads
+    def __init__(self, matrix: Any, serve: Callable[[list[Any]], list[Any]], n_threads: int):
+        self.matrix, self._serve, self.n_threads = matrix, serve, n_threads
+        self._running, self._waiting = 0, list[tuple[Any, Future[Any]]]()
         # A question with the place for its answer, or a thread's last word: an error or None.
         self._messages: SimpleQueue[tuple[Any, Future[Any]] | BaseException | None] = SimpleQueue()
         self._cancelled = threading.Event()
@@ -54,7 +55,6 @@ class Lockstep:
                 failure = error
             self._messages.put(failure)
 
-        self._running, self._waiting = 0, list[tuple[Any, Future[Any]]]()
         with single_threaded_blas():
             try:
                 for _ in range(self.n_threads):

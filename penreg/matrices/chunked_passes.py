@@ -13,7 +13,7 @@ import dask
 import numpy as np
 from scipy import sparse
 
-from penreg.arrays import Floats
+from penreg.arrays import Floats, Indices
 from penreg.errors import PenregError
 from penreg.matrices.base import DataChanged, Matrix, Sums, add_sums, origin_from_sample
 from penreg.matrices.dense import Dense
@@ -25,6 +25,9 @@ LARGEST_BAND = 2**31
 _SAMPLED_ROWS = 32
 _ENTRIES_PER_SLAB = 2**16
 _MERGED_AT_ONCE = 4
+
+Work = Callable[[Matrix, Any], Sums]
+Slots = dict[Hashable, Sums]
 
 
 class Held:
@@ -46,7 +49,7 @@ class Job(NamedTuple):
     band: int
     strips: range
     slot: Hashable
-    work: Callable[[Matrix, Any], Sums]
+    work: Work
     #: A `Held`, or the cluster's future of one.
     per_row: Any
 
@@ -76,13 +79,13 @@ class Chunks:
             self.run([[Job(0, strip, None, lambda *_: (), Held(None)) for strip in strips]])
         return _side_by_side([self._origins[j] for j in range(len(self.widths))], self.widths)
 
-    def run(self, questions: list[list[Job]]) -> list[dict[Hashable, Sums]]:
+    def run(self, questions: list[list[Job]]) -> list[Slots]:
         """Return, for each list of jobs, the sums in its slots."""
         jobs_at = defaultdict(list)
         for number, jobs in enumerate(questions):
             for job in jobs:
                 jobs_at[job.band, job.strips].append(job._replace(slot=(number, job.slot)))
-        answers: list[dict[Hashable, Sums]] = [{} for _ in questions]
+        answers: list[Slots] = [{} for _ in questions]
         if not jobs_at:
             return answers
         # A strip's origin comes from its first chunk, in the same pass that first needs it.
@@ -151,7 +154,7 @@ class Placements:
 
 def _plain(chunk: Any) -> Any:
     if np.ma.isMA(chunk):
-        return chunk.astype(float).filled(np.nan)
+        return np.ma.filled(chunk.astype(float), np.nan)
     return chunk if sparse.issparse(chunk) else np.asarray(chunk)
 
 
@@ -191,11 +194,11 @@ def _tile(chunks: list[Any], origin: Floats | None) -> Matrix:
 
 
 def _visit(
-    works: list[tuple[Any, Callable[[Matrix, Any], Sums]]],
+    works: list[tuple[Any, Work]],
     band: int,
     strips: range,
     height: int,
-    widths: list[int],
+    widths: Indices,
     chunks: list[Any],
     origins: list[Held],
     per_row: list[Held],

@@ -64,7 +64,8 @@ def cube(x):
         ("y ~ . - sick - site", {}),
         ("y ~ bs(a, df=4) + scale(b) * region + a:c + C(site)", {"group": True}),
         ("sick ~ a + b + region", {"family": "binomial", "weights": "count"}),
-        ("count ~ a + flag + offset(b / 9)", {"family": "poisson", "contrasts": "onehot"}),
+        ("y ~ a + region", {"contrasts": "onehot", "alpha": 0.5}),
+        ("count ~ a + flag + offset(b / 9)", {"family": "poisson"}),
         ("cbind(y, c) ~ poly(a, 2) + b - 1", {"family": "mgaussian"}),
     ],
 )
@@ -183,3 +184,26 @@ def test_a_gaussian_path_with_its_cv_reads_the_numeric_predictors_twice(data):
     lazy = dd.from_map(read, range(3), meta=data.iloc[:0])
     penreg.fit("y ~ a * b + c + region", lazy).cv()
     assert {reads[k, name] for k in range(3) for name in "abc"} == {2}
+
+
+def test_empty_rows_are_not_reported_as_missing_values(data, on_disk):
+    data = data[["y", "region", "sick"]].copy()
+    data.loc[[4, 500], ["y", "region", "sick"]] = [np.nan, None, " "]
+    path, expected = both_fits("y ~ region", on_disk(data), data)
+    assert str(path.summary(0.1)) == str(expected.summary(0.1))
+
+
+def test_filtered_joined_and_categorical_frames_work(data, on_disk):
+    sites = pd.DataFrame({"site": range(4), "size": [3.0, 1, 4, 1.5]})
+    lazy = on_disk(data).astype({"region": "category", "count": "Int64"})
+    lazy = lazy[lazy.a > -1].merge(sites, on="site")
+    path, expected = both_fits("y ~ region + count + size + a", lazy, lazy.compute())
+    assert_same_path(path, expected)
+    assert_same_cv(path, expected, "region")
+
+
+def test_rows_that_come_in_another_order_each_time_are_refused(data):
+    rng = np.random.default_rng(0)
+    lazy = dd.from_map(lambda _: data.sample(frac=1, random_state=rng), [0], meta=data.iloc[:0])
+    with pytest.raises(PenregError, match="another order each time"):
+        penreg.fit("y ~ a + b", lazy)
