@@ -45,7 +45,10 @@ def _entry(typing_context: Any, array: Any, position: Any) -> Any:
 
 def _prefetch(typing_context: Any, array: Any, position: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address, word = _address(context, builder, signature, arguments, ir.IntType(8)), ir.IntType(32)
+        address, word = (
+            _address(context, builder, signature, arguments, ir.IntType(8)),
+            ir.IntType(32),
+        )
         kind = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
         hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         builder.call(hint, [address, word(0), word(3), word(1)])

@@ -7,7 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from penreg.arrays import Floats, Indices
-from penreg.matrices.base import TILE_ROWS, Matrix, Sums, even_slices, origin_from_sample, sum_in_threads
+from penreg.matrices.base import (
+    TILE_ROWS,
+    Matrix,
+    Sums,
+    even_slices,
+    origin_from_sample,
+    sum_in_threads,
+)
 from penreg.matrices.products import product
 from penreg.parallel import thread_map
 
@@ -46,7 +53,9 @@ class Dense(Matrix):
     def _by_column(self, function: Callable[[Floats, slice], Floats]) -> Floats:
         """Return `function(tile, rows)`, a (q, columns) sum over rows, for the whole matrix."""
         if self.shape[0] >= self.shape[1]:
-            return sum_in_threads(lambda rows: (function(self._tile(rows), rows),), self._row_slices())[0]
+            return sum_in_threads(
+                lambda rows: (function(self._tile(rows), rows),), self._row_slices()
+            )[0]
         parts = thread_map(lambda at: function(self._tile(_ALL, at), _ALL), self._column_slices())
         return np.concatenate(parts, axis=1)
 
@@ -55,9 +64,12 @@ class Dense(Matrix):
             return product(coefficients, self._tile().T)
         if self.shape[0] < self.shape[1]:
             return sum_in_threads(
-                lambda at: (product(coefficients[:, at], self._tile(_ALL, at).T),), self._column_slices()
+                lambda at: (product(coefficients[:, at], self._tile(_ALL, at).T),),
+                self._column_slices(),
             )[0]
-        parts = thread_map(lambda rows: product(coefficients, self._tile(rows).T), self._row_slices())
+        parts = thread_map(
+            lambda rows: product(coefficients, self._tile(rows).T), self._row_slices()
+        )
         return np.concatenate(parts, axis=1)
 
     def transpose_times(self, vectors: Floats) -> Floats:

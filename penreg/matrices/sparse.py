@@ -9,7 +9,14 @@ from scipy import sparse
 
 from penreg.arrays import Floats, Indices
 from penreg.lanes import LANES, aligned
-from penreg.matrices.base import TILE_ROWS, Matrix, Sums, even_slices, origin_from_sample, sum_in_threads
+from penreg.matrices.base import (
+    TILE_ROWS,
+    Matrix,
+    Sums,
+    even_slices,
+    origin_from_sample,
+    sum_in_threads,
+)
 from penreg.matrices.products import add_outer_products, gather, scatter
 from penreg.parallel import free_threads, thread_map
 

@@ -242,7 +242,13 @@ def _violators(
 
 @subroutine
 def _start_at(
-    factor: Factor, penalty: Penalty, q: Floats, l1: float, ridge: float, x: Floats, joining: Indices
+    factor: Factor,
+    penalty: Penalty,
+    q: Floats,
+    l1: float,
+    ridge: float,
+    x: Floats,
+    joining: Indices,
 ) -> int:
     """Drop the variables that `x` fixes, move their pull into `q`, and list those that it frees."""
     for i in range(factor.size[0] - 1, -1, -1):

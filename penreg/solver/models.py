@@ -27,14 +27,17 @@ class Model(ABC):
     step_cost = 0.0
     #: Whether its steps gain from a start that already follows the path.
     needs_a_guess = True
-    #: How many past steps the acceleration combines.
-    depth = 4
+    #: How many past steps the acceleration combines, and how; see `accelerate`.
+    depth, chains_steps = 4, False
     #: A search has stalled when this many iterations have not halved a violation.
     patience = 3000
 
     @abstractmethod
     def __init__(self, loss: Loss, penalty: Penalty, point: Floats, rough: bool) -> None:
         """Model the loss around `point`. `rough` allows single precision."""
+
+    def observe(self, search: Search, rows: Indices) -> None:  # noqa: B027
+        """Learn from the last step of each of `rows`."""
 
     @abstractmethod
     def propose(
@@ -125,7 +128,7 @@ class Swept(Model):
 class Diagonal(Model):
     """Only the Hessian's diagonal, for working sets too large for more; acceleration does the rest."""
 
-    depth = 1
+    depth, chains_steps = 2, True
 
     def __init__(self, loss: Loss, penalty: Penalty, point: Floats, rough: bool) -> None:
         self._diagonal = _block_maxima(penalty, _positive(loss.diagonal(point)))
@@ -133,15 +136,17 @@ class Diagonal(Model):
         self._stiffnesses = np.full(1, 2.0)
         self.cost = np.inf if loss.is_quadratic else 20 * loss.evaluation_cost(1)
 
-    def propose(
-        self, search: Search, rows: Indices, centres: Floats, gradients: Floats, known: int
-    ) -> Floats:
+    def observe(self, search: Search, rows: Indices) -> None:
         if len(self._stiffnesses) != len(search.l1):
             self._stiffnesses = np.full(len(search.l1), self._stiffnesses.max())
         update_stiffnesses(
             search.steps, search.changes, search.counts, rows, search.points, self._diagonal,
             self._stiffnesses,
         )  # fmt: skip
+
+    def propose(
+        self, search: Search, rows: Indices, centres: Floats, gradients: Floats, known: int
+    ) -> Floats:
         points = search.points[rows]
         proximal_steps(
             self._penalty, self._diagonal, self._stiffnesses[rows], search.l1[rows],

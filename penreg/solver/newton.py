@@ -113,10 +113,12 @@ class Newton:
     def _step(self, search: Search, rows: Indices, known: int, shortened: int) -> int:
         assert self._model is not None
         centres, gradients = np.empty((2, len(rows), search.points.shape[1]))
-        accelerate(search, self.penalty, rows, centres, gradients)
-        trials = self._model.propose(search, rows, centres, gradients, known)
         if shortened:
             is_short = search.states[rows] == SHORTENED
-            short = rows[is_short]
-            trials[is_short] = search.points[short] + 0.25 * search.steps[short, 0]
+            shorter = search.points[rows[is_short]] + 0.25 * search.steps[rows[is_short], 0]
+        self._model.observe(search, rows)
+        accelerate(search, self.penalty, rows, self._model.chains_steps, centres, gradients)
+        trials = self._model.propose(search, rows, centres, gradients, known)
+        if shortened:
+            trials[is_short] = shorter
         return review(search, self.penalty, rows, trials, *self.loss.evaluate(trials), self._noise)

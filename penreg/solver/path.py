@@ -8,6 +8,7 @@ import numpy as np
 from penreg.arrays import Floats, Indices, Mask
 from penreg.families import Multinomial
 from penreg.solver.losses import GramLoss
+from penreg.solver.models import Diagonal
 from penreg.solver.newton import Newton, Strengths
 from penreg.solver.problem import Point, Problem
 from penreg.solver.steps import violations_of
@@ -65,6 +66,8 @@ class PathLoop:
             most, span = int(np.clip(matrix.vectors_per_pass // self.problem.outputs, 4, 24)), 10
         elif not self.problem.family.is_sum_over_rows and matrix.shape[0] > 2**14:
             most = int(np.clip(matrix.shape[1] // 8, 2, 16))
+        elif self.newton and self.newton.kind(most) is Diagonal:
+            most = 8
         within = self.lambdas[position : position + most] * span >= self.lambdas[position]
         return int(np.count_nonzero(within))
 
@@ -193,7 +196,10 @@ class PathLoop:
         return int(max(min(matrix.shape[0] / 3, 200) / per_block**0.5, 0.6 * kept, 32))
 
     def _guesses(self, rows: slice, newton: Newton) -> Floats | None:
-        """Extend the path in log lambda, without crossing 0 or a bound."""
+        """Extend the path, without crossing 0 or a bound.
+
+        A lasso is linear in lambda, and a fit near separation in its log; the root lies between.
+        """
         (front, behind), variables = self._trend(), newton.loss.variables
         if (
             behind is None
@@ -202,7 +208,7 @@ class PathLoop:
         ):
             return None
         x = front.x[variables]
-        reach = np.log(self.lambdas[rows] / front.lam) / np.log(front.lam / behind.lam)
+        reach = (np.sqrt(self.lambdas[rows]) - front.lam**0.5) / (front.lam**0.5 - behind.lam**0.5)
         guesses = x + reach[:, None] * (x - behind.x[variables])
         guesses[(guesses * x <= 0) & (newton.penalty.lasso > 0)] = 0
         for row, point in enumerate(self.ahead[: len(guesses)]):

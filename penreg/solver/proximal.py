@@ -5,6 +5,7 @@ import numpy as np
 from penreg.arrays import Floats, Indices
 from penreg.compiled import kernel, subroutine
 from penreg.penalty import Penalty
+from penreg.solver.steps import block_products
 
 
 @subroutine
@@ -54,25 +55,32 @@ def proximal_steps(
     knows nothing of the kink.
     """
     starts, lasso, ridge, lower, upper, _ = penalty
+    pulls, sums, has_groups = np.empty(len(lasso)), np.empty(len(lasso)), len(starts) <= len(lasso)
     for row in range(len(points)):
-        x, centre, gradient = points[row], centres[row], gradients[row]
-        if len(starts) > len(x):
+        x, centre, gradient, stiffness = points[row], centres[row], gradients[row], stiffnesses[row]
+        if has_groups:
+            block_products(starts, centre, x, sums)
+        for j in range(len(x)):
+            is_kept = (l1[row] * lasso[j] == 0) | (
+                (sums[j] if has_groups else centre[j] * x[j]) > 0
+            )
+            pulls[j] = stiffness * diagonal[j] * centre[j] * is_kept - gradient[j]
+        if has_groups:
+            block_products(starts, pulls, pulls, sums)
+        clipped = 0
+        for j in range(len(x)):
+            norm = np.sqrt(sums[j]) if has_groups else abs(pulls[j])
+            curvature = stiffness * diagonal[j] + l2[row] * ridge[j]
+            free = pulls[j] * max(norm - l1[row] * lasso[j], 0.0) / max(norm * curvature, 1e-300)
+            x[j] = min(max(free, lower[j]), upper[j])
+            clipped += x[j] != free
+        if has_groups and clipped:
             for j in range(len(x)):
-                curvature, kink = stiffnesses[row] * diagonal[j], l1[row] * lasso[j]
-                is_kept = kink == 0 or centre[j] * x[j] > 0
-                pull = (curvature * centre[j] if is_kept else 0.0) - gradient[j]
-                moved = (pull - min(max(pull, -kink), kink)) / (curvature + l2[row] * ridge[j])
-                x[j] = min(max(moved, lower[j]), upper[j])
-            continue
-        for block in range(len(starts) - 1):
-            begin, end = np.uintp(starts[block]), np.uintp(starts[block + 1])
-            curvature, kink = stiffnesses[row] * diagonal[begin], l1[row] * lasso[begin]
-            agreement = 0.0
-            for j in range(begin, end):
-                agreement += centre[j] * x[j]
-            for j in range(begin, end):
-                x[j] = (curvature * centre[j] if kink == 0 or agreement > 0 else 0.0) - gradient[j]
-            _shrink(penalty, begin, end, kink, curvature + l2[row] * ridge[begin], x)
+                x[j] = pulls[j]
+            for block in range(len(starts) - 1):
+                begin, end = np.uintp(starts[block]), np.uintp(starts[block + 1])
+                curvature = stiffness * diagonal[begin] + l2[row] * ridge[begin]
+                _shrink(penalty, begin, end, l1[row] * lasso[begin], curvature, x)
 
 
 @kernel

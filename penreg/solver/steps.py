@@ -38,7 +38,7 @@ def new_search(l1: Floats, l2: Floats, tolerances: Floats, size: int, depth: int
     count = len(l1)
     points, gradients, slopes = np.zeros((3, count, size))
     losses, violations, ceilings = np.full((3, count), np.inf)
-    steps, changes = np.empty((2, count, depth, size))
+    steps, changes = np.zeros((2, count, depth, size))
     counts, states = np.full(count, -1, dtype=np.intp), np.zeros(count, dtype=np.intp)
     return Search(
         l1, l2, tolerances, points, losses, gradients, violations, ceilings, slopes, steps, changes,
@@ -47,46 +47,62 @@ def new_search(l1: Floats, l2: Floats, tolerances: Floats, size: int, depth: int
 
 
 @subroutine
-def _block_norm(x: Floats, begin: int, end: int) -> float:
-    total = 0.0
-    for j in range(begin, end):
-        total += x[j] * x[j]
-    return np.sqrt(total)
+def block_products(starts: Indices, a: Floats, b: Floats, out: Floats) -> None:
+    """Give each variable its block's dot product of `a` and `b`.
+
+    All else about blocks can then be done variable by variable, in loops that vectorize.
+    """
+    begin = np.uintp(0)
+    for block in range(1, len(starts)):
+        end, j, total = np.uintp(starts[block]), begin, 0.0
+        # The second exit stops LLVM from vectorizing a loop too short to gain by it.
+        while j < end and total != np.inf:
+            total += a[j] * b[j]
+            j += np.uintp(1)
+        out[begin] = total
+        for j in range(begin + np.uintp(1), end):
+            out[j] = total
+        begin = end
 
 
 @subroutine
 def _judge(
-    penalty: Penalty, l1: float, l2: float, x: Floats, gradient: Floats, slopes: Floats
+    penalty: Penalty,
+    l1: float,
+    l2: float,
+    x: Floats,
+    gradient: Floats,
+    slopes: Floats,
+    space: Floats,
 ) -> tuple[float, float]:
     """Fill `slopes` with the smallest subgradient; return the worst violation and the penalty."""
     starts, lasso, ridge, lower, upper, units = penalty
-    worst = value = 0.0
+    # Sizes order as their bits do, and a maximum of integers vectorizes.
+    bits, value = 0, 0.0
     if len(starts) > len(x):
-        bits = 0
         for j in range(len(x)):
             kink, slope = l1 * lasso[j], gradient[j] + l2 * ridge[j] * x[j]
             rising = slope + (kink if x[j] >= 0 else -kink) if x[j] < upper[j] else 0.0
             falling = slope + (kink if x[j] > 0 else -kink) if x[j] > lower[j] else 0.0
             slopes[j] = min(rising, 0.0) + max(falling, 0.0)
             value += (kink + l2 * ridge[j] * abs(x[j]) / 2) * abs(x[j])
-            # Sizes order as their bits do, and a maximum of integers vectorizes.
             bits = max(bits, np.float64(abs(slopes[j]) * units[j]).view(np.int64))
         return np.int64(bits).view(np.float64), value
-    for block in range(len(starts) - 1):
-        begin, end = np.uintp(starts[block]), np.uintp(starts[block + 1])
-        norm, kink = _block_norm(x, begin, end), l1 * lasso[begin]
-        stiffness = l2 * ridge[begin] + (kink / norm if norm > 0 else 0.0)
-        for j in range(begin, end):
-            slope = gradient[j] + stiffness * x[j]
-            slopes[j] = slope if (x[j] < upper[j] if slope < 0 else x[j] > lower[j]) else 0.0
-        size = _block_norm(slopes, begin, end)
-        if norm == 0:
-            for j in range(begin, end):
-                slopes[j] = slopes[j] * (1 - kink / size) if size > kink else 0.0
-            size -= kink
-        worst = max(worst, size * units[begin])
-        value += (kink + l2 * ridge[begin] * norm / 2) * norm
-    return worst, value
+    squares, slope_squares = space[0], space[1]
+    block_products(starts, x, x, squares)
+    for j in range(len(x)):
+        bend = l1 * lasso[j] / np.sqrt(max(squares[j], 1e-300)) if squares[j] > 0 else 0.0
+        slope = gradient[j] + (bend + l2 * ridge[j]) * x[j]
+        rising, falling = slope if x[j] < upper[j] else 0.0, slope if x[j] > lower[j] else 0.0
+        slopes[j] = min(rising, 0.0) + max(falling, 0.0)
+        value += (bend + l2 * ridge[j] / 2) * x[j] * x[j]
+    block_products(starts, slopes, slopes, slope_squares)
+    for j in range(len(x)):
+        size, kink = np.sqrt(slope_squares[j]), l1 * lasso[j]
+        excess = max(size - (kink if squares[j] == 0 else 0.0), 0.0)
+        slopes[j] *= excess / max(size, 1e-300)
+        bits = max(bits, np.float64(abs(excess) * units[j]).view(np.int64))
+    return np.int64(bits).view(np.float64), value
 
 
 @kernel
@@ -94,9 +110,11 @@ def violations_of(
     penalty: Penalty, l1: Floats, l2: Floats, points: Floats, gradients: Floats, out: Floats
 ) -> None:
     """Fill `out` with each point's worst violation of the KKT conditions."""
-    slopes = np.empty(points.shape[1])
+    space = np.zeros((3, points.shape[1]))
     for row in range(len(points)):
-        out[row] = _judge(penalty, l1[row], l2[row], points[row], gradients[row], slopes)[0]
+        out[row] = _judge(penalty, l1[row], l2[row], points[row], gradients[row], space[2], space)[
+            0
+        ]
 
 
 @kernel
@@ -110,18 +128,21 @@ def review(
     noise: float,
 ) -> int:
     """Accept or reject a trial for each of `rows`; return how many must now be shortened."""
-    slopes, shortened = np.empty(trials.shape[1]), 0
+    space, shortened = np.zeros((3, trials.shape[1])), 0
+    slopes = space[2]
     for at in range(len(rows)):
         row, trial, gradient = rows[at], trials[at], gradients[at]
         x, slot = search.points[row], max(search.counts[row], 0) % search.steps.shape[1]
-        violation, value = _judge(penalty, search.l1[row], search.l2[row], trial, gradient, slopes)
+        violation, value = _judge(
+            penalty, search.l1[row], search.l2[row], trial, gradient, slopes, space
+        )
         objective, rounding = losses[at] + value, noise + 1e-14 * abs(losses[at])
         # Close to the optimum the objective's changes drown in rounding, and the gradient's don't.
         allowance = rounding * (1e4 if violation < search.violations[row] else 1.0)
         step, change = search.steps[row, slot], search.changes[row, slot]
         old_gradient, old_slopes, total = search.gradients[row], search.slopes[row], 0.0
         for j in range(len(x)):
-            step[j], change[j] = trial[j] - x[j], gradient[j] - old_gradient[j]
+            step[j], change[j] = trial[j] - step[j], gradient[j] - change[j]
             total += gradient[j]
         if np.isfinite(objective + total) and objective <= search.ceilings[row] + allowance:
             for j in range(len(x)):
@@ -139,65 +160,101 @@ def review(
 
 
 @subroutine
-def _curved(penalty: Penalty, l1: float, l2: float, x: Floats, step: Floats, out: Floats) -> None:
-    """Add the penalty's second derivative at `x`, times `step`, to `out`."""
-    for j in range(len(x)):
-        out[j] += l2 * penalty.ridge[j] * step[j]
-    if len(penalty.starts) <= len(x):
-        for block in range(len(penalty.starts) - 1):
-            begin, end = np.uintp(penalty.starts[block]), np.uintp(penalty.starts[block + 1])
-            norm, along = _block_norm(x, begin, end), 0.0
-            if norm > 0:
-                for j in range(begin, end):
-                    along += x[j] * step[j]
-                bend, along = l1 * penalty.lasso[begin] / norm, along / (norm * norm)
-                for j in range(begin, end):
-                    out[j] += bend * (step[j] - x[j] * along)
+def _fill_system(search: Search, penalty: Penalty, row: int, system: Floats, space: Floats) -> None:
+    """Fill the curvature of the objective between a row's last steps, then its slope along each."""
+    x, count, most = search.points[row], search.counts[row], len(system)
+    l1, l2, has_groups = search.l1[row], search.l2[row], len(penalty.starts) <= len(x)
+    inverse_norms, along, curved = space[0], space[1], space[2]
+    if has_groups and count > 0:
+        block_products(penalty.starts, x, x, along)
+        for j in range(len(x)):
+            inverse_norms[j] = 1 / np.sqrt(max(along[j], 1e-200)) if along[j] > 0 else 0.0
+    for a in range(min(count, most)):
+        step, change = (
+            search.steps[row, (count - 1 - a) % most],
+            search.changes[row, (count - 1 - a) % most],
+        )
+        if has_groups:
+            block_products(penalty.starts, x, step, along)
+        slope = 0.0
+        for j in range(len(x)):
+            across = step[j] - x[j] * along[j] * inverse_norms[j] * inverse_norms[j]
+            curved[j] = change[j] + l2 * penalty.ridge[j] * step[j]
+            curved[j] += l1 * penalty.lasso[j] * inverse_norms[j] * across
+            slope += step[j] * search.slopes[row, j]
+        system[a, most] = slope
+        for b in range(a, min(count, most)):
+            other, total = search.steps[row, (count - 1 - b) % most], 0.0
+            for j in range(len(x)):
+                total += other[j] * curved[j]
+            system[a, b] = total
+
+
+@subroutine
+def _eliminate(system: Floats, depth: int) -> int:
+    """Make the system triangular, from the newest step back; return how many add a direction."""
+    for a in range(depth):
+        before = system[a, a]
+        for b in range(a):
+            share = system[b, a] / system[b, b]
+            for c in range(a, system.shape[1]):
+                system[a, c] -= share * system[b, c]
+        if not system[a, a] > 1e-3 * abs(before):
+            return a
+    return depth
+
+
+@subroutine
+def _move(
+    start: Floats, history: Floats, count: int, amounts: Floats, chains: bool, out: Floats
+) -> None:
+    """Fill `out` with `start` less amounts of its last steps, and note where the next one begins."""
+    newest, coming = history[(count - 1) % len(history)], history[count % len(history)]
+    for j in range(len(out)):
+        out[j] = start[j]
+    for a in range(len(amounts)):
+        step, amount = history[(count - 1 - a) % len(history)], amounts[a]
+        for j in range(len(out)):
+            out[j] -= amount * step[j]
+    if chains:
+        for j in range(len(out)):
+            newest[j] += out[j] - start[j]
+    origin = out if chains else start
+    for j in range(len(out)):
+        coming[j] = origin[j]
 
 
 @kernel
 def accelerate(
-    search: Search, penalty: Penalty, rows: Indices, centres: Floats, gradients: Floats
+    search: Search,
+    penalty: Penalty,
+    rows: Indices,
+    chains: bool,
+    centres: Floats,
+    gradients: Floats,
 ) -> None:
     """Give each row's best point in the span of its last steps, and the loss's gradient there.
 
     The steps' changes in gradient are the true curvature along them, whatever Hessian proposed
-    them. On a quadratic this makes the iteration preconditioned conjugate gradients.
+    them. With `chains`, steps run from centre to centre, so that on a quadratic two of them make
+    conjugate gradients. Without, they join evaluated points, which suits long steps on a curve.
     """
     _, most, m = search.steps.shape
-    system, curved = np.empty((most, most + 1)), np.empty(m)
+    system, space = np.zeros((most + 1, most + 1)), np.zeros((3, m))
     for at in range(len(rows)):
-        row, centre, gradient = rows[at], centres[at], gradients[at]
-        x, count = search.points[row], search.counts[row]
-        depth = min(count, most)
-        for a in range(depth):
-            slot = (count - 1 - a) % most
-            for j in range(m):
-                curved[j] = search.changes[row, slot, j]
-            _curved(penalty, search.l1[row], search.l2[row], x, search.steps[row, slot], curved)
-            for b in range(a, depth + 1):
-                left = search.steps[row, (count - 1 - b) % most if b < depth else slot]
-                right, total = curved if b < depth else search.slopes[row], 0.0
-                for j in range(m):
-                    total += left[j] * right[j]
-                system[a, b if b < depth else most] = total
-        # Elimination from the newest step back, as far as each still adds a direction.
-        for a in range(depth):
-            before = system[a, a]
-            for b in range(a):
-                share = system[b, a] / system[b, b]
-                for c in range(a, most + 1):
-                    system[a, c] -= share * system[b, c]
-            if not system[a, a] > 1e-3 * abs(before):
-                depth = a
-                break
-        for j in range(m):
-            centre[j], gradient[j] = x[j], search.gradients[row, j]
+        row, count, amounts = rows[at], search.counts[rows[at]], system[most]
+        _fill_system(search, penalty, row, system[:most], space)
+        depth = _eliminate(system, min(count, most))
         for a in range(depth - 1, -1, -1):
-            amount = system[a, most] / system[a, a]
+            amounts[a] = system[a, most] / system[a, a]
             for b in range(a):
-                system[b, most] -= system[b, a] * amount
-            slot = (count - 1 - a) % most
-            for j in range(m):
-                centre[j] -= amount * search.steps[row, slot, j]
-                gradient[j] -= amount * search.changes[row, slot, j]
+                system[b, most] -= system[b, a] * amounts[a]
+        _move(search.points[row], search.steps[row], count, amounts[:depth], chains, centres[at])
+        _move(
+            search.gradients[row],
+            search.changes[row],
+            count,
+            amounts[:depth],
+            chains,
+            gradients[at],
+        )
