@@ -5,6 +5,7 @@ columns that something is learned from, and for each other column a constant wit
 """
 
 import itertools
+import uuid
 import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -12,7 +13,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-import dask
 import dask.array as da
 import numpy as np
 import pandas as pd
@@ -30,7 +30,7 @@ from penreg.formula.table import Table
 from penreg.formula.values import as_numbers
 from penreg.formula.variables import Variable
 from penreg.matrices.base import DataChanged
-from penreg.matrices.chunked_passes import Held
+from penreg.matrices.chunked_passes import Graph, Held
 
 
 def _partitions(frame: Any, names: Iterable[str]) -> list[Any]:
@@ -42,7 +42,8 @@ def _partitions(frame: Any, names: Iterable[str]) -> list[Any]:
 
 
 def _on_partitions(function: Callable[[pd.DataFrame], Held], partitions: list[Any]) -> list[Any]:
-    results = dask.compute(*map(dask.delayed(function), partitions))
+    graph = Graph(partitions[0].dask)
+    results = graph.compute([graph.add("read", function, part.key) for part in partitions])
     return [result.value for result in results]
 
 
@@ -144,12 +145,12 @@ class TrainingFrame:
     def __getitem__(self, column: str) -> Any:
         """Return a column's values, by position."""
         name = str(self._meta.find(column))
-        parts = dask.compute(*_partitions(self._frame, [name]))
+        parts = _on_partitions(Held, _partitions(self._frame, [name]))
         if list(map(len, parts)) != self.lengths:
             raise DataChanged.at("the number of rows")
         for part, checksums in zip(parts, self.checksums, strict=True):
             _require_unchanged(Table(part), {name: checksums[name]} if name in checksums else {})
-        values = concat(list(parts))[column]
+        values = concat(parts)[column]
         return values.array if values.dtype == "category" else values.to_numpy()
 
 
@@ -216,12 +217,11 @@ def _lazy_design(
 ) -> da.Array:
     if len(partitions) != len(kept):
         raise DataChanged.at("the number of partitions")
-    width, chunks = len(encoder.layout.columns), []
-    for part, mask, sums in zip(partitions, kept, checksums, strict=True):
-        encode = partial(_design_of, encoder, np.packbits(mask), sums)
-        chunk = dask.delayed(encode)(part)
-        chunks.append(da.from_delayed(chunk, (int(mask.sum()), width), dtype=float))
-    return da.concatenate(chunks)
+    name, tasks = f"penreg_encode-{uuid.uuid4().hex}", dict(partitions[0].dask)
+    for k, (part, mask, sums) in enumerate(zip(partitions, kept, checksums, strict=True)):
+        tasks[name, k, 0] = (partial(_design_of, encoder, np.packbits(mask), sums), part.key)
+    heights = tuple(int(np.count_nonzero(mask)) for mask in kept)
+    return da.Array(tasks, name, (heights, (len(encoder.layout.columns),)), dtype=float)
 
 
 def _without_matrix(encoder: Encoder, unseen: str, response: bool, part: pd.DataFrame) -> Held:

@@ -2,15 +2,17 @@
 
 import functools
 import threading
+import uuid
 import weakref
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import is_dataclass
 from typing import Any, NamedTuple
 
 import dask
 import numpy as np
+from dask.delayed import Delayed
 from scipy import sparse
 
 from penreg.arrays import Floats, Indices
@@ -40,6 +42,22 @@ class Held:
         return self
 
 
+class Graph:
+    """Tasks on top of a Dask graph. `dask.delayed` would walk that whole graph for each of them."""
+
+    def __init__(self, base: Mapping[Any, Any]) -> None:
+        self.tasks, self._token = dict(base), uuid.uuid4().hex
+
+    def add(self, name: str, *task: Any) -> tuple[str, int]:
+        """Return the key of a new task: a function, then its arguments, which may be keys."""
+        key = (f"penreg_{name}-{self._token}", len(self.tasks))
+        self.tasks[key] = task
+        return key
+
+    def compute(self, keys: list[Any]) -> list[Any]:
+        return Delayed(self.add("results", list, keys), self.tasks).compute()
+
+
 class Job(NamedTuple):
     """`work(tile, per_row)` on the chunks of one band of rows in some strips of columns.
 
@@ -64,7 +82,9 @@ class Chunks:
 
     def __init__(self, array: Any, near_zero: bool) -> None:
         heights, widths = map(np.array, array.chunks)
-        self._blocks = array.to_delayed()[np.ix_(heights > 0, widths > 0)]
+        blocks = array.to_delayed()[np.ix_(heights > 0, widths > 0)]
+        self._blocks = dict(blocks.flat[0].dask) if blocks.size else {}
+        self._keys = [[block.key for block in band] for band in blocks]
         self.heights, self.widths = heights[heights > 0], widths[widths > 0]
         self._itemsize = array.dtype.itemsize
         self._checksums: dict[tuple[int, int], int] = {}
@@ -90,20 +110,21 @@ class Chunks:
             return answers
         # A strip's origin comes from its first chunk, in the same pass that first needs it.
         unsampled = {j for _, strips in jobs_at for j in strips} - self._origins.keys()
-        sampled = {j: dask.delayed(_sample_origin)(self._blocks[0, j]) for j in unsampled}
-        tasks = [self._task(jobs, sampled) for jobs in jobs_at.values()]
-        while len(tasks) > 1:
-            starts = range(0, len(tasks), _MERGED_AT_ONCE)
-            tasks = [dask.delayed(_merged)(*tasks[at : at + _MERGED_AT_ONCE]) for at in starts]
+        graph = Graph(self._blocks)
+        sampled = {j: graph.add("origin", _sample_origin, self._keys[0][j]) for j in unsampled}
+        keys = [graph.add("visit", *self._task(jobs, sampled)) for jobs in jobs_at.values()]
+        while len(keys) > 1:
+            starts = range(0, len(keys), _MERGED_AT_ONCE)
+            keys = [graph.add("merge", _merged, keys[at : at + _MERGED_AT_ONCE]) for at in starts]
         with single_threaded_blas():
-            findings, *origins = dask.compute(tasks[0], *sampled.values())
+            findings, *origins = graph.compute([*keys, *sampled.values()])
         self._require_unchanged(findings.value.checksums)
         self._origins |= {j: origin.value for j, origin in zip(sampled, origins, strict=True)}
         for (number, slot), sums in findings.value.sums.items():
             answers[number][slot] = sums
         return answers
 
-    def _task(self, jobs: list[Job], sampled: dict[int, Any]) -> Any:
+    def _task(self, jobs: list[Job], sampled: dict[int, Any]) -> tuple[Any, ...]:
         band, strips = jobs[0].band, jobs[0].strips
         height, widths = int(self.heights[band]), self.widths[strips]
         if len(strips) > 1 and (size := height * int(widths.sum()) * self._itemsize) > LARGEST_BAND:
@@ -115,8 +136,8 @@ class Chunks:
         works = [(job.slot, job.work) for job in jobs]
         visit = functools.partial(_visit, works, band, strips, height, widths)
         origins = [sampled[j] if j in sampled else Held(self._origins[j]) for j in strips]
-        chunks = list(self._blocks[band, strips])
-        return dask.delayed(visit)(chunks, origins, [j.per_row for j in jobs])
+        chunks = [self._keys[band][j] for j in strips]
+        return visit, chunks, origins, [job.per_row for job in jobs]
 
     def _require_unchanged(self, checksums: dict[tuple[int, int], int]) -> None:
         for (band, strip), checksum in sorted(checksums.items()):
@@ -215,7 +236,7 @@ def _visit(
     return Held(_Findings(sums, checksums))
 
 
-def _merged(*parts: Held) -> Held:
+def _merged(parts: list[Held]) -> Held:
     merged = _Findings({}, {})
     with np.errstate(over="ignore", invalid="ignore"):
         for part in parts:

@@ -32,7 +32,7 @@ def task_counts(client):
             for name, prefix in dask_scheduler.task_prefixes.items()
         }
     )
-    return pd.Series(prefixes, dtype=int).reindex(["visit", "itself"], fill_value=0)
+    return pd.Series(prefixes, dtype=int).reindex(["penreg_visit", "itself"], fill_value=0)
 
 
 def test_a_wide_fit_and_its_cv_run_on_the_cluster(client, tmp_path):
@@ -42,7 +42,7 @@ def test_a_wide_fit_and_its_cv_run_on_the_cluster(client, tmp_path):
     path, expected = (penreg.fit_xy(x, y, family="binomial", **EXACT) for x in (lazy, X))
     assert_same_path(path, expected)
     assert_same_cv(path, expected, 3)
-    assert (task_counts(client) - before)["visit"] >= 12
+    assert (task_counts(client) - before)["penreg_visit"] >= 12
 
 
 def test_a_formula_runs_on_the_cluster_and_sends_the_response_once(client, tmp_path):
@@ -57,7 +57,7 @@ def test_a_formula_runs_on_the_cluster_and_sends_the_response_once(client, tmp_p
     assert_same_path(path, expected)
     done = task_counts(client) - before
     # Each partition gets the weights, the null model's residuals and the response.
-    assert done["itself"] == 6 < done["visit"] / 2
+    assert done["itself"] == 6 < done["penreg_visit"] / 2
 
 
 def test_a_fit_outlives_a_worker_that_dies_in_the_middle(client, tmp_path):
