@@ -100,8 +100,8 @@ store: Any = intrinsic(_store)
 add_multiple: Any = intrinsic(_add_multiple)
 
 
-def aligned(rows: int, width: int = LANES) -> Floats:
-    """Return an empty array whose rows, a multiple of `LANES` wide, each start a cache line."""
-    space = np.empty(rows * width + LANES)
+def aligned(rows: int, width: int = LANES, make: Any = np.empty) -> Floats:
+    """Return an array whose rows, a multiple of `LANES` wide, each start a cache line."""
+    space = make(rows * width + LANES)
     skip = -space.__array_interface__["data"][0] // 8 % LANES
     return space[skip : skip + rows * width].reshape(rows, width)

@@ -15,7 +15,7 @@ from penreg.matrices.base import (
     origin_from_sample,
     sum_in_threads,
 )
-from penreg.matrices.products import product
+from penreg.matrices.products import add_moments, centre_and_weigh, product, suits_kernels
 from penreg.parallel import thread_map
 
 _TILE_ENTRIES = 2**18
@@ -79,6 +79,9 @@ class Dense(Matrix):
 
     def moments(self, weights: Floats) -> tuple[Floats, Floats]:
         def of_tile(tile: Floats, rows: slice) -> Floats:
+            if suits_kernels(tile):
+                add_moments(tile, np.ascontiguousarray(weights[rows]), sums := np.zeros((2, tile.shape[1])))
+                return sums
             with np.errstate(over="ignore", invalid="ignore"):
                 return np.array([weights[rows] @ tile, weights[rows] @ (tile * tile)])
 
@@ -87,14 +90,18 @@ class Dense(Matrix):
 
     def cross(self, weights: Floats, centre: Floats, rough: bool = False) -> tuple[Floats, Floats]:
         largest = weights.max(initial=0.0) or 1.0
-        plain = not rough and weights.min(initial=largest) == largest and not centre.any()
-        dtype = np.float32 if rough else np.float64
+        plain = weights.min(initial=largest) == largest and not centre.any()
 
         def of_rows(rows: slice) -> Sums:
             tile: NDArray[Any] = self._tile(rows)
-            roots = np.sqrt(weights[rows] / largest).astype(dtype, copy=False)
-            if not plain:
-                tile = np.subtract(tile, centre, out=np.empty_like(tile, dtype=dtype))
+            roots: NDArray[Any] = np.sqrt(weights[rows] / largest)
+            if rough and suits_kernels(tile):
+                is_by_rows = tile.strides[1] == tile.itemsize
+                single = np.empty(tile.shape, np.float32, order="C" if is_by_rows else "F")
+                centre_and_weigh(tile, centre, roots, single if is_by_rows else single.T)
+                tile, roots = single, roots.astype(np.float32)
+            elif not plain:
+                tile = tile - centre
                 tile *= roots[:, None]
             with np.errstate(over="ignore", invalid="ignore"):
                 return tile.T @ tile, roots @ tile

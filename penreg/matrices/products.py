@@ -15,13 +15,18 @@ _MOST_VECTORS, _FEWEST_ENTRIES = 96, 2**13
 # The interleaved vectors, and the piece of the matrix that they all pass over, stay in cache.
 _SPAN, _PIECE_ENTRIES = 512, 2**15
 _ANY_LAYOUT = types.Array(types.float64, 2, "A", readonly=True)
+_VECTOR = types.Array(types.float64, 1, "C", readonly=True)
 _C_ORDER = types.Array(types.float64, 2, "C")
+
+
+def suits_kernels(matrix: Floats) -> bool:
+    """Say whether a float64 matrix has contiguous rows or columns, and is worth a kernel's call."""
+    return matrix.size >= _FEWEST_ENTRIES and 8 in matrix.strides and matrix.flags.aligned
 
 
 def product(vectors: Floats, matrix: Floats) -> Floats:
     """Return `vectors @ matrix`, as a new C-ordered array."""
-    is_skinny = 1 < len(vectors) <= _MOST_VECTORS and matrix.size >= _FEWEST_ENTRIES
-    if not is_skinny or matrix.itemsize not in matrix.strides:
+    if not (1 < len(vectors) <= _MOST_VECTORS and suits_kernels(matrix)):
         return vectors @ matrix
     (length, width), stacks = matrix.shape, -(-len(vectors) // LANES)
     out = np.empty((len(vectors), width))
@@ -122,6 +127,42 @@ def _multiply(vectors: Floats, matrix: Floats, space: Floats, out: Floats) -> No
                 _add_piece(piece, space[stack * n + i :], totals[stack * span :])
         for stack in range(stacks):
             _separate(totals[stack * span :], out, stack * LANES, begin, min(begin + span, p))
+
+
+@kernel_for(_ANY_LAYOUT, _VECTOR, _C_ORDER)
+def add_moments(matrix: Floats, weights: Floats, out: Floats) -> None:
+    """Add the weighted sums of the columns, and of their squares, to the two rows of `out`."""
+    n, p = matrix.shape
+    if matrix.strides[1] == 8:
+        for i in range(n):
+            row = matrix[i]
+            for j in range(p):
+                out[0, j] += weights[i] * entry(row, j)
+                out[1, j] += weights[i] * entry(row, j) * entry(row, j)
+        return
+    for j in range(p):
+        column, total, square = matrix[:, j], 0.0, 0.0
+        for i in range(n):
+            total += weights[i] * entry(column, i)
+            square += weights[i] * entry(column, i) * entry(column, i)
+        out[0, j] += total
+        out[1, j] += square
+
+
+@kernel_for(_ANY_LAYOUT, _VECTOR, _VECTOR, types.float32[:, ::1])
+def centre_and_weigh(matrix: Floats, centre: Floats, roots: Floats, out: Floats) -> None:
+    """Fill `out` with `(matrix - centre) * roots[:, None]`, transposed if stored by columns."""
+    n, p = matrix.shape
+    if matrix.strides[1] == 8:
+        for i in range(n):
+            row = matrix[i]
+            for j in range(p):
+                out[i, j] = (entry(row, j) - centre[j]) * roots[i]
+        return
+    for j in range(p):
+        column = matrix[:, j]
+        for i in range(n):
+            out[j, i] = (entry(column, i) - centre[j]) * roots[i]
 
 
 @kernel

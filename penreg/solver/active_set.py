@@ -40,10 +40,10 @@ def empty_factor(hessian: Floats, damping: Floats) -> Factor:
     m = len(hessian)
     # An odd number of cache lines a row keeps the rows from competing for the same cache sets.
     width = (m // LANES + 1 | 1) * LANES
-    space = aligned(m + LANES + 4, width)
+    space = aligned(m + LANES + 5, width, np.zeros)
     members, is_member = np.empty(m, dtype=np.intp), np.zeros(m, dtype=bool)
     size, strength = np.zeros(1, dtype=np.intp), np.zeros(1)
-    sides, scratch = space[m:-4].reshape(-1, LANES), space[-4:]
+    sides, scratch = space[m:-5].reshape(-1, LANES), space[-5:]
     return Factor(hessian, damping, space[:m], members, is_member, size, strength, sides, scratch)
 
 
@@ -56,17 +56,24 @@ def _dot(a: Floats, b: Floats) -> float:
 
 
 @subroutine
-def _solve_forward(root: Floats, begin: int, end: int, sides: Floats) -> None:
-    """Overwrite rows `begin:end` of `sides` with the negated solution, given its earlier rows."""
-    for i in range(begin, end, 4):
-        i1, i2, i3 = min(i + 1, end - 1), min(i + 2, end - 1), min(i + 3, end - 1)
-        t0, t1 = load(sides, i * LANES), load(sides, i1 * LANES)
-        t2, t3 = load(sides, i2 * LANES), load(sides, i3 * LANES)
+def _solve_forward(root: Floats, begin: int, end: int, side: Floats) -> None:
+    """Overwrite `side[begin:end]` with the solution against `root`, given its earlier entries."""
+    for i in range(begin, end):
+        side[i] = (side[i] - _dot(root[i, :i], side)) * root[i, i]
+
+
+@subroutine
+def _solve_lanes_forward(root: Floats, end: int, sides: Floats) -> None:
+    """Do the same for interleaved sides, four rows at a time; the solutions come out negated."""
+    for i in range(0, end, 4):
+        r0, r1, r2, r3 = root[i], root[i + 1], root[i + 2], root[i + 3]
+        t0, t1 = load(sides, i * LANES), load(sides, (i + 1) * LANES)
+        t2, t3 = load(sides, (i + 2) * LANES), load(sides, (i + 3) * LANES)
         for j in range(i):
             v = load(sides, j * LANES)
-            t0, t1 = add_multiple(t0, root[i, j], v), add_multiple(t1, root[i1, j], v)
-            t2, t3 = add_multiple(t2, root[i2, j], v), add_multiple(t3, root[i3, j], v)
-        for row in range(i, i3 + 1):
+            t0, t1 = add_multiple(t0, r0[j], v), add_multiple(t1, r1[j], v)
+            t2, t3 = add_multiple(t2, r2[j], v), add_multiple(t3, r3[j], v)
+        for row in range(i, i + 4):
             for j in range(i, row):
                 t0 = add_multiple(t0, root[row, j], load(sides, j * LANES))
             store(sides, row * LANES, add_multiple(zeros(), -root[row, row], t0))
@@ -81,17 +88,19 @@ def _add(factor: Factor, ridge: Floats, joining: Indices, x: Floats, may_swap: b
     """
     root, members, sides = factor.root, factor.members, factor.sides
     for begin in range(0, len(joining), LANES):
-        batch, old = joining[begin : begin + LANES], factor.size[0]
+        batch = joining[begin : begin + LANES]
+        shared = factor.size[0] // 4 * 4 if len(batch) > 2 else 0
         for lane in range(LANES):
             entries = factor.hessian[batch[min(lane, len(batch) - 1)]]
-            for i in range(old):
+            for i in range(shared):
                 sides[i, lane] = entries[np.uintp(members[i])]
-        _solve_forward(root, np.intp(0), old, sides)
+        _solve_lanes_forward(root, shared, sides)
         for lane in range(len(batch)):
             j, size = batch[lane], factor.size[0]
-            row = root[size]
+            row, entries = root[size], factor.hessian[j]
             for i in range(size):
-                row[i] = -sides[i, lane]
+                row[i] = -sides[i, lane] if i < shared else entries[np.uintp(members[i])]
+            _solve_forward(root, shared, size, row)
             extra = factor.damping[j] + factor.strength[0] * ridge[j]
             pivot = factor.hessian[j, j] + extra - _dot(row[:size], row[:size])
             is_dependent = pivot < _DEPENDENT * factor.damping[j]
@@ -99,10 +108,6 @@ def _add(factor: Factor, ridge: Floats, joining: Indices, x: Floats, may_swap: b
                 continue
             row[size] = 1 / np.sqrt(max(pivot, extra))
             members[size], factor.is_member[j], factor.size[0] = j, True, size + 1
-            if lane + 1 < len(batch):
-                for other in range(LANES):
-                    sides[size, other] = factor.hessian[j, batch[min(other, len(batch) - 1)]]
-                _solve_forward(root, size, size + 1, sides)
 
 
 @subroutine
@@ -133,19 +138,20 @@ def _find_goal(factor: Factor, penalty: Penalty, signs: Floats, x: Floats) -> tu
     Return the first position solved, and the share of the way that is free. A variable that cannot
     move at all ends the solve early; such variables have just joined, so they come first.
     """
-    root, size, goal, stops = factor.root, factor.size[0], factor.scratch[0], factor.scratch[1]
+    root, size, scratch = factor.root, factor.size[0], factor.scratch
+    solution, stops, goal = scratch[0], scratch[1], scratch[2]
     for i in range(size):
-        goal[i] = -factor.sides[i, 0]
+        goal[i] = factor.scratch[4, i]
     reach = 1.0
     for base in range((size - 1) // LANES * LANES, -1, -LANES):
         end = min(base + LANES, size)
         for i in range(end - 1, base - 1, -1):
-            j, value = factor.members[i], goal[i] * root[i, i]
-            for earlier in range(base, i):
-                goal[earlier] -= value * root[i, earlier]
+            j, value = np.uintp(factor.members[i]), goal[i] * root[i, i]
+            # This also spoils the block's later entries, which have been copied out.
+            store(goal, base, add_multiple(load(goal, base), -value, load(root[i], base)))
             low = 0.0 if signs[j] > 0 else penalty.lower[j]
             high = 0.0 if signs[j] < 0 else penalty.upper[j]
-            goal[i], stops[i] = value, min(max(value, low), high)
+            solution[i], stops[i] = value, min(max(value, low), high)
             if stops[i] != value:
                 reach = min(reach, (stops[i] - x[j]) / (value - x[j]))
         if reach <= 0:
@@ -153,7 +159,7 @@ def _find_goal(factor: Factor, penalty: Penalty, signs: Floats, x: Floats) -> tu
         for at in range(0, base, LANES):
             total = zeros()
             for i in range(base, end):
-                total = add_multiple(total, goal[i], load(root[i], at))
+                total = add_multiple(total, solution[i], load(root[i], at))
             store(goal, at, add_multiple(load(goal, at), -1.0, total))
     return 0, reach
 
@@ -167,13 +173,14 @@ def _descend(
     while factor.size[0] > 0:
         size = factor.size[0]
         for i in range(solved, size):
-            store(factor.sides, i * LANES, zeros())
-            factor.sides[i, 0] = q[members[i]] - l1 * penalty.lasso[members[i]] * signs[members[i]]
-        _solve_forward(factor.root, solved, size, factor.sides)
+            j = np.uintp(members[i])
+            factor.scratch[4, i] = q[j] - l1 * penalty.lasso[j] * signs[j]
+        _solve_forward(factor.root, solved, size, factor.scratch[4])
         first, reach = _find_goal(factor, penalty, signs, x)
         solved = size
         for i in range(size - 1, first - 1, -1):
-            j, way = members[i], goal[i] - x[members[i]]
+            j = np.uintp(members[i])
+            way = goal[i] - x[j]
             if stops[i] != goal[i] and not (stops[i] - x[j]) / way > reach * (1 + 1e-12):
                 x[j] = stops[i]
                 _drop(factor, i)
