@@ -89,11 +89,6 @@ def _choose_method(problem: Problem, method: str | None) -> str:
             f"inference() is not supported for family {problem.family.name!r}, which has several "
             "outputs. Fit one output at a time, or use stability()."
         )
-    if problem.matrix.passes_are_costly:
-        raise PenregError(
-            "inference() is not supported on Dask data. Select on some rows, load the selected "
-            "columns of the other rows into memory, and call inference() on a fit to those."
-        )
     if problem.rows_used() < _FEWEST_ROWS:
         raise PenregError(
             f"inference() needs at least {_FEWEST_ROWS} rows, not {problem.rows_used()}: it tunes "

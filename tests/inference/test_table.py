@@ -1,5 +1,6 @@
 import pickle
 
+import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
@@ -99,3 +100,11 @@ def test_past_the_limit_on_columns_debiasing_is_refused_and_the_default_splits()
     with pytest.raises(penreg.PenregError, match="6,001 columns, only for up to 6,000"):
         path.inference("debiased")
     assert path.inference().method == "split"
+
+
+@pytest.mark.parametrize("method", ["debiased", "split"])
+@pytest.mark.parametrize("chunks", [(100, 15), (25, 45)])
+def test_dask_data_gives_the_same_table(path, method, chunks):
+    lazy = penreg.fit_xy(da.from_array(X, chunks=chunks), Y, n_lambdas=2)
+    expected = path.inference(method).to_frame()
+    pd.testing.assert_frame_equal(lazy.inference(method).to_frame(), expected, atol=1e-4)

@@ -1,5 +1,6 @@
 import pickle
 
+import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
@@ -186,3 +187,13 @@ def test_it_prints_plots_and_pickles():
 def test_what_cannot_work_is_refused_by_name(options, arguments, message):
     with pytest.raises(penreg.PenregError, match=message):
         penreg.fit_xy(*gaussian(), **options).stability(**arguments)
+
+
+@pytest.mark.parametrize(("p", "chunks"), [(150, (80, 50)), (10, (20, 10))])
+def test_dask_data_gives_the_same_frequencies(p, chunks):
+    X, y = gaussian(80, p)
+    lazy, loaded = (
+        penreg.fit_xy(data, y, n_lambdas=2).stability(6).table
+        for data in (da.from_array(X, chunks=chunks), X)
+    )
+    pd.testing.assert_frame_equal(lazy, loaded, check_like=True)
