@@ -74,6 +74,10 @@ def logistic_lasso(folder: Path, counted: Counted) -> penreg.Path:
     return penreg.fit_xy(*open_array(folder, counted), family="binomial", max_features=100)
 
 
+def logistic_cv(folder: Path, counted: Counted) -> penreg.Path:
+    return logistic_lasso(folder, counted).cv().path
+
+
 def gaussian_cv(folder: Path, counted: Counted) -> penreg.Path:
     return penreg.fit_xy(*open_array(folder, counted)).cv().path
 
@@ -96,13 +100,17 @@ class Workload(NamedTuple):
     #: The length of the long side, and the bytes on disk for each unit of it.
     size: int
     unit_bytes: int
-    most_passes: int
+    most_passes: int | None
 
 
 WORKLOADS = {
     "wide": Workload(
         "Logistic lasso to 100 features, int8 Zarr",
         *(write_genotypes, logistic_lasso, 1_000_000, PATIENTS, 12),
+    ),
+    "wide-cv": Workload(
+        "The same with 10-fold CV",
+        *(write_genotypes, logistic_cv, 1_000_000, PATIENTS, None),
     ),
     "tall": Workload(
         "Gaussian path and 10-fold CV, float64 Zarr",
@@ -161,7 +169,10 @@ def cells(workload: Workload, size: int, found: Measurement, tenth: Measurement)
         growth = getattr(found, field) / getattr(tenth, field)
         return text if found is tenth else f"{text} ({growth:.1f}x)"
 
-    is_met = found.passes <= workload.most_passes and found.peak_bytes < MOST_BYTES
+    verdict = "none"
+    if workload.most_passes:
+        is_met = found.passes <= workload.most_passes and found.peak_bytes < MOST_BYTES
+        verdict = f"{workload.most_passes} passes, 2 GB: {'met' if is_met else '**missed**'}"
     return [
         workload.title,
         "{:,} x {:,}".format(*found.shape),
@@ -170,7 +181,7 @@ def cells(workload: Workload, size: int, found: Measurement, tenth: Measurement)
         f"{found.passes:.1f}",
         with_growth(f"{found.seconds:.1f} s", "seconds"),
         with_growth(f"{found.peak_bytes / 1e9:.2f} GB", "peak_bytes"),
-        f"{workload.most_passes} passes, 2 GB: {'met' if is_met else '**missed**'}",
+        verdict,
     ]
 
 

@@ -17,6 +17,7 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 from dask.dataframe.dispatch import concat
+from dask.task_spec import Task, TaskRef
 
 from penreg.arrays import Mask
 from penreg.design import Design, Omissions, Surv
@@ -43,7 +44,7 @@ def _partitions(frame: Any, names: Iterable[str]) -> list[Any]:
 
 def _on_partitions(function: Callable[[pd.DataFrame], Held], partitions: list[Any]) -> list[Any]:
     graph = Graph(partitions[0].dask)
-    results = graph.compute([graph.add("read", function, part.key) for part in partitions])
+    results = graph.compute([graph.add("read", function, TaskRef(part.key)) for part in partitions])
     return [result.value for result in results]
 
 
@@ -219,7 +220,8 @@ def _lazy_design(
         raise DataChanged.at("the number of partitions")
     name, tasks = f"penreg_encode-{uuid.uuid4().hex}", dict(partitions[0].dask)
     for k, (part, mask, sums) in enumerate(zip(partitions, kept, checksums, strict=True)):
-        tasks[name, k, 0] = (partial(_design_of, encoder, np.packbits(mask), sums), part.key)
+        encode = partial(_design_of, encoder, np.packbits(mask), sums)
+        tasks[name, k, 0] = Task((name, k, 0), encode, TaskRef(part.key))
     heights = tuple(int(np.count_nonzero(mask)) for mask in kept)
     return da.Array(tasks, name, (heights, (len(encoder.layout.columns),)), dtype=float)
 

@@ -10,9 +10,10 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import is_dataclass
 from typing import Any, NamedTuple
 
-import dask
+import dask.base
 import numpy as np
 from dask.delayed import Delayed
+from dask.task_spec import List, Task, TaskRef
 from scipy import sparse
 
 from penreg.arrays import Floats, Indices
@@ -48,14 +49,13 @@ class Graph:
     def __init__(self, base: Mapping[Any, Any]) -> None:
         self.tasks, self._token = dict(base), uuid.uuid4().hex
 
-    def add(self, name: str, *task: Any) -> tuple[str, int]:
-        """Return the key of a new task: a function, then its arguments, which may be keys."""
+    def add(self, name: str, function: Callable[..., Any], *args: Any) -> TaskRef:
         key = (f"penreg_{name}-{self._token}", len(self.tasks))
-        self.tasks[key] = task
-        return key
+        self.tasks[key] = Task(key, function, *(List(*a) if type(a) is list else a for a in args))
+        return TaskRef(key)
 
-    def compute(self, keys: list[Any]) -> list[Any]:
-        return Delayed(self.add("results", list, keys), self.tasks).compute()
+    def compute(self, results: list[TaskRef]) -> list[Any]:
+        return Delayed(self.add("results", list, results).key, self.tasks).compute()
 
 
 class Job(NamedTuple):
@@ -84,9 +84,10 @@ class Chunks:
         heights, widths = map(np.array, array.chunks)
         blocks = array.to_delayed()[np.ix_(heights > 0, widths > 0)]
         self._blocks = dict(blocks.flat[0].dask) if blocks.size else {}
-        self._keys = [[block.key for block in band] for band in blocks]
+        self._keys = [[TaskRef(block.key) for block in band] for band in blocks]
         self.heights, self.widths = heights[heights > 0], widths[widths > 0]
-        self._itemsize = array.dtype.itemsize
+        # A cluster keeps persisted chunks only while their array lives.
+        self._array = array
         self._checksums: dict[tuple[int, int], int] = {}
         self._origins: dict[int, Floats | None] = (
             {} if near_zero else dict.fromkeys(range(len(self.widths)))
@@ -127,7 +128,8 @@ class Chunks:
     def _task(self, jobs: list[Job], sampled: dict[int, Any]) -> tuple[Any, ...]:
         band, strips = jobs[0].band, jobs[0].strips
         height, widths = int(self.heights[band]), self.widths[strips]
-        if len(strips) > 1 and (size := height * int(widths.sum()) * self._itemsize) > LARGEST_BAND:
+        size = height * int(widths.sum()) * self._array.itemsize
+        if len(strips) > 1 and size > LARGEST_BAND:
             raise PenregError(
                 f"This fit needs whole rows, but a chunk of X is {height:,} rows high, so the "
                 f"chunks side by side take {size / 1e9:,.1f} GB. Store X in chunks of fewer rows, "
@@ -165,8 +167,12 @@ class Placements:
         key = (id(whole), client.id)
         if key in self._futures:
             return self._futures[key]
+        from distributed import wait
+
         # Unlike scattered data, a task's result is made again if its worker is lost.
         futures = [client.submit(Held.itself, Held(part), pure=False) for part in parts]
+        # Otherwise a pass could reach the scheduler before the tasks that it depends on.
+        wait(futures)
         if is_dataclass(whole):
             self._futures[key] = futures
             weakref.finalize(whole, self._futures.pop, key, None)

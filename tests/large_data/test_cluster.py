@@ -1,5 +1,6 @@
 """Fits on a cluster of two processes on this machine."""
 
+import gc
 import os
 
 import dask.array as da
@@ -78,3 +79,14 @@ def test_a_fit_outlives_a_worker_that_dies_in_the_middle(client, tmp_path):
     readers = log.read_text().split()
     assert len(readers) > 6 and readers[5] not in readers[6:]
     assert_same_path(path, expected)
+
+
+def test_data_that_is_persisted_on_the_cluster_works(client):
+    X, y = simulated(TALL)
+    data = pd.DataFrame(X).add_prefix("x").assign(y=y)
+    expected = penreg.fit_xy(X, y, **EXACT)
+    from_array = penreg.fit_xy(da.from_array(X, (300, 4)).persist(), y, **EXACT)
+    from_frame = penreg.fit("y ~ .", dd.from_pandas(data, 2).persist(), **EXACT)
+    gc.collect()
+    assert_same_cv(from_array, expected, 3)
+    assert_same_cv(from_frame, expected, 3)
