@@ -10,19 +10,23 @@ from penreg.errors import PenregError, PenregWarning
 from penreg.families import MultiGaussian, Multinomial
 from penreg.learning import LearningCurve, learning_curve
 from penreg.results.cross_validation import CrossValidation
+from penreg.results.inference import Inference
 from penreg.results.model import Model, plot_coef
 from penreg.results.path import Path
+from penreg.results.stability import Stability
 from penreg.results.saved import load
 
 __all__ = [
     "CrossValidation",
     "LearningCurve",
+    "Inference",
     "Model",
     "MultiGaussian",
     "Multinomial",
     "Path",
     "PenregError",
     "PenregWarning",
+    "Stability",
     "Surv",
     "datasets",
     "fit",

@@ -20,7 +20,7 @@ CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os
 _this_thread = threading.local()
 _blas_lock = threading.Lock()
 _blas_holders = 0
-_blas_limit: Any = None
+_blas_threads: list[int] = []
 
 
 class Cancelled(BaseException):
@@ -59,8 +59,8 @@ def as_worker(cancelled: threading.Event) -> Iterator[None]:
 
 
 @functools.cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
+def _blas_libraries() -> list[Any]:
+    return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
 @functools.cache
@@ -71,11 +71,16 @@ def _pool(process_id: int) -> ThreadPoolExecutor:
 
 @contextmanager
 def single_threaded_blas() -> Iterator[None]:
-    """Hold BLAS to one thread. The limit is process-wide, so the last holder out restores it."""
-    global _blas_holders, _blas_limit
+    """Hold BLAS to one thread, as its idle ones spin on the cores that ours need.
+
+    The limit is process-wide, so the last holder out restores it.
+    """
+    global _blas_holders
     with _blas_lock:
         if _blas_holders == 0:
-            _blas_limit = _blas().limit(limits=1)
+            _blas_threads[:] = [library.num_threads for library in _blas_libraries()]
+            for library in _blas_libraries():
+                library.set_num_threads(1)
         _blas_holders += 1
     try:
         yield
@@ -83,7 +88,8 @@ def single_threaded_blas() -> Iterator[None]:
         with _blas_lock:
             _blas_holders -= 1
             if _blas_holders == 0:
-                _blas_limit.restore_original_limits()
+                for library, threads in zip(_blas_libraries(), _blas_threads, strict=True):
+                    library.set_num_threads(threads)
 
 
 def thread_map(

@@ -16,9 +16,10 @@ from penreg.matrices.base import (
     sum_in_threads,
 )
 from penreg.matrices.products import add_moments, centre_and_weigh, product, suits_kernels
-from penreg.parallel import thread_map
+from penreg.parallel import free_threads, thread_map
 
 _TILE_ENTRIES = 2**18
+_PRODUCTS_WORTH_THREADS = 10**8
 _SAMPLED_ROWS = 32
 _ALL = slice(None)
 
@@ -48,7 +49,10 @@ class Dense(Matrix):
         return even_slices(self.shape[0], max(at_least, step))
 
     def _column_slices(self) -> list[slice]:
-        return even_slices(self.shape[1], max(16, _TILE_ENTRIES // max(1, self.shape[0])))
+        # A tile that is read in place need not fit in cache.
+        is_copied = self.origin is not None or self.values.dtype != float
+        entries = _TILE_ENTRIES if is_copied else np.clip(self.stored // 2, _TILE_ENTRIES, 2**21)
+        return even_slices(self.shape[1], max(16, int(entries) // max(1, self.shape[0])))
 
     def _by_column(self, function: Callable[[Floats, slice], Floats]) -> Floats:
         """Return `function(tile, rows)`, a (q, columns) sum over rows, for the whole matrix."""
@@ -80,7 +84,9 @@ class Dense(Matrix):
     def moments(self, weights: Floats) -> tuple[Floats, Floats]:
         def of_tile(tile: Floats, rows: slice) -> Floats:
             if suits_kernels(tile):
-                add_moments(tile, np.ascontiguousarray(weights[rows]), sums := np.zeros((2, tile.shape[1])))
+                add_moments(
+                    tile, np.ascontiguousarray(weights[rows]), sums := np.zeros((2, tile.shape[1]))
+                )
                 return sums
             with np.errstate(over="ignore", invalid="ignore"):
                 return np.array([weights[rows] @ tile, weights[rows] @ (tile * tile)])
@@ -107,7 +113,10 @@ class Dense(Matrix):
                 return tile.T @ tile, roots @ tile
 
         # Short tiles would spend their time adding up p x p results.
-        products, sums = sum_in_threads(of_rows, self._row_slices(at_least=2 * self.shape[1]))
+        (n, p), slices = self.shape, self._row_slices(at_least=2 * self.shape[1])
+        if len(slices) == 1 and n * p * p > _PRODUCTS_WORTH_THREADS:
+            slices = even_slices(n, -(-n // free_threads()))
+        products, sums = sum_in_threads(of_rows, slices)
         return np.multiply(products, largest, dtype=float), np.multiply(sums, largest, dtype=float)
 
     def columns(self, index: Indices) -> "Dense":

@@ -20,7 +20,9 @@ from penreg.solver.solve import pose, refit, solve
 
 #: The shares of the penalized fit that a relaxed cross-validation tries.
 GAMMAS = (1.0, 0.75, 0.5, 0.25, 0.0)
-_PREDICTORS_AT_ONCE = 2**19
+_PREDICTORS_AT_ONCE = 2**17
+# Smaller fits spend their time in Python, where threads only queue for the interpreter.
+_WORK_WORTH_THREADS = 60_000
 
 
 @dataclass(frozen=True)
@@ -234,7 +236,11 @@ def cross_validate(
             results.append(FoldScores(*padded, result.kept))  # type: ignore[call-arg]
         return results
 
-    by_fold = problem.matrix.in_parallel(run, folds, n_threads)
+    matrix = problem.matrix
+    work = matrix.stored * (matrix.shape[1] / 300 if problem.products else 4 * problem.outputs)
+    if n_threads is None and work < _WORK_WORTH_THREADS and not matrix.passes_are_costly:
+        n_threads = 1
+    by_fold = matrix.in_parallel(run, folds, n_threads)
     return [list(scores) for scores in zip(*by_fold, strict=True)]
 
 

@@ -14,6 +14,7 @@ from penreg.matrices.standardized import Copied, Standardized, positions_in
 # matter: they decide when a Hessian is worth making.
 CALL = 6e-5
 FLOP = 1.5e-11
+_SMALL_COPY = 2**19
 
 
 class Loss(ABC):
@@ -37,6 +38,10 @@ class Loss(ABC):
     @abstractmethod
     def part(self, variables: Indices, earlier: "Loss | None" = None) -> "Loss":
         """Return the whole loss with all other variables at 0. `earlier` may save work."""
+
+    def is_worth_restricting(self, count: int) -> bool:
+        """Say whether a part with this many variables would save enough to pay for its checks."""
+        return 2 * count <= len(self.variables)
 
     @abstractmethod
     def gradients_at(self, part: "Loss", points: Floats) -> Floats:
@@ -232,6 +237,16 @@ class RowLoss(Loss):
     def diagonal(self, point: Floats) -> Floats:
         (squares,) = self._sum(_diagonal, self.coordinates.coefficients(point[None]))
         return self.coordinates.of_variables(squares)[0]
+
+    def _may_copy(self, columns: int) -> bool:
+        n, width = self.matrix.shape
+        return 2 * columns <= width or n * columns <= _SMALL_COPY or self.matrix.matrix.is_sparse
+
+    def is_worth_restricting(self, count: int) -> bool:
+        is_square = self.matrix.shape[0] < 4 * self.matrix.shape[1]
+        if is_square and self._may_copy(count):
+            return count <= 0.8 * len(self.variables)
+        return super().is_worth_restricting(count)
 
     def part(self, variables: Indices, earlier: Loss | None = None) -> "RowLoss":
         columns = np.union1d(0, variables // len(self.outcome.y))

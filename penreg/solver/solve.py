@@ -1,14 +1,16 @@
 """Solve a problem at the lambdas asked for, and report in the data's units."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
-from penreg.arrays import Floats, Indices
+from penreg.arrays import Floats, Indices, Mask
 from penreg.errors import PenregError
 from penreg.families import Family, Outcome
 from penreg.matrices.base import Matrix
+from penreg.parallel import single_threaded_blas
 from penreg.progress import Progress
 from penreg.solver.cross_products import CrossProducts
 from penreg.solver.losses import Loss
@@ -24,6 +26,7 @@ _MOST_EXPLAINED = 0.999
 _FEWEST_LAMBDAS = 5
 
 
+@single_threaded_blas()
 def pose(
     matrix: Matrix,
     outcome: Outcome,
@@ -77,13 +80,16 @@ def _blocks(problem: Problem, lambdas: Floats, start: Point) -> Iterator[Block]:
 
 
 def _bridged(problem: Problem, lambdas: Floats, origin: float) -> tuple[Floats, Indices]:
-    """Return the lambdas with steps between the distant ones, and the positions of the given ones."""
-    above = np.minimum(np.append(origin, lambdas[:-1]), origin)
+    """Return the lambdas with steps between distant ones, and where the given ones are."""
+    above = np.minimum(np.concatenate([[origin], lambdas[:-1]]), origin)
+    if problem.settings.alpha == 0 or (lambdas > _LEAST_STEP * above).all():
+        return lambdas, np.arange(len(lambdas))
     below = np.maximum(lambdas, 1e-6 * origin)
     extra = np.floor(np.log(np.minimum(below / above, 1)) / np.log(_LEAST_STEP)).astype(np.intp)
-    if problem.settings.alpha == 0 or not extra.any():
-        return lambdas, np.arange(len(lambdas))
-    steps = [np.geomspace(above[k], below[k], extra[k] + 2)[1:-1] for k in np.flatnonzero(extra)]
+    steps = [
+        a * (b / a) ** (np.arange(1, k + 1) / (k + 1))
+        for a, b, k in zip(above, below, extra, strict=True)
+    ]
     bridged = np.insert(lambdas, np.repeat(np.arange(len(lambdas)), extra), np.concatenate(steps))
     return bridged, np.cumsum(extra + 1) - 1
 
@@ -108,7 +114,7 @@ def _solutions(problem: Problem, lambdas: Floats, blocks: list[Block]) -> Soluti
 
 
 def _unpenalized(
-    problem: Problem, blocks: np.ndarray, start: Floats, earlier: Loss | None = None
+    problem: Problem, blocks: Mask, start: Floats, earlier: Loss | None = None
 ) -> tuple[Block, Loss, Floats]:
     loss, x, value, violation = problem.fit_unpenalized(blocks, start, earlier)
     whole = np.zeros((1, len(start)))
@@ -119,6 +125,7 @@ def _unpenalized(
     return Block(used, whole[:, used], np.array([value]), accuracy), loss, whole[0]
 
 
+@single_threaded_blas()
 def solve(
     problem: Problem,
     lambdas: Floats,
@@ -141,21 +148,14 @@ def solve(
     ending, has_failed = None, False
     try:
         for block in _reported(problem, lambdas, first):
-            count = len(block.points)
-            if most_features is not None:
-                fits = problem.features_in(block.points != 0, block.variables) <= most_features
-                if not fits.all():
-                    count, ending = (
-                        int(fits.argmin()),
-                        f"the next model has over {most_features:,} features.",
-                    )
+            count, ending = _under_cap(problem, block, most_features)
             for taken, share in enumerate(problem.explained(block.losses[:count]).tolist(), 1):
                 explained.append(share)
-                if may_level_off and _FEWEST_LAMBDAS <= len(explained) < len(lambdas):
-                    if share > _MOST_EXPLAINED or problem.family.has_levelled(explained):
-                        count, ending = taken, "the deviance explained has levelled off."
-                        break
-            kept.append(Block(block.variables, *(values[:count] for values in block[1:])))
+                may_end = may_level_off and _FEWEST_LAMBDAS <= len(explained) < len(lambdas)
+                if may_end and (share > _MOST_EXPLAINED or problem.family.has_levelled(explained)):
+                    count, ending = taken, "the deviance explained has levelled off."
+                    break
+            kept.append(block.at(slice(count)))
             if progress:
                 progress.advance(count)
             if ending:
@@ -165,6 +165,15 @@ def solve(
     if progress:
         progress.advance(len(lambdas) - len(explained))
     return replace(_solutions(problem, lambdas, kept), ending=ending, has_failed=has_failed)
+
+
+def _under_cap(problem: Problem, block: Block, most: int | None) -> tuple[int, str | None]:
+    """Return how many of a block's solutions to keep and, if not all, why."""
+    if most is not None:
+        fits = problem.features_in(block.points != 0, block.variables) <= most
+        if not fits.all():
+            return int(fits.argmin()), f"the next model has over {most:,} features."
+    return len(block.points), None
 
 
 def solve_near(problem: Problem, lambdas: Floats, known: Solutions) -> Solutions:
@@ -192,45 +201,39 @@ def _reported(problem: Problem, lambdas: Floats, first: Point) -> Iterator[Block
             if len(rows) == len(block.points):
                 yield block
             elif len(rows):
-                yield Block(block.variables, *(values[rows] for values in block[1:]))
+                yield block.at(rows)
         if done < len(steps):
             raise NoOptimum(f"the fit does not converge to tol={problem.settings.tol:g}.")
     if len(positive) < len(lambdas):
         everything = np.ones(len(problem.penalty.starts) - 1, dtype=bool)
-        yield from [_unpenalized(problem, everything, problem.base.x)[0]] * (
-            len(lambdas) - len(positive)
-        )
+        block = _unpenalized(problem, everything, problem.base.x)[0]
+        yield block.at(np.zeros(len(lambdas) - len(positive), dtype=np.intp))
 
 
+@single_threaded_blas()
 def refit(problem: Problem, solutions: Solutions) -> Solutions:
     """Return the unpenalized fit on the features of each solution; NaN where there is none."""
     penalty, outputs = problem.penalty, problem.outputs
     most = problem.rows_used() - 3
-    blocks: list[Block] = []
-    earlier, previous, last = None, None, None
+    nothing = np.full(1, np.nan)
+    missing = Block(np.zeros(0, dtype=np.intp), np.zeros((1, 0)), nothing, nothing)
+    blocks, earlier, previous, refitted = list[Block](), None, None, problem.base.x
     for row in range(len(solutions)):
-        x = problem.as_points(
-            solutions.columns, solutions.slopes[[row]], solutions.intercepts[[row]]
-        )[0]
-        is_used = x.reshape(-1, outputs).any(axis=1)
-        chosen = penalty.unpenalized() | penalty.any_in_block(np.repeat(is_used, outputs))
-        chosen[0] = True
-        if previous is not None and np.array_equal(chosen, previous):
+        one = solutions[row]
+        if previous is not None and np.array_equal(one.columns, previous):
             blocks.append(blocks[-1])
             continue
-        previous, nothing = chosen, np.full(1, np.nan)
-        block = Block(np.zeros(0, dtype=np.intp), np.zeros((1, 0)), nothing, nothing)
-        if np.count_nonzero(is_used[1:]) <= most:
-            is_nested = (
-                last is not None and not (last.reshape(-1, outputs).any(axis=1) > is_used)[1:].any()
-            )
-            try:
-                block, earlier, last = _unpenalized(
-                    problem, chosen, last if is_nested else x, earlier
-                )
-            except NoOptimum:
-                # More columns cannot undo separation.
-                last, most = None, np.count_nonzero(is_used[1:]) - 1
+        x = problem.as_points(one.columns, one.slopes, one.intercepts)[0]
+        is_used = np.repeat(x.reshape(-1, outputs).any(axis=1), outputs)
+        is_used[:outputs] = True
+        chosen = penalty.unpenalized() | penalty.any_in_block(is_used)
+        is_nested = previous is not None and np.isin(previous, one.columns).all()
+        previous, block = one.columns, missing
+        # More columns cannot undo separation.
+        if len(one.columns) <= most and not (is_nested and blocks[-1] is missing):
+            with suppress(NoOptimum):
+                start = refitted if is_nested else x
+                block, earlier, refitted = _unpenalized(problem, chosen, start, earlier)
         blocks.append(block)
     refits = _solutions(problem, solutions.lambdas, blocks)
     refits.intercepts[np.isnan(refits.kkt)] = np.nan

@@ -186,17 +186,21 @@ class StandardForm:
 
     def in_data_units(self, points: Floats, variables: Indices) -> tuple[Indices, Floats, Floats]:
         """Return the columns of X, the slopes and the intercepts of points on `variables`."""
-        columns, outputs = np.divmod(variables, self.outputs)
-        is_first = np.diff(columns, prepend=0) > 0
-        coefficients = np.zeros((len(points), self.outputs, 1 + np.count_nonzero(is_first)))
-        coefficients[:, outputs, np.cumsum(is_first)] = points
-        coefficients *= self.y_scales[:, None]
-        used, scaling = self.scaling.part(columns[is_first])
+        if self.outputs == 1 and len(variables) and variables[0] == 0:
+            columns, coefficients = variables[1:], points[:, None]
+        else:
+            columns, outputs = np.divmod(variables, self.outputs)
+            is_first = np.diff(columns, prepend=0) > 0
+            columns, slots = columns[is_first], np.cumsum(is_first)
+            coefficients = np.zeros((len(points), self.outputs, 1 + len(columns)))
+            coefficients[:, outputs, slots] = points
+        used, scaling = self.scaling.part(columns)
         intercepts, slopes = scaling.unscaled(coefficients.reshape(-1, coefficients.shape[2]))
         slopes = slopes.reshape(len(points), self.outputs, len(used))
+        slopes *= self.y_scales[:, None]
         if self.settings.bounds is not None:
             slopes = _snapped(slopes, *self.settings.bounds[:, used])
-        return used, slopes, intercepts.reshape(-1, self.outputs) + self.y_origin
+        return used, slopes, intercepts.reshape(-1, self.outputs) * self.y_scales + self.y_origin
 
     def as_points(self, columns: Indices, slopes: Floats, intercepts: Floats) -> Floats:
         """Undo `in_data_units`, on all variables."""
