@@ -32,7 +32,7 @@ def sums_of_rows(matrix: Matrix, outcome: Outcome, origin: Floats) -> Sums:
         weighted = y * weights
         squares = np.einsum("kn,kn->k", y, weighted)
         with_y = matrix.transpose_times(weighted)
-    return weights.sum(), sums, products, weighted.sum(axis=1), squares, with_y
+    return weights.sum(), sums, products, weighted.sum(axis=1), squares, with_y, np.sum(weights > 0)
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,7 @@ class CrossProducts:
     y: Floats
     yy: Floats
     yx: Floats
+    rows: Any
 
     @classmethod
     def of(cls, matrix: Matrix, outcome: Outcome, origin: Floats) -> "CrossProducts":

@@ -181,9 +181,8 @@ class Problem(StandardForm):
         return Point(lam, x, gradients[0], losses[0])
 
     def rows_used(self) -> int:
-        """Return the number of rows with weight; for a part of `outcome`, in proportion."""
-        share = self.total_weight / self.outcome.total_weight
-        return round(np.count_nonzero(self.outcome.weights) * share)
+        """Return the number of rows with weight."""
+        return int(self.products.rows if self.products else np.count_nonzero(self.outcome.weights))
 
     def strengths(self, lambdas: Floats) -> Strengths:
         l1, l2, scale = self.rates[0] * lambdas, self.rates[1] * lambdas, self.gradient_scale

@@ -144,7 +144,8 @@ def review(
         for j in range(len(x)):
             step[j], change[j] = trial[j] - step[j], gradient[j] - change[j]
             total += gradient[j]
-        if np.isfinite(objective + total) and objective <= search.ceilings[row] + allowance:
+        # `isfinite` is x - x == 0, which reordered arithmetic takes to be always true.
+        if abs(objective + total) < np.inf and objective <= search.ceilings[row] + allowance:
             for j in range(len(x)):
                 x[j], old_gradient[j], old_slopes[j] = trial[j], gradient[j], slopes[j]
             search.losses[row], search.violations[row] = losses[at], violation
