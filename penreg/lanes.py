@@ -5,13 +5,10 @@ LLVM maps them to whatever registers the processor has. Only kernels can call th
 
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
-
-from penreg.arrays import Floats
 
 LANES = 8
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
@@ -98,10 +95,3 @@ load: Any = intrinsic(_load)
 store: Any = intrinsic(_store)
 #: `add_multiple(total, factor, values)` is `total + factor * values`, for a scalar factor.
 add_multiple: Any = intrinsic(_add_multiple)
-
-
-def aligned(rows: int, width: int = LANES, make: Any = np.empty) -> Floats:
-    """Return an array whose rows, a multiple of `LANES` wide, each start a cache line."""
-    space = make(rows * width + LANES)
-    skip = -space.__array_interface__["data"][0] // 8 % LANES
-    return space[skip : skip + rows * width].reshape(rows, width)

@@ -17,7 +17,7 @@ from penreg.compiled import exact_subroutine, kernel
 # log(2) in two parts, the first short enough that its multiples are exact.
 _LOG_2_HIGH = 0.693145751953125
 _LOG_2_LOW = 1.4286068203094173e-06
-_EXP_SERIES = tuple(1 / math.factorial(k) for k in range(12, -1, -1))
+_EXP_SERIES = tuple(1 / math.factorial(k) for k in range(13, -1, -1))
 _ATANH_SERIES = tuple(1 / k for k in range(31, 0, -2))
 _LARGEST_EXPONENT = 700.0
 
@@ -32,10 +32,11 @@ def _float_from_bits(typing_context: Any, bits: Any) -> Any:
 
 @exact_subroutine
 def _polynomial(coefficients: tuple[float, ...], x: float) -> float:
-    total = 0.0
-    for coefficient in coefficients:
-        total = total * x + coefficient
-    return total
+    """Take the highest power first; odd and even powers are summed apart, which halves the wait."""
+    odd = even = 0.0
+    for k in range(0, len(coefficients), 2):
+        odd, even = odd * (x * x) + coefficients[k], even * (x * x) + coefficients[k + 1]
+    return odd * x + even
 
 
 @exact_subroutine
@@ -63,17 +64,17 @@ def exponentiate(values: Floats) -> Floats:
 @kernel
 def logistic_loss(eta: Floats, y: Floats, weights: Floats, losses: Floats) -> None:
     """Fill `losses` for each row of `eta`, and overwrite `eta` with the gradient."""
+    smalls = np.empty(eta.shape[1])
     for row in range(len(eta)):
         values, total = eta[row], 0.0
         for i in range(len(values)):
-            value = values[i]
-            small = _exp(-abs(value))
+            smalls[i] = _exp(-abs(values[i]))
+        for i in range(len(values)):
+            value, small = values[i], smalls[i]
             shared = small / ((1 + small) * (2 + small))
             # log(1 + small) is twice the inverse hyperbolic tangent of this ratio.
             ratio = shared * (1 + small)
-            square = ratio * ratio
-            series = _polynomial(_ATANH_SERIES[:8], square) * square**8
-            series += _polynomial(_ATANH_SERIES[8:], square)
+            series = _polynomial(_ATANH_SERIES, ratio * ratio)
             # Both are measured from the likelier class, so that small tails keep their digits.
             unlikely = shared * (2 + small)
             surprise = 1 - y[i] if value > 0 else y[i]

@@ -9,7 +9,7 @@ from numba import types
 
 from penreg.arrays import Floats, Indices
 from penreg.compiled import kernel, kernel_for, subroutine
-from penreg.lanes import LANES, add_multiple, aligned, entry, load, prefetch, store, zeros
+from penreg.lanes import LANES, add_multiple, entry, load, prefetch, store, zeros
 
 _MOST_VECTORS, _FEWEST_ENTRIES = 96, 2**13
 # The interleaved vectors, and the piece of the matrix that they all pass over, stay in cache.
@@ -28,11 +28,17 @@ def product(vectors: Floats, matrix: Floats) -> Floats:
     """Return `vectors @ matrix`, as a new C-ordered array."""
     if not (1 < len(vectors) <= _MOST_VECTORS and suits_kernels(matrix)):
         return vectors @ matrix
-    (length, width), stacks = matrix.shape, -(-len(vectors) // LANES)
-    out = np.empty((len(vectors), width))
-    space = aligned(stacks * (length + min(_SPAN, width)) + 6)
-    _multiply(vectors, matrix, space, out)
+    out = np.empty((len(vectors), matrix.shape[1]))
+    _multiply(vectors, matrix, out)
     return out
+
+
+@kernel
+def _workspace(rows: int) -> Floats:
+    """Return rows of lanes, none of which straddles two cache lines."""
+    space = np.empty((rows + 1) * LANES)
+    skip = -np.intp(space.ctypes.data) // 8 % LANES
+    return space[skip : skip + rows * LANES].reshape((rows, LANES))
 
 
 @subroutine
@@ -103,10 +109,11 @@ def _add_piece(piece: Floats, vectors: Floats, totals: Floats) -> None:
             store(totals, j * LANES, add_multiple(load(totals, j * LANES), piece[i, j], v0))
 
 
-@kernel_for(_ANY_LAYOUT, _ANY_LAYOUT, _C_ORDER, _C_ORDER)
-def _multiply(vectors: Floats, matrix: Floats, space: Floats, out: Floats) -> None:
+@kernel_for(_ANY_LAYOUT, _ANY_LAYOUT, _C_ORDER)
+def _multiply(vectors: Floats, matrix: Floats, out: Floats) -> None:
     """Fill `out` with `vectors @ matrix`, reading the matrix in the order that it is stored."""
     (n, p), stacks = matrix.shape, (len(vectors) + LANES - 1) // LANES
+    space = _workspace(stacks * (n + min(_SPAN, p)) + 6)
     totals = space[stacks * n :]
     _interleave(vectors, space)
     if matrix.strides[1] != 8:
@@ -166,11 +173,10 @@ def centre_and_weigh(matrix: Floats, centre: Floats, roots: Floats, out: Floats)
 
 
 @kernel
-def scatter(
-    begins: Indices, rows: Indices, data: Floats, vectors: Floats, space: Floats, out: Floats
-) -> None:
+def scatter(begins: Indices, rows: Indices, data: Floats, vectors: Floats, out: Floats) -> None:
     """Fill `out` with `vectors @ X.T`, for a CSC matrix and at most `LANES` vectors."""
     n, p = out.shape[1], vectors.shape[1]
+    space = _workspace(n + p)
     _interleave(vectors, space[n:])
     for i in range(n):
         store(space, i * LANES, zeros())
@@ -184,11 +190,10 @@ def scatter(
 
 
 @kernel
-def gather(
-    begins: Indices, rows: Indices, data: Floats, vectors: Floats, space: Floats, out: Floats
-) -> None:
+def gather(begins: Indices, rows: Indices, data: Floats, vectors: Floats, out: Floats) -> None:
     """Fill `out` with `vectors @ X`, for a CSC matrix and at most `LANES` vectors."""
     n, p = vectors.shape[1], out.shape[1]
+    space = _workspace(n + p)
     _interleave(vectors, space)
     for j in range(p):
         total = zeros()
@@ -210,3 +215,14 @@ def add_outer_products(
             j, value = np.uintp(columns[a]), weights[i] * data[a]
             for b in range(first, a + np.uintp(1)):
                 out[j, np.uintp(columns[b])] += value * data[b]
+
+
+@kernel
+def standardize_products(
+    totals: Floats, raw: Floats, centre: Floats, inverse_scale: Floats, out: Floats
+) -> None:
+    """Fill each row of `out` with its total, then `(raw - total * centre) * inverse_scale`."""
+    for row in range(len(raw)):
+        out[row, 0] = totals[row]
+        for j in range(len(centre)):
+            out[row, j + 1] = (raw[row, j] - totals[row] * centre[j]) * inverse_scale[j]

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from penreg.arrays import Floats, Indices
+from penreg.matrices.products import standardize_products
 
 # A direction of a group with less than this share of its largest variance is rounding error.
 _LEAST_VARIANCE_SHARE = 1e-12
@@ -50,11 +51,10 @@ class Scaling:
     def products(self, totals: Floats, raw: Floats) -> Floats:
         """Turn the sums of some vectors and their products with X into standardized products."""
         out = np.empty((len(raw), 1 + raw.shape[1]))
-        out[:, 0] = totals
-        products = np.multiply(totals[:, None], self.centre, out=out[:, 1:])
-        np.subtract(raw, products, out=products)
-        products *= self.inverse_scale
-        return out if self.basis is None else np.column_stack([totals, self.rotated(products)])
+        standardize_products(
+            totals, np.ascontiguousarray(raw), self.centre, self.inverse_scale, out
+        )
+        return out if self.basis is None else np.column_stack([totals, self.rotated(out[:, 1:])])
 
     def gram(self, total: float, sums: Floats, products: Floats) -> Floats:
         """Turn the weighted sums and cross-products of `X - centre` into standardized ones."""

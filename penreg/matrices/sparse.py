@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from penreg.arrays import Floats, Indices
-from penreg.lanes import LANES, aligned
+from penreg.lanes import LANES
 from penreg.matrices.base import (
     TILE_ROWS,
     Matrix,
@@ -57,7 +57,7 @@ class Sparse(Matrix):
 
         def multiply(first: int) -> None:
             stack = slice(first, first + LANES)
-            product(*self._arrays, vectors[stack], aligned(sum(self.shape)), out[stack])
+            product(*self._arrays, vectors[stack], out[stack])
 
         thread_map(multiply, range(0, len(vectors), LANES), threads)
         return out

@@ -10,7 +10,7 @@ import numpy as np
 
 from penreg.arrays import Floats, Indices, Mask
 from penreg.compiled import kernel, subroutine
-from penreg.lanes import LANES, add_multiple, aligned, load, store, zeros
+from penreg.lanes import LANES, add_multiple, load, store, zeros
 from penreg.penalty import Penalty
 
 # A variable that the free ones explain to within this many dampings adds no new direction.
@@ -40,7 +40,9 @@ def empty_factor(hessian: Floats, damping: Floats) -> Factor:
     m = len(hessian)
     # An odd number of cache lines a row keeps the rows from competing for the same cache sets.
     width = (m // LANES + 1 | 1) * LANES
-    space = aligned(m + LANES + 5, width, np.zeros)
+    space = np.zeros((m + LANES + 6) * width)
+    skip = -space.ctypes.data // 8 % LANES
+    space = space[skip : skip - width].reshape(-1, width)
     members, is_member = np.empty(m, dtype=np.intp), np.zeros(m, dtype=bool)
     size, strength = np.zeros(1, dtype=np.intp), np.zeros(1)
     sides, scratch = space[m:-5].reshape(-1, LANES), space[-5:]

@@ -1,6 +1,7 @@
 """The loss as a function of the solver's variables: column j for output k is `j * outputs + k`."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 import numpy as np
 
@@ -197,8 +198,7 @@ class RowLoss(Loss):
         # Not a cached_property, which on Python 3.11 makes all folds wait for one lock.
         self._gram: Floats | None = None
 
-    def _sum(self, function: object, *args: object, least_rows: int = 16) -> Sums:
-        assert callable(function)
+    def _sum(self, function: Callable[..., Sums], *args: object, least_rows: int = 16) -> Sums:
         if not self.family.is_sum_over_rows:
             return function(self.matrix, self.outcome, self.family, *args)
         return self.matrix.sum_over_rows(
@@ -239,8 +239,9 @@ class RowLoss(Loss):
         return self.coordinates.of_variables(squares)[0]
 
     def _may_copy(self, columns: int) -> bool:
-        n, width = self.matrix.shape
-        return 2 * columns <= width or n * columns <= _SMALL_COPY or self.matrix.matrix.is_sparse
+        (n, width), storage = self.matrix.shape, self.matrix.matrix
+        is_small = 2 * columns <= width or n * columns <= _SMALL_COPY
+        return is_small or storage.is_sparse or storage.passes_are_costly
 
     def is_worth_restricting(self, count: int) -> bool:
         is_square = self.matrix.shape[0] < 4 * self.matrix.shape[1]
@@ -249,11 +250,11 @@ class RowLoss(Loss):
         return super().is_worth_restricting(count)
 
     def part(self, variables: Indices, earlier: Loss | None = None) -> "RowLoss":
-        columns = np.union1d(0, variables // len(self.outcome.y))
+        columns = np.append(0, variables // len(self.outcome.y))
+        columns = columns[np.diff(columns, prepend=-1) > 0]
         known = earlier if isinstance(earlier, RowLoss) and earlier is not self else None
         matrix = self.matrix
-        storage = matrix.matrix
-        if 2 * len(columns) <= matrix.shape[1] or storage.is_sparse or storage.passes_are_costly:
+        if self._may_copy(len(columns)):
             is_copy = known is not None and known.matrix is not matrix
             matrix = matrix.columns(columns, known.matrix if known and is_copy else None)
         part = RowLoss(matrix, self.outcome, self.family, variables)
@@ -272,7 +273,7 @@ class RowLoss(Loss):
         storage, vectors = self.matrix.matrix, count * len(self.outcome.y)
         if storage.passes_are_costly:
             return 500 * FLOP * storage.stored
-        per_entry = (12 if storage.is_sparse else 4) * FLOP * max(8, vectors)
+        per_entry = (10 if storage.is_sparse else 4) * FLOP * max(8, vectors)
         return CALL + per_entry * storage.stored + 150 * FLOP * vectors * self.matrix.shape[0]
 
     def hessian_cost(self) -> float:

@@ -64,7 +64,7 @@ class Newton:
         known = len(starts)
         if guesses is not None and kind.needs_a_guess:
             review(search, self.penalty, rows, guesses, *self.loss.evaluate(guesses), self._noise)
-            rows, known = rows[search.counts < 0], count
+            rows, known = np.flatnonzero(search.counts < 0), count
         if len(rows):
             losses, gradients = evaluated or self.loss.evaluate(starts)
             at = np.minimum(rows, len(starts) - 1)
@@ -80,24 +80,21 @@ class Newton:
         loss, shortened = self.loss, 0
         usual = 1 if loss.is_quadratic else _USUAL_ITERATIONS
         best, waited, spent, remade = np.inf, 0, 0.0, 0
+        switching_cost = 2 * factor_cost(loss) if isinstance(self._model, Diagonal) else np.inf
         while self._model is not None and waited < self._model.patience:
             check_cancelled()
-            shortened = self._step(search, rows, known, shortened)
-            excesses = search.violations[rows] / search.tolerances[rows]
-            is_open = excesses > 1
-            rows = rows[is_open]
-            if not len(rows):
+            known, shortened, closest = self._step(search, rows, known, shortened)
+            if not known:
                 return
-            known, usual, waited = len(rows), usual - 1, waited + 1
-            closest = excesses[is_open].min()
-            if closest < best / 2 or len(rows) < len(excesses):
-                best, waited = closest, 0
+            usual, waited = usual - 1, waited + 1
+            if closest < best / 2 or known < len(rows):
+                best, waited, rows = closest, 0, rows[:known]
             if usual > 0:
                 continue
             cost = loss.evaluation_cost(len(rows)) + len(rows) * self._model.step_cost
             self._wasted, spent = self._wasted + cost, spent + cost
             kind, is_due = type(self._model), spent > max(self._model.cost, 2.5 * cost)
-            if kind is Diagonal and spent > 2 * factor_cost(loss):
+            if kind is Diagonal and spent > switching_cost:
                 kind = explicit_kind(loss, self.penalty) or Diagonal
                 self.wants_hessian = kind is not Diagonal
             if (is_due or kind is not type(self._model)) and not shortened:
@@ -110,7 +107,9 @@ class Newton:
         with np.errstate(over="ignore", invalid="ignore"):
             self._model = kind(self.loss, self.penalty, point, is_worth_rounding)
 
-    def _step(self, search: Search, rows: Indices, known: int, shortened: int) -> int:
+    def _step(
+        self, search: Search, rows: Indices, known: int, shortened: int
+    ) -> tuple[int, int, float]:
         assert self._model is not None
         centres, gradients = np.empty((2, len(rows), search.points.shape[1]))
         if shortened:

@@ -126,10 +126,13 @@ def review(
     losses: Floats,
     gradients: Floats,
     noise: float,
-) -> int:
-    """Accept or reject a trial for each of `rows`; return how many must now be shortened."""
+) -> tuple[int, int, float]:
+    """Accept or reject a trial for each of `rows`, and move the unsolved rows to its front.
+
+    Return how many those are, how many must be shortened, and their least share of tolerance.
+    """
     space, shortened = np.zeros((3, trials.shape[1])), 0
-    slopes = space[2]
+    slopes, unsolved, closest = space[2], 0, np.inf
     for at in range(len(rows)):
         row, trial, gradient = rows[at], trials[at], gradients[at]
         x, slot = search.points[row], max(search.counts[row], 0) % search.steps.shape[1]
@@ -157,7 +160,10 @@ def review(
             was_accelerated = search.counts[row] > 0
             search.states[row], search.counts[row] = PLAIN if was_accelerated else SHORTENED, 0
             shortened += not was_accelerated
-    return shortened
+        if search.violations[row] > search.tolerances[row]:
+            rows[unsolved], unsolved = row, unsolved + 1
+            closest = min(closest, search.violations[row] / search.tolerances[row])
+    return unsolved, shortened, closest
 
 
 @subroutine
