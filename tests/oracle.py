@@ -84,7 +84,7 @@ class Problem:
     def sds(self):
         if sparse.issparse(self.X):
             return np.sqrt(np.maximum(self.X.power(2).T @ self.shares - self.means**2, 0))
-        return weighted_sd(self.X, self.shares)
+        return weighted_sd(self.X, self.shares) * (np.ptp(self.X, axis=0) > 0)
 
     @cached_property
     def scales(self):

@@ -6,6 +6,7 @@ import numpy as np
 import oracle
 import pytest
 from numpy.testing import assert_allclose
+from problems import violations as violations_along
 from reference.adapter import as_solutions, fit_problem
 from reference.cases import gaps, glmnet_cases
 
@@ -17,21 +18,7 @@ GLMNET_MISSES = {
     "cox_wide-weighted_lasso",
     *(
         f"{name}-no_intercept"
-        for name in ("gamma", "inverse_gaussian", "negative_binomial", "tweedie")
-    ),
-    *(
-        f"gamma_skewed-{option}"
-        for option in (
-            "lasso",
-            "elastic_net",
-            "weights",
-            "offset",
-            "no_intercept",
-            "bounds",
-            "sparse",
-            "weighted_lasso",
-            "relax",
-        )
+        for name in ("gamma", "gamma_skewed", "inverse_gaussian", "negative_binomial", "tweedie")
     ),
 }
 
@@ -110,10 +97,9 @@ def test_coefficients_are_optimal_and_are_glmnets(case):
     assert violations(case, ours).max() < 2 * TOL
     if "coef" in case.stored:
         apart = gaps(case.problem, ours, case["coef"]) > AGREEMENT
+        apart |= abs(path.table["deviance_explained"] - case["deviance_explained"]) > AGREEMENT
         assert apart.any() == (case.name in GLMNET_MISSES)
         assert (violations(case, case["coef"])[apart] > 1000 * TOL).all()
-        explained = path.table["deviance_explained"][~apart]
-        assert_allclose(explained, case["deviance_explained"][~apart], atol=AGREEMENT)
 
 
 @over([case for case in SOLVED_BY_R if case.relax and case.name not in GLMNET_MISSES])
@@ -129,9 +115,14 @@ def test_relaxed_fit_blends_glmnets_fit_and_refit(case, gamma):
 
 @over(GRIDS)
 def test_default_grid_is_glmnets(case):
-    lambdas = fit_problem(case.problem, tol=1e-6).lambdas
+    path = fit_problem(case.problem, tol=1e-6)
+    lambdas = path.lambdas
 
     expected = np.geomspace(case["first"], case["last"], case.stored["length"])
+    if "impossible_deviance_explained" in case.stored:
+        # glmnet's path ended because its risk sums broke down; this one goes on, and is optimal.
+        assert violations_along(case.problem, path).max() < 2e-6
+        lambdas = lambdas[: len(expected)]
     assert_allclose(lambdas, expected, rtol=1e-5)
 
 

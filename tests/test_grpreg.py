@@ -10,6 +10,8 @@ from reference.cases import gaps, grpreg_cases
 
 TOL = 1e-8
 CASES = grpreg_cases()
+# At its last lambda, grpreg is further from the optimum than the agreement that is asked for.
+GRPREG_STOPS_SHORT = "birthwt-binomial-elastic_net"
 
 
 def grpreg_misses(case):
@@ -67,8 +69,10 @@ def test_coefficients_are_optimal_and_are_grpregs(case):
         if gaps(problem, ours, theirs) > 1e-5:
             violations_where_apart.append(oracle.kkt_violation(problem, lambdas, theirs))
 
-    assert bool(violations_where_apart) == grpreg_misses(case)
-    assert all(violation > 0.1 for violation in violations_where_apart)
+    stops_short = case.name == GRPREG_STOPS_SHORT
+    assert bool(violations_where_apart) == (grpreg_misses(case) or stops_short)
+    least = 1000 * TOL if stops_short else 0.1
+    assert all(violation > least for violation in violations_where_apart)
 
 
 @over([case for case in CASES if case.problem.alpha == 1])

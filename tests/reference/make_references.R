@@ -14,6 +14,15 @@ tweedie_log <- function(power) {
   family
 }
 
+# On a skewed response glmnet's steps overshoot, and it stops early. Doubling both functions
+# halves the steps, and leaves the deviance and its gradient as they are.
+damped_gamma <- function() {
+  family <- Gamma("log")
+  family$mu.eta <- function(eta) 2 * exp(eta)
+  family$variance <- function(mu) 2 * mu^2
+  family
+}
+
 # The arguments of glmnet for each family name that tests/oracle.py knows.
 families <- list(
   gaussian = list(family = "gaussian"),
@@ -26,7 +35,8 @@ families <- list(
   cox = list(family = "cox", cox.ties = "efron"),
   cox_breslow = list(family = "cox", cox.ties = "breslow"),
   gaussian_object = list(family = gaussian()),
-  gamma = list(family = Gamma("log")),
+  gamma = list(family = damped_gamma()),
+  plain_gamma = list(family = Gamma("log")),
   probit = list(family = binomial("probit")),
   negative_binomial = list(family = MASS::negative.binomial(2)),
   inverse_gaussian = list(family = inverse.gaussian("log")),
@@ -175,9 +185,13 @@ make_fit <- function(m, options, shares) {
 }
 
 make_grid <- function(m, options) {
+  if (m$family == "gamma") m$family <- "plain_gamma"  # damping spoils glmnet's first lambda
   fit <- run("glmnet", m, options)
-  list(options = options, thresh = fit$thresh, first = fit$lambda[1], last = min(fit$lambda),
-       length = length(fit$lambda))
+  grid <- list(options = options, thresh = fit$thresh, first = fit$lambda[1],
+               last = min(fit$lambda), length = length(fit$lambda))
+  last <- tail(fit$dev.ratio, 1)
+  if (last < 0 || last > 1) grid$impossible_deviance_explained <- last
+  grid
 }
 
 curve_of <- function(cv) list(mean = unname(cv$cvm), se = unname(cv$cvsd))
