@@ -37,12 +37,18 @@ def suggestion(name: object, known: Iterable[str]) -> str:
     return f" Did you mean {by_folded_case[nearest[0]]!r}?" if nearest else ""
 
 
+def _shown(item: object) -> str:
+    if isinstance(item, str):
+        return repr(str(item))
+    # Digits are kept where they are all that tells a value from a whole number.
+    is_long = isinstance(item, float) and len(str(item)) > 12 and "." in f"{item:.6g}"
+    return f"{item:.6g}" if is_long else str(item)
+
+
 def listing(items: Iterable[object], most: int = 5) -> str:
     """Return the first few items as text: "'a', 'b' and 3 more"."""
     everything = list(items)
-    shown = ", ".join(
-        repr(str(item)) if isinstance(item, str) else str(item) for item in everything[:most]
-    )
+    shown = ", ".join(map(_shown, everything[:most]))
     return shown if len(everything) <= most else f"{shown} and {len(everything) - most:,} more"
 
 
@@ -55,7 +61,7 @@ def require_choice(argument: str, value: object, choices: Sequence[str]) -> None
 
 
 def require_count(argument: str, value: Any, least: int) -> None:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not value >= least:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         raise PenregError(f"{argument} must be a whole number of at least {least}, not {value!r}.")
 
 

@@ -1,5 +1,6 @@
 """Losses on the linear predictor, one file a family."""
 
+import copy
 from typing import Any
 
 from penreg.errors import PenregError, listing, require_choice, suggestion
@@ -30,7 +31,7 @@ __all__ = [
 ]
 
 BY_NAME: dict[str, type[Family]] = {
-    family.name: family  # type: ignore[type-abstract]
+    family.name: family
     for family in (Gaussian, Binomial, Poisson, Multinomial, MultiGaussian, Cox, Gamma)
 }
 
@@ -51,9 +52,12 @@ def choose_family(family: Any, ties: str = "efron", is_survival: bool = False) -
     if all(hasattr(family, part) for part in ("link", "variance", "resid_dev")):
         from statsmodels.genmod import families
 
-        return BinaryGlm(family) if isinstance(family, families.Binomial) else Glm(family)
+        kind = BinaryGlm if isinstance(family, families.Binomial) else Glm
+        return kind(copy.deepcopy(family))
     hint = " Logistic regression is 'binomial'." if "logi" in str(family).lower() else ""
+    if not hint and isinstance(family, str):
+        hint = suggestion(family, BY_NAME)
     raise PenregError(
         f"family must be one of {listing(BY_NAME, len(BY_NAME))} or a statsmodels family object, "
-        f"not {family!r}.{hint or suggestion(family, BY_NAME)}"
+        f"not {family!r}.{hint}"
     )

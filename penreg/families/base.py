@@ -8,11 +8,14 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from penreg.arrays import Floats
+from penreg.errors import PenregError
 from penreg.families.response import Response
 
 #: A default path ends when a step explains less than this share of the deviance.
 LEAST_GAIN = 1e-5
 ONE_OUTPUT = np.ones((1, 1))
+# No real exposures differ by a factor of exp(100).
+_WIDEST_LOG_OFFSET = 100
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,8 @@ class Outcome:
     names: tuple[Any, ...]
     offset: Floats | None = None
     classes: tuple[Any, ...] | None = None
+    #: Of the whole response, as `names` are of its outputs.
+    name: str = "y"
 
     def __getitem__(self, rows: Any) -> Self:
         """Return some rows, each with the weight that it has in the whole."""
@@ -146,6 +151,7 @@ def outcome_of(
         (response.name,) if names is None else tuple(names),
         response.checked_offset(len(y)),
         None if classes is None else tuple(classes),
+        response.name,
     )
 
 
@@ -154,5 +160,11 @@ def log_mean_start(outcome: Outcome) -> Floats:
     start = np.log(outcome.y @ outcome.weights)
     if outcome.offset is None:
         return start
-    largest = outcome.offset.max()
-    return start - largest - np.log(np.exp(outcome.offset - largest) @ outcome.weights)
+    counted = outcome.weights > 0
+    offset = outcome.offset[:, counted]
+    if np.ptp(offset) > _WIDEST_LOG_OFFSET:
+        raise PenregError(
+            f"The offset runs from {offset.min():.4g} to {offset.max():.4g}, but it is added to "
+            "the log of the mean. For an exposure, give its log: offset(log(exposure))."
+        )
+    return start - offset.max() - np.log(np.exp(offset - offset.max()) @ outcome.weights[counted])

@@ -31,6 +31,7 @@ def read_binary(response: Response, like: Sequence[Any] | None) -> Outcome:
     remedy = "Give two classes in one column, or cbind(successes, failures)."
     response.require_columns("binomial", [1, 2], remedy)
     if len(response.columns) == 2:
+        response = response.ordered_like("binomial", like and like[::-1])
         shares, trials = response.shares("binomial")
         return outcome_of(response, shares[:1], None, response.column_names[::-1], trials)
     codes, classes = response.labels(like)

@@ -15,6 +15,12 @@ from penreg.families.kernels import exponentiate
 from penreg.families.response import Response
 from penreg.families.risk_sets import RiskSets
 
+# Of a linear predictor. Exponentials overflow 700 from the middle, and vanish in a sum at 37 apart.
+_WIDEST_SPAN, _WIDEST_GAP = 1300.0, 60.0
+_NOT_NUMBERS = (
+    "Give times as numbers, such as (end - start).dt.days, and the status as 0/1 or False/True."
+)
+
 
 class Events:
     """The events of positive weight, in order of time, and the ties among them."""
@@ -80,7 +86,7 @@ class Cox(Family):
                 f"family='cox' needs a survival response, not {response.name!r}. Write "
                 "Surv(time, status) in the formula, or give penreg.Surv(time, status) as y."
             )
-        *entry, stop, status = response.numbers(self.name)
+        *entry, stop, status = response.numbers(self.name, _NOT_NUMBERS)
         start = entry[0] if entry else None
         if start is None:
             response.refuse(stop < 0, "has a negative time", "Times must be 0 or more.")
@@ -102,11 +108,17 @@ class Cox(Family):
         shared = vars(outcome_of(response, status[None]))
         return Survival(**shared, start=start, stop=stop, strata=strata, stratum_names=names)
 
-    def require_information(self, outcome: Outcome, name: str) -> None:
+    def require_information(self, outcome: Any, name: str) -> None:
         if not outcome.y[0] @ outcome.weights:
             raise PenregError(
                 f"The response {name!r} has no events in the rows that are used. Check that the "
                 "status is 1 (or True) for an event and 0 for a censored time."
+            )
+        rivals = outcome.events.risk_sets.total_at_risk((outcome.weights[None] > 0).astype(float))
+        if rivals.max() < 2:
+            raise PenregError(
+                f"At each event of {name!r}, no other row of its stratum is at risk, so there is "
+                "nothing to compare. Check the times, or use fewer strata."
             )
 
     def facts(self, outcome: Any, name: str) -> list[tuple[str, str]]:
@@ -140,14 +152,17 @@ class Cox(Family):
 
     def evaluate(self, eta: Floats, outcome: Any) -> Floats:
         events, values = outcome.events, eta[:, 0]
-        values -= _midpoint(values, outcome.weights)
+        narrowed = _centre(values, outcome.weights)
         losses = -(values @ events.observed)
         exponentiate(eta)
         values *= outcome.weights
         denominators = self._denominators(values, events)
         values *= self._exposures(events.mean_weight / denominators, events)
         values -= events.observed
-        return losses + np.log(denominators) @ events.mean_weight
+        logs = np.log(denominators)
+        for model, gaps in narrowed.items():
+            losses[model] += gaps.lost_loss(logs[model], events)
+        return losses + logs @ events.mean_weight
 
     def least_loss(self, outcome: Any) -> float:
         events = outcome.events
@@ -156,8 +171,9 @@ class Cox(Family):
 
     def curvature(self, eta: Floats, outcome: Any, rank: int) -> Curvature:
         """Pooling neighbouring events into `rank` bins keeps the curvature an upper bound."""
-        events = outcome.events
-        risks = exponentiate(eta - _midpoint(eta, outcome.weights)) * outcome.weights
+        events, values = outcome.events, eta.copy()
+        _centre(values, outcome.weights)
+        risks = exponentiate(values) * outcome.weights
         hazards = events.mean_weight / self._denominators(risks, events)
         count = hazards.shape[1]
         bins = np.arange(count) * min(rank, count) // count
@@ -174,7 +190,7 @@ class Cox(Family):
 
     def baseline(self, eta: Floats, outcome: Any) -> tuple[float, list[tuple[Floats, Floats]]]:
         """Return a central `eta`, and each stratum's event times and cumulative hazard there."""
-        events, centre = outcome.events, _midpoint(eta, outcome.weights)
+        events, centre = outcome.events, np.median(eta[0, outcome.weights > 0])
         risks = exponentiate(eta - centre) * outcome.weights
         hazards = events.by_time(events.mean_weight / self._denominators(risks, events))[0]
         strata = np.arange(1, len(outcome.stratum_names or [0]))
@@ -186,7 +202,35 @@ class Cox(Family):
         return explained[-1] - explained[-5] < 100 * LEAST_GAIN * explained[-1]
 
 
-def _midpoint(eta: Floats, weights: Floats) -> Floats:
-    """Return the shift that keeps the exponentials of the weighted rows furthest from overflow."""
+class _NarrowedGaps:
+    """Closes the wide gaps in one linear predictor, so that its exponentials fit in a float.
+
+    Rows below such a gap add nothing to a sum that holds one from above it, so the gradient stays.
+    """
+
+    def __init__(self, eta: Floats, weights: Floats) -> None:
+        levels = np.sort(eta[weights > 0])
+        gaps = np.diff(levels)
+        above = levels[1:][gaps > _WIDEST_GAP]
+        cuts = np.append(0, np.cumsum(gaps[gaps > _WIDEST_GAP] - _WIDEST_GAP))
+        span = levels[-1] - levels[0] - cuts[-1]
+        self._cuts, self._fits = cuts + levels[0] + span / 2, span <= _WIDEST_SPAN
+        self._row_cuts = self._cuts[np.searchsorted(above, eta, side="right")]
+        # A risk set's log total lies a little under its highest row, as weights are below 1.
+        self._floors = above - self._cuts[1:] - 0.75 * _WIDEST_GAP
+        eta -= self._row_cuts
+
+    def lost_loss(self, log_denominators: Floats, events: Events) -> float:
+        """Return what closing the gaps took from the loss; inf if that was not enough."""
+        set_cuts = self._cuts[np.searchsorted(self._floors, log_denominators)]
+        lost = (set_cuts - self._row_cuts[events.rows]) @ events.observed[events.rows]
+        return float(lost) if self._fits else np.inf
+
+
+def _centre(eta: Floats, weights: Floats) -> dict[int, _NarrowedGaps]:
+    """Shift each model's predictor in place, away from overflow; return those narrowed."""
     counted = eta if weights.all() else eta.compress(weights > 0, axis=1)
-    return (counted.max(axis=1, keepdims=True) + counted.min(axis=1, keepdims=True)) / 2
+    low, high = counted.min(axis=1), counted.max(axis=1)
+    is_wide = high - low > _WIDEST_SPAN
+    eta -= np.where(is_wide, 0, (low + high) / 2)[:, None]
+    return {int(model): _NarrowedGaps(eta[model], weights) for model in np.flatnonzero(is_wide)}

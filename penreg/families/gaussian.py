@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from penreg.arrays import Floats
+from penreg.errors import PenregError
 from penreg.families.base import LEAST_GAIN, Curvature, Family, Outcome, outcome_of
 from penreg.families.response import Response
 
@@ -24,6 +25,11 @@ class Gaussian(Family):
     def require_information(self, outcome: Outcome, name: str) -> None:
         y = outcome.y if outcome.offset is None else outcome.y - outcome.offset
         Response.require_variation(y, outcome.weights, None, name)
+        if max(y.max(), -y.min()) < 1e-140:
+            raise PenregError(
+                f"The response {name!r} is too small to square in floating point. Give it in "
+                "other units."
+            )
 
     def response_scales(self, spreads: Floats) -> Floats:
         """Return the unit in which each response is fitted, given its standard deviation."""
@@ -75,8 +81,7 @@ class MultiGaussian(Gaussian):
         return True
 
     def read(self, response: Response, like: Sequence[Any] | None = None) -> Outcome:
-        if like is not None:
-            response.require_columns(self.name, [len(like)], f"The model has {len(like)}.")
+        response = response.ordered_like(self.name, like)
         return outcome_of(response, response.numbers(self.name), response.column_names)
 
     def response_scales(self, spreads: Floats) -> Floats:

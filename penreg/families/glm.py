@@ -7,9 +7,17 @@ from typing import Any
 import numpy as np
 
 from penreg.arrays import Floats
+from penreg.errors import PenregError
 from penreg.families.base import ONE_OUTPUT, Curvature, Family, Outcome, log_mean_start, outcome_of
-from penreg.families.binomial import Binomial, event_facts, read_binary, require_both_classes
+from penreg.families.binomial import (
+    Binomial,
+    event_facts,
+    negative_entropy,
+    read_binary,
+    require_both_classes,
+)
 from penreg.families.gaussian import Gaussian
+from penreg.families.links import LOG_TAILS
 from penreg.families.poisson import poisson_has_levelled
 from penreg.families.response import Response
 
@@ -68,6 +76,11 @@ class Glm(Family):
         mean = outcome.y @ outcome.weights
         if self._link_name == "log" and mean > 0:
             return log_mean_start(outcome)
+        if not np.allclose(self.mean(self.model.link(mean)), mean, rtol=1e-6, atol=0):
+            raise PenregError(
+                f"The response {outcome.name!r} has the mean {mean[0]:.4g}, which the "
+                f"{self._link_name} link cannot give. Use another link."
+            )
         shift = 0.0 if outcome.offset is None else outcome.offset @ outcome.weights
         return self.model.link(mean) - shift
 
@@ -103,7 +116,11 @@ class Glm(Family):
         with np.errstate(all="ignore"):
             mean = self.mean(eta[:, 0])
             deviances = self.model.resid_dev(np.broadcast_to(y, mean.shape), mean) ** 2
-        return np.where(self._is_possible(mean) & ~np.isnan(deviances), deviances, np.inf)
+        is_possible = self._is_possible(mean) & ~np.isnan(deviances)
+        if abs(getattr(self.model.link, "power", 1)) != 1:
+            # Squaring a negative root would give the loss a second valley.
+            is_possible &= eta[:, 0] > 0
+        return np.where(is_possible, deviances, np.inf)
 
     def has_levelled(self, explained: Sequence[float]) -> bool:
         if self._is("Gaussian"):
@@ -130,3 +147,16 @@ class BinaryGlm(Glm):
 
     def _is_possible(self, mean: Floats) -> Any:
         return (mean >= 0) & (mean <= 1)
+
+    def _slopes(self, eta: Floats, y: Floats) -> tuple[Floats, Floats]:
+        if self._link_name not in LOG_TAILS:
+            return super()._slopes(eta, y)
+        event, other, density = LOG_TAILS[self._link_name](eta)
+        up, down = np.exp(density - event), np.exp(density - other)
+        return (1 - y) * down - y * up, up * down
+
+    def deviances(self, eta: Floats, y: Floats) -> Floats:
+        if self._link_name not in LOG_TAILS:
+            return super().deviances(eta, y)
+        event, other, _ = LOG_TAILS[self._link_name](eta[:, 0])
+        return 2 * (negative_entropy(y) + negative_entropy(1 - y) - y * event - (1 - y) * other)

@@ -37,18 +37,17 @@ class Multinomial(Family):
 
     def read(self, response: Response, like: Sequence[Any] | None = None) -> Outcome:
         if len(response.columns) > 1:
-            if like is not None:
-                response.require_columns(self.name, [len(like)], f"The model has {len(like)}.")
+            response = response.ordered_like(self.name, like)
             shares, trials = response.shares(self.name)
             shares[0, trials == 0] = 1
             names = response.column_names
             return outcome_of(response, shares, names, names, trials)
         codes, classes = response.labels(like)
-        if len(classes) > MOST_CLASSES:
+        if like is None and len(classes) > min(MOST_CLASSES, max(10, len(codes) / 2)):
             raise PenregError(
-                f"The response {response.name!r} has {len(classes):,} different values, and "
-                f"family='multinomial' takes at most {MOST_CLASSES} classes. Merge some, or use "
-                "family='gaussian' if they are measurements."
+                f"The response {response.name!r} has {len(classes):,} different values in "
+                f"{len(codes):,} rows. family='multinomial' takes at most {MOST_CLASSES} classes, "
+                "with several rows each. Merge some, or use family='gaussian' for measurements."
             )
         y = (codes == np.arange(len(classes))[:, None]).astype(float)
         return outcome_of(response, y, classes, classes)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,8 @@ import pandas as pd
 from penreg.arrays import Floats, Indices, Mask
 from penreg.design import Surv
 from penreg.errors import PenregError, listing
+
+_NOT_NUMBERS = "Correct those values or, for classes, use family='binomial' or 'multinomial'."
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,10 @@ class Response:
     offset: Floats | None = None
     index: pd.Index | None = None
     survival: Surv | None = None
+
+    def __post_init__(self) -> None:
+        if not self.columns or any(column.dtype.kind == "c" for column in self.columns):
+            raise PenregError(f"The response {self.name!r} must have columns of real values.")
 
     def __len__(self) -> int:
         return len(self.columns[0])
@@ -44,25 +50,34 @@ class Response:
                 f"family={family!r} cannot use. {remedy}"
             )
 
-    def numbers(self, family: str) -> Floats:
+    def ordered_like(self, family: str, names: Sequence[Any] | None) -> "Response":
+        """Return the columns in a model's order, if they have its names."""
+        if names is None:
+            return self
+        self.require_columns(family, [len(names)], f"The model has {len(names)}.")
+        by_name = dict(zip(self.column_names, self.columns, strict=True))
+        if by_name.keys() != set(names):
+            return replace(self, column_names=names)
+        return replace(self, columns=[by_name[name] for name in names], column_names=names)
+
+    def numbers(self, family: str, remedy: str = _NOT_NUMBERS) -> Floats:
         """Return a copy of the columns as finite numbers, (columns, rows)."""
         numbers = np.empty((len(self.columns), len(self)))
         for row, column in zip(numbers, self.columns, strict=True):
             if column.dtype.kind in "biuf" and isinstance(column, np.ndarray):
                 row[:] = column
             else:
-                row[:] = self._read_numbers(pd.Series(column).astype(object), family)
+                row[:] = self._read_numbers(pd.Series(column).astype(object), family, remedy)
         self._require_finite(numbers)
         return numbers
 
-    def _read_numbers(self, values: pd.Series, family: str) -> Floats:
+    def _read_numbers(self, values: pd.Series, family: str, remedy: str) -> Floats:
         numbers = pd.to_numeric(values, errors="coerce")
         unread = values[numbers.isna() & values.notna()]
         if len(unread):
             raise PenregError(
                 f"The response {self.name!r} holds {listing(unread.unique(), 3)}, but "
-                f"family={family!r} needs numbers. Correct those values or, if they are classes, "
-                "use family='binomial' or 'multinomial'."
+                f"family={family!r} needs numbers. {remedy}"
             )
         return numbers.to_numpy(dtype=float, na_value=np.nan)
 

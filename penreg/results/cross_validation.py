@@ -1,6 +1,6 @@
 """Held-out error along a path, and the two models that it chooses."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -10,18 +10,31 @@ import pandas as pd
 
 from penreg import report
 from penreg.arrays import Floats
-from penreg.errors import PenregError, require_choice
+from penreg.errors import PenregError, require_choice, require_number
 from penreg.inputs.options import as_floats, require_alpha
 from penreg.parallel import thread_count
 from penreg.results.model import Model, coefficient_table
+from penreg.results.training import Training
 from penreg.selection import measures
 from penreg.selection.cross_validate import GAMMAS, Candidates, training_scores
 from penreg.selection.curves import Curves, held_out_curves
+from penreg.selection.folds import Splits
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
     from penreg.results.path import Path
+
+
+def _on_used_rows(folds: Any, training: Training) -> Any:
+    """Restate labels or splits, which cover all of the user's rows."""
+    if isinstance(folds, str):
+        return folds if folds == "loo" else training.labels("folds", folds)
+    if isinstance(folds, Iterator | list | tuple):
+        folds = list(folds)
+        if folds and isinstance(folds[0], tuple | list):
+            return Splits.of(folds, training.kept)
+    return training.labels("folds", folds) if np.ndim(folds) else folds
 
 
 def run_cross_validation(
@@ -36,9 +49,7 @@ def run_cross_validation(
 ) -> "CrossValidation":
     problem, training, request = path._problem(reads_rows=True), path._training, path._request
     measure, n_threads = measures.choose_measure(problem.family, measure), thread_count(n_jobs)
-    is_loo = isinstance(folds, str) and folds == "loo"
-    if not is_loo and (isinstance(folds, str) or np.ndim(folds) > 0):
-        folds = training.labels("folds", folds)
+    folds = _on_used_rows(folds, training)
     groups = None if groups is None else training.labels("groups", groups)
     wanted = [path.alpha] if alphas is None else np.ravel(as_floats("alphas", alphas)).tolist()
     if not wanted:
@@ -53,6 +64,13 @@ def run_cross_validation(
         problem, candidates, folds, groups, measure, repeats, seed, n_threads, request.progress
     )
     return CrossValidation(measure, paths, curves, alphas is not None)
+
+
+def _choice_name(lam: str) -> str:
+    """Also take R's "lambda.min" and the attribute's "lambda_min"."""
+    name = lam.removeprefix("lambda").lstrip("._")
+    require_choice("lam", name, ("1se", "min"))
+    return name
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -155,16 +173,18 @@ class CrossValidation:
             results.append(labels.reindex(codes).set_axis(training.index))
         return self._per_repeat(results)
 
-    def out_of_fold(self, lam: str = "1se", *, type: str = "response") -> pd.Series | pd.DataFrame:
+    def out_of_fold(
+        self, lam: str | float = "1se", *, type: str = "response"
+    ) -> pd.Series | pd.DataFrame:
         """Return each row's prediction from the fit that held it out; a column per repeat.
 
         `lam` is "1se", "min" or one of the path's lambdas, and `type` "response" or "link".
+        A Cox model's risks are relative to the fit's average row, so that folds are comparable.
         """
         require_choice("type", type, ("response", "link"))
-        curve, row = self._curves.choices[
-            lam if isinstance(lam, str) and lam in self._curves.choices else "1se"
-        ]
-        if not (isinstance(lam, str) and lam in self._curves.choices):
+        curve, row = self._curves.choices[_choice_name(lam) if isinstance(lam, str) else "1se"]
+        if not isinstance(lam, str):
+            lam = require_number("lam", lam, 0, np.inf)
             rows = np.flatnonzero(self._curves.candidates[curve].lambdas == lam)
             if not len(rows):
                 raise PenregError(
@@ -184,8 +204,7 @@ class CrossValidation:
         """Return the model on all rows at "1se", "min" or a lambda."""
         if not isinstance(lam, str):
             return self.path.at(lam, gamma=self.gamma_1se)
-        name = lam.removeprefix("lambda").lstrip("._")
-        require_choice("lam", name, ("1se", "min"))
+        name = _choice_name(lam)
         candidates, chosen = self._choice(name)
         model = self.path.at(chosen, gamma=candidates.gamma)
         return replace(model, chosen_by=f"lambda_{name} of {self._curves.scheme} cross-validation")
@@ -218,7 +237,8 @@ class CrossValidation:
             best = self._rows([curves.best_of(alpha) for alpha in self._paths])
             tables.insert(0, report.Table(best, "Best model at each alpha", show_index=False))
         facts = [("Cross-validation", curves.scheme), ("Measure", measures.LABELS[self.measure])]
-        title = f"Cross-validated {'relaxed ' * self.path._request.relax}{description.penalty_name(self.alpha)}"
+        relaxed = "relaxed " * self.path._request.relax
+        title = f"Cross-validated {relaxed}{description.penalty_name(self.alpha)}"
         return report.Summary(title, [*description.facts, *facts], tables, self._notes(models))
 
     def _notes(self, models: dict[str, Model]) -> list[str]:
@@ -268,4 +288,5 @@ class CrossValidation:
 
     def plot_path(self, x: str = "lambda", **options: Any) -> "Axes":
         """Return `Path.plot_path` with both lambdas marked."""
-        return self.path.plot_path(x, **({"marks": self._marks()} | options))
+        options.setdefault("marks", self._marks())
+        return self.path.plot_path(x, **options)

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _AXIS_LABELS = {
-    "lambda": "log(lambda)",
+    "lambda": "log(λ)",
     "norm": "L1 norm",
     "deviance": "Share of deviance explained",
     "df": "Degrees of freedom",

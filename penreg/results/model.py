@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from penreg.errors import PenregError, require_choice
 from penreg.families import Outcome
 from penreg.inputs.arrays import ArrayEncoder, as_matrix
 from penreg.inputs.options import as_floats
-from penreg.inputs.rows import response_of
+from penreg.inputs.rows import one_per_row, response_of
 from penreg.results.assessment import Assessment, assess
 from penreg.results.boundary import plot_boundary
 from penreg.results.description import Description
@@ -144,7 +144,12 @@ class Model:
     def _read(self, new: Any, unseen: str, **per_row: Any) -> tuple[Design, Outcome]:
         """Encode rows that come with their response."""
         description = self._description
+        is_formula = not isinstance(description.encoder, ArrayEncoder)
+        weights = per_row.pop("weights", None) if is_formula else None
         design = self._encode(new, unseen, response=True, **per_row)
+        if weights is not None:
+            given = one_per_row("weights", weights, design.index, isinstance(new, pd.DataFrame))
+            design = replace(design, weights=as_floats("weights", given)[design.kept])
         if not design.kept.any():
             raise PenregError("The rows that were given include no complete one.")
         if self._baseline is not None:

@@ -47,8 +47,8 @@ class Baseline:
             labels = given.categories.tolist()
             if unseen == "raise" and (strange := [s for s in labels if s not in number_of]):
                 raise PenregError(
-                    f"The model has no baseline hazard for the stratum {listing(strange)}. It knows "
-                    f"{listing(self.strata)}. Correct it, or pass unseen='nan'."
+                    f"The model has no baseline hazard for the stratum {listing(strange)}. It "
+                    f"knows {listing(self.strata)}. Correct it, or pass unseen='nan'."
                 )
             codes = np.array([number_of.get(label, -1) for label in labels] + [-1])[given.codes]
         used, codes = np.unique(codes, return_inverse=True)

@@ -11,7 +11,7 @@ from penreg.families import Outcome, Survival
 def _count_pairs(
     eta: Floats, order: Indices, rows: Indices, amounts: Floats, is_event: Mask
 ) -> tuple[float, float]:
-    """Replay rows joining and leaving a Fenwick tree of ranks, and events being compared with it."""
+    """Replay rows joining and leaving a Fenwick tree of ranks, and events compared with it."""
     ranks, rank = np.empty(len(eta), dtype=np.intp), 0
     for i in range(len(order)):
         rank += i == 0 or eta[order[i]] != eta[order[i - 1]]

@@ -75,7 +75,7 @@ def problem_on(problem: Problem, fold: Fold) -> tuple[Problem, CrossProducts | N
             return pose(matrix, outcome, problem.family, problem.settings, rest), held_out
     training = outcome.reweighted(fold.training_mask(matrix.shape[0]))
     if not problem.family.is_quadratic:
-        problem.family.require_information(training, "the response")
+        problem.family.require_information(training, training.name)
     return pose(matrix, training, problem.family, problem.settings), held_out
 
 

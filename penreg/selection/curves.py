@@ -36,7 +36,7 @@ class Curves:
         return np.where(np.isnan(losses), np.inf, losses)
 
     def _most_penalized(self, alpha: float, limit: float) -> tuple[int, int]:
-        """Return the (curve, row) within `limit` with the largest lambda, then the largest gamma."""
+        """Return the (curve, row) within `limit` with the largest lambda, then gamma."""
         curves = [k for k, one in enumerate(self.candidates) if one.alpha == alpha]
         is_within = np.array([self._losses(k) <= limit for k in curves])
         row = int(is_within.any(axis=0).argmax())
@@ -104,8 +104,8 @@ def held_out_curves(
     means, ses = [pair[0] for pair in both], [pair[1] for pair in both]
     if not any(np.isfinite(mean).any() for mean in means):
         raise PenregError(
-            f"No lambda has a finite {measures.LABELS[measure]} in enough folds. AUC and concordance "
-            "need events and other rows in a fold: use fewer folds or another measure."
+            f"No lambda has a finite {measures.LABELS[measure]} in enough folds. AUC and "
+            "concordance need events and other rows in a fold: use fewer folds or another measure."
         )
     scheme = "leave-one-out" if is_loo else f"{len(rounds[0])}-fold"
     scheme = "grouped " * (groups is not None) + scheme

@@ -76,22 +76,58 @@ def _random(count: int, outcome: Outcome, groups: Any, rng: np.random.Generator)
             strata = np.full(size, rarity.max())
             np.minimum.at(strata, member_of, rarity)
     if count > min(size, MOST_FOLDS):
-        raise PenregError(
-            f"folds={count:,} is too many: there are {size:,} {unit}, and at most {MOST_FOLDS:,} "
-            "folds are refitted. Use fewer folds."
-        )
+        limit = f"there are {size:,} {unit}" if count > size else f"the limit is {MOST_FOLDS:,}"
+        raise PenregError(f"folds={count:,} is too many: {limit}. Use fewer folds.")
     codes = _dealt(count, strata, size, rng)
     return _from_codes(codes if groups is None else codes[member_of], range(1, count + 1))
 
 
-def _from_splitter(splitter: Any, outcome: Outcome, groups: Any) -> list[Fold]:
+def _one_each(n: int, groups: Any) -> list[Fold]:
+    codes, labels = (np.arange(n), np.arange(1, n + 1)) if groups is None else pd.factorize(groups)
+    if len(labels) > MOST_FOLDS:
+        raise PenregError(
+            f"folds='loo' would refit {len(labels):,} times, and the limit is {MOST_FOLDS:,}. Give "
+            "a number of folds; only a gaussian ridge has a shortcut."
+        )
+    return _from_codes(codes, labels.tolist())
+
+
+class Splits(NamedTuple):
+    """Pairs of training and held-out row numbers, among the rows that are used."""
+
+    pairs: list[tuple[Indices, Indices]]
+
+    @classmethod
+    def of(cls, pairs: Any, kept: Mask) -> "Splits":
+        """Read pairs that number all of the user's rows, some of which are not `kept`."""
+        place = np.where(kept, np.cumsum(kept) - 1, -1)
+        try:
+            parts = [(place[np.asarray(train)], place[np.asarray(test)]) for train, test in pairs]
+        except (IndexError, TypeError, ValueError) as error:
+            raise PenregError(
+                f"folds must be pairs of training and held-out row numbers: {error}."
+            ) from None
+        return cls([(train[train >= 0], test[test >= 0]) for train, test in parts])
+
+
+def _split_by(splitter: Any, outcome: Outcome, groups: Any) -> Splits:
     n, strata = len(outcome.weights), strata_of(outcome)
     has_classes = outcome.classes is not None or isinstance(outcome, Survival)
-    splits = splitter.split(np.empty((n, 0)), strata if has_classes else outcome.y[0], groups)
+    y = strata if has_classes else outcome.y[0]
+    try:
+        return Splits(list(splitter.split(np.empty((n, 0)), y, groups)))
+    except (TypeError, ValueError) as error:
+        raise PenregError(f"The splitter given as folds cannot split: {error}") from None
+
+
+def _from_splits(splits: Splits, n: int) -> list[Fold]:
     folds = []
-    for label, (train, test) in enumerate(splits, 1):
-        if np.intersect1d(train, test).size:
-            raise PenregError(f"Split {label} of folds trains on rows that it also holds out.")
+    for label, (train, test) in enumerate(splits.pairs, 1):
+        if not len(train) or len(np.union1d(train, test)) < len(train) + len(test):
+            raise PenregError(
+                f"Split {label} of folds must have training rows, and name no row twice: a row "
+                "cannot be both trained on and held out."
+            )
         is_rest = len(train) + len(test) == n
         folds.append(Fold(label, np.sort(test), None if is_rest else np.sort(train)))
     return folds
@@ -103,20 +139,23 @@ def make_folds(
     """Return the folds of each repeat. Labels and `groups` have an entry per row that is used."""
     require_count("repeats", repeats, 1)
     require_two_of_each_class(outcome)
-    is_loo = isinstance(folds, str)
-    if np.ndim(folds) == 0 and not is_loo and not hasattr(folds, "split"):
+    n = len(outcome.weights)
+    if not (isinstance(folds, Splits) or hasattr(folds, "split") or np.ndim(folds)):
         require_count("folds", folds, 2)
+        if seed is not None and not isinstance(seed, np.random.Generator):
+            require_count("seed", seed, 0)
         rng = np.random.default_rng(seed)
         rounds = [_random(folds, outcome, groups, rng) for _ in range(repeats)]
     elif repeats > 1:
         raise PenregError("repeats needs a number of folds: these folds are the same each time.")
-    elif is_loo:
-        size = len(outcome.weights) if groups is None else len(pd.unique(groups))
-        rounds = [_random(size, outcome, groups, np.random.default_rng(0))]
+    elif isinstance(folds, str):
+        rounds = [_one_each(n, groups)]
     elif hasattr(folds, "split"):
-        rounds = [_from_splitter(folds, outcome, groups)]
+        rounds = [_from_splits(_split_by(folds, outcome, groups), n)]
     elif groups is not None:
-        raise PenregError("Give either fold labels as folds, or groups with a number of folds.")
+        raise PenregError("Give either your own folds, or groups with a number of folds.")
+    elif isinstance(folds, Splits):
+        rounds = [_from_splits(folds, n)]
     else:
         codes, labels = pd.factorize(folds, sort=True)
         if len(labels) > MOST_FOLDS:
