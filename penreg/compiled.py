@@ -16,7 +16,7 @@ _OPTIONS: dict[str, Any] = {
     "no_cfunc_wrapper": True,
 }
 # Without reference counts a slice costs nothing, but no array can be made or returned.
-_SUBROUTINE_OPTIONS = _OPTIONS | {"no_cpython_wrapper": True, "_nrt": False}
+_SUBROUTINE_OPTIONS: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True, "_nrt": False}
 
 
 def kernel(function: Function) -> Function:

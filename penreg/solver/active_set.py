@@ -40,9 +40,9 @@ def empty_factor(hessian: Floats, damping: Floats) -> Factor:
     m = len(hessian)
     # An odd number of cache lines a row keeps the rows from competing for the same cache sets.
     width = (m // LANES + 1 | 1) * LANES
-    space = np.zeros((m + LANES + 6) * width)
-    skip = -space.ctypes.data // 8 % LANES
-    space = space[skip : skip - width].reshape(-1, width)
+    memory = np.zeros((m + LANES + 6) * width)
+    skip = -memory.ctypes.data // 8 % LANES
+    space = memory[skip : skip - width].reshape(-1, width)
     members, is_member = np.empty(m, dtype=np.intp), np.zeros(m, dtype=bool)
     size, strength = np.zeros(1, dtype=np.intp), np.zeros(1)
     sides, scratch = space[m:-5].reshape(-1, LANES), space[-5:]
@@ -171,7 +171,7 @@ def _descend(
     factor: Factor, penalty: Penalty, q: Floats, signs: Floats, l1: float, x: Floats
 ) -> None:
     """Minimize over the free variables, fixing each that reaches 0 or a bound on the way."""
-    members, goal, stops, solved = factor.members, factor.scratch[0], factor.scratch[1], np.intp(0)
+    members, goal, stops, solved = factor.members, factor.scratch[0], factor.scratch[1], 0 * len(x)
     while factor.size[0] > 0:
         size = factor.size[0]
         for i in range(solved, size):
@@ -226,7 +226,7 @@ def _violators(
     signs: Floats,
     joining: Indices,
 ) -> int:
-    """List the fixed variables that should move, worst first, and set the side that they move on."""
+    """List the fixed variables that should move, worst first, and set the side that they take."""
     count, most, excesses = 0, min(len(x), 32 + factor.size[0] // 2), factor.scratch[0]
     for j in range(len(x)):
         if factor.is_member[j]:

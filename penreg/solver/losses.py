@@ -61,7 +61,7 @@ def by_output(gram: Floats, columns: Indices, outputs: Indices, mixing: Floats) 
 
 
 class GramLoss(Loss):
-    """Squared error from cross-products: `constant - sum(targets * b) + trace(b @ gram @ b.T) / 2`."""
+    """Squared error from cross-products: `constant - targets @ b + b @ gram @ b / 2`."""
 
     is_quadratic = True
 
@@ -82,7 +82,11 @@ class GramLoss(Loss):
         return losses, gradients
 
     def hessian(self, point: Floats, rough: bool = False) -> Floats:
-        return self.gram if self.outputs == 1 else np.kron(self.gram, np.eye(self.outputs))
+        return (
+            self.gram
+            if self.outputs == 1
+            else np.kron(self.gram, np.eye(self.outputs)).astype(float, copy=False)
+        )
 
     def diagonal(self, point: Floats) -> Floats:
         return np.repeat(self.gram.diagonal(), self.outputs)

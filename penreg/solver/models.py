@@ -126,7 +126,7 @@ class Swept(Model):
 
 
 class Diagonal(Model):
-    """Only the Hessian's diagonal, for working sets too large for more; acceleration does the rest."""
+    """Only the Hessian's diagonal, for large working sets; acceleration does the rest."""
 
     depth, chains_steps = 2, True
 

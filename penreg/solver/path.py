@@ -143,7 +143,7 @@ class PathLoop:
         if self.blocks is not None:
             kept = penalty.unpenalized() | self.trail.in_use(penalty)
             if hinted is not None:
-                kept |= penalty.any_in_block(hinted.any(axis=0))
+                kept |= penalty.any_in_block(np.count_nonzero(hinted, axis=0) > 0)
             if not may_drop:
                 kept |= self.blocks
             scores = self.trail.scores(penalty, lambdas, l1)

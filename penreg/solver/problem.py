@@ -42,6 +42,16 @@ def _no_strengths(tolerance: float) -> Strengths:
     return Strengths(np.zeros(1), np.zeros(1), np.full(1, tolerance))
 
 
+def _refuse_separation(loss: RowLoss, rough: Floats, fine: Floats) -> None:
+    """Towards a finite optimum, the last four digits of the gradient hardly move the fit."""
+    before, after = loss.predictors(np.vstack([rough, fine]))[:, :, loss.outcome.weights > 0]
+    if np.abs(after - before).max() > 0.01 * np.abs(after).max() + 1e-3:
+        raise NoOptimum(
+            "the data show separation: some rows can be predicted perfectly, so the coefficients "
+            "grow without bound."
+        )
+
+
 class Problem(StandardForm):
     #: Kept here by `wide_ridge`.
     reduction: Any = None
@@ -95,8 +105,9 @@ class Problem(StandardForm):
         value = loss.evaluate(start)[0][0]
         if not np.isfinite(value):
             raise PenregError(
-                f"The family {self.family.label} cannot be fitted from a model without columns: its "
-                "mean would be impossible. Keep the intercept, check the offset, or use a log link."
+                f"The family {self.family.label} cannot be fitted from a model without columns: "
+                "its mean would be impossible. Keep the intercept, check the offset, or use a log "
+                "link."
             )
         if self.settings.intercept and outcome.offset is not None:
             blocks = np.arange(len(x)) < self.outputs
@@ -119,7 +130,7 @@ class Problem(StandardForm):
         self.gradient_scale = 1e-3 * typical if is_flat else standardized
         if not self.settings.standardize and not is_flat:
             self.gradient_scale = penalty.pulls(gradient * penalty.units).max()
-            # A column in tiny units must be solved as well as the others, though its gradient is tiny.
+            # A column in tiny units has a tiny gradient, yet must be solved as well as the rest.
             floor = self.gradient_scale / standardized
             units = np.maximum(penalty.units, floor)
             units[: self.outputs] = np.clip(1, floor, 1e3 * floor)
@@ -135,9 +146,10 @@ class Problem(StandardForm):
             part, x, value, _ = self.fit_unpenalized(blocks, self.null.x)
         except NoOptimum as error:
             used = self.in_data_units(np.ones((1, len(variables))), variables)[0]
+            names = listing(self.settings.names[j] for j in used)
             raise PenregError(
-                f"The columns with penalty_factor 0 ({listing(self.settings.names[j] for j in used)})"
-                f" cannot be fitted: {error} Give them a small positive factor."
+                f"The columns with penalty_factor 0 ({names}) cannot be fitted: {error} Give them "
+                "a small positive factor."
             ) from None
         whole = np.zeros(len(self.null.x))
         whole[variables] = x
@@ -146,11 +158,9 @@ class Problem(StandardForm):
     def fit_unpenalized(
         self, blocks: Mask, start: Floats, earlier: Loss | None = None
     ) -> tuple[Loss, Floats, float, float]:
-        """Fit these blocks within their bounds; return their loss, point, its value and violation."""
-        variables, penalty = (
-            self.penalty.variables_of(blocks),
-            self.penalty.part(blocks).ungrouped(),
-        )
+        """Fit these blocks within bounds; return their loss, the point, its value and violation."""
+        variables = self.penalty.variables_of(blocks)
+        penalty = self.penalty.part(blocks).ungrouped()
         is_whole = len(variables) == len(start)
         loss = self.loss if is_whole else self.loss.part(variables, earlier)
         newton = Newton(loss, penalty, self.noise, wants_hessian=not self.matrix.is_sparse)
@@ -161,17 +171,7 @@ class Problem(StandardForm):
         share = 1e-12 if loss.is_quadratic and newton.wants_hessian else 1e-10
         search = newton.minimize(_no_strengths(min(allowed, share * self.gradient_scale)), points)
         if isinstance(loss, RowLoss) and not loss.is_quadratic:
-            # Towards a finite optimum, the last four digits of the gradient hardly move the fit.
-            before, after = loss.predictors(np.vstack([points, search.points]))
-            counted = loss.outcome.weights > 0
-            if (
-                np.abs(after - before)[:, counted].max()
-                > 0.01 * np.abs(after[:, counted]).max() + 1e-3
-            ):
-                raise NoOptimum(
-                    "the data show separation: some rows can be predicted perfectly, so the "
-                    "coefficients grow without bound."
-                )
+            _refuse_separation(loss, points, search.points)
         if not search.violations[0] <= allowed:
             raise NoOptimum("the fit does not converge.")
         return loss, search.points[0], search.losses[0], search.violations[0]
@@ -192,7 +192,7 @@ class Problem(StandardForm):
         return Strengths(l1, l2, self.settings.tol * clamped)
 
     def largest_lambda(self) -> float:
-        """Return the lambda at which the first penalized column enters; for ridge, glmnet's start."""
+        """Return the lambda at which a penalized column first enters; for ridge, glmnet's start."""
         l1 = self.penalty.entry_strengths(self.base.gradient).max()
         if not l1 > 1e-12 * self.gradient_scale:
             l1 = self.gradient_scale

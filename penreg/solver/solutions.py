@@ -54,7 +54,9 @@ class Solutions:
     def joined(parts: Sequence["Solutions"]) -> "Solutions":
         columns = np.unique(np.concatenate([part.columns for part in parts]))
         fields = ("lambdas", "intercepts", "explained", "kkt", "sizes")
-        stacked = {name: np.concatenate([getattr(part, name) for part in parts]) for name in fields}
+        stacked: dict[str, Any] = {
+            name: np.concatenate([getattr(part, name) for part in parts]) for name in fields
+        }
         slopes = np.concatenate([part.on_columns(columns) for part in parts])
         return replace(parts[-1], columns=columns, slopes=slopes, **stacked)
 

@@ -1,6 +1,6 @@
 """The compiled parts of a Newton iteration: optimality, acceleration and the safeguard."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -60,8 +60,8 @@ def block_products(starts: Indices, a: Floats, b: Floats, out: Floats) -> None:
             total += a[j] * b[j]
             j += np.uintp(1)
         out[begin] = total
-        for j in range(begin + np.uintp(1), end):
-            out[j] = total
+        for k in range(begin + np.uintp(1), end):
+            out[k] = total
         begin = end
 
 
@@ -78,7 +78,8 @@ def _judge(
     """Fill `slopes` with the smallest subgradient; return the worst violation and the penalty."""
     starts, lasso, ridge, lower, upper, units = penalty
     # Sizes order as their bits do, and a maximum of integers vectorizes.
-    bits, value = 0, 0.0
+    bits: Any = 0
+    value = 0.0
     if len(starts) > len(x):
         for j in range(len(x)):
             kink, slope = l1 * lasso[j], gradient[j] + l2 * ridge[j] * x[j]
@@ -215,7 +216,7 @@ def _eliminate(system: Floats, depth: int) -> int:
 def _move(
     start: Floats, history: Floats, count: int, amounts: Floats, chains: bool, out: Floats
 ) -> None:
-    """Fill `out` with `start` less amounts of its last steps, and note where the next one begins."""
+    """Fill `out` with `start` less amounts of its last steps, and note where the next begins."""
     newest, coming = history[(count - 1) % len(history)], history[count % len(history)]
     for j in range(len(out)):
         out[j] = start[j]

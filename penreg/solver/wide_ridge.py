@@ -9,10 +9,9 @@ import copy
 import numpy as np
 
 from penreg.arrays import Floats, Indices
-from penreg.matrices.base import add_sums
+from penreg.matrices.base import Sums, sum_in_threads
 from penreg.matrices.dense import Dense
 from penreg.matrices.standardized import Copied
-from penreg.parallel import check_cancelled, free_threads, thread_map
 from penreg.penalty import Penalty
 from penreg.solver.losses import RowLoss
 from penreg.solver.models import LARGEST_HESSIAN
@@ -21,9 +20,9 @@ from penreg.solver.problem import Problem
 
 def is_wide_ridge(problem: Problem) -> bool:
     (n, p), settings = problem.matrix.shape, problem.settings
-    is_at_hand = isinstance(problem.loss, RowLoss)
+    has_rows = isinstance(problem.loss, RowLoss)
     is_wide = p > 1.5 * n and n <= (500 if problem.matrix.is_sparse else LARGEST_HESSIAN)
-    return settings.alpha == 0 and settings.bounds is None and is_at_hand and is_wide
+    return settings.alpha == 0 and settings.bounds is None and has_rows and is_wide
 
 
 def reduction_of(problem: Problem) -> "WideRidge":
@@ -50,13 +49,10 @@ class WideRidge:
 
         self._head = (self._kept[:, None] * outputs + np.arange(outputs)).ravel()
         variables, ones = np.arange(columns.shape[1] * outputs), np.ones(n * outputs)
-        units = (
-            np.sqrt(outputs) * (problem.penalty.units * np.sqrt(problem.penalty.ridge)).max() * ones
-        )
-        tails = (ones, ones, -np.inf * ones, np.inf * ones, units)
-        fields = [
-            np.append(v[self._head], t) for v, t in zip(problem.penalty[1:], tails, strict=True)
-        ]
+        penalty = problem.penalty
+        unit = np.sqrt(outputs) * (penalty.units * np.sqrt(penalty.ridge)).max()
+        tails = (ones, ones, -np.inf * ones, np.inf * ones, unit * ones)
+        fields = [np.append(v[self._head], t) for v, t in zip(penalty[1:], tails, strict=True)]
         self._penalty = Penalty(np.arange(len(variables) + 1), *fields)
         copied = Copied(Dense(columns), np.arange(columns.shape[1]))
         self._reduced_loss = RowLoss(copied, self._loss.outcome, problem.family, variables)
@@ -72,18 +68,12 @@ class WideRidge:
         matrix, penalized = self._loss.matrix, np.flatnonzero(self._softness)
         pieces = np.array_split(penalized, 1 + len(penalized) // max(1024, matrix.shape[0]))
 
-        def of_share(share: list[Indices]) -> Floats:
-            total = None
-            for piece in share:
-                check_cancelled()
-                values = matrix.to_array(piece)
-                values *= np.sqrt(self._softness[piece])
-                total = add_sums(total, (values @ values.T,))
-            assert total is not None
-            return total[0]
+        def of_piece(piece: Indices) -> Sums:
+            values = matrix.to_array(piece)
+            values *= np.sqrt(self._softness[piece])
+            return (values @ values.T,)
 
-        threads = min(free_threads(), len(pieces))
-        return np.sum(thread_map(of_share, [pieces[k::threads] for k in range(threads)]), axis=0)
+        return sum_in_threads(of_piece, pieces)[0]
 
     def reduce(self, points: Floats) -> Floats:
         """Return points of the reduced problem with the same fit."""
