@@ -1,7 +1,7 @@
 """Penalized regression from a formula, in the style of R's glmnet."""
 
 import importlib
-from types import ModuleType
+from typing import Any
 
 from penreg import datasets, simulate
 from penreg.api import fit, fit_xy
@@ -13,13 +13,13 @@ from penreg.results.cross_validation import CrossValidation
 from penreg.results.inference import Inference
 from penreg.results.model import Model, plot_coef
 from penreg.results.path import Path
-from penreg.results.stability import Stability
 from penreg.results.saved import load
+from penreg.results.stability import Stability
 
 __all__ = [
     "CrossValidation",
-    "LearningCurve",
     "Inference",
+    "LearningCurve",
     "Model",
     "MultiGaussian",
     "Multinomial",
@@ -38,8 +38,16 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> ModuleType:
-    # scikit-learn is optional, and slow to import.
+def __getattr__(name: str) -> Any:
+    # Both are slow to import, and scikit-learn is optional.
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version("penreg")
     if name == "sklearn":
-        return importlib.import_module("penreg.sklearn")
+        try:
+            return importlib.import_module("penreg.sklearn")
+        except ModuleNotFoundError as error:
+            raise AttributeError(
+                "penreg.sklearn needs scikit-learn. Install it, or penreg's extra 'sklearn': "
+                'pip install ".[sklearn]" in the folder of penreg.'
+            ) from error
     raise AttributeError(f"module 'penreg' has no attribute {name!r}")

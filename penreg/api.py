@@ -1,5 +1,7 @@
 """`fit` and `fit_xy`: check, encode, solve, wrap."""
 
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -10,20 +12,17 @@ from penreg import report
 from penreg.design import Design, Omissions, Surv
 from penreg.errors import PenregError, listing
 from penreg.families import choose_family
-from penreg.formula import Encoder, as_frame, caller_functions, encode
+from penreg.formula import Encoder, Function, as_frame, caller_functions, encode
 from penreg.inputs.arrays import ArrayEncoder, as_matrix, encode_arrays
 from penreg.inputs.lazy import FrameEncoder, computed, is_dask_frame, require_servable
 from penreg.inputs.options import Options, require_flag
 from penreg.inputs.rows import response_of
-from penreg.matrices.base import DataChanged
 from penreg.results.description import Description
 from penreg.results.path import Path, Request, solve_path
-from penreg.results.training import Training, snapshot
+from penreg.results.training import ENTRIES_WORTH_COPYING, Training, snapshot
 from penreg.solver.problem import Problem
 from penreg.solver.solve import pose
 from penreg.solver.standardize import NotFinite
-
-_ENTRIES_WORTH_COPYING = 2**17
 
 
 def fit(
@@ -77,22 +76,56 @@ def fit(
         tol: The largest violation of the KKT conditions, as a share of lambda.
         progress: Show a progress bar. By default, on long work in a terminal or notebook.
     """
-    options, functions = Options.among(locals()), caller_functions(1)
+    options = Options.among(locals())
+    return fit_formula(formula, data, options, weights, contrasts, caller_functions(1))
+
+
+def fit_formula(
+    formula: str,
+    data: Any,
+    options: Options,
+    weights: Any,
+    contrasts: str,
+    functions: Mapping[str, Function],
+) -> Path:
+    """Fit as `fit` does, given the functions that the formula may call.
+
+    Scanning large columns for gaps costs a pass, so it is done only if fitting without it fails.
+    """
     frame = data if is_dask_frame(data) else as_frame(data)
     shown = {"weights": weights, "contrasts": None if contrasts == "treatment" else contrasts}
     call = f"fit({', '.join([repr(formula), *options.as_call(shown)])})"
 
     def attempt(assume_finite: bool) -> Path:
-        encoder, design, omissions, kept_frame = _encode(
-            formula, frame, weights=computed(weights), contrasts=contrasts, missing=missing,
-            functions=functions, assume_finite=assume_finite,
+        with _suspecting_gaps(assume_finite):
+            encoder, design, omissions, kept_frame = _encode(
+                formula, frame, weights=computed(weights), contrasts=contrasts,
+                missing=options.missing, functions=functions, assume_finite=assume_finite,
+            )  # fmt: skip
+        # An encoding that drops a row has scanned every column, and has given its warning.
+        return fit_design(
+            call, FrameEncoder(encoder.recipe), design, omissions, options, kept_frame,
+            is_unscanned=assume_finite and bool(design.kept.all()),
         )  # fmt: skip
-        return _fit(call, FrameEncoder(encoder.recipe), design, omissions, options, kept_frame)
 
+    if options.missing != "mean":
+        with suppress(_GapsSuspected):
+            return attempt(assume_finite=True)
+    return attempt(assume_finite=False)
+
+
+class _GapsSuspected(Exception):
+    """A fault in the data that may lie in rows which a scan for gaps would drop."""
+
+
+@contextmanager
+def _suspecting_gaps(is_unscanned: bool) -> Iterator[None]:
     try:
-        return attempt(assume_finite=True)
-    except (_Unusable, DataChanged):
-        return attempt(assume_finite=False)
+        yield
+    except PenregError as error:
+        if is_unscanned:
+            raise _GapsSuspected from error
+        raise
 
 
 def _encode(formula: str, frame: Any, **how: Any) -> tuple[Encoder, Design, Omissions, Any]:
@@ -140,32 +173,34 @@ def fit_xy(
     shown = {"weights": weights, "offset": offset, "intercept": None if intercept else False}
     call = f"fit_xy({', '.join(['X', 'y', *options.as_call(shown)])})"
     encoded = encode_arrays(X, y, offset, weights, bool(intercept), missing)
-    return _fit(call, *encoded, options, snapshot(X) if isinstance(X, pd.DataFrame) else None)
+    return fit_design(call, *encoded, options, snapshot(X) if isinstance(X, pd.DataFrame) else None)
 
 
-class _Unusable(PenregError):
-    """The design holds a value that is not finite."""
-
-
-def _fit(
+def fit_design(
     call: str,
     encoder: Encoder | ArrayEncoder,
     design: Design,
     omissions: Omissions,
     options: Options,
     frame: Any,
+    *,
+    is_unscanned: bool = False,
 ) -> Path:
+    """Fit encoded rows. `frame` is the data in which later calls look up columns, or None."""
     family = choose_family(options.family, options.ties, isinstance(design.response, Surv))
     request, settings = Request.of(options), options.settings(encoder.layout, family)
-    outcome = family.read(response_of(design, encoder.response_name))
-    family.require_information(outcome, encoder.response_name)
     is_borrowed = isinstance(design.X, np.ndarray)
-    if is_borrowed and design.X.size <= _ENTRIES_WORTH_COPYING:
+    if is_borrowed and design.X.size <= ENTRIES_WORTH_COPYING:
         design, is_borrowed = replace(design, X=np.array(design.X, dtype=float)), False
-    matrix, has_zero = as_matrix(design.X), request.lambdas is not None and not request.lambdas[-1]
+    with _suspecting_gaps(is_unscanned):
+        outcome = family.read(response_of(design, encoder.response_name))
+        family.require_information(outcome, encoder.response_name)
+        matrix = as_matrix(design.X)
+    has_zero = request.lambdas is not None and not request.lambdas[-1]
     require_servable(matrix, family, len(outcome.y), settings, has_zero)
     try:
-        problem = pose(matrix, outcome, family, settings)
+        with _suspecting_gaps(is_unscanned):
+            problem = pose(matrix, outcome, family, settings)
     except NotFinite as error:
         raise _unusable(design, int(error.columns[0]), settings.names) from None
     omissions = _with_constant_columns(omissions, problem)
@@ -173,7 +208,7 @@ def _fit(
         call=call,
         family=family.label,
         n_rows=problem.matrix.shape[0],
-        layout=encoder.layout,
+        layout=replace(encoder.layout, intercept=settings.intercept),
         omissions=omissions,
         response_facts=family.facts(outcome, encoder.response_name),
     )
@@ -190,7 +225,7 @@ def _fit(
     return solve_path(description, training, problem, request)
 
 
-def _unusable(design: Design, column: int, names: tuple[str, ...]) -> _Unusable:
+def _unusable(design: Design, column: int, names: tuple[str, ...]) -> PenregError:
     with np.errstate(invalid="ignore"):
         values = as_matrix(design.X, near_zero=False).columns(np.array([column])).to_array()[:, 0]
     for is_bad, fault, remedy in (
@@ -203,8 +238,8 @@ def _unusable(design: Design, column: int, names: tuple[str, ...]) -> _Unusable:
     ):
         if is_bad.any():
             rows = listing(design.index[design.kept][is_bad].tolist())
-            return _Unusable(f"The column {names[column]!r} is {fault} in row {rows}. {remedy}")
-    return _Unusable(
+            return PenregError(f"The column {names[column]!r} is {fault} in row {rows}. {remedy}")
+    return PenregError(
         f"The column {names[column]!r} is too large or too small to square in floating point "
         f"({np.abs(values).max():.3g}). Give it in other units."
     )

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from penreg import report
-from penreg.api import _fit
+from penreg.api import fit_design
 from penreg.arrays import Indices, Mask
 from penreg.design import Design, Omissions, Surv
 from penreg.errors import PenregError, require_choice, require_count, require_number, suggestion
@@ -17,6 +17,7 @@ from penreg.formula import Encoder, as_frame, caller_functions, encode
 from penreg.inputs.options import Options
 from penreg.inputs.rows import response_of
 from penreg.progress import Progress
+from penreg.report.text import counted
 from penreg.selection import measures
 from penreg.selection.folds import make_folds, strata_of
 
@@ -38,7 +39,7 @@ class LearningCurve:
     def __repr__(self) -> str:
         sizes, count = self._table["size"], self._table["formula"].nunique()
         return (
-            f"<penreg LearningCurve: {self.measure} of {count} formula{'s' * (count > 1)}, "
+            f"<penreg LearningCurve: {self.measure} of {counted(count, 'formula')}, "
             f"{sizes.min():,} to {sizes.max():,} training rows>"
         )
 
@@ -47,10 +48,15 @@ class LearningCurve:
         """A row per `formula` and `size`: `train`, `held_out` and the latter's `se`."""
         return self._table.copy()
 
+    @property
+    def _label(self) -> str:
+        label = measures.LABELS[self.measure]
+        return label[0].upper() + label[1:]
+
     def summary(self) -> report.Summary:
-        label, headers = measures.LABELS[self.measure], {"held_out": "held out"}
-        table = report.Table(self._table, label[0].upper() + label[1:], show_index=False)
-        return report.Summary("Learning curve", self._facts, [replace(table, headers=headers)])
+        headers = {"held_out": "held out"}
+        table = report.Table(self._table, self._label, show_index=False, headers=headers)
+        return report.Summary("Learning curve", self._facts, [table])
 
     def plot(self, *, ax: "Axes | None" = None) -> "Axes":
         """Plot held-out (solid) and training (dashed) error, in a colour per formula."""
@@ -59,11 +65,11 @@ class LearningCurve:
             for column, kind in (("held_out", "held out"), ("train", "training")):
                 name = kind if is_alone else f"{kind}: {formula}"
                 lines[name], colour_of[name] = part[column], formula
-        held_out, label = self._table["held_out"], measures.LABELS[self.measure]
+        held_out = self._table["held_out"]
         ax = report.plot_lines(
             pd.DataFrame(lines),
             xlabel="Training rows",
-            ylabel=label[0].upper() + label[1:],
+            ylabel=self._label,
             log_x=True,
             log_y=held_out.max() > 20 * held_out.min() > 0,
             dashed=list(lines)[1::2],
@@ -100,7 +106,7 @@ class _Candidate:
         weights = self._among_kept(train).astype(float)
         weights *= 1.0 if self.design.weights is None else self.design.weights
         design = replace(self.design, weights=weights)
-        path = _fit("", self.encoder, design, self._omissions, self.options, None)
+        path = fit_design("", self.encoder, design, self._omissions, self.options, None)
         if isinstance(lam, str):
             model = path.cv(min(10, len(train)), measure=measure, seed=seed).at(lam)
         else:

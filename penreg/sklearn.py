@@ -2,7 +2,7 @@
 
 import numbers
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, Self
 
@@ -18,11 +18,12 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
-from penreg.api import fit, fit_xy
+from penreg.api import fit_formula, fit_xy
 from penreg.arrays import Floats
 from penreg.errors import PenregError, listing, require_choice, require_number
 from penreg.families import choose_family
-from penreg.formula import as_frame
+from penreg.formula import Function, as_frame, given_functions
+from penreg.inputs.options import Options
 from penreg.results.model import Model
 from penreg.results.path import Path
 from penreg.selection.criteria import CRITERIA
@@ -52,6 +53,7 @@ class _Penalized(BaseEstimator):
         alpha: float = 1.0,
         lam: float | str = "1se",
         formula: str | None = None,
+        functions: Mapping[str, Function] | None = None,
         family: Any = None,
         cv: Any = 10,
         measure: str | None = None,
@@ -74,6 +76,7 @@ class _Penalized(BaseEstimator):
         self.alpha = alpha
         self.lam = lam
         self.formula = formula
+        self.functions = functions
         self.family = family
         self.cv = cv
         self.measure = measure
@@ -127,19 +130,19 @@ class _Penalized(BaseEstimator):
         X = self._features(X, reset=True)
         check_consistent_length(X, y)
         options = {name: getattr(self, name) for name in _PASSED_ON} | {"family": family}
-        if sample_weight is not None:
-            options["weights"] = _weights(sample_weight, len(y))
+        weights = None if sample_weight is None else _weights(sample_weight, len(y))
         if self.relax and self.lam not in ("1se", "min"):
             raise PenregError("relax=True needs lam='1se' or 'min': CV chooses how far to relax.")
         if isinstance(self.lam, str):
             require_choice("lam", self.lam, ("1se", "min", *CRITERIA))
-            chosen, table = self._choose(self._path(X, y, options), self.lam, len(y), groups)
+            path = self._path(X, y, weights, options)
+            chosen, table = self._choose(path, self.lam, len(y), groups)
             lam, gamma, chosen_by = chosen.lam, chosen.gamma, chosen.chosen_by
         else:
             lam, gamma, chosen_by = require_number("lam", self.lam, 0, np.inf), 1.0, None
             table = None
         # Only the model is kept, since a path holds the training rows.
-        path = self._path(X, y, options | {"lambdas": [lam], "tol": self.tol})
+        path = self._path(X, y, weights, options | {"lambdas": [lam], "tol": self.tol})
         self.model_ = replace(path.at(lam, gamma=gamma), chosen_by=chosen_by)
         self.lambda_, self.cv_table_ = lam, table
         coef, has_intercept = self.model_.coef(), self.model_._description.has_intercept
@@ -148,12 +151,15 @@ class _Penalized(BaseEstimator):
         self.intercept_ = values[:, 0].copy() if has_intercept else np.zeros(len(values))
         return self
 
-    def _path(self, X: Any, y: Any, options: dict[str, Any]) -> Path:
+    def _path(self, X: Any, y: Any, weights: Any, options: dict[str, Any]) -> Path:
         if self.formula is None:
-            return fit_xy(X, y, intercept=self.fit_intercept, progress=False, **options)
+            return fit_xy(
+                X, y, weights=weights, intercept=self.fit_intercept, progress=False, **options
+            )
         formula, data = _with_response(self.formula, X, y)
         formula += "" if self.fit_intercept else " - 1"
-        return fit(formula, data, contrasts=self.contrasts, progress=False, **options)
+        settled, functions = Options(progress=False, **options), given_functions(self.functions)
+        return fit_formula(formula, data, settled, weights, self.contrasts, functions)
 
     def _choose(
         self, path: Path, rule: str, n_rows: int, groups: Any
@@ -221,6 +227,7 @@ class PenalizedRegressor(RegressorMixin, _Penalized):
         lam: The strength, which scikit-learn calls `alpha`: a number; "1se" or "min", to choose it
             by cross-validation; or a criterion such as "bic".
         formula: The predictors, such as "~ . + poly(age, 2)". An array's columns are x0, x1, ...
+        functions: Your own functions that the formula calls, such as {"hinge": hinge}.
         family: As for `penreg.fit`. By default "gaussian", or "mgaussian" for a y with columns.
         cv: A number of folds, "loo", a splitter, or (train, test) pairs of row numbers.
         missing: "raise", or "mean" to impute.

@@ -63,3 +63,23 @@ def test_coefficients_of_models_validations_and_the_truth_are_plotted_by_name(da
     assert ax.collections[-1].get_offsets()[:, 0].tolist() == cv.coef()[["v", "u"]].tolist()
     with pytest.raises(PenregError, match="path.at"):
         penreg.plot_coef({"path": path})
+
+
+@pytest.mark.parametrize(("p", "highlight"), [(10, None), (30, ["x0", "x3", "x12", "x24"])])
+def test_a_column_keeps_its_colour_from_one_path_plot_to_another(p, highlight):
+    data = penreg.simulate.linear(p=p).data
+
+    def colours(**options):
+        path = penreg.fit("y ~ .", data, **options)
+        ax = path.plot_path(highlight=highlight, ax=Figure().subplots())
+        return {label.get_text(): label.get_color() for label in ax.texts}
+
+    ridge, lasso = colours(alpha=0), colours(penalty_factor={"x0": np.inf, "x3": 3})
+    assert len(set(ridge.values())) == len(ridge) > len(lasso) > 1
+    assert lasso.items() <= ridge.items()
+
+
+def test_the_top_axis_of_a_group_lasso_says_that_it_counts_groups(data):
+    cv = penreg.fit("u ~ C(third) + v", data, group=True).cv()
+    for plot in (cv.plot, cv.plot_path):
+        assert plot(ax=Figure().subplots()).child_axes[0].get_xlabel() == "Nonzero groups"

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+from sklearn.base import clone
 from sklearn.linear_model import ElasticNet, LogisticRegression, MultiTaskLasso, PoissonRegressor
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, cross_val_score
 from sklearn.pipeline import make_pipeline
@@ -172,3 +173,15 @@ def test_a_bad_parameter_is_named_at_fit(estimator, message):
     X, y, _ = rows()
     with pytest.raises(PenregError, match=message):
         estimator.fit(X, y > 0)
+
+
+def test_a_formula_calls_the_functions_that_are_passed_and_no_others(messy):
+    def hinge(x):
+        return x.clip(lower=0)
+
+    X, y = messy
+    ours = PenalizedRegressor(lam=0.05, formula="~ hinge(a) + y", functions={"hinge": hinge})
+    expected = penreg.fit("r ~ hinge(a) + y", X.assign(r=y), tol=1e-8).predict(X, 0.05)
+    assert clone(ours).fit(X, y).predict(X) == pytest.approx(expected.to_numpy(), abs=1e-5)
+    with pytest.raises(PenregError, match="no function 'hinge'.*functions="):
+        ours.set_params(functions=None).fit(X, y)

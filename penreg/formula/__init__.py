@@ -1,8 +1,8 @@
 """Turn a formula and a data frame into a design matrix, and do the same to new rows."""
 
 from penreg.formula.encoder import Encoder
-from penreg.formula.functions import caller_functions
-from penreg.formula.learning import encode, learn
+from penreg.formula.functions import Function, caller_functions, given_functions
+from penreg.formula.learning import encode
 from penreg.formula.table import as_frame
 
-__all__ = ["Encoder", "as_frame", "caller_functions", "encode", "learn"]
+__all__ = ["Encoder", "Function", "as_frame", "caller_functions", "encode", "given_functions"]

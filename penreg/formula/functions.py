@@ -46,6 +46,14 @@ def caller_functions(depth: int) -> Mapping[str, Function]:
     return _Callables(ChainMap(frame.f_locals, frame.f_globals))
 
 
+def given_functions(functions: Any) -> Mapping[str, Function]:
+    """Check a `functions` argument, which stands in for the caller's scope."""
+    functions = {} if functions is None else functions
+    if not (isinstance(functions, Mapping) and all(map(callable, functions.values()))):
+        raise PenregError("functions must be a dict from name to function: {'hinge': hinge}.")
+    return functions
+
+
 def _elementwise(function: Function, arity: int) -> Function:
     """Return `function` on numbers, with a gap in its result wherever an argument has one."""
 

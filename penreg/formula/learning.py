@@ -24,6 +24,7 @@ from penreg.formula.terms import Part, Term, by_degree, parts_of
 from penreg.formula.values import Factor, Value, as_numbers, from_series, gaps_in
 from penreg.formula.variables import MISSING_LEVEL, Variable
 
+MISSING_CHOICES = ("drop", "mean", "raise")
 _NO_FUNCTIONS: Mapping[str, Function] = MappingProxyType({})
 _ALWAYS_SCANNED_ENTRIES = 2**18
 _COLUMNS_TRIED_FOR_TOTALS = 4
@@ -44,29 +45,15 @@ def encode(
     `weights` is a column name or one value per row. With `assume_finite`, large numeric columns
     may reach the design unscanned: if it holds NaN or inf, call again without.
     """
-    training = _Training(formula, data, weights, contrasts, missing, functions, assume_finite)
-    design = training.encoder.assemble(training.rows, training.weights)
-    omissions = training.omissions
-    if missing is None and omissions.incomplete_rows:
-        incomplete.warn_of_loss(omissions, len(design.kept))
-    return training.encoder, design, omissions
+    learner = Learner(formula, data, weights, contrasts, missing, functions, assume_finite)
+    design = learner.encoder.assemble(learner.rows, learner.weights)
+    learner.warn_of_dropped_rows()
+    return learner.encoder, design, learner.omissions
 
 
-def learn(
-    formula: str,
-    data: Any,
-    *,
-    weights: Any = None,
-    contrasts: str = "treatment",
-    missing: str | None = None,
-    functions: Mapping[str, Function] = _NO_FUNCTIONS,
-) -> tuple[Encoder, Omissions]:
-    """Learn what `encode` learns, but build no design and give no warning."""
-    training = _Training(formula, data, weights, contrasts, missing, functions, False)
-    return training.encoder, training.omissions
+class Learner:
+    """Learns the `encoder`, and holds the `rows`, `weights` and `omissions` that it came from."""
 
-
-class _Training:
     def __init__(
         self,
         formula: str,
@@ -79,7 +66,7 @@ class _Training:
     ) -> None:
         require_choice("contrasts", contrasts, ("treatment", "onehot"))
         if missing is not None:
-            require_choice("missing", missing, ("drop", "mean", "raise"))
+            require_choice("missing", missing, MISSING_CHOICES)
         self.table = table = Table(as_frame(data))
         self.missing = missing
         weights_name, self.weights = _read_weights(weights, table)
@@ -114,6 +101,10 @@ class _Training:
         self.encoder = Encoder(recipe)
         fill = {name: self.means[name] for name in self.gappy} if self.means else {}
         self.rows = Rows(table, self.values, kept, fill)
+
+    def warn_of_dropped_rows(self) -> None:
+        if self.missing is None and self.omissions.incomplete_rows:
+            incomplete.warn_of_loss(self.omissions, self.table.n_rows)
 
     def _plain(self) -> tuple[str, ...]:
         text = self.table.non_numeric

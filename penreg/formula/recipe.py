@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from penreg.errors import PenregError, listing
+from penreg.errors import PenregError
 from penreg.formula.coding import Block, Coded, CodedTerm, Plain
 from penreg.formula.functions import Function
 from penreg.formula.syntax import parse_expression
@@ -84,15 +84,13 @@ def to_dict(recipe: Recipe) -> dict[str, Any]:
 
 
 def from_dict(saved: Any, functions: Mapping[str, Function]) -> Recipe:
-    """Check and read what `to_dict` wrote. No function of the user's is called."""
+    """Check and read what `to_dict` wrote.
+
+    `functions` must hold each of the user's that it lists. None of them is called.
+    """
     _require(isinstance(saved, dict), "the encoding")
     for key, shape in _SHAPE.items():
         _require(key in saved and _fits(saved[key], shape), f"its entry {key!r}")
-    if absent := [name for name in saved["functions"] if name not in functions]:
-        raise PenregError(
-            f"The model's formula calls your function {listing(absent)}, which a saved model "
-            "cannot hold. Define it under that name, or pass it, when you load the model."
-        )
     own = {name: functions[name] for name in saved["functions"]}
     no_rows = Table(pd.DataFrame(columns=list(saved["columns"]), dtype=float), saved["columns"])
     variables = dict(enumerate(_read_variable(v, no_rows, own) for v in saved["variables"]))

@@ -82,7 +82,8 @@ class Variable:
             _refuse_contrast(call)
             raise call.error(
                 f"There is no function {name!r} for formulas.{suggestion(name, allowed.FUNCTIONS)} "
-                "A function of your own needs a plain name, defined where penreg is called."
+                "A function of your own needs a plain name, defined where penreg is called; "
+                "a scikit-learn estimator takes it as functions={'name': function}."
             )
 
     def learn(self, table: Table, means: Mapping[str, float] | None = None) -> Value:

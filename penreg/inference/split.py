@@ -37,7 +37,7 @@ def obstacle(problem: Problem) -> str | None:
     if problem.settings.alpha == 0:
         return "ridge (alpha=0), which selects nothing"
     if isinstance(problem.family, Cox) and needs_sandwich(problem):
-        return "a Cox model with weights, which statsmodels cannot refit"
+        return "a Cox model with weights: its refit, statsmodels' PHReg, takes no weights"
     return None
 
 

@@ -251,7 +251,7 @@ def encode_arrays(
     if y is None:
         raise PenregError("y is None. Give one response per row of X.")
     names = _names(table) if is_named else tuple([f"x{j}" for j in range(values.shape[1])])
-    name = "y" if getattr(y, "name", None) is None or not isinstance(y, pd.Series) else str(y.name)
+    name = str(y.name) if isinstance(y, pd.Series) and y.name is not None else "y"
     encoder = ArrayEncoder(names, is_named, intercept, name, offset is not None)
     design = _design(table, values, y, offset, weights)
     if missing in (None, "raise"):

@@ -8,7 +8,6 @@ import itertools
 import uuid
 import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -21,11 +20,10 @@ from dask.task_spec import Task, TaskRef
 
 from penreg.arrays import Mask
 from penreg.design import Design, Omissions, Surv
-from penreg.errors import PenregError
-from penreg.formula import Encoder, incomplete, misreads
+from penreg.formula import Encoder, misreads
 from penreg.formula.coding import Plain
 from penreg.formula.functions import Function
-from penreg.formula.learning import _Training
+from penreg.formula.learning import Learner
 from penreg.formula.roles import Roles
 from penreg.formula.table import Table
 from penreg.formula.values import as_numbers
@@ -168,38 +166,34 @@ def encode_partitions(
     """Return what `formula.encode` does, and the frame for later calls.
 
     With `assume_finite`, a gap may go unseen until the design is read, which raises `DataChanged`.
+    After that or any other error, call again without.
     """
     meta = Table(frame._meta)
     roles = Roles(
         formula, meta, meta.find(weights) if isinstance(weights, str) else None, functions
     )
 
-    def learn(scans: bool) -> tuple[_Training, TrainingFrame]:
+    def learn(scans: bool) -> tuple[Learner, TrainingFrame]:
         surveyed = TrainingFrame(frame, roles, scans)
         thin = surveyed.take_thin()
-        return _Training(formula, thin, weights, contrasts, missing, functions, not scans), surveyed
+        return Learner(formula, thin, weights, contrasts, missing, functions, not scans), surveyed
 
-    learned = None
-    if assume_finite and missing != "mean":
-        # An account of missing values, even in an error, must count them in every column.
-        with suppress(PenregError):
-            learned = learn(scans=False)
-    if learned is None or not learned[0].rows.kept.all():
-        learned = None
-        learned = learn(scans=True)
-    training, surveyed = learned
-    encoder, omissions, recipe = training.encoder, training.omissions, training.encoder.recipe
-    if missing is None and omissions.incomplete_rows:
-        incomplete.warn_of_loss(omissions, len(training.rows.kept))
+    learner, surveyed = learn(scans=not assume_finite)
+    if assume_finite and not learner.rows.kept.all():
+        # An account of missing values must count them in every column.
+        del learner, surveyed
+        learner, surveyed = learn(scans=True)
+    encoder, recipe = learner.encoder, learner.encoder.recipe
     without_columns = Encoder(replace(recipe, blocks=[Plain(()), Plain(())]))
-    design = without_columns.assemble(training.rows, training.weights)
+    design = without_columns.assemble(learner.rows, learner.weights)
     # The response ties each partition's rows to those on the driver.
     responses = _inputs(recipe.responses)
     witnesses = [{name: sums[name] for name in responses} for sums in surveyed.checksums]
     partitions = _partitions(frame, [*_needed(encoder), *responses])
     ends = itertools.accumulate(surveyed.lengths[:-1])
     X = _lazy_design(encoder, partitions, np.split(design.kept, list(ends)), witnesses)
-    return encoder, replace(design, X=X), omissions, surveyed
+    learner.warn_of_dropped_rows()
+    return encoder, replace(design, X=X), learner.omissions, surveyed
 
 
 def _needed(encoder: Encoder) -> list[str]:

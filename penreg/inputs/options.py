@@ -18,6 +18,7 @@ from penreg.errors import (
     suggestion,
 )
 from penreg.families import Family
+from penreg.formula.learning import MISSING_CHOICES
 from penreg.solver.settings import Settings
 
 MOST_LAMBDAS = 10_000
@@ -61,7 +62,7 @@ class Options:
         if self.max_features is not None:
             require_count("max_features", self.max_features, 0)
         if self.missing is not None:
-            require_choice("missing", self.missing, ("drop", "mean", "raise"))
+            require_choice("missing", self.missing, MISSING_CHOICES)
         require_number("tol", self.tol, 1e-12, 0.1, "It is the KKT violation as a share of lambda.")
         for name in ("standardize", "adaptive", "relax"):
             require_flag(name, getattr(self, name))
@@ -78,14 +79,12 @@ class Options:
 
     def as_call(self, others: Mapping[str, Any]) -> list[str]:
         """Return the arguments that differ from their defaults, as a summary shows them."""
-        changed = {
+        changed = {"alpha": float(self.alpha)} | {
             name: value
             for name, value in vars(self).items()
-            if name == "alpha"
-            or type(value) is not type(_DEFAULTS[name])
-            or value != _DEFAULTS[name]
+            if name not in ("alpha", "progress")
+            and (type(value) is not type(_DEFAULTS[name]) or value != _DEFAULTS[name])
         }
-        changed.pop("progress", None)
         changed |= {name: value for name, value in others.items() if value is not None}
         return [f"{name}={_shown(value)}" for name, value in changed.items()]
 

@@ -85,8 +85,9 @@ def coefficient_table(
     shown, footer = _telling_coefficients(standardized.to_numpy(dtype=float), int(has_intercept))
     headers = {ratio_name: ratio_name.replace("_", " ")} if ratio_name else {}
     return Table(
-        frame, caption, main=True, shown=shown, zeros_as_dots=True, footer=footer, headers=headers
-    )
+        frame, caption, main=True, shown=shown, zeros_as_dots=True, footer=footer, headers=headers,
+        ratios=[ratio_name] if ratio_name else [],
+    )  # fmt: skip
 
 
 def largest_rows(values: Floats) -> Indices:
@@ -102,17 +103,20 @@ def largest_rows(values: Floats) -> Indices:
     return nonzero[np.argsort(-scores[nonzero], kind="stable")]
 
 
+def rows_left_out(n_smaller: int, n_zero: int) -> str:
+    hidden = [counted(n_smaller, "smaller nonzero row")] * (n_smaller > 0)
+    return " and ".join(hidden + [f"{counted(n_zero, 'row')} of zeros"] * (n_zero > 0))
+
+
 def _telling_coefficients(standardized: Floats, n_intercepts: int) -> tuple[list[int], str]:
     """Return the rows to print, and a footer that counts the others."""
     n_slopes = len(standardized) - n_intercepts
     if n_slopes <= _MOST_COEFFICIENTS:
         return list(range(len(standardized))), ""
     ranked = largest_rows(standardized[n_intercepts:]) + n_intercepts
-    n_smaller, n_zero = len(ranked[_MOST_COEFFICIENTS:]), n_slopes - len(ranked)
-    hidden = [counted(n_smaller, "smaller nonzero row")] * (n_smaller > 0)
-    hidden += [f"{counted(n_zero, 'row')} of zeros"] * (n_zero > 0)
+    hidden = rows_left_out(len(ranked[_MOST_COEFFICIENTS:]), n_slopes - len(ranked))
     order = "Largest standardized coefficients first. " if len(ranked) > 1 else ""
-    footer = f"{order}Not shown: {' and '.join(hidden)}; to_frame() has every row."
+    footer = f"{order}Not shown: {hidden}; to_frame() has every row."
     return [*range(n_intercepts), *ranked[:_MOST_COEFFICIENTS].tolist()], footer
 
 

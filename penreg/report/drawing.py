@@ -6,9 +6,10 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
-from penreg.arrays import Floats
+from penreg.arrays import Floats, Indices
 from penreg.report.text import shorten
 
 if TYPE_CHECKING:
@@ -31,6 +32,15 @@ N_COLOURS = len(_COLOURS)
 
 def colour(number: int) -> str:
     return _COLOURS[number % N_COLOURS]
+
+
+def distinct_colours(numbers: Indices) -> dict[int, str]:
+    """Return each number's colour. One whose own is taken gets an unused one, while any last."""
+    shades = numbers % N_COLOURS
+    unused = np.setdiff1d(np.arange(N_COLOURS), shades)
+    repeats = np.flatnonzero(pd.Index(shades).duplicated())[: len(unused)]
+    shades[repeats] = unused[: len(repeats)]
+    return dict(zip(numbers.tolist(), map(colour, shades.tolist()), strict=True))
 
 
 def marker(number: int) -> str:
@@ -86,23 +96,24 @@ def add_remark(ax: Axes, remark: str) -> None:
     )
 
 
-def add_marks(ax: Axes, marks: Mapping[str, float], side: int = 0) -> None:
-    """Draw a named vertical line at each x. Names at the same x share a line.
-
-    A `side` of -1 or 1 keeps every name to the left or the right of its line.
-    """
+def mark_lines(ax: Axes, marks: Mapping[str, float]) -> list[tuple[float, str]]:
+    """Draw a vertical line at each x, and return them from the left, each with all its names."""
     labels_at: dict[float, list[str]] = {}
     for label, x in marks.items():
         if np.isfinite(x):
             labels_at.setdefault(float(x), []).append(shorten(label, LONGEST_LABEL))
-    for number, x in enumerate(sorted(labels_at)):
+    for x in labels_at:
+        ax.axvline(x, color=GUIDE, linestyle=":", linewidth=1)
+    return [(x, " = ".join(labels_at[x])) for x in sorted(labels_at)]
+
+
+def add_marks(ax: Axes, marks: Mapping[str, float]) -> None:
+    """Draw a vertical line at each x, with its name along it."""
+    for number, (x, label) in enumerate(mark_lines(ax, marks)):
         # Neighbours write on opposite sides, then at opposite ends, so close lines stay legible.
         on_left, at_top = number % 2 == 0, number % 4 < 2
-        if side:
-            on_left, at_top = side < 0, number % 2 == 0
-        ax.axvline(x, color=GUIDE, linestyle=":", linewidth=1)
         ax.annotate(
-            " = ".join(labels_at[x]),
+            label,
             (x, float(at_top)),
             xycoords=ax.get_xaxis_transform(),
             xytext=(-2 if on_left else 3, -4 if at_top else 4),
@@ -116,7 +127,7 @@ def add_marks(ax: Axes, marks: Mapping[str, float], side: int = 0) -> None:
         )
 
 
-def add_sizes(ax: Axes, x: Floats, sizes: ArrayLike) -> None:
+def add_sizes(ax: Axes, x: Floats, sizes: ArrayLike, label: str) -> None:
     """Write the model's size along the top, at the last point and others far enough apart.
 
     Call this once the x limits are final.
@@ -133,7 +144,7 @@ def add_sizes(ax: Axes, x: Floats, sizes: ArrayLike) -> None:
     top = ax.secondary_xaxis("top", functions=(np.asarray, np.asarray))
     top.set_xticks(x[chosen], [f"{count:.0f}" for count in counts[chosen]])
     top.tick_params(labelsize="small", length=2)
-    top.set_xlabel("Nonzero coefficients", fontsize="small")
+    top.set_xlabel(label, fontsize="small")
 
 
 def size_in_points(ax: Axes) -> Floats:

@@ -37,6 +37,7 @@ def plot_cv(
     measure: str,
     marks: Mapping[str, float],
     sizes: ArrayLike,
+    size_label: str,
     train: Floats | None = None,
     ax: Axes | None = None,
 ) -> Axes:
@@ -61,7 +62,7 @@ def plot_cv(
         )
         labels.append("training" if len(curves) == 1 else f"training, {labels[0]}")
     drawing.add_marks(ax, {name: float(drawing.log_lambda(lam)) for name, lam in marks.items()})
-    drawing.add_sizes(ax, first_x, sizes)
+    drawing.add_sizes(ax, first_x, sizes, size_label)
     if len(handles) > 1:
         drawing.add_legend(ax, handles, labels)
     return ax

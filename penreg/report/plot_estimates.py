@@ -9,11 +9,14 @@ import pandas as pd
 
 from penreg.arrays import Floats, Mask
 from penreg.report import drawing
-from penreg.report.contents import largest_rows
+from penreg.report.contents import largest_rows, rows_left_out
 from penreg.report.text import shorten
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+_PAGE_INCHES = 7.0
+_NAME_INCHES = 0.16
 
 
 def plot_coefficients(
@@ -31,7 +34,7 @@ def plot_coefficients(
     if len(frame) > most:
         ranked = largest_rows(values)
         rows = ranked[:most]
-        remark = f"Showing {len(rows):,} of {len(frame):,} rows; {len(ranked):,} are nonzero."
+        remark = f"Not shown: {rows_left_out(len(ranked) - len(rows), len(frame) - len(ranked))}."
     n_columns = frame.shape[1]
     ax = _row_axes(ax, frame.index[rows], xlabel, remark, 0.14 + 0.07 * min(n_columns, 5))
     handles = []
@@ -78,7 +81,9 @@ def plot_intervals(
 def _row_axes(
     ax: Axes | None, names: pd.Index, xlabel: str, remark: str, inches_per_row: float
 ) -> Axes:
-    ax = drawing.labelled_axes(ax, xlabel, "", (7.0, max(1.0 + inches_per_row * len(names), 2.4)))
+    # Rows close up to fit a page, for as long as their names stay apart.
+    height = max(min(inches_per_row * len(names), _PAGE_INCHES), _NAME_INCHES * len(names))
+    ax = drawing.labelled_axes(ax, xlabel, "", (7.0, max(1.0 + height, 2.4)))
     ax.axvline(0, color=drawing.GUIDE, linewidth=0.8, zorder=1)
     labels = [shorten(name, drawing.LONGEST_LABEL) for name in names]
     ax.set_yticks(range(len(names)), labels, fontsize="small", **drawing.PLAIN)

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 # More curves than this merge into a blot, and are slow to draw and large to save.
 _MOST_CURVES = 500
+_MARK_ROWS = 3
+_MARK_ROW_POINTS = 12
 
 
 def plot_path(
@@ -28,7 +30,9 @@ def plot_path(
     *,
     xlabel: str,
     ylabel: str,
+    size_label: str,
     marks: Mapping[str, float] | None = None,
+    numbers: Indices | None = None,
     highlight: Mask | None = None,
     max_labels: int = 15,
     title: str | None = None,
@@ -38,6 +42,9 @@ def plot_path(
 
     The largest curves are coloured and named, or else those in the mask `highlight`; the others
     are grey. Points whose x is not finite, such as log(0), are left out.
+
+    `numbers` places the curves among all of the model's coefficients, which `highlight` covers.
+    Colours go by them, so that a coefficient has the same one in other plots.
     """
     positions = np.asarray(x, dtype=float)
     placed = _placed(positions)
@@ -45,9 +52,9 @@ def plot_path(
     peaks = np.maximum(values.max(axis=0), -values.min(axis=0))
     ax = drawing.labelled_axes(ax, xlabel, ylabel)
     _draw_level(ax, positions[placed], 0, color=drawing.GUIDE, linewidth=0.6, zorder=1)
-    _add_marks_clear_of_names(ax, positions[placed], marks or {})
-    _draw_curves(ax, positions[placed], values, peaks, names, highlight, max_labels)
-    drawing.add_sizes(ax, positions, sizes)
+    _add_marks_above(ax, positions[placed], values, marks or {})
+    _draw_curves(ax, positions[placed], values, peaks, names, highlight, max_labels, numbers)
+    drawing.add_sizes(ax, positions, sizes, size_label)
     if title:
         ax.set_title(title, **drawing.PLAIN)
     return ax
@@ -88,9 +95,29 @@ def _draw_level(ax: Axes, x: Floats, level: float, **style: Any) -> None:
     ax.plot([x.min(), x.max()], [level, level], marker="_" if len(x) == 1 else "", **style)
 
 
-def _add_marks_clear_of_names(ax: Axes, x: Floats, marks: Mapping[str, float]) -> None:
-    near_names = any(abs(at - x[-1]) < 0.06 * np.ptp(x) for at in marks.values())
-    drawing.add_marks(ax, marks, side=int(np.sign(x[0] - x[-1])) if near_names else 0)
+def _add_marks_above(ax: Axes, x: Floats, values: Floats, marks: Mapping[str, float]) -> None:
+    """Draw a vertical line at each mark, and name it in room that is made above the curves."""
+    lines = drawing.mark_lines(ax, marks)
+    for number, (at, label) in enumerate(lines):
+        # Names point away from each other, unless that would take them over the edge.
+        turn = 0.5 if len(lines) == 1 else 0.75 if number else 0.25
+        on_left = at > x.min() + turn * np.ptp(x)
+        ax.annotate(
+            label,
+            (at, 1),
+            xycoords=ax.get_xaxis_transform(),
+            xytext=(-3 if on_left else 3, -3 - _MARK_ROW_POINTS * (number % _MARK_ROWS)),
+            textcoords="offset points",
+            ha="right" if on_left else "left",
+            va="top",
+            fontsize="small",
+            color=drawing.GUIDE,
+            bbox={"facecolor": ax.get_facecolor(), "edgecolor": "none", "pad": 0.5},
+            **drawing.PLAIN,
+        )
+    share = _MARK_ROW_POINTS * min(len(lines), _MARK_ROWS) / drawing.size_in_points(ax)[1]
+    low, high = values.min(initial=0), values.max(initial=0)
+    ax.update_datalim([(x[0], low + (high - low) / (1 - min(share, 0.5)))])
 
 
 def _placed(x: Floats) -> slice | Mask:
@@ -111,9 +138,11 @@ def _draw_curves(
     names: Sequence[str],
     highlight: Mask | None,
     max_labels: int,
+    numbers: Indices | None = None,
 ) -> None:
     """Draw the curves that matter most in colour, more in grey, and a band for any others."""
-    favoured = np.zeros(len(peaks), bool) if highlight is None else np.asarray(highlight, bool)
+    numbers = np.arange(len(peaks)) if numbers is None else numbers
+    favoured = np.zeros(len(peaks), bool) if highlight is None else highlight[numbers]
     candidates = np.flatnonzero((peaks > 0) | favoured)
     ranked = candidates[np.argsort(-peaks[candidates])]
     ranked = np.concatenate([ranked[favoured[ranked]], ranked[~favoured[ranked]]])
@@ -123,7 +152,9 @@ def _draw_curves(
         n_coloured = int(favoured[drawn].sum())
     else:
         n_coloured = len(drawn[: max(n_named, drawing.N_COLOURS)])
-    colours = [drawing.colour(number) for number in range(n_coloured)]
+    coloured = numbers[drawn[:n_coloured]]
+    colour_of = drawing.distinct_colours(coloured if highlight is None else highlight.nonzero()[0])
+    colours = [colour_of[number] for number in coloured.tolist()]
     if len(ranked) > len(drawn):
         _draw_band(ax, x, values, ranked[len(drawn) :])
     grey = values[:, drawn[n_coloured:]]

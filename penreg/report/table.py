@@ -38,7 +38,7 @@ class Table:
     `shown` holds the positions of the rows to print; without it, a long frame is cut, with a
     count. `headers` renames columns for print. Columns in `percent` hold shares of 1 and print as
     percentages; those in `magnitudes` print as 1.2e-07. Columns named p_value and p_adjusted
-    print as in R, with stars.
+    print as in R, with stars. Under `zeros_as_dots`, it is a 1 that prints as a dot in `ratios`.
     """
 
     frame: pd.DataFrame
@@ -51,6 +51,7 @@ class Table:
     headers: Mapping[Hashable, str] | Mapping[str, str] = field(default_factory=dict)
     percent: Collection[Hashable] = ()
     magnitudes: Collection[Hashable] = ()
+    ratios: Collection[Hashable] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "frame", self.frame.copy())
@@ -122,7 +123,8 @@ class Table:
             return text.magnitude_cells(numbers)
         if values.dtype.kind in "iu":
             return ["NA" if pd.isna(count) else str(count) for count in values]
-        return text.number_cells(numbers, zeros_as_dots=self.zeros_as_dots)
+        no_effect = 1.0 if levels[0] in self.ratios else 0.0
+        return text.number_cells(numbers, dot_for=no_effect if self.zeros_as_dots else None)
 
     def _remarks(self) -> list[str]:
         n_rows, n_columns = self.frame.shape
@@ -164,9 +166,8 @@ def _widths(group: list[_Column]) -> list[int]:
 
 
 def _span(columns: list[_Column]) -> int:
-    return sum(size + len(_GAP) for group in _groups(columns) for size in _widths(group)) - len(
-        _GAP
-    )
+    widths = [size for group in _groups(columns) for size in _widths(group)]
+    return sum(widths) + len(_GAP) * (len(widths) - 1)
 
 
 def _blocks(columns: list[_Column], room: int) -> list[list[_Column]]:

@@ -71,15 +71,27 @@ def wrap(text: str, lead: str = "") -> list[str]:
     return [(" " * len(lead) if at else lead) + line for at, line in enumerate(lines or [""])]
 
 
-def number_cells(values: Sequence[float], *, zeros_as_dots: bool = False) -> list[str]:
-    """Format a column to about four significant digits. No nonzero value is rounded to zero."""
-    decimals = _shared_decimals([value for value in values if value and math.isfinite(value)])
+def number_cells(values: Sequence[float], *, dot_for: float | None = None) -> list[str]:
+    """Format a column to about four significant digits. No nonzero value is rounded to zero.
+
+    The value `dot_for` prints as a dot.
+    """
+    sizes = sorted(abs(v) for v in values if v and v != dot_for and math.isfinite(v))
+    decimals, tiny = _shared_decimals(sizes), None
+    if decimals is None and len(sizes) > 2 and _exponent(sizes[0]) < -2:
+        # One value near zero must not cost the others their shared format.
+        decimals = _shared_decimals(sizes[1:])
+        tiny = None if decimals is None else sizes[0]
 
     def cell(value: float) -> str:
         if not math.isfinite(value):
             return _not_finite(value)
+        if value == dot_for:
+            return "."
         if value == 0:
-            return "." if zeros_as_dots else f"{0:.{decimals or 0}f}"
+            return f"{0:.{decimals or 0}f}"
+        if abs(value) == tiny:
+            return f"{value:.2e}"
         if decimals is not None:
             return f"{value:.{decimals}f}"
         exponent = _exponent(value)
@@ -133,7 +145,7 @@ def _shared_decimals(values: Sequence[float]) -> int | None:
         return 0
     exponents = [_exponent(value) for value in values]
     low, high = min(exponents), max(exponents)
-    if high - low > 3 or low not in _FIXED_EXPONENTS or high not in _FIXED_EXPONENTS:
+    if high - low > 4 or low not in _FIXED_EXPONENTS or high not in _FIXED_EXPONENTS:
         return None
     return max(3 - high, 2 - low, 0)
 

@@ -13,6 +13,7 @@ from penreg.arrays import Floats
 from penreg.errors import PenregError, require_choice, require_number
 from penreg.inputs.options import as_floats, require_alpha
 from penreg.parallel import thread_count
+from penreg.results.assessment import Assessment
 from penreg.results.model import Model, coefficient_table
 from penreg.results.training import Training
 from penreg.selection import measures
@@ -220,6 +221,17 @@ class CrossValidation:
         """Return `Model.predict` at `lam`."""
         return self.at(lam).predict(new, **options)
 
+    @property
+    def selected(self) -> list[str]:
+        """`Model.selected` at lambda_1se."""
+        return self.at().selected
+
+    def assess(
+        self, new: Any, y: Any = None, *, lam: str | float = "1se", **options: Any
+    ) -> Assessment:
+        """Return `Model.assess` at `lam`."""
+        return self.at(lam).assess(new, y, **options)
+
     def _rows(self, points: Sequence[tuple[int, int]]) -> pd.DataFrame:
         begins = np.cumsum([0] + [len(one.lambdas) for one in self._curves.candidates])
         return self._table.iloc[[begins[curve] + row for curve, row in points]]
@@ -267,7 +279,7 @@ class CrossValidation:
             for k, one in enumerate(curves.candidates)
             if one.alpha == self.alpha or one.gamma == 1
         ]
-        shown.sort(key=lambda k: curves.candidates[k].alpha != curves.candidates[first].alpha)
+        shown.sort(key=lambda k: (k != first, curves.candidates[k].alpha != self.alpha))
         lines = [
             report.Curve(
                 ", ".join(f"{k} = {v:g}" for k, v in self._labels(curves.candidates[at]).items()),
@@ -283,7 +295,8 @@ class CrossValidation:
         label = measures.LABELS[self.measure]
         return report.plot_cv(
             lines, measure=label[0].upper() + label[1:], marks=self._marks(),
-            sizes=path._solutions.sizes, train=trained, ax=ax,
+            sizes=path._solutions.sizes, size_label=path._description.size_label, train=trained,
+            ax=ax,
         )  # fmt: skip
 
     def plot_path(self, x: str = "lambda", **options: Any) -> "Axes":

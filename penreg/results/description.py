@@ -40,6 +40,11 @@ class Description:
         """The names of the coefficients."""
         return pd.Index(("Intercept",) * self.has_intercept + self.layout.columns)
 
+    @property
+    def size_label(self) -> str:
+        """What a model's size counts."""
+        return "Nonzero coefficients" if self.groups is None else "Nonzero groups"
+
     def penalty_name(self, alpha: float) -> str:
         name = (
             "lasso" if alpha == 1 else "ridge" if alpha == 0 else f"elastic net (alpha = {alpha:g})"

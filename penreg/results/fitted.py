@@ -75,7 +75,8 @@ def make_model(
 
 def entering(description: Description, solutions: Solutions) -> list[list[str]]:
     """Return, for each lambda, the features that are used there for the first time."""
-    first = solutions.slopes.any(axis=1).argmax(axis=0)
+    is_used = solutions.slopes.any(axis=1)
+    first = np.where(is_used.any(axis=0), is_used.argmax(axis=0), -1)
     return [description.feature_names(solutions.columns[first == k]) for k in range(len(solutions))]
 
 
@@ -113,6 +114,7 @@ def plot_solutions(
     names = [layout.columns[j] for j in columns.tolist()]
     if len(shown) > 1:
         names = [f"{name}: {outputs[k]}" for k in shown for name in names]
+    chosen = None if highlight is None else np.tile(_chosen(highlight, description), len(shown))
     return report.plot_path(
         positions,
         (slopes if output is None else slopes[:, shown]).reshape(len(slopes), -1),
@@ -121,9 +123,9 @@ def plot_solutions(
         xlabel=_AXIS_LABELS[x],
         ylabel="Standardized coefficient" if standardized else "Coefficient",
         marks=marks,
-        highlight=None
-        if highlight is None
-        else np.tile(_chosen(highlight, description)[columns], len(shown)),
+        size_label=description.size_label,
+        numbers=np.add.outer(np.arange(len(shown)) * len(layout.columns), columns).ravel(),
+        highlight=chosen,
         max_labels=max_labels,
         title=None if output is None else str(output),
         ax=ax,

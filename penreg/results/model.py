@@ -195,13 +195,14 @@ class Model:
 
     def summary(self) -> report.Summary:
         """Return the fit's facts, and its coefficients on both scales."""
+        df = f"{self.df:.4g}"
         facts = [
             ("Lambda", f"{self.lam:.5g}" + (f", {self.chosen_by}" if self.chosen_by else "")),
             *([("Gamma", f"{self.gamma:g}")] if self.gamma < 1 else []),
-            ("Selected", f"{self.n_features:,}, with {self.df:.4g} degrees of freedom"),
+            ("Selected", f"{self.n_features:,}, with {df} degree{'s' * (df != '1')} of freedom"),
             ("Deviance explained", f"{self.deviance_explained:.2%}"),
         ]
-        title = f"{self._penalty_name.capitalize()} model"
+        title = f"{self._penalty_name.capitalize()} model" if self.lam else "Unpenalized model"
         table = coefficient_table({"": self}, "Coefficients")
         return report.Summary(title, [*self._description.facts, *facts], [table])
 

@@ -13,6 +13,7 @@ from penreg.arrays import Floats
 from penreg.errors import PenregError, require_choice, require_count, require_number, warn
 from penreg.inputs.options import Options
 from penreg.progress import Progress
+from penreg.report.text import counted
 from penreg.results import fitted
 from penreg.results.cross_validation import CrossValidation, run_cross_validation
 from penreg.results.description import Description
@@ -96,10 +97,12 @@ class Path:
 
     def __repr__(self) -> str:
         description, lambdas, (n, p) = self._description, self.lambdas, self._posed.matrix.shape
+        span = f"from {lambdas[0]:.4g} to " if len(lambdas) > 1 else "of "
+        span += f"{lambdas[-1]:.4g}"
         return (
             f"<penreg Path: {description.family.label} {description.penalty_name(self.alpha)}, "
-            f"{n:,} rows x {p:,} columns, {len(lambdas)} lambdas from {lambdas[0]:.4g} to "
-            f"{lambdas[-1]:.4g}>"
+            f"{counted(n, 'row')} x {counted(p, 'column')}, {counted(len(lambdas), 'lambda')} "
+            f"{span}>"
         )
 
     def _problem(self, reads_rows: bool = False) -> Problem:

@@ -4,7 +4,7 @@ import json
 import os
 import secrets
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +12,10 @@ import numpy as np
 
 from penreg.errors import PenregError, listing
 from penreg.families import Cox, Family, Multinomial
-from penreg.formula import Encoder
+from penreg.formula import Encoder, Function, given_functions
 from penreg.formula.limits import beyond_memory
 from penreg.inputs.arrays import ArrayEncoder
+from penreg.inputs.lazy import FrameEncoder
 from penreg.results.description import Description
 from penreg.results.model import Coefficients, Model
 from penreg.results.saved_families import read_family, write_family
@@ -45,16 +46,12 @@ def save(model: Model, file: str | os.PathLike[str]) -> None:
         draft.unlink(missing_ok=True)
 
 
-def load(
-    file: str | os.PathLike[str], functions: Mapping[str, Callable[..., Any]] | None = None
-) -> Model:
+def load(file: str | os.PathLike[str], functions: Mapping[str, Function] | None = None) -> Model:
     """Return the model that `Model.save` wrote. Nothing in the file is run as code.
 
     If the formula calls a function of your own, give it by name: `functions={"hinge": hinge}`.
     """
-    functions = {} if functions is None else functions
-    if not (isinstance(functions, Mapping) and all(map(callable, functions.values()))):
-        raise PenregError("functions must be a dict from name to function: {'hinge': hinge}.")
+    functions = given_functions(functions)
     content = _path(file).read_bytes()
     try:
         saved = json.loads(content, object_pairs_hook=_without_repeats, parse_constant=_not_json)
@@ -144,7 +141,7 @@ def _write_model(model: Model) -> dict[str, Any]:
     }
 
 
-def _read_model(saved: Entries, functions: Mapping[str, Callable[..., Any]]) -> Model:
+def _read_model(saved: Entries, functions: Mapping[str, Function]) -> Model:
     family, fit = read_family(saved.part("family")), saved.part("fit")
     is_cox = isinstance(family, Cox)
     saved.require("baseline", saved.is_null("baseline") != is_cox)
@@ -189,7 +186,7 @@ def _read_outputs(saved: Entries, family: Family) -> tuple[tuple[Any, ...], tupl
 
 
 def _read_formula(
-    saved: Entries, functions: Mapping[str, Callable[..., Any]], baseline: Baseline | None
+    saved: Entries, functions: Mapping[str, Function], baseline: Baseline | None
 ) -> Encoder:
     if absent := [name for name in saved.list_of("functions", str) if name not in functions]:
         raise PenregError(
@@ -197,7 +194,7 @@ def _read_formula(
             f"no code. Pass it: load(file, functions={{{absent[0]!r}: ...}})."
         )
     try:
-        encoder = Encoder.from_dict(saved.saved, functions)
+        encoder = FrameEncoder.from_dict(saved.saved, functions)
     except PenregError as error:
         if "damaged" in str(error):
             raise

@@ -10,13 +10,15 @@ from penreg.errors import PenregError, listing, suggestion
 from penreg.inputs.rows import one_per_row
 from penreg.solver.problem import Problem
 
+ENTRIES_WORTH_COPYING = 2**17
+
 
 def snapshot(frame: pd.DataFrame) -> pd.DataFrame:
     """Return a frame that later assignments to the user's own leave alone, sharing its numbers.
 
     From pandas 3 on, that also protects the numbers: pandas copies them before it writes.
     """
-    return frame.copy(deep=frame.size <= 2**17)
+    return frame.copy(deep=frame.size <= ENTRIES_WORTH_COPYING)
 
 
 class Training:

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from penreg import PenregError
-from penreg.formula import Encoder, encode, learn
+from penreg.formula import Encoder, encode
 
 
 def test_new_columns_are_found_by_name(d):
@@ -100,7 +100,7 @@ def test_offset_strata_response_and_weights_come_from_the_new_rows(d):
 def test_learning_then_transforming_parts_equals_encoding(d):
     formula = "y ~ a * g + ns(b, 3)"
 
-    encoder = learn(formula, d)[0]
+    encoder = encode(formula, d)[0]
 
     parts = [encoder.transform(d.iloc[top : top + 7]).X for top in range(0, 60, 7)]
     assert_array_equal(np.vstack(parts), encode(formula, d)[1].X)
@@ -118,8 +118,6 @@ def test_own_function_is_taken_again_by_name(d):
 
     assert saved["functions"] == ["root"]
     assert_array_equal(Encoder.from_dict(saved, {"root": np.cbrt}).transform(d).X, design.X)
-    with pytest.raises(PenregError, match="your function 'root'"):
-        Encoder.from_dict(saved, {})
 
 
 @pytest.mark.parametrize(

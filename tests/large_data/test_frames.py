@@ -207,3 +207,11 @@ def test_rows_that_come_in_another_order_each_time_are_refused(data):
     lazy = dd.from_map(lambda _: data.sample(frac=1, random_state=rng), [0], meta=data.iloc[:0])
     with pytest.raises(PenregError, match="another order each time"):
         penreg.fit("y ~ a + b", lazy)
+
+
+def test_a_loaded_model_predicts_on_a_dask_frame(data, on_disk, tmp_path_factory):
+    file, gappy = tmp_path_factory.mktemp("saved") / "model.json", with_gaps(data)
+    model = penreg.fit("y ~ a + poly(b, 2) + region", data).at(0.01)
+    model.save(file)
+    predicted = penreg.load(file).predict(on_disk(gappy), unseen="nan")
+    assert_series_equal(predicted, model.predict(gappy, unseen="nan"))

@@ -89,3 +89,10 @@ def test_a_digest_shows_both_ends_and_each_name_once_at_or_after_its_entry(n_lam
 def test_a_digest_counts_the_names_that_do_not_fit():
     digest = path_digest(pd.DataFrame({"lambda": [1.0]}), [[f"gene{n}" for n in range(20_000)]])
     assert "gene0, gene1, gene2, gene3 and 19,996 more" in str(digest)
+
+
+def test_the_ratio_of_a_zero_coefficient_is_a_dot_and_one_that_underflows_is_not():
+    coefficients = pd.DataFrame({"m": [0.0, -1e4]}, index=["a", "b"])
+    table = table_of(coefficients, coefficients, has_intercept=False)
+    assert [line.split()[-1] for line in str(table).splitlines()[-2:]] == [".", "0"]
+    assert table.frame["odds_ratio"].tolist() == [1, 0]

@@ -35,7 +35,8 @@ def path(ax, ends, names=None, x=None, **options):
     names = names or [f"x{number}" for number in range(len(ends))]
     x = np.log(LAMBDAS) if x is None else x
     coefficients = np.outer(RISING, ends)
-    return report.plot_path(x, coefficients, names, SIZES, xlabel="x", ylabel="y", ax=ax, **options)
+    labels = {"xlabel": "x", "ylabel": "y", "size_label": "Size"}
+    return report.plot_path(x, coefficients, names, SIZES, ax=ax, **labels, **options)
 
 
 def boundary(ax, names=AWKWARD):
@@ -59,7 +60,9 @@ ROC = pd.DataFrame({"false_positive_rate": RISING, "true_positive_rate": RISING*
 CURVES = [report.Curve(name, LAMBDAS, RISING, RISING / 9) for name in AWKWARD]
 PLOTS = {
     "path": lambda ax: path(ax, [1, 2], AWKWARD, title=AWKWARD[0], marks={AWKWARD[0]: -1}),
-    "cv": lambda ax: report.plot_cv(CURVES, measure=AWKWARD[0], marks={}, sizes=SIZES, ax=ax),
+    "cv": lambda ax: report.plot_cv(
+        CURVES, measure=AWKWARD[0], marks={}, sizes=SIZES, size_label="Size", ax=ax
+    ),
     "coefficients": lambda ax: report.plot_coefficients(SQUARE, xlabel=AWKWARD[0], ax=ax),
     "intervals": lambda ax: report.plot_intervals(INTERVALS, xlabel="x", ax=ax),
     "stability": lambda ax: report.plot_stability(LAMBDAS, ROC.to_numpy(), AWKWARD, 0.6, ax=ax),
@@ -132,7 +135,15 @@ def test_sizes_along_the_top_belong_to_the_points_below_them(ax):
 def test_cv_bars_span_one_standard_error_and_skip_infinite_means(ax):
     curve = report.Curve("", LAMBDAS, np.append(RISING[:-1], np.inf), np.full(20, 0.1))
     marks = {"min": LAMBDAS[3], "1se": LAMBDAS[3]}
-    report.plot_cv([curve], measure="Deviance", marks=marks, sizes=SIZES, train=RISING, ax=ax)
+    report.plot_cv(
+        [curve],
+        measure="Deviance",
+        marks=marks,
+        sizes=SIZES,
+        size_label="Size",
+        train=RISING,
+        ax=ax,
+    )
     bars = np.array([bar for bar in ax.collections[0].get_segments() if len(bar)])
     np.testing.assert_allclose(bars[:, :, 1], RISING[:-1, None] + [-0.1, 0.1])
     assert texts(ax) == ["min = 1se"]
@@ -143,7 +154,7 @@ def test_a_cut_coefficient_plot_keeps_the_largest_of_each_model(ax):
     frame = pd.DataFrame({"big": [0, 50, -100, 10], "small": [0, 0, 0, 0.1]}, index=list("abcd"))
     report.plot_coefficients(frame, xlabel="x", most=2, ax=ax)
     assert row_names(ax) == ["c", "d"]
-    assert texts(ax) == ["Showing 2 of 4 rows; 3 are nonzero."]
+    assert texts(ax) == ["Not shown: 1 smaller nonzero row and 1 row of zeros."]
 
 
 def test_a_cut_interval_plot_ranks_without_regard_to_units(ax):
@@ -173,3 +184,17 @@ def test_lines_with_one_key_share_a_colour(ax):
     train, test, noise = ax.lines
     assert train.get_color() == test.get_color() != noise.get_color()
     assert (train.get_linestyle(), test.get_linestyle()) == ("--", "-")
+
+
+def test_the_names_of_marks_lie_above_the_curves_and_apart(ax):
+    path(ax, [1, -1], marks={"lambda_min": -4.4, "lambda_1se": -4.2})
+    ax.figure.canvas.draw()
+    one, other = (label.get_window_extent() for label in ax.texts[:2])
+    assert not one.overlaps(other)
+    assert min(one.y0, other.y0) > ax.transData.transform((0, 1))[1]
+
+
+def test_four_models_of_thirty_coefficients_fit_a_page():
+    figure = report.plot_coefficients(pd.DataFrame(np.ones((30, 4))), xlabel="x").figure
+    plt.close(figure)
+    assert figure.get_figheight() <= 8

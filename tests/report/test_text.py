@@ -21,7 +21,7 @@ def test_numbers_in_any_units_read_back_to_three_digits_and_align_on_the_point(v
 
 
 def test_only_exact_zeros_print_as_dots():
-    cells = text.number_cells([0.0, -0.0, 1e-30, math.nan, -math.inf], zeros_as_dots=True)
+    cells = text.number_cells([0.0, -0.0, 1e-30, math.nan, -math.inf], dot_for=0)
     assert [cell.strip() for cell in cells] == [".", ".", "1.000e-30", "NA", "-Inf"]
 
 
@@ -46,3 +46,14 @@ def test_rounding_noise_is_not_a_negative_percentage():
 def test_a_shortened_name_keeps_its_level():
     short = text.shorten("question" * 20 + "[T.yes]", 30)
     assert len(short) == 30 and short.startswith("question") and short.endswith("[T.yes]")
+
+
+@pytest.mark.parametrize(
+    ("near_zero", "expected"),
+    [
+        (-0.000123, ["1.250000", "0.031000", "-0.000123"]),
+        (1.23e-7, ["1.2500", "0.0310", "1.23e-07"]),
+    ],
+)
+def test_one_value_near_zero_leaves_the_others_their_shared_decimals(near_zero, expected):
+    assert [cell.strip() for cell in text.number_cells([1.25, 0.031, near_zero])] == expected
