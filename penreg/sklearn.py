@@ -2,7 +2,7 @@
 
 import numbers
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any, Self
 
@@ -36,16 +36,6 @@ _PASSED_ON = (
 )
 
 
-class _Splits:
-    """A splitter for (train, test) pairs that are already made."""
-
-    def __init__(self, pairs: Iterable[Any]) -> None:
-        self._pairs = pairs
-
-    def split(self, *data: Any) -> Iterator[Any]:
-        return iter(self._pairs)
-
-
 class _Penalized(BaseEstimator):
     def __init__(
         self,
@@ -69,7 +59,7 @@ class _Penalized(BaseEstimator):
         relax: bool = False,
         contrasts: str = "treatment",
         missing: str = "raise",
-        tol: float = 1e-9,
+        tol: float = 1e-10,
         random_state: Any = 0,
         n_jobs: int | None = None,
     ) -> None:
@@ -170,7 +160,7 @@ class _Penalized(BaseEstimator):
         if isinstance(folds, numbers.Integral):
             folds = min(int(folds), n_rows if groups is None else len(pd.unique(groups)))
         elif isinstance(folds, Iterable) and not hasattr(folds, "split"):
-            folds = _Splits(folds)
+            folds = [tuple(pair) for pair in folds]
         cv = path.cv(
             folds, groups=groups, measure=self.measure, seed=self.random_state, n_jobs=self.n_jobs
         )
