@@ -58,6 +58,23 @@ class Penalty(NamedTuple):
             return np.abs(values)
         return np.sqrt(np.add.reduceat(values**2, self.starts[:-1]))
 
+    def value(self, l1: float, l2: float, x: Floats) -> float:
+        return float(
+            l1 * self.lasso[self.starts[:-1]] @ self.block_norms(x) + l2 * self.ridge @ x**2 / 2
+        )
+
+    def curvature(self, l1: float, l2: float, x: Floats, free: Indices) -> Floats:
+        """Return the second derivative in these variables, at none of which is a kink."""
+        curvature = np.diag(l2 * self.ridge[free])
+        if self.has_groups and l1 > 0:
+            block = np.searchsorted(self.starts, free, side="right") - 1
+            norms = self.block_norms(x)[block]
+            norms[norms == 0] = 1
+            direction = x[free] / norms
+            across = np.eye(len(free)) - np.outer(direction, direction) * (block[:, None] == block)
+            curvature += across * (l1 * self.lasso[free] / norms)
+        return curvature
+
     def pulls(self, gradient: Floats) -> Floats:
         """Return the size of each block's gradient at 0, in the directions that bounds allow."""
         return self.block_norms(gradient * np.where(gradient > 0, self.lower < 0, self.upper > 0))

@@ -4,7 +4,6 @@ import numpy as np
 
 from penreg.arrays import Floats, Indices, Mask
 from penreg.families import Multinomial
-from penreg.penalty import Penalty
 from penreg.solver.models import LARGEST_HESSIAN
 from penreg.solver.problem import Problem
 from penreg.solver.solutions import Solutions
@@ -63,7 +62,7 @@ def degrees_of_freedom(problem: Problem, solutions: Solutions) -> Floats:
         )
         at = np.searchsorted(known, free)
         hessian = hessian.take(at, axis=0).take(at, axis=1)
-        stiffened = hessian + _penalty_curvature(penalty, l1[row], l2[row], x, free)
+        stiffened = hessian + penalty.curvature(l1[row], l2[row], x, free)
         return float(np.vdot(np.linalg.inv(_regular(stiffened)), hessian))
 
     traces = problem.matrix.in_parallel(trace, range(len(points)), None)
@@ -83,18 +82,6 @@ def _regular(matrix: Floats) -> Floats:
     """Make flat directions, such as softmax's shift, count as nothing."""
     matrix[np.diag_indices(len(matrix))] += 1e-11 * matrix.diagonal() + 1e-300
     return matrix
-
-
-def _penalty_curvature(penalty: Penalty, l1: float, l2: float, x: Floats, free: Indices) -> Floats:
-    curvature = np.diag(l2 * penalty.ridge[free])
-    if penalty.has_groups and l1 > 0:
-        block = np.searchsorted(penalty.starts, free, side="right") - 1
-        norms = penalty.block_norms(x)[block]
-        norms[norms == 0] = 1
-        direction = x[free] / norms
-        across = np.eye(len(free)) - np.outer(direction, direction) * (block[:, None] == block)
-        curvature += across * (l1 * penalty.lasso[free] / norms)
-    return curvature
 
 
 def is_linear_smoother(problem: Problem) -> bool:

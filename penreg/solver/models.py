@@ -17,6 +17,7 @@ LARGEST_HESSIAN = 6000
 # Added to the Hessian's diagonal, as a share of it: just above its rounding error.
 _DAMPING, _ROUGH_DAMPING = 1e-12, 1e-5
 _LARGEST_REFACTORED_PER_LAMBDA = 100
+_MOST_GROUP_DROPS = 20
 # About how many iterations a block takes with the diagonal alone.
 _DIAGONAL_ITERATIONS = 25
 
@@ -110,7 +111,7 @@ class Swept(Model):
         row_sums = np.abs(self._hessian).sum(axis=1, where=block[:, None] == block)
         self._curvatures = _block_maxima(penalty, _positive(row_sums))
         self._loss = loss
-        self.cost = loss.hessian_cost() + CALL
+        self.cost = np.inf if loss.is_quadratic else loss.hessian_cost() + CALL
 
     def propose(
         self, search: Search, rows: Indices, centres: Floats, gradients: Floats, known: int
@@ -118,11 +119,49 @@ class Swept(Model):
         goals = np.maximum(0.01 * search.violations[rows], 0.1 * search.tolerances[rows])
         sweep_cost = 20 * FLOP * self._hessian.size * len(rows)
         most_sweeps = int(min(100, 1 + 2 * self._loss.evaluation_cost(len(rows)) / sweep_cost))
-        sweep_blocks(
-            self._hessian, self._penalty, self._curvatures, search.l1[rows], search.l2[rows], goals,
-            most_sweeps, gradients, centres,
-        )  # fmt: skip
+        l1, l2 = search.l1[rows], search.l2[rows]
+        fixed = (self._hessian, self._penalty, self._curvatures, l1, l2, goals)
+        sweep_blocks(*fixed, most_sweeps, gradients, centres)
+        # Sweeps crawl on correlated groups. Once they have cost a factorization, make one.
+        solve_costs = 4 * CALL + 3 * FLOP * np.count_nonzero(centres, axis=1) ** 3
+        spent = (search.counts[rows] - 4) * (most_sweeps * sweep_cost + CALL) / len(rows)
+        slow = np.flatnonzero(spent > solve_costs)
+        for at in slow:
+            for _ in range(_MOST_GROUP_DROPS):
+                if not self._newton_step(l1[at], l2[at], centres[at], gradients[at]):
+                    break
+        if len(slow):
+            sweep_blocks(*fixed, 1, gradients, centres)
         return centres
+
+    def _newton_step(self, l1: float, l2: float, x: Floats, gradient: Floats) -> bool:
+        """Step on the nonzero groups, in place; return whether a group or a bound cut it short."""
+        penalty, hessian, sizes = self._penalty, self._hessian, np.diff(self._penalty.starts)
+        norms = np.repeat(penalty.block_norms(x), sizes)
+        is_inside = (penalty.lower < x) & (x < penalty.upper)
+        free = np.flatnonzero(((norms > 0) | (penalty.lasso == 0)) & is_inside)
+        outward = x / np.where(norms > 0, norms, 1)
+        slopes = gradient + l2 * penalty.ridge * x + l1 * penalty.lasso * outward
+        system = hessian[np.ix_(free, free)] + penalty.curvature(l1, l2, x, free)
+        system.flat[:: len(free) + 1] += 1e-10 * self._curvatures[free]
+        step = np.zeros(len(x))
+        step[free] = np.linalg.solve(system, -slopes[free])
+        inward = -np.repeat(np.add.reduceat(step * outward, penalty.starts[:-1]), sizes)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            to_zero = np.where((inward > 0) & (penalty.lasso > 0), norms / inward, np.inf)
+            to_bound = (np.where(step > 0, penalty.upper, penalty.lower) - x) / step
+        first, before = (
+            min(1.0, to_zero.min(), to_bound[step != 0].min(initial=1)),
+            penalty.value(l1, l2, x),
+        )
+        for share in (1.0, first, first / 2, first / 8, first / 64):
+            moved = np.clip((x + share * step) * (share < to_zero), penalty.lower, penalty.upper)
+            change = hessian @ (moved - x)
+            if (gradient + change / 2) @ (moved - x) + penalty.value(l1, l2, moved) < before:
+                x[:] = moved
+                gradient += change
+                return first < 1 and share >= first
+        return False
 
 
 class Diagonal(Model):

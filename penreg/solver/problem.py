@@ -163,7 +163,8 @@ class Problem(StandardForm):
         penalty = self.penalty.part(blocks).ungrouped()
         is_whole = len(variables) == len(start)
         loss = self.loss if is_whole else self.loss.part(variables, earlier)
-        newton = Newton(loss, penalty, self.noise, wants_hessian=not self.matrix.is_sparse)
+        wants_hessian = not self.matrix.is_sparse or len(variables) <= 1000
+        newton = Newton(loss, penalty, self.noise, wants_hessian)
         allowed = float(self.strengths(np.zeros(1)).tolerances[0])
         points = start[None, variables]
         if not loss.is_quadratic:
