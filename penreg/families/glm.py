@@ -17,7 +17,7 @@ from penreg.families.binomial import (
     require_both_classes,
 )
 from penreg.families.gaussian import Gaussian
-from penreg.families.links import LOG_TAILS
+from penreg.families.links import LOG_TAILS, Tails
 from penreg.families.poisson import poisson_has_levelled
 from penreg.families.response import Response
 
@@ -96,9 +96,14 @@ class Glm(Family):
     def evaluate(self, eta: Floats, outcome: Outcome) -> Floats:
         counted = outcome.weights > 0
         with np.errstate(all="ignore"):
-            losses = np.where(counted, self.deviances(eta, outcome.y), 0) @ outcome.weights / 2
-            eta[:] = np.where(counted, self._slopes(eta, outcome.y)[0], 0) * outcome.weights
-        return losses
+            deviances, slopes = self._deviances_and_slopes(eta, outcome.y)
+            if not counted.all():
+                deviances[:, ~counted] = slopes[:, :, ~counted] = 0
+            np.multiply(slopes, outcome.weights, out=eta)
+            return deviances @ outcome.weights / 2
+
+    def _deviances_and_slopes(self, eta: Floats, y: Floats) -> tuple[Floats, Floats]:
+        return self.deviances(eta, y), self._slopes(eta, y)[0]
 
     def curvature(self, eta: Floats, outcome: Outcome, rank: int) -> Curvature:
         step = 1e-6 * (np.abs(eta) + 1e-3 * np.abs(eta).mean()) + 1e-10 * (eta == 0)
@@ -151,12 +156,26 @@ class BinaryGlm(Glm):
     def _slopes(self, eta: Floats, y: Floats) -> tuple[Floats, Floats]:
         if self._link_name not in LOG_TAILS:
             return super()._slopes(eta, y)
-        event, other, density = LOG_TAILS[self._link_name](eta)
-        up, down = np.exp(density - event), np.exp(density - other)
-        return (1 - y) * down - y * up, up * down
+        return _binary_slopes(LOG_TAILS[self._link_name](eta), y)
 
     def deviances(self, eta: Floats, y: Floats) -> Floats:
         if self._link_name not in LOG_TAILS:
             return super().deviances(eta, y)
-        event, other, _ = LOG_TAILS[self._link_name](eta[:, 0])
-        return 2 * (negative_entropy(y) + negative_entropy(1 - y) - y * event - (1 - y) * other)
+        return _binary_deviances(LOG_TAILS[self._link_name](eta), y)
+
+    def _deviances_and_slopes(self, eta: Floats, y: Floats) -> tuple[Floats, Floats]:
+        if self._link_name not in LOG_TAILS:
+            return super()._deviances_and_slopes(eta, y)
+        tails = LOG_TAILS[self._link_name](eta)
+        return _binary_deviances(tails, y), _binary_slopes(tails, y)[0]
+
+
+def _binary_slopes(tails: Tails, y: Floats) -> tuple[Floats, Floats]:
+    event, other, density = tails
+    up, down = np.exp(density - event), np.exp(density - other)
+    return (1 - y) * down - y * up, up * down
+
+
+def _binary_deviances(tails: Tails, y: Floats) -> Floats:
+    event, other, _ = tails
+    return 2 * (negative_entropy(y) + negative_entropy(1 - y) - y * event - (1 - y) * other)[:, 0]
