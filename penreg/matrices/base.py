@@ -16,6 +16,7 @@ Sums = tuple[Any, ...]
 TILE_ROWS = 4096
 # Products are corrected for the means afterwards, which loses (mean / spread)^2 in accuracy.
 _LARGEST_MEAN_TO_SPREAD = 30.0
+_FAR_IN_ANY_SAMPLE = 300.0
 
 
 class DataChanged(PenregError):
@@ -143,8 +144,15 @@ def origin_from_sample(rows: Any) -> Floats | None:
 
     Taking a real entry turns a constant column into exact zeros.
     """
+    # Each half is also judged alone, since one stray value may be held out or have no weight.
+    halves = rows[: (len(rows) + 1) // 2], rows[len(rows) // 2 :]
     with np.errstate(invalid="ignore"):
-        low, high = rows.min(axis=0).astype(float), rows.max(axis=0).astype(float)
+        lows = np.array([half.min(axis=0) for half in halves], dtype=float)
+        highs = np.array([half.max(axis=0) for half in halves], dtype=float)
+        first, last = (highs > lows) & (np.abs(lows) > _FAR_IN_ANY_SAMPLE * (highs - lows))
+        low, high = lows.min(axis=0), highs.max(axis=0)
         # Most of a sample's range is about four standard deviations.
-        is_far = np.abs(low + high) / 2 > _LARGEST_MEAN_TO_SPREAD * (high - low) / 4
-    return np.where(is_far, rows[0], 0.0).astype(float) if is_far.any() else None
+        first |= np.abs(low + high) / 2 > _LARGEST_MEAN_TO_SPREAD * (high - low) / 4
+    if not (first | last).any():
+        return None
+    return np.where(first, rows[0], np.where(last, rows[-1], 0.0)).astype(float)

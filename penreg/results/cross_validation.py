@@ -244,7 +244,12 @@ class CrossValidation:
         choices = self._rows([curves.choices[name] for name in names.values()]).set_axis(
             list(names)
         )
-        tables = [report.Table(choices, "Choices"), coefficient_table(models, "Coefficients")]
+        tables = [report.Table(choices, "Choices")]
+        if description.family.has_many_outputs:
+            for label, model in reversed(models.items()):
+                tables.append(coefficient_table({"": model}, f"Coefficients at {label}"))
+        else:
+            tables.append(coefficient_table(models, "Coefficients"))
         if self._compares_alphas:
             best = self._rows([curves.best_of(alpha) for alpha in self._paths])
             tables.insert(0, report.Table(best, "Best model at each alpha", show_index=False))

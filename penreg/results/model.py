@@ -25,6 +25,9 @@ from penreg.selection.measures import likeliest_classes
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+#: Several models: their columns, slopes as (models, outputs, columns), and intercepts.
+Stack = tuple[Indices, Floats, Floats]
+
 
 @dataclass(frozen=True)
 class Coefficients:
@@ -102,12 +105,30 @@ class Model:
         `type` is "response", "link", "class" or, for Cox, "survival" at `times`. A formula reads
         its offset and strata from `new`; a model from `fit_xy` takes them as arguments.
         """
-        description, family = self._description, self._description.family
+        return self._predict_each(self._stack(), new, type, times, unseen, offset, strata)[0]
+
+    def _predict_each(
+        self,
+        stack: Stack,
+        new: Any,
+        type: str = "response",
+        times: Any = None,
+        unseen: str = "raise",
+        offset: Any = None,
+        strata: Any = None,
+    ) -> list[pd.Series | pd.DataFrame]:
+        """Predict with each of several sets of coefficients, reading `new` once."""
         require_choice("type", type, self._prediction_types())
         if times is not None and type != "survival":
             raise PenregError("times is only for the type='survival' of a Cox model.")
         design = self._encode(new, unseen, offset=offset, strata=strata)
-        eta = self._predictors(design)
+        etas = _linear_predictors(design, stack)
+        return [self._prediction(design, eta, type, times, unseen) for eta in etas]
+
+    def _prediction(
+        self, design: Design, eta: Floats, type: str, times: Any, unseen: str
+    ) -> pd.Series | pd.DataFrame:
+        description, family = self._description, self._description.family
         if type == "class":
             codes = np.full(len(design.kept), -1)
             codes[design.kept] = likeliest_classes(family.mean(eta))
@@ -157,21 +178,13 @@ class Model:
         response = response_of(design, description.encoder.response_name)
         return design, description.family.read(response, description.classes or description.outputs)
 
+    def _stack(self) -> Stack:
+        columns, slopes, intercepts = self._coefficients.on_scale(False)
+        return columns, slopes[None], intercepts[None]
+
     def _predictors(self, design: Design) -> Floats:
         """Return the linear predictors of the kept rows, as (outputs, rows)."""
-        matrix = as_matrix(design.X, near_zero=False)
-        columns, slopes, intercepts = self._coefficients.on_scale(False)
-        if 8 * len(columns) < matrix.shape[1]:
-            matrix = matrix.columns(columns)
-        elif len(columns) < matrix.shape[1]:
-            slopes = np.zeros((len(slopes), matrix.shape[1]))
-            slopes[:, columns] = self._coefficients.slopes
-        eta = matrix.times(slopes) + intercepts[:, None]
-        if design.offset is not None and design.offset.size not in (eta.shape[1], eta.size):
-            raise PenregError(
-                f"offset must have one column, or one for each of {len(eta)} outputs."
-            )
-        return eta if design.offset is None else eta + design.offset.T
+        return _linear_predictors(design, self._stack())[0]
 
     def assess(
         self,
@@ -224,6 +237,21 @@ class Model:
         from penreg.results.saved import save
 
         save(self, file)
+
+
+def _linear_predictors(design: Design, stack: Stack) -> Floats:
+    """Return (models, outputs, kept rows)."""
+    matrix, (columns, slopes, intercepts) = as_matrix(design.X, near_zero=False), stack
+    vectors = slopes.reshape(intercepts.size, len(columns))
+    if 8 * len(columns) < matrix.shape[1]:
+        matrix = matrix.columns(columns)
+    elif len(columns) < matrix.shape[1]:
+        used, vectors = vectors, np.zeros((len(vectors), matrix.shape[1]))
+        vectors[:, columns] = used
+    eta = matrix.times(vectors).reshape(*intercepts.shape, matrix.shape[0]) + intercepts[:, :, None]
+    if design.offset is not None and design.offset.size not in (eta.shape[2], eta[0].size):
+        raise PenregError(f"offset must have one column, or one for each of {len(eta[0])} outputs.")
+    return eta if design.offset is None else eta + design.offset.T
 
 
 def _on_all_rows(values: Floats, design: Design) -> Floats:

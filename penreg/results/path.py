@@ -22,7 +22,7 @@ from penreg.results.model import Model
 from penreg.results.stability import Stability, run_stability
 from penreg.results.training import Training
 from penreg.selection import targets
-from penreg.selection.criteria import CRITERIA, criterion_values
+from penreg.selection.criteria import CRITERIA, criterion_values, warn_if_saturated
 from penreg.solver.degrees import are_counts, degrees_of_freedom, free_coefficients
 from penreg.solver.problem import Problem
 from penreg.solver.solutions import Solutions
@@ -186,6 +186,7 @@ class Path:
         if criterion is not None:
             best = self.criteria(criterion)[criterion].to_numpy().argmin()
             model = self._at_lambda(self._solutions.lambdas[best], gamma)
+            warn_if_saturated(criterion, self._posed, model.df)
             return replace(
                 model, chosen_by=f"the best by {criterion.upper().replace('AICC', 'AICc')}"
             )
@@ -274,7 +275,11 @@ class Path:
         if lam is not None:
             return self.at(lam, gamma=gamma).predict(new, **options)
         lambdas = self.lambdas.tolist()
-        predictions = [self.at(lam, gamma=gamma).predict(new, **options) for lam in lambdas]
+        if gamma != 1 or options.get("type") == "survival":
+            predictions = [self.at(lam, gamma=gamma).predict(new, **options) for lam in lambdas]
+        else:
+            stack = (self._solutions.columns, *fitted.on_scale(self._posed, self._solutions, False))
+            predictions = self.at(lambdas[0])._predict_each(stack, new, **options)
         return pd.concat(predictions, axis=1, keys=lambdas, names=["lambda"])
 
     def summary(self, lam: float | None = None, *, gamma: float = 1.0) -> report.Summary:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from penreg.arrays import Floats
-from penreg.errors import PenregError
+from penreg.errors import PenregError, warn
 from penreg.families import Survival
 from penreg.solver.degrees import free_coefficients
 from penreg.solver.models import LARGEST_HESSIAN
@@ -14,6 +14,20 @@ from penreg.solver.solutions import Solutions
 from penreg.solver.solve import solve
 
 CRITERIA = ("aic", "aicc", "bic", "ebic", "gcv")
+
+
+def usable_columns(problem: Problem) -> int:
+    """Count the columns that are neither constant nor excluded."""
+    return int(np.count_nonzero(problem.scaling.inverse_scale))
+
+
+def warn_if_saturated(criterion: str, problem: Problem, df: float) -> None:
+    n = problem.rows_used()
+    if df > n * problem.outputs / 2 and usable_columns(problem) >= n:
+        warn(
+            f"criterion={criterion!r} chose {df:.4g} degrees of freedom for {n:,} rows. With more "
+            "columns than rows it can favour a model that fits the noise; compare with cv()."
+        )
 
 
 def deviances(problem: Problem, solutions: Solutions) -> Floats:
@@ -30,7 +44,7 @@ def dispersion(
     """
     if not problem.family.has_dispersion:
         return 1.0
-    n, p, outputs = problem.rows_used(), problem.matrix.shape[1], problem.outputs
+    n, p, outputs = problem.rows_used(), usable_columns(problem), problem.outputs
     left = (n - problem.settings.intercept) * outputs
     if n - p > max(5, n / 5) and p <= LARGEST_HESSIAN and len(full := solve(problem, np.zeros(1))):
         return float(deviances(problem, full)[0] / (left - free_coefficients(problem, full)[0]))
@@ -61,5 +75,5 @@ def criterion_values(
         values["aic"] = deviance / noise + 2 * used
         values["aicc"] = deviance / noise + 2 * used * size / (left - 1)
         values["bic"] = deviance / noise + np.log(informative) * used
-        values["ebic"] = values["bic"] + np.log(problem.matrix.shape[1]) * df
+        values["ebic"] = values["bic"] + np.log(usable_columns(problem)) * df
     return {name: np.where(is_defined, values[name], np.inf) for name in names}

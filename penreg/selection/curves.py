@@ -103,9 +103,12 @@ def held_out_curves(
     ]
     means, ses = [pair[0] for pair in both], [pair[1] for pair in both]
     if not any(np.isfinite(mean).any() for mean in means):
+        cause = "Some held-out prediction overflows or has no fit: look for extreme values"
+        if measure in measures.RANKINGS:
+            cause = "It needs both events and other rows in a fold: use fewer folds"
         raise PenregError(
-            f"No lambda has a finite {measures.LABELS[measure]} in enough folds. AUC and "
-            "concordance need events and other rows in a fold: use fewer folds or another measure."
+            f"No lambda has a finite {measures.LABELS[measure]} in enough folds. {cause}, or use "
+            "another measure."
         )
     scheme = "leave-one-out" if is_loo else f"{len(rounds[0])}-fold"
     scheme = "grouped " * (groups is not None) + scheme

@@ -6,6 +6,7 @@ import numpy as np
 
 from penreg.arrays import Floats
 from penreg.errors import PenregError
+from penreg.selection.criteria import usable_columns
 from penreg.solver.degrees import LARGEST_TRACE, degrees_of_freedom
 from penreg.solver.problem import Problem
 from penreg.solver.solutions import Solutions
@@ -125,7 +126,7 @@ def l1_norms(problem: Problem, solutions: Solutions) -> Floats:
 
 
 def with_fraction(problem: Problem, known: Solutions, wanted: float) -> Solutions:
-    if problem.matrix.shape[1] + problem.settings.intercept > problem.rows_used():
+    if usable_columns(problem) + problem.settings.intercept > problem.rows_used():
         raise PenregError(
             "fraction is relative to the unpenalized fit, which is not unique with more columns "
             "than rows. Use at(n_features=...) or at(df=...)."

@@ -123,3 +123,13 @@ def test_huge_means_change_no_slope_and_no_held_out_error(family, storage, shape
     slopes = slice(-shape[1], None)
     assert_allclose(far.coef()[slopes], plain.coef()[slopes], atol=1e-8)
     assert_allclose(far.cv(3).table["mean"], plain.cv(3).table["mean"], rtol=1e-6)
+
+
+@pytest.mark.parametrize("row", [0, 59])
+def test_a_far_column_is_fitted_when_its_one_stray_value_has_no_weight(row):
+    problem = simulated("gaussian", X=small_integers((60, 4)), weights=np.arange(60) != row)
+    X = problem.X + [1e12, 0, 0, 0]
+    X[row, 0] = 0
+
+    far, plain = (fit_problem(one).coef(0.01) for one in (replace(problem, X=X), problem))
+    assert_allclose(far[1:], plain[1:], atol=1e-8)

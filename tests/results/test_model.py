@@ -43,6 +43,18 @@ def test_link_is_the_coefficients_times_the_row_and_nan_for_an_incomplete_one(fa
 
 
 @over_families(MAIN_FAMILIES)
+@pytest.mark.parametrize("p", [6, 40, 400])
+def test_predictions_along_a_path_are_those_of_each_model(family, p):
+    problem = simulated(family, 40, p, offset=True)
+    path = fit_problem(problem, n_lambdas=4, lambda_min_ratio=0.3)
+    problem.X[1, 0] = np.nan
+
+    together = path.predict(problem.X, offset=problem.offset)
+    for lam in path.lambdas:
+        assert_allclose(together[lam], path.predict(problem.X, lam, offset=problem.offset))
+
+
+@over_families(MAIN_FAMILIES)
 def test_standardized_coefficients_are_those_of_standardized_columns(family):
     problem = simulated(family, weights=True)
     problem.X[:] = (problem.X + [0, 1, 1e3, 5, 0, 0]) * np.arange(1, 7)

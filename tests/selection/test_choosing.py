@@ -208,3 +208,19 @@ def test_groups_make_the_coding_of_a_factor_and_a_curve_irrelevant(family):
         assert_allclose(links[0] - links[0].mean(), links[1] - links[1].mean(), atol=1e-6)
     assert first.at(0).selected == ["g", "poly(a, 3)", "b", "c"]
     assert first.at(0).n_features == 4 and first.at(0).df == pytest.approx(8, abs=1e-3)
+
+
+def test_excluded_columns_count_for_neither_fraction_nor_criteria():
+    problem = simulated("gaussian", 30, 200, penalty_factor=np.r_[np.ones(5), np.full(195, np.inf)])
+    alone = replace(problem, X=problem.X[:, :5], penalty_factor=None)
+    paths = [fit_problem(one, lambdas=[1, 0.1, 0.01], tol=1e-9) for one in (problem, alone)]
+
+    assert_allclose(*(path.criteria() for path in paths))
+    assert_allclose(*(path.at(fraction=0.5).lam for path in paths))
+
+
+def test_a_criterion_that_prefers_to_fit_the_noise_says_so():
+    path = fit_problem(simulated("cox", X=columns(60, 500, 0)))
+
+    with pytest.warns(penreg.PenregWarning, match="fits the noise"):
+        path.at(criterion="aic")

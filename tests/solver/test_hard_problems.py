@@ -1,6 +1,7 @@
 """Problems on which solvers stall or stop short, judged by the oracle."""
 
 from dataclasses import replace
+from unittest.mock import create_autospec
 
 import numpy as np
 import pytest
@@ -141,9 +142,12 @@ def test_tight_bounds_on_correlated_columns(family, tol, p):
 @over_tolerances
 def test_working_sets_too_large_for_a_hessian(family, tol, monkeypatch):
     monkeypatch.setattr(models, "LARGEST_HESSIAN", 10)
+    propose = create_autospec(models.Diagonal.propose, side_effect=models.Diagonal.propose)
+    monkeypatch.setattr(models.Diagonal, "propose", propose)
     problem = simulated(family, X=columns(150, 200, 0.5), alpha=0.9, weights=True)
 
     certified(problem, tol, n_lambdas=10, lambda_min_ratio=0.05)
+    assert propose.called
 
 
 @over_families(["gaussian", "binomial"])
@@ -153,7 +157,7 @@ def test_large_sparse_problem_with_thousands_of_features(family):
     y = X @ rng.normal(size=8000) + rng.normal(size=4000)
     problem = replace(simulated(family), X=X, y=y if family == "gaussian" else y > 0, alpha=0.5)
 
-    assert certified(problem, n_lambdas=6, lambda_min_ratio=0.05).at(1e9).n_features == 0
+    assert certified(problem, n_lambdas=6, lambda_min_ratio=0.05).table["nonzero"].max() > 2000
 
 
 @settings(max_examples=120, derandomize=True, database=None, deadline=None)
