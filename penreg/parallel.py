@@ -96,6 +96,10 @@ def thread_map(
     function: Callable[[Task], Result], tasks: Sequence[Task], n_threads: int | None = None
 ) -> list[Result]:
     """Return `function` of each task, in order. The calling thread does its share."""
+    if n_threads == 1 and free_threads() > 1:
+        # One thread was asked for, so the tasks may start none of their own.
+        with as_worker(threading.Event()):
+            return [function(task) for task in tasks]
     n_threads = min(n_threads or CORES, free_threads(), len(tasks))
     if n_threads <= 1:
         return [function(task) for task in tasks]

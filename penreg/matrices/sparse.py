@@ -18,9 +18,9 @@ from penreg.matrices.base import (
     sum_in_threads,
 )
 from penreg.matrices.products import add_outer_products, gather, scatter
-from penreg.parallel import free_threads, thread_map
+from penreg.parallel import thread_map
 
-_ENTRIES_WORTH_A_THREAD = 50_000
+_ENTRIES_WORTH_A_THREAD = 200_000
 
 
 class Sparse(Matrix):
@@ -53,13 +53,17 @@ class Sparse(Matrix):
     def _product(self, product: Any, vectors: Floats, length: int) -> Floats:
         vectors = np.ascontiguousarray(vectors)
         out = np.empty((len(vectors), length))
-        threads = free_threads() if self.stored > _ENTRIES_WORTH_A_THREAD else 1
 
         def multiply(first: int) -> None:
             stack = slice(first, first + LANES)
             product(*self._arrays, vectors[stack], out[stack])
 
-        thread_map(multiply, range(0, len(vectors), LANES), threads)
+        firsts = range(0, len(vectors), LANES)
+        if self.stored > _ENTRIES_WORTH_A_THREAD:
+            thread_map(multiply, firsts)
+        else:
+            for first in firsts:
+                multiply(first)
         return out
 
     def times(self, coefficients: Floats) -> Floats:

@@ -8,7 +8,7 @@ from penreg.penalty import Penalty
 from penreg.solver.problem import Point
 
 # Blocks are candidates once their predicted gradient is this share of the threshold.
-_CANDIDATE_SHARE = 0.88
+_CANDIDATE_SHARE, _CANDIDATE_SHARE_ON_DISK = 0.97, 0.85
 _POINTS_REMEMBERED = 4
 
 
@@ -49,7 +49,7 @@ class Trail:
         if self.ahead:
             at_front = penalty.entry_strengths(front.gradient) / l1[: len(self.ahead)][-1]
             scores = np.maximum(scores, at_front)
-            scores[penalty.entry_strengths(self.ahead[0].gradient) > l1[0]] += scores.max()
+            scores[penalty.entry_strengths(self.ahead[0].gradient) > l1[0]] += scores.max() + 2
         return scores
 
     def guesses(self, lambdas: Floats, variables: Indices, penalty: Penalty) -> Floats | None:
@@ -79,7 +79,8 @@ def with_candidates(kept: Mask, scores: Floats, matrix: Matrix, block_size: floa
     else:
         most = int(max(min(n / 3, 200) / block_size**0.5, 0.6 * count, 32))
     scores[kept] = 0
-    candidates = np.flatnonzero(scores > _CANDIDATE_SHARE)
+    share = _CANDIDATE_SHARE_ON_DISK if matrix.passes_are_costly else _CANDIDATE_SHARE
+    candidates = np.flatnonzero(scores > share)
     if len(candidates) > most:
         candidates = candidates[np.argpartition(scores[candidates], -most)[-most:]]
     kept[candidates if count or len(candidates) else scores.argmax()] = True
