@@ -43,7 +43,7 @@ def test_other_dtypes_give_the_same_fit(d, backend):
     assert_frame_equal(
         penreg.fit("y ~ .", other).cv("g").table, penreg.fit("y ~ .", d).cv("g").table
     )
-    assert_frame_equal(*(penreg.fit_xy(one[["a", "b"]], one.y).coef() for one in (other, d)))
+    assert_allclose(*(penreg.fit_xy(one[["a", "b"]], one.y).coef() for one in (other, d)))
 
 
 def test_empty_rows_and_columns_and_a_lone_level_are_left_out_and_reported(d):

@@ -171,7 +171,7 @@ class CrossValidation:
             for code, fold in enumerate(folds):
                 codes[used[fold.test]] = code
             labels = pd.Series([fold.label for fold in folds], name="fold")
-            results.append(labels.reindex(codes).set_axis(training.index))
+            results.append(labels.reindex(codes).set_axis(training.index.view()))
         return self._per_repeat(results)
 
     def out_of_fold(

@@ -69,6 +69,8 @@ class Description:
 
     def per_output(self, values: Floats, index: pd.Index) -> pd.Series | pd.DataFrame:
         """Wrap (rows, outputs) as a Series, or as a frame for a family with several outputs."""
+        # Before pandas 3, renaming the result's index would rename the one that it was given.
+        index = index.view()
         if self.family.has_many_outputs:
             return pd.DataFrame(values, index=index, columns=list(self.outputs), copy=False)
         return pd.Series(values[:, 0], index=index, name=self.outputs[0], copy=False)

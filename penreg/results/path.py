@@ -266,7 +266,7 @@ class Path:
             columns = pd.MultiIndex.from_product(
                 [columns, description.outputs], names=["lambda", "output"]
             )
-        return pd.DataFrame(values, index=description.index, columns=columns, copy=False)
+        return pd.DataFrame(values, index=description.index.view(), columns=columns, copy=False)
 
     def predict(
         self, new: Any, lam: float | None = None, *, gamma: float = 1.0, **options: Any

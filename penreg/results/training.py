@@ -18,7 +18,14 @@ def snapshot(frame: pd.DataFrame) -> pd.DataFrame:
 
     From pandas 3 on, that also protects the numbers: pandas copies them before it writes.
     """
-    return frame.copy(deep=frame.size <= ENTRIES_WORTH_COPYING)
+    is_small = frame.size <= ENTRIES_WORTH_COPYING
+    kept = frame.copy(deep=is_small)
+    if not is_small and pd.__version__.startswith("2."):
+        # The few columns that look like labels for folds are worth a copy.
+        labels = [k for k, dtype in enumerate(frame.dtypes.tolist()) if dtype.kind != "f"]
+        for k in labels if len(labels) <= 32 else ():
+            kept.isetitem(k, frame.iloc[:, k].array.copy())
+    return kept
 
 
 class Training:

@@ -127,6 +127,7 @@ def test_a_wild_row_without_weight_changes_nothing(family, rows):
         ("gamma", None, sm.families.InverseGaussian(links.Log())),
     ],
 )
+@pytest.mark.filterwarnings("ignore::statsmodels.tools.sm_exceptions.DomainWarning")
 def test_lambda_0_is_statsmodels_fit(data, ours, theirs):
     problem = simulated(data, 300, 4, weights=True, offset=True)
     X, y, weights, offset = problem.X, problem.y, problem.weights, 0.1 * problem.offset
