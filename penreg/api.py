@@ -193,7 +193,8 @@ def fit_design(
     if is_borrowed and design.X.size <= ENTRIES_WORTH_COPYING:
         design, is_borrowed = replace(design, X=np.array(design.X, dtype=float)), False
     with _suspecting_gaps(is_unscanned):
-        outcome = family.read(response_of(design, encoder.response_name))
+        response = response_of(design, encoder.response_name)
+        outcome, family = family.read(response), family.fitted_to(response)
         family.require_information(outcome, encoder.response_name)
         matrix = as_matrix(design.X)
     has_zero = request.lambdas is not None and not request.lambdas[-1]

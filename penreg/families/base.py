@@ -93,6 +93,10 @@ class Family(ABC):
     def read(self, response: Response, like: Sequence[Any] | None = None) -> Outcome:
         """Check a response. `like` gives the classes or outputs of the model that it is for."""
 
+    def fitted_to(self, response: Response) -> Self:
+        """Return the family with what it must remember of a response in order to read new rows."""
+        return self
+
     def require_information(self, outcome: Outcome, name: str) -> None:
         """Raise if there is nothing in the response to fit."""
         Response.require_variation(outcome.y, outcome.weights, outcome.offset, name)

@@ -66,6 +66,8 @@ class Survival(Outcome):
 @dataclass(frozen=True)
 class Cox(Family):
     ties: str = "efron"
+    #: The training rows coded an event as 2, so a status of 1 throughout new rows is censoring.
+    event_is_two: bool = False
 
     name = "cox"
     measures = ("deviance", "concordance")
@@ -80,6 +82,9 @@ class Cox(Family):
     def ratio_name(self) -> str:
         return "hazard_ratio"
 
+    def fitted_to(self, response: Response) -> Self:
+        return replace(self, event_is_two=bool(response.numbers(self.name)[-1].max() == 2))
+
     def read(self, response: Response, like: Sequence[Any] | None = None) -> Survival:
         if response.survival is None:
             raise PenregError(
@@ -92,7 +97,7 @@ class Cox(Family):
             response.refuse(stop < 0, "has a negative time", "Times must be 0 or more.")
         else:
             response.refuse(stop <= start, "does not stop after its start", "Correct those rows.")
-        if status.max() == 2 and status.min() >= 1:
+        if (self.event_is_two or status.max() == 2) and status.min() >= 1:
             status = status - 1
         if ((status != 0) & (status != 1)).any():
             raise PenregError(

@@ -28,6 +28,8 @@ def write_family(family: Family) -> dict[str, Any]:
     saved: dict[str, Any] = {"name": family.name}
     if isinstance(family, Cox):
         saved["ties"] = family.ties
+        if family.event_is_two:
+            saved["event_is_two"] = True
     elif isinstance(family, Multinomial):
         saved["grouped"] = bool(family.grouped)
     elif isinstance(family, MultiGaussian):
@@ -41,7 +43,8 @@ def read_family(saved: Entries) -> Family:
         return choose_family(_read_statsmodels(saved))
     if name == "cox":
         saved.require("ties", saved.of_type("ties", str) in ("efron", "breslow"))
-        return Cox(saved.of_type("ties", str))
+        is_two = "event_is_two" in saved.saved and saved.of_type("event_is_two", bool)
+        return Cox(saved.of_type("ties", str), is_two)
     if name == "multinomial":
         return Multinomial(saved.of_type("grouped", bool))
     if name == "mgaussian":

@@ -80,7 +80,7 @@ class Newton:
         loss, shortened = self.loss, 0
         usual = 1 if loss.is_quadratic else _USUAL_ITERATIONS
         best, waited, spent, remade = np.inf, 0, 0.0, 0
-        switching_cost = 2 * factor_cost(loss) if isinstance(self._model, Diagonal) else np.inf
+        until_hessian = 2 * factor_cost(loss) if isinstance(self._model, Diagonal) else np.inf
         while self._model is not None and waited < self._model.patience:
             check_cancelled()
             known, shortened, closest = self._step(search, rows, known, shortened)
@@ -94,7 +94,8 @@ class Newton:
             cost = loss.evaluation_cost(len(rows)) + len(rows) * self._model.step_cost
             self._wasted, spent = self._wasted + cost, spent + cost
             kind, is_due = type(self._model), spent > max(self._model.cost, 2.5 * cost)
-            if kind is Diagonal and spent > switching_cost:
+            until_hessian -= cost
+            if kind is Diagonal and until_hessian < 0:
                 kind = explicit_kind(loss, self.penalty) or Diagonal
                 self.wants_hessian = kind is not Diagonal
             if (is_due or kind is not type(self._model)) and not shortened:

@@ -207,3 +207,17 @@ def test_results_work_alike_after_pickling(family, p):
     assert_allclose(their_cv.out_of_fold(), cv.out_of_fold())
     assert_array_equal(model.predict(problem.X), cv.predict(problem.X, "min"))
     assert str(their_cv.summary()) == str(cv.summary())
+
+
+@pytest.mark.parametrize("censored", [0, 1])
+def test_new_rows_of_one_status_are_read_in_the_training_rows_coding(censored, tmp_path):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.normal(size=50), "t": rng.random(50), "s": np.arange(50) % 2})
+    by_flag = penreg.fit("Surv(t, s) ~ x", data.astype({"s": bool})).at(0.01)
+    penreg.fit("Surv(t, s) ~ x", data.assign(s=data.s + censored)).at(0.01).save(tmp_path / "m")
+
+    for status in (0, 1):
+        new = data[data.s == status]
+        measures = penreg.load(tmp_path / "m").assess(new.assign(s=new.s + censored)).measures
+        assert_allclose(measures, by_flag.assess(new.astype({"s": bool})).measures)
+        assert (measures["deviance"] > 0) == status
