@@ -191,12 +191,12 @@ MEASUREMENTS = (
     encoding,
     gram,
     growth,
-    sparse_memory,
-    levels_memory,
     script,
     compiling,
     results,
     one_row,
+    levels_memory,
+    sparse_memory,
 )
 
 

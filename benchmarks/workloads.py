@@ -72,6 +72,8 @@ class Job:
 
     def run(self, task: str, lambdas: np.ndarray) -> Any:
         path = self.fit(lambdas)
+        if self.relax:
+            path.coef(gamma=0)  # penreg refits on demand, and glmnet at once
         return path if task == "path" else path.cv(self.folds)
 
 

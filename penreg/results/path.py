@@ -254,13 +254,19 @@ class Path:
     def coef(
         self, lam: float | None = None, *, standardized: bool = False, gamma: float = 1.0
     ) -> pd.Series | pd.DataFrame:
-        """Return the coefficients at `lam`, or a frame with a column per lambda (and output)."""
-        if lam is not None or gamma != 1:
+        """Return the coefficients at `lam`, or a frame with a column per lambda (and output).
+
+        With `gamma` below 1, a lambda whose features have no unpenalized fit gets NaN.
+        """
+        if lam is not None:
             return self.at(lam, gamma=gamma).coef(standardized=standardized)
         description, solutions = self._description, self._solutions
+        if require_number("gamma", gamma, 0, 1) < 1:
+            solutions = solutions.blended(refit(self._problem(), solutions), gamma)
         values = description.table(
             solutions.columns, *fitted.on_scale(self._posed, solutions, standardized)
         )
+        values[:, np.isnan(solutions.intercepts).ravel()] = np.nan
         columns = pd.Index(self.lambdas, name="lambda")
         if description.family.has_many_outputs:
             columns = pd.MultiIndex.from_product(

@@ -221,3 +221,17 @@ def test_new_rows_of_one_status_are_read_in_the_training_rows_coding(censored, t
         measures = penreg.load(tmp_path / "m").assess(new.assign(s=new.s + censored)).measures
         assert_allclose(measures, by_flag.assess(new.astype({"s": bool})).measures)
         assert (measures["deviance"] > 0) == status
+
+
+def test_relaxed_coefficients_of_a_whole_path_are_least_squares_or_nan():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(15, 40)), rng.normal(size=15)
+    path = penreg.fit_xy(X, y)
+
+    refits, is_too_large = path.coef(gamma=0), path.table["nonzero"].to_numpy() > 12
+
+    assert is_too_large.any() and refits.loc[:, is_too_large].isna().all(axis=None)
+    for lam in path.lambdas[~is_too_large]:
+        used = path.coef(lam).to_numpy() != 0
+        expected = np.linalg.lstsq(np.column_stack([np.ones(15), X])[:, used], y, rcond=None)[0]
+        assert_allclose(refits[lam][used], expected, atol=1e-8)
