@@ -226,7 +226,7 @@ def test_new_rows_of_one_status_are_read_in_the_training_rows_coding(censored, t
 def test_relaxed_coefficients_of_a_whole_path_are_least_squares_or_nan():
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(15, 40)), rng.normal(size=15)
-    path = penreg.fit_xy(X, y)
+    path = penreg.fit_xy(X, y, alpha=0.3)
 
     refits, is_too_large = path.coef(gamma=0), path.table["nonzero"].to_numpy() > 12
 
