@@ -27,55 +27,50 @@ def class_deviances(probabilities: Floats, shares: Floats) -> Floats:
     return 2 * (negative_entropy(shares) - shares * np.log(clipped))
 
 
-def read_binary(response: Response, like: Sequence[Any] | None) -> Outcome:
-    remedy = "Give two classes in one column, or cbind(successes, failures)."
-    response.require_columns("binomial", [1, 2], remedy)
-    if len(response.columns) == 2:
-        response = response.ordered_like("binomial", like and like[::-1])
-        shares, trials = response.shares("binomial")
-        return outcome_of(response, shares[:1], None, response.column_names[::-1], trials)
-    codes, classes = response.labels(like)
-    if len(classes) > 2:
-        raise PenregError(
-            f"The response {response.name!r} has {len(classes):,} different values "
-            f"({listing(classes)}), but family='binomial' needs two. Use family='multinomial' for "
-            "more classes, or cbind(successes, failures) for proportions."
-        )
-    return outcome_of(response, codes[None].astype(float), None, classes)
+class TwoClasses(Family):
+    """What a binary response means, whatever the link."""
 
+    measures = (*CLASS_MEASURES, "auc")
 
-def require_both_classes(outcome: Outcome, name: str) -> None:
-    counted = outcome.y[0, outcome.weights > 0]
-    if outcome.classes is not None and (not counted.any() or (counted == 1).all()):
-        raise PenregError(
-            f"The response {name!r} has only one class, {outcome.classes[int(counted[0])]!r}, in "
-            "the rows that are used. A binomial model needs rows of both classes."
-        )
+    def read(self, response: Response, like: Sequence[Any] | None = None) -> Outcome:
+        remedy = "Give two classes in one column, or cbind(successes, failures)."
+        response.require_columns("binomial", [1, 2], remedy)
+        if len(response.columns) == 2:
+            response = response.ordered_like("binomial", like and like[::-1])
+            shares, trials = response.shares("binomial")
+            return outcome_of(response, shares[:1], None, response.column_names[::-1], trials)
+        codes, classes = response.labels(like)
+        if len(classes) > 2:
+            raise PenregError(
+                f"The response {response.name!r} has {len(classes):,} different values "
+                f"({listing(classes)}), but family='binomial' needs two. Use family='multinomial' "
+                "for more classes, or cbind(successes, failures) for proportions."
+            )
+        return outcome_of(response, codes[None].astype(float), None, classes)
 
+    def require_information(self, outcome: Outcome, name: str) -> None:
+        counted = outcome.y[0, outcome.weights > 0]
+        if outcome.classes is not None and (not counted.any() or (counted == 1).all()):
+            raise PenregError(
+                f"The response {name!r} has only one class, {outcome.classes[int(counted[0])]!r}, "
+                "in the rows that are used. A binomial model needs rows of both classes."
+            )
 
-def event_facts(outcome: Outcome, name: str) -> list[tuple[str, str]]:
-    assert outcome.classes is not None
-    other, event = outcome.classes
-    return [("Event", f"{name} = {event} ({outcome.y[0] @ outcome.weights:.1%}), against {other}")]
+    def facts(self, outcome: Outcome, name: str) -> list[tuple[str, str]]:
+        assert outcome.classes is not None
+        other, event = outcome.classes
+        return [
+            ("Event", f"{name} = {event} ({outcome.y[0] @ outcome.weights:.1%}), against {other}")
+        ]
 
 
 @dataclass(frozen=True)
-class Binomial(Family):
+class Binomial(TwoClasses):
     name = "binomial"
-    measures = (*CLASS_MEASURES, "auc")
 
     @property
     def ratio_name(self) -> str:
         return "odds_ratio"
-
-    def read(self, response: Response, like: Sequence[Any] | None = None) -> Outcome:
-        return read_binary(response, like)
-
-    def require_information(self, outcome: Outcome, name: str) -> None:
-        require_both_classes(outcome, name)
-
-    def facts(self, outcome: Outcome, name: str) -> list[tuple[str, str]]:
-        return event_facts(outcome, name)
 
     def start(self, outcome: Outcome) -> Floats:
         share = outcome.y @ outcome.weights

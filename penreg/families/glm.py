@@ -9,16 +9,10 @@ import numpy as np
 from penreg.arrays import Floats
 from penreg.errors import PenregError
 from penreg.families.base import ONE_OUTPUT, Curvature, Family, Outcome, log_mean_start, outcome_of
-from penreg.families.binomial import (
-    Binomial,
-    event_facts,
-    negative_entropy,
-    read_binary,
-    require_both_classes,
-)
+from penreg.families.binomial import TwoClasses, negative_entropy
 from penreg.families.gaussian import Gaussian
 from penreg.families.links import LOG_TAILS, Tails
-from penreg.families.poisson import poisson_has_levelled
+from penreg.families.poisson import Poisson
 from penreg.families.response import Response
 
 
@@ -131,24 +125,13 @@ class Glm(Family):
         if self._is("Gaussian"):
             return Gaussian().has_levelled(explained)
         if self._is("Poisson"):
-            return poisson_has_levelled(explained)
+            return Poisson().has_levelled(explained)
         return super().has_levelled(explained)
 
 
 @dataclass(frozen=True)
-class BinaryGlm(Glm):
+class BinaryGlm(TwoClasses, Glm):
     """statsmodels' Binomial, with any link."""
-
-    measures = Binomial.measures
-
-    def read(self, response: Response, like: Sequence[Any] | None = None) -> Outcome:
-        return read_binary(response, like)
-
-    def require_information(self, outcome: Outcome, name: str) -> None:
-        require_both_classes(outcome, name)
-
-    def facts(self, outcome: Outcome, name: str) -> list[tuple[str, str]]:
-        return event_facts(outcome, name)
 
     def _is_possible(self, mean: Floats) -> Any:
         return (mean >= 0) & (mean <= 1)

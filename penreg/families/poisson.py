@@ -21,10 +21,6 @@ from penreg.families.kernels import exponentiate
 from penreg.families.response import Response
 
 
-def poisson_has_levelled(explained: Sequence[float]) -> bool:
-    return explained[-1] - explained[-5] < 10 * LEAST_GAIN * explained[-1]
-
-
 @dataclass(frozen=True)
 class Poisson(Family):
     name = "poisson"
@@ -64,4 +60,4 @@ class Poisson(Family):
         return 2 * (negative_entropy(y) - y - y * eta + np.exp(eta))[:, 0]
 
     def has_levelled(self, explained: Sequence[float]) -> bool:
-        return poisson_has_levelled(explained)
+        return explained[-1] - explained[-5] < 10 * LEAST_GAIN * explained[-1]
