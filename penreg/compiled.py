@@ -1,33 +1,54 @@
-"""The one way that penreg compiles a function."""
+"""The one way that penreg compiles a function.
+
+numba's cache watches only a function's own file. So compiled code may call into its own file and
+the `lanes` package, whose checksum is in the cache's key; anything else it calls by address.
+"""
 
 import functools
+import zlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numba
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 Function = Callable[..., Any]
 
+#: Types for `kernel_for` and `routine`. An array that is only read may be the user's own.
+ANY_MATRIX = types.Array(types.float64, 2, "A", readonly=True)
+ANY_VECTOR = types.Array(types.float64, 1, "A", readonly=True)
+VECTOR = types.Array(types.float64, 1, "C", readonly=True)
+INDICES = types.Array(types.intp, 1, "C", readonly=True)
+OUT_VECTOR = types.Array(types.float64, 1, "C")
+OUT_MATRIX = types.Array(types.float64, 2, "C")
+
 _OPTIONS: dict[str, Any] = {
-    "nogil": True,
     # Sums may be reordered, so that loops vectorize; NaN and infinity keep their meaning.
     "fastmath": {"reassoc", "contract", "nsz"},
     "error_model": "numpy",
-    "no_cfunc_wrapper": True,
 }
+_KERNEL_OPTIONS: dict[str, Any] = _OPTIONS | {"nogil": True, "no_cfunc_wrapper": True}
 # Without reference counts a slice costs nothing, but no array can be made or returned.
-_SUBROUTINE_OPTIONS: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True, "_nrt": False}
+_SUBROUTINE_OPTIONS: dict[str, Any] = _KERNEL_OPTIONS | {"no_cpython_wrapper": True, "_nrt": False}
+_SHARED_FILES = [Path(__file__), *sorted(Path(__file__).with_name("lanes").glob("*.py"))]
+_SHARED_CHECKSUM = zlib.crc32(b"".join(path.read_bytes() for path in _SHARED_FILES))
+
+
+def _cached(compiler: Function, function: Function) -> Any:
+    function.__qualname__ = f"{function.__name__}_{_SHARED_CHECKSUM:x}"
+    try:
+        return compiler(cache=True)(function)
+    except RuntimeError:  # Neither the install nor the home folder can be written to.
+        return compiler()(function)
 
 
 def kernel(function: Function) -> Function:
-    """Compile `function` at its first call, and keep the result on disk.
-
-    The cache watches only the function's own file, so kernels that call each other share one.
-    """
-    try:
-        return numba.njit(cache=True, **_OPTIONS)(function)
-    except RuntimeError:  # Neither the install nor the home folder can be written to.
-        return numba.njit(**_OPTIONS)(function)
+    """Compile `function` at its first call, and keep the result on disk."""
+    return _cached(functools.partial(numba.njit, **_KERNEL_OPTIONS), function)
 
 
 def kernel_for(*argument_types: Any) -> Callable[[Function], Function]:
@@ -51,7 +72,34 @@ def subroutine(function: Function) -> Function:
     return numba.njit(**_SUBROUTINE_OPTIONS)(function)
 
 
-def exact_subroutine(function: Function) -> Function:
-    """Compile a subroutine whose arithmetic must stay in the order written."""
-    options: dict[str, Any] = _SUBROUTINE_OPTIONS | {"fastmath": {"contract"}, "forceinline": True}
-    return numba.njit(**options)(function)
+def inlined(function: Function) -> Function:
+    """Compile a subroutine that is part of an inner loop."""
+    return numba.njit(**_SUBROUTINE_OPTIONS, forceinline=True)(function)
+
+
+def routine(*argument_types: Any) -> Callable[[Function], Callable[[], int]]:
+    """Turn a subroutine into a function that returns its address, which kernels can `call`.
+
+    One kernel then serves every routine of that signature, and only those in use are compiled.
+    """
+
+    def decorate(function: Function) -> Callable[[], int]:
+        signature = types.void(*argument_types)
+        compiler = functools.partial(numba.cfunc, signature, _nrt=False, **_OPTIONS)
+        compiled = functools.cache(lambda: _cached(compiler, function))
+        return lambda: compiled().address
+
+    return decorate
+
+
+def _call(typing_context: Any, address: Any, arguments: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, given: Any) -> None:
+        values = cgutils.unpack_tuple(builder, given[1])
+        kind = ir.FunctionType(context.get_value_type(types.void), [v.type for v in values])
+        builder.call(builder.inttoptr(given[0], kind.as_pointer()), values)
+
+    return types.void(types.intp, arguments), generate
+
+
+#: `call(address, arguments)` runs a `routine` on a tuple of its types, which nothing checks.
+call: Any = intrinsic(_call)

@@ -1,7 +1,7 @@
 """What the solver may ask of a family. A family sees the linear predictor, never X."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from penreg.arrays import Floats
 from penreg.errors import PenregError
+from penreg.families.kernels import evaluate_predictors
 from penreg.families.response import Response
 
 #: A default path ends when a step explains less than this share of the deviance.
@@ -105,12 +106,20 @@ class Family(ABC):
     def start(self, outcome: Outcome) -> Floats:
         """Return a guess at the intercepts of the model without columns."""
 
-    @abstractmethod
+    @property
+    def compiled_loss(self) -> Callable[[], int] | None:
+        """The loss as `kernels.py` describes it. A family without one overrides `evaluate`."""
+        return None
+
     def evaluate(self, eta: Floats, outcome: Outcome) -> Floats:
         """Return the loss of each model in `eta`, which is (models, outputs, rows).
 
         `eta` is overwritten with the gradient. A row without weight must contribute exactly 0.
         """
+        assert self.compiled_loss is not None
+        losses = np.empty(len(eta))
+        evaluate_predictors(self.compiled_loss(), eta, outcome.y, outcome.weights, losses)
+        return losses
 
     @abstractmethod
     def curvature(self, eta: Floats, outcome: Outcome, rank: int) -> Curvature:

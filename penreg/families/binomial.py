@@ -1,6 +1,6 @@
 """Logistic regression, on two classes or on counts of successes and failures."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,12 +9,15 @@ import numpy as np
 from penreg.arrays import Floats
 from penreg.errors import PenregError, listing
 from penreg.families.base import ONE_OUTPUT, Curvature, Family, Outcome, outcome_of
-from penreg.families.kernels import exponentiate, logistic_loss
+from penreg.families.kernels import compiled_loss, exponentiate
 from penreg.families.response import Response
+from penreg.lanes.functions import exp, twice_atanh
+from penreg.lanes.vectors import LANES, load, store, where
 
 CLASS_MEASURES = ("deviance", "class", "mse", "mae")
 # As in glmnet, one confident miss among held-out rows costs at most 23.
 _LEAST_SCORED_PROBABILITY = 1e-5
+_ROOT_2, _LOG_2 = np.sqrt(2), np.log(2)
 
 
 def negative_entropy(shares: Floats) -> Floats:
@@ -64,6 +67,24 @@ class TwoClasses(Family):
         ]
 
 
+@compiled_loss
+def _loss(eta: Floats, y: Floats, weights: Floats, totals: Floats) -> None:
+    total = load(totals, 0)
+    for i in range(len(weights)):
+        value = load(eta, i * LANES)
+        small = exp(-abs(value))
+        # The log of 1 + small, or of half that, and the chance itself share one division.
+        halves = where(small > _ROOT_2 - 1, 1.0, 0.0)
+        shared = 1.0 / ((1.0 + small) * (2.0 + halves + small))
+        log_term = halves * _LOG_2 + twice_atanh((small - halves) * (1.0 + small) * shared)
+        # Both are measured from the likelier class, so that small tails keep their digits.
+        unlikely = small * (2.0 + halves + small) * shared
+        surprise = where(value > 0, 1 - y[0, i], y[0, i])
+        total += weights[i] * (log_term + surprise * abs(value))
+        store(eta, i * LANES, where(value > 0, weights[i], -weights[i]) * (surprise - unlikely))
+    store(totals, 0, total)
+
+
 @dataclass(frozen=True)
 class Binomial(TwoClasses):
     name = "binomial"
@@ -77,10 +98,9 @@ class Binomial(TwoClasses):
         shift = 0.0 if outcome.offset is None else outcome.offset @ outcome.weights
         return np.log(share / (1 - share)) - shift
 
-    def evaluate(self, eta: Floats, outcome: Outcome) -> Floats:
-        losses = np.empty(len(eta))
-        logistic_loss(eta.reshape(len(eta), -1), outcome.y[0], outcome.weights, losses)
-        return losses
+    @property
+    def compiled_loss(self) -> Callable[[], int]:
+        return _loss
 
     def least_loss(self, outcome: Outcome) -> float:
         y = outcome.y[0]

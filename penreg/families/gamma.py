@@ -1,6 +1,6 @@
 """Positive responses whose spread grows with their mean, with a log link."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,8 +8,21 @@ import numpy as np
 
 from penreg.arrays import Floats
 from penreg.families.base import ONE_OUTPUT, Curvature, Family, Outcome, log_mean_start, outcome_of
-from penreg.families.kernels import exponentiate
+from penreg.families.kernels import compiled_loss, exponentiate
 from penreg.families.response import Response
+from penreg.lanes.functions import exp
+from penreg.lanes.vectors import LANES, load, store
+
+
+@compiled_loss
+def _loss(eta: Floats, y: Floats, weights: Floats, totals: Floats) -> None:
+    total = load(totals, 0)
+    for i in range(len(weights)):
+        value = load(eta, i * LANES)
+        ratio = weights[i] * y[0, i] * exp(-value)
+        store(eta, i * LANES, weights[i] - ratio)
+        total += weights[i] * value + ratio
+    store(totals, 0, total)
 
 
 @dataclass(frozen=True)
@@ -39,14 +52,9 @@ class Gamma(Family):
     def start(self, outcome: Outcome) -> Floats:
         return log_mean_start(outcome)
 
-    def evaluate(self, eta: Floats, outcome: Outcome) -> Floats:
-        values, observed = eta[:, 0], outcome.weights * outcome.y[0]
-        losses = values @ outcome.weights
-        exponentiate(np.negative(eta, out=eta))
-        losses += values @ observed
-        values *= -observed
-        values += outcome.weights
-        return losses
+    @property
+    def compiled_loss(self) -> Callable[[], int]:
+        return _loss
 
     def least_loss(self, outcome: Outcome) -> float:
         return float((1 + np.log(outcome.y[0])) @ outcome.weights)

@@ -1,6 +1,6 @@
 """Squared error, for one response or several."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,20 @@ import numpy as np
 from penreg.arrays import Floats
 from penreg.errors import PenregError
 from penreg.families.base import LEAST_GAIN, Curvature, Family, Outcome, outcome_of
+from penreg.families.kernels import compiled_loss
 from penreg.families.response import Response
+from penreg.lanes.vectors import LANES, load, store
+
+
+@compiled_loss
+def _loss(eta: Floats, y: Floats, weights: Floats, totals: Floats) -> None:
+    total = load(totals, 0)
+    for k in range(len(eta)):
+        for i in range(len(weights)):
+            residual = load(eta[k], i * LANES) - y[k, i]
+            store(eta[k], i * LANES, weights[i] * residual)
+            total += weights[i] / 2 * residual * residual
+    store(totals, 0, total)
 
 
 @dataclass(frozen=True)
@@ -42,10 +55,9 @@ class Gaussian(Family):
     def start(self, outcome: Outcome) -> Floats:
         return np.zeros(len(outcome.y))
 
-    def evaluate(self, eta: Floats, outcome: Outcome) -> Floats:
-        residuals = eta - outcome.y
-        np.multiply(residuals, outcome.weights, out=eta)
-        return np.einsum("mkn,mkn->m", residuals, eta) / 2
+    @property
+    def compiled_loss(self) -> Callable[[], int]:
+        return _loss
 
     def curvature(self, eta: Floats, outcome: Outcome, rank: int) -> Curvature:
         return Curvature([(outcome.weights, np.eye(len(eta)))])

@@ -1,6 +1,6 @@
 """Several classes, each with coefficients of its own."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
@@ -11,10 +11,32 @@ from penreg.arrays import Floats
 from penreg.errors import PenregError, listing
 from penreg.families.base import Curvature, Family, Outcome, outcome_of
 from penreg.families.binomial import CLASS_MEASURES, class_deviances, negative_entropy
-from penreg.families.kernels import exponentiate
+from penreg.families.kernels import compiled_loss
 from penreg.families.response import Response
+from penreg.lanes.functions import exp, log
+from penreg.lanes.vectors import LANES, filled, larger, load, store
 
 MOST_CLASSES = 200
+
+
+@compiled_loss
+def _loss(eta: Floats, y: Floats, weights: Floats, totals: Floats) -> None:
+    total, gap = load(totals, 0), eta.shape[1] * LANES
+    for i in range(len(weights)):
+        highest, odds, observed = load(eta, i * LANES), filled(0), filled(0)
+        for k in range(1, len(eta)):
+            highest = larger(highest, load(eta, k * gap + i * LANES))
+        for k in range(len(eta)):
+            value = load(eta, k * gap + i * LANES) - highest
+            one = exp(value)
+            store(eta, k * gap + i * LANES, one)
+            odds, observed = odds + one, observed + y[k, i] * value
+        total += weights[i] * (log(odds) - observed)
+        share = weights[i] / odds
+        for k in range(len(eta)):
+            at = k * gap + i * LANES
+            store(eta, at, share * load(eta, at) - weights[i] * y[k, i])
+    store(totals, 0, total)
 
 
 @dataclass(frozen=True)
@@ -74,14 +96,9 @@ class Multinomial(Family):
             start -= outcome.offset @ outcome.weights
         return start - start.mean()
 
-    def evaluate(self, eta: Floats, outcome: Outcome) -> Floats:
-        observed = outcome.y * outcome.weights
-        eta -= eta.max(axis=1, keepdims=True)
-        losses = -(eta.reshape(len(eta), -1) @ observed.reshape(-1))
-        totals = exponentiate(eta).sum(axis=1)
-        eta *= (outcome.weights / totals)[:, None]
-        eta -= observed
-        return losses + np.log(totals) @ outcome.weights
+    @property
+    def compiled_loss(self) -> Callable[[], int]:
+        return _loss
 
     def least_loss(self, outcome: Outcome) -> float:
         return float(-negative_entropy(outcome.y).sum(axis=0) @ outcome.weights)

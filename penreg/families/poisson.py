@@ -1,6 +1,6 @@
 """Counts, with a log link."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,8 +17,21 @@ from penreg.families.base import (
     outcome_of,
 )
 from penreg.families.binomial import negative_entropy
-from penreg.families.kernels import exponentiate
+from penreg.families.kernels import compiled_loss, exponentiate
 from penreg.families.response import Response
+from penreg.lanes.functions import exp
+from penreg.lanes.vectors import LANES, load, store
+
+
+@compiled_loss
+def _loss(eta: Floats, y: Floats, weights: Floats, totals: Floats) -> None:
+    total = load(totals, 0)
+    for i in range(len(weights)):
+        value, observed = load(eta, i * LANES), weights[i] * y[0, i]
+        expected = weights[i] * exp(value)
+        store(eta, i * LANES, expected - observed)
+        total += expected - observed * value
+    store(totals, 0, total)
 
 
 @dataclass(frozen=True)
@@ -38,14 +51,9 @@ class Poisson(Family):
     def start(self, outcome: Outcome) -> Floats:
         return log_mean_start(outcome)
 
-    def evaluate(self, eta: Floats, outcome: Outcome) -> Floats:
-        values, observed = eta[:, 0], outcome.weights * outcome.y[0]
-        losses = -(values @ observed)
-        exponentiate(eta)
-        losses += values @ outcome.weights
-        values *= outcome.weights
-        values -= observed
-        return losses
+    @property
+    def compiled_loss(self) -> Callable[[], int]:
+        return _loss
 
     def least_loss(self, outcome: Outcome) -> float:
         return float((outcome.y[0] - negative_entropy(outcome.y[0])) @ outcome.weights)

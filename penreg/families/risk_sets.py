@@ -9,7 +9,7 @@ each anchor then serve every row.
 import numpy as np
 
 from penreg.arrays import Floats, Indices, Mask
-from penreg.families.kernels import spread
+from penreg.compiled import kernel
 
 
 class RiskSets:
@@ -54,11 +54,50 @@ class RiskSets:
     def total_at_risk(self, per_row: Floats) -> Floats:
         """Return, for each vector of row values, the sum over each time's risk set."""
         totals = np.zeros((len(per_row), len(self.times)))
-        spread(per_row, *self._cells, True, totals)
+        _spread(per_row, *self._cells, True, totals)
         return totals
 
     def exposure(self, per_time: Floats) -> Floats:
         """Return, for each vector of time values, the sum over each row's time at risk."""
         totals = np.zeros((len(per_time), len(self.last)))
-        spread(per_time, *self._cells, False, totals)
+        _spread(per_time, *self._cells, False, totals)
         return totals
+
+
+@kernel
+def _spread(
+    values: Floats,
+    sources: Indices,
+    first_of_run: Mask,
+    targets: Indices,
+    forward: bool,
+    out: Floats,
+) -> None:
+    """Sum each row of `values` between data rows and event times, through runs of cells.
+
+    Data row i enters the cells `sources[:, i]`, and cell c stands for time `targets[c]`. Forward,
+    a time gets every data row that enters its run at or after its cell. Otherwise, the transpose.
+    """
+    cells = np.empty(len(targets) + 1)
+    for row in range(len(values)):
+        given, result, running = values[row], out[row], 0.0
+        for cell in range(len(cells)):
+            cells[cell] = 0.0
+        if forward:
+            for piece in range(len(sources)):
+                for i in range(len(given)):
+                    cells[np.uintp(sources[piece, i])] += given[i]
+            for cell in range(len(targets) - 1, -1, -1):
+                running += cells[cell]
+                result[np.uintp(targets[cell])] += running
+                if first_of_run[cell]:
+                    running = 0.0
+        else:
+            for cell in range(len(targets)):
+                if first_of_run[cell]:
+                    running = 0.0
+                running += given[np.uintp(targets[cell])]
+                cells[cell] = running
+            for piece in range(len(sources)):
+                for i in range(len(result)):
+                    result[i] += cells[np.uintp(sources[piece, i])]

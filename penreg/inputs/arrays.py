@@ -32,7 +32,7 @@ def as_matrix(X: Any, near_zero: bool = True) -> Matrix:
     if is_sparse(X):
         from penreg.matrices.sparse import Sparse
 
-        return Sparse.near_zero(X) if near_zero else Sparse(X.tocsc().astype(float))
+        return Sparse.near_zero(X) if near_zero else Sparse.of(X.tocsc().astype(float))
     return Dense.near_zero(X) if near_zero else Dense(X)
 
 

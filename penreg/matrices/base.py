@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,6 +29,16 @@ class DataChanged(PenregError):
             "Fit again. If Dask gives other values or another order each time, as after a "
             "shuffle, write the data to disk first."
         )
+
+
+class Stored(NamedTuple):
+    """Some rows as kernels read them: `dense`, or else compressed lines as in CSR or CSC."""
+
+    dense: Floats = np.zeros((0, 0))
+    begins: Indices = np.zeros(0, dtype=np.intp)
+    places: Any = np.zeros(0, dtype=np.int32)
+    data: Floats = np.zeros(0)
+    lines_are_rows: bool = True
 
 
 class Matrix(ABC):
@@ -66,15 +76,22 @@ class Matrix(ABC):
         """Return the weighted sums of each column and of its square."""
 
     @abstractmethod
-    def cross(self, weights: Floats, centre: Floats, rough: bool = False) -> tuple[Floats, Floats]:
-        """Return `Z.T @ diag(weights) @ Z` and `weights @ Z`, for `Z = X - centre`.
+    def cross(
+        self, weights: Floats, centre: Floats, scale: Floats, Y: Floats, rough: bool = False
+    ) -> Floats:
+        """Return `Z.T @ diag(weights) @ Z`, for `Z = [1, (X - centre) * scale, Y.T]`.
 
         `rough` allows single precision.
         """
 
     def crosses(self, sets: list[Indices], weights: Floats, centre: Floats) -> list[Floats]:
-        """Return the products of `cross` within each of some small sets of columns."""
-        return thread_map(lambda at: self.columns(at).cross(weights, centre[at])[0], sets)
+        """Return the products of `X - centre` within each of some small sets of columns."""
+
+        def within(at: Indices) -> Floats:
+            nothing = np.zeros((0, len(weights)))
+            return self.columns(at).cross(weights, centre[at], np.ones(len(at)), nothing)[1:, 1:]
+
+        return thread_map(within, sets)
 
     @abstractmethod
     def columns(self, index: Indices) -> "Matrix":
@@ -89,14 +106,18 @@ class Matrix(ABC):
         raise NotImplementedError
 
     def sum_over_rows(
-        self, function: Callable[..., Sums], per_row: Any, *args: Any, least_rows: int = 16
+        self, function: Callable[..., Sums], per_row: Any, *args: Any, in_tiles: bool = True
     ) -> Sums:
         """Return the sum of `function(X[rows], per_row[rows], *args)` over slices of the rows.
 
         `function` gets an in-memory matrix and returns a tuple of arrays. It runs where the rows
-        are, so only the sums travel. Large sums are worth slices of at least `least_rows`.
+        are, so only the sums travel. `in_tiles` keeps the slices small enough for the cache.
         """
         return function(self, per_row, *args)
+
+    def sum_over_stored(self, function: Callable[[Stored, slice], Sums]) -> Sums:
+        """Return the sum of `function(X[rows], rows)` over long slices of a matrix in memory."""
+        raise NotImplementedError
 
     def fingerprint(self) -> Floats | None:
         """Return a number per column that changes if an entry does; None if none can change."""

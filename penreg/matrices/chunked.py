@@ -141,9 +141,10 @@ class Chunked(Matrix):
     def _sum(self, work: Work, per_row: Any) -> Sums:
         return self._pass(self._jobs({range(len(self._strips)): work}, per_row))[None, None]
 
-    def cross(self, weights: Floats, centre: Floats, rough: bool = False) -> tuple[Floats, Floats]:
-        products, sums = self._sum(partial(_cross, centre, rough), weights)
-        return products, sums
+    def cross(
+        self, weights: Floats, centre: Floats, scale: Floats, Y: Floats, rough: bool = False
+    ) -> Floats:
+        return self._sum(partial(_cross, centre, scale, rough), np.vstack([weights, Y]).T)[0]
 
     def crosses(self, sets: list[Indices], weights: Floats, centre: Floats) -> list[Floats]:
         if self.split_by_rows:
@@ -156,11 +157,11 @@ class Chunked(Matrix):
         return crosses
 
     def sum_over_rows(
-        self, function: Callable[..., Sums], per_row: Any, *args: Any, least_rows: int = 16
+        self, function: Callable[..., Sums], per_row: Any, *args: Any, in_tiles: bool = True
     ) -> Sums:
         if not self.split_by_rows:
             return function(self, per_row, *args)
-        return self._sum(partial(_sum_over_rows, function, args, least_rows), per_row)
+        return self._sum(partial(_sum_over_rows, function, args, in_tiles), per_row)
 
     def columns(self, index: Indices) -> Matrix:
         if not self.split_by_rows:
@@ -235,8 +236,9 @@ def _moments(tile: Matrix, weights: Floats) -> Sums:
     return (np.array(tile.moments(weights)),)
 
 
-def _cross(centre: Floats, rough: bool, tile: Matrix, weights: Floats) -> Sums:
-    return tile.cross(weights, centre, rough)
+def _cross(centre: Floats, scale: Floats, rough: bool, tile: Matrix, per_row: Floats) -> Sums:
+    vectors = np.ascontiguousarray(per_row.T)
+    return (tile.cross(vectors[0], centre, scale, vectors[1:], rough),)
 
 
 def _crosses(sets: list[Indices], centre: Floats, tile: Matrix, weights: Floats) -> Sums:
@@ -250,8 +252,8 @@ def _entries(index: Indices, tile: Matrix, _: None) -> Sums:
 def _sum_over_rows(
     function: Callable[..., Sums],
     args: tuple[Any, ...],
-    least_rows: int,
+    in_tiles: bool,
     tile: Matrix,
     per_row: Any,
 ) -> Sums:
-    return tile.sum_over_rows(function, per_row, *args, least_rows=least_rows)
+    return tile.sum_over_rows(function, per_row, *args, in_tiles=in_tiles)

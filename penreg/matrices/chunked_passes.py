@@ -217,7 +217,7 @@ def _tile(chunks: list[Any], origin: Floats | None) -> Matrix:
     if origin is not None:
         ones = sparse.csc_array(np.ones((values.shape[0], 1)))
         values = values - ones @ sparse.csc_array(origin[None])
-    return Sparse(values, origin)
+    return Sparse.of(values, origin)
 
 
 def _visit(

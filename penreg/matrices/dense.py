@@ -10,16 +10,19 @@ from penreg.arrays import Floats, Indices
 from penreg.matrices.base import (
     TILE_ROWS,
     Matrix,
+    Stored,
     Sums,
     even_slices,
     origin_from_sample,
     sum_in_threads,
 )
-from penreg.matrices.products import add_moments, centre_and_weigh, product, suits_kernels
+from penreg.matrices.gram import dense_gram
+from penreg.matrices.products import add_moments, has_contiguous_lines, product
 from penreg.parallel import free_threads, thread_map
 
-_TILE_ENTRIES = 2**18
-_PRODUCTS_WORTH_THREADS = 10**8
+# A tile that is copied stays in cache. One that is read in place only lets Ctrl-C through.
+_TILE_ENTRIES, _ENTRIES_IN_PLACE = 2**18, 2**23
+_ENTRIES_WORTH_THREADS, _PRODUCTS_WORTH_THREADS = 2**19, 5 * 10**7
 _SAMPLED_ROWS = 32
 _ALL = slice(None)
 
@@ -28,6 +31,8 @@ class Dense(Matrix):
     def __init__(self, values: NDArray[Any], origin: Floats | None = None) -> None:
         self.values, self.origin = values, origin
         self.shape = (values.shape[0], values.shape[1])
+        #: Whether kernels can read `values` as they are.
+        self.is_plain = origin is None and values.dtype == float and has_contiguous_lines(values)
 
     @classmethod
     def near_zero(cls, values: NDArray[Any]) -> "Dense":
@@ -37,87 +42,62 @@ class Dense(Matrix):
 
     def _tile(self, rows: slice = _ALL, columns: slice = _ALL) -> Floats:
         tile = self.values[rows, columns]
-        return (
-            tile.astype(float, copy=False) if self.origin is None else tile - self.origin[columns]
-        )
+        if self.is_plain:
+            return tile
+        return tile.astype(float) if self.origin is None else tile - self.origin[columns]
 
     def to_array(self) -> Floats:
         return self._tile()
 
-    def _row_slices(self, at_least: int = 16) -> list[slice]:
-        step = min(TILE_ROWS, _TILE_ENTRIES // max(1, self.shape[1]))
-        return even_slices(self.shape[0], max(at_least, step))
-
-    def _column_slices(self) -> list[slice]:
-        # A tile that is read in place need not fit in cache.
-        is_copied = self.origin is not None or self.values.dtype != float
-        entries = _TILE_ENTRIES if is_copied else np.clip(self.stored // 2, _TILE_ENTRIES, 2**21)
-        return even_slices(self.shape[1], max(16, int(entries) // max(1, self.shape[0])))
+    def _slices(self, axis: int, at_least: int = 16, is_heavy: bool = False) -> list[slice]:
+        """Return slices of the rows or the columns, for kernels to go through."""
+        length, entries = self.shape[axis], _ENTRIES_IN_PLACE if self.is_plain else _TILE_ENTRIES
+        step = max(at_least, entries // max(1, self.shape[1 - axis]))
+        if is_heavy or self.values.size > _ENTRIES_WORTH_THREADS:
+            step = min(step, -(-length // free_threads()))
+        return even_slices(length, step)
 
     def _by_column(self, function: Callable[[Floats, slice], Floats]) -> Floats:
         """Return `function(tile, rows)`, a (q, columns) sum over rows, for the whole matrix."""
+        if self.values.size <= _TILE_ENTRIES:
+            return function(self._tile(), _ALL)
         if self.shape[0] >= self.shape[1]:
-            return sum_in_threads(
-                lambda rows: (function(self._tile(rows), rows),), self._row_slices()
-            )[0]
-        parts = thread_map(lambda at: function(self._tile(_ALL, at), _ALL), self._column_slices())
-        return np.concatenate(parts, axis=1)
+            return self.sum_over_stored(lambda stored, rows: (function(stored.dense, rows),))[0]
+        parts = thread_map(lambda at: function(self._tile(_ALL, at), _ALL), self._slices(1))
+        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
 
     def times(self, coefficients: Floats) -> Floats:
-        if self.stored <= _TILE_ENTRIES:
+        if self.values.size <= _TILE_ENTRIES:
             return product(coefficients, self._tile().T)
         if self.shape[0] < self.shape[1]:
             return sum_in_threads(
-                lambda at: (product(coefficients[:, at], self._tile(_ALL, at).T),),
-                self._column_slices(),
+                lambda at: (product(coefficients[:, at], self._tile(_ALL, at).T),), self._slices(1)
             )[0]
-        parts = thread_map(
-            lambda rows: product(coefficients, self._tile(rows).T), self._row_slices()
-        )
-        return np.concatenate(parts, axis=1)
+        parts = thread_map(lambda rows: product(coefficients, self._tile(rows).T), self._slices(0))
+        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
 
     def transpose_times(self, vectors: Floats) -> Floats:
-        if self.stored <= _TILE_ENTRIES:
-            return product(vectors, self._tile())
         return self._by_column(lambda tile, rows: product(vectors[:, rows], tile))
 
     def moments(self, weights: Floats) -> tuple[Floats, Floats]:
         def of_tile(tile: Floats, rows: slice) -> Floats:
-            if suits_kernels(tile):
-                add_moments(
-                    tile, np.ascontiguousarray(weights[rows]), sums := np.zeros((2, tile.shape[1]))
-                )
-                return sums
-            with np.errstate(over="ignore", invalid="ignore"):
-                return np.array([weights[rows] @ tile, weights[rows] @ (tile * tile)])
+            sums = np.zeros((2, tile.shape[1]))
+            add_moments(tile, np.ascontiguousarray(weights[rows]), sums)
+            return sums
 
         sums, squares = self._by_column(of_tile)
         return sums, squares
 
-    def cross(self, weights: Floats, centre: Floats, rough: bool = False) -> tuple[Floats, Floats]:
-        largest = weights.max(initial=0.0) or 1.0
-        plain = weights.min(initial=largest) == largest and not centre.any()
-
+    def cross(
+        self, weights: Floats, centre: Floats, scale: Floats, Y: Floats, rough: bool = False
+    ) -> Floats:
         def of_rows(rows: slice) -> Sums:
-            tile: NDArray[Any] = self._tile(rows)
-            roots: NDArray[Any] = np.sqrt(weights[rows] / largest)
-            if rough and suits_kernels(tile):
-                is_by_rows = tile.strides[1] == tile.itemsize
-                single = np.empty(tile.shape, np.float32, order="C" if is_by_rows else "F")
-                centre_and_weigh(tile, centre, roots, single if is_by_rows else single.T)
-                tile, roots = single, roots.astype(np.float32)
-            elif not plain:
-                tile = tile - centre
-                tile *= roots[:, None]
-            with np.errstate(over="ignore", invalid="ignore"):
-                return tile.T @ tile, roots @ tile
+            return (dense_gram(self._tile(rows), Y[:, rows], weights[rows], centre, scale, rough),)
 
         # Short tiles would spend their time adding up p x p results.
-        (n, p), slices = self.shape, self._row_slices(at_least=2 * self.shape[1])
-        if len(slices) == 1 and n * p * p > _PRODUCTS_WORTH_THREADS:
-            slices = even_slices(n, -(-n // free_threads()))
-        products, sums = sum_in_threads(of_rows, slices)
-        return np.multiply(products, largest, dtype=float), np.multiply(sums, largest, dtype=float)
+        n, p = self.shape
+        is_heavy = n * p * p > _PRODUCTS_WORTH_THREADS
+        return sum_in_threads(of_rows, self._slices(0, 2 * p, is_heavy))[0]
 
     def columns(self, index: Indices) -> "Dense":
         if self.values.flags.c_contiguous:
@@ -135,21 +115,20 @@ class Dense(Matrix):
         return Dense(self.values[index], self.origin)
 
     def sum_over_rows(
-        self, function: Callable[..., Sums], per_row: Any, *args: Any, least_rows: int = 16
+        self, function: Callable[..., Sums], per_row: Any, *args: Any, in_tiles: bool = True
     ) -> Sums:
-        if len(self._row_slices(least_rows)) == 1 or self.shape[0] < self.shape[1] // 4:
+        n, p = self.shape
+        step = max(16, min(TILE_ROWS, _TILE_ENTRIES // max(1, p)))
+        if not in_tiles or n <= step or n < p // 4:
             return function(self, per_row, *args)
         return sum_in_threads(
-            lambda rows: function(_Tile(self._tile(rows)), per_row[rows], *args),
-            self._row_slices(least_rows),
+            lambda rows: function(Dense(self._tile(rows)), per_row[rows], *args),
+            even_slices(n, step),
         )
 
-
-class _Tile(Dense):
-    """Rows that are already one thread's share."""
-
-    def times(self, coefficients: Floats) -> Floats:
-        return product(coefficients, self.values.T)
-
-    def transpose_times(self, vectors: Floats) -> Floats:
-        return product(vectors, self.values)
+    def sum_over_stored(self, function: Callable[[Stored, slice], Sums]) -> Sums:
+        if self.values.size <= _TILE_ENTRIES:
+            return function(Stored(self._tile()), _ALL)
+        return sum_in_threads(
+            lambda rows: function(Stored(self._tile(rows)), rows), self._slices(0)
+        )

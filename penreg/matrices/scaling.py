@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from penreg.arrays import Floats, Indices
 from penreg.matrices.products import standardize_products
+from penreg.matrices.sparse import Sparse
 
 # A direction of a group with less than this share of its largest variance is rounding error.
 _LEAST_VARIANCE_SHARE = 1e-12
@@ -18,35 +18,44 @@ Covariances = Callable[[list[Indices]], list[Floats]]
 
 @dataclass(frozen=True)
 class Scaling:
-    """The solver's columns are a column of ones, then `((X - centre) * inverse_scale) @ basis`.
+    """The solver's columns are `[1, (X - centre) * inverse_scale] @ basis`.
 
-    `basis` is None, or a sparse matrix that makes each group of columns orthonormal and adjacent.
+    `basis` is None, or it keeps the ones and makes each group of columns orthonormal and adjacent.
     """
 
     centre: Floats
     inverse_scale: Floats
-    basis: Any = None
+    basis: Sparse | None = None
+
+    @classmethod
+    def identity(cls, columns: int) -> "Scaling":
+        return cls(np.zeros(columns), np.ones(columns))
 
     @property
     def width(self) -> int:
-        return 1 + (len(self.centre) if self.basis is None else self.basis.shape[1])
+        return 1 + len(self.centre) if self.basis is None else self.basis.shape[1]
 
     def rotated(self, values: Floats) -> Floats:
-        return values if self.basis is None else values @ self.basis
+        return values if self.basis is None else self.basis.transpose_times(values)
+
+    def unrotated(self, coefficients: Floats) -> Floats:
+        return coefficients if self.basis is None else self.basis.times(coefficients)
+
+    def rotated_gram(self, gram: Floats) -> Floats:
+        return gram if self.basis is None else self.rotated(self.rotated(gram).T)
 
     def unscaled(self, coefficients: Floats) -> tuple[Floats, Floats]:
         """Return the intercepts and slopes on X of rows of standardized coefficients."""
-        slopes = coefficients[:, 1:] if self.basis is None else coefficients[:, 1:] @ self.basis.T
-        slopes = slopes * self.inverse_scale
+        slopes = self.unrotated(coefficients)[:, 1:] * self.inverse_scale
         return coefficients[:, 0] - slopes @ self.centre, slopes
 
     def scaled(self, intercepts: Floats, slopes: Floats) -> Floats:
         """Undo `unscaled`. Columns that are left out are taken at their centre."""
         scale = np.reciprocal(self.inverse_scale, where=self.inverse_scale > 0, out=0 * self.centre)
-        values = self.rotated(slopes * scale)
-        if self.basis is not None:
-            values /= self.basis.power(2).sum(axis=0)
-        return np.column_stack([intercepts + slopes @ self.centre, values])
+        values = np.column_stack([intercepts + slopes @ self.centre, slopes * scale])
+        if self.basis is None:
+            return values
+        return self.rotated(values) / self.basis.moments(np.ones(values.shape[1]))[1]
 
     def products(self, totals: Floats, raw: Floats) -> Floats:
         """Turn the sums of some vectors and their products with X into standardized products."""
@@ -54,25 +63,18 @@ class Scaling:
         standardize_products(
             totals, np.ascontiguousarray(raw), self.centre, self.inverse_scale, out
         )
-        return out if self.basis is None else np.column_stack([totals, self.rotated(out[:, 1:])])
-
-    def gram(self, total: float, sums: Floats, products: Floats) -> Floats:
-        """Turn the weighted sums and cross-products of `X - centre` into standardized ones."""
-        gram = np.empty((self.width, self.width))
-        gram[0, 0] = total
-        gram[0, 1:] = gram[1:, 0] = self.rotated(sums * self.inverse_scale)
-        products *= self.inverse_scale
-        products *= self.inverse_scale[:, None]
-        gram[1:, 1:] = products if self.basis is None else self.rotated(self.rotated(products).T)
-        return gram
+        return self.rotated(out)
 
     def part(self, index: Indices) -> tuple[Indices, "Scaling"]:
         """Return the columns of X behind these of the solver's (never 0), and their scaling."""
         columns, basis = index - 1, None
         if self.basis is not None:
-            basis = self.basis[:, columns]
-            columns = np.unique(basis.indices).astype(np.intp)
-            basis = basis[columns]
+            lines = self.basis.columns(np.append(0, index)).lines
+            used, places = np.unique(lines.places, return_inverse=True)
+            columns = used[1:].astype(np.intp) - 1
+            basis = Sparse(
+                lines._replace(places=places.astype(np.int32)), (len(used), len(index) + 1)
+            )
         return columns, Scaling(self.centre[columns], self.inverse_scale[columns], basis)
 
     def orthonormalized(
@@ -86,7 +88,7 @@ class Scaling:
 
         order, sizes = np.argsort(groups, kind="stable"), np.bincount(groups)
         begins = np.cumsum(sizes) - sizes
-        rows, columns, entries = [], [], []
+        rows, columns, entries = [np.full(1, -1)], [np.full(1, -1)], [np.ones(1)]
         for size in np.unique(sizes):
             slots = begins[sizes == size, None] + np.arange(size)
             variances, axes = np.linalg.eigh(self._correlations(order[slots], covariances))
@@ -96,11 +98,11 @@ class Scaling:
             rows.append(np.repeat(order[slots], size))
             columns.append(np.tile(slots, size).ravel())
             entries.append(axes.ravel())
-        positions = (np.concatenate(rows), np.concatenate(columns))
-        basis = sparse.csc_array((np.concatenate(entries), positions), shape=(len(groups),) * 2)
+        positions = (np.concatenate(rows) + 1, np.concatenate(columns) + 1)
+        basis = sparse.csc_array((np.concatenate(entries), positions), shape=(len(groups) + 1,) * 2)
         basis.eliminate_zeros()
         kept = np.flatnonzero(np.diff(basis.indptr))
-        return replace(self, basis=basis[:, kept]), groups[order[kept]]
+        return replace(self, basis=Sparse.of(basis).columns(kept)), groups[order[kept[1:] - 1]]
 
     def _correlations(self, members: Indices, covariances: Covariances) -> Floats:
         """Return the scaled cross-products within each row of `members`."""

@@ -1,118 +1,171 @@
-"""A SciPy sparse matrix, stored by columns and never densified or centred."""
+"""A sparse matrix in compressed columns or rows, which is never densified or centred."""
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from penreg.arrays import Floats, Indices
-from penreg.lanes import LANES
+from penreg.compiled import kernel
 from penreg.matrices.base import (
     TILE_ROWS,
     Matrix,
+    Stored,
     Sums,
     even_slices,
     origin_from_sample,
     sum_in_threads,
 )
-from penreg.matrices.products import add_outer_products, gather, scatter
-from penreg.parallel import thread_map
+from penreg.matrices.gram import add_sparse_gram, standardize_gram
+from penreg.matrices.products import add_sparse_moments, multiply_sparse
+from penreg.parallel import free_threads
 
-_ENTRIES_WORTH_A_THREAD = 200_000
+_ENTRIES_WORTH_THREADS, _ENTRIES_AT_ONCE = 2**17, 2**23
 
 
 class Sparse(Matrix):
+    """The entries of `lines` are sorted, and `origin` is already subtracted from them."""
+
     is_sparse = True
 
-    def __init__(self, values: Any, origin: Floats | None = None) -> None:
-        """`values` is a float64 CSC array from which `origin` is already subtracted."""
-        self.values, self.origin, self.shape = values, origin, values.shape
-        self._arrays = (values.indptr, values.indices, values.data)
+    def __init__(self, lines: Stored, shape: tuple[int, int], origin: Floats | None = None) -> None:
+        self.lines, self.shape, self.origin = lines, shape, origin
+        self._turned: Stored | None = None
+
+    @classmethod
+    def of(cls, values: Any, origin: Floats | None = None) -> "Sparse":
+        """Wrap a float64 CSC or CSR array."""
+        values.sum_duplicates()
+        begins, places = values.indptr.astype(np.intp), values.indices.astype(np.int32, copy=False)
+        lines = Stored(
+            begins=begins, places=places, data=values.data, lines_are_rows=values.format == "csr"
+        )
+        return cls(lines, values.shape, origin)
 
     @classmethod
     def near_zero(cls, given: Any) -> "Sparse":
         """Copy any sparse matrix. Only a column without zeros can need an origin."""
-        values = sparse.csc_array(given, dtype=float, copy=True)
-        values.sum_duplicates()
-        full = np.flatnonzero(np.diff(values.indptr) == values.shape[0])
-        sampled = np.arange(0, values.shape[0], max(1, values.shape[0] // 32))
-        far = origin_from_sample(values.data[values.indptr[full] + sampled[:, None]])
-        if far is None:
-            return cls(values)
-        origin = np.zeros(values.shape[1])
-        origin[full] = far
-        values.data -= np.repeat(origin, np.diff(values.indptr))
-        return cls(values, origin)
+        from scipy import sparse
+
+        matrix = cls.of(sparse.csc_array(given, dtype=float, copy=True))
+        (n, p), begins, data = matrix.shape, matrix.lines.begins, matrix.lines.data
+        full, sampled = np.flatnonzero(np.diff(begins) == n), np.arange(0, n, max(1, n // 32))
+        far = origin_from_sample(data[begins[full] + sampled[:, None]])
+        if far is not None:
+            matrix.origin = np.zeros(p)
+            matrix.origin[full] = far
+            data -= np.repeat(matrix.origin, np.diff(begins))
+        return matrix
 
     @property
     def stored(self) -> int:
-        return int(self.values.indptr[-1])
+        return int(self.lines.begins[-1] - self.lines.begins[0])
 
-    def _product(self, product: Any, vectors: Floats, length: int) -> Floats:
-        vectors = np.ascontiguousarray(vectors)
+    def _in_scipy(self) -> Any:
+        from scipy import sparse
+
+        _, begins, places, data, lines_are_rows = self.lines
+        entries, begins = slice(begins[0], begins[-1]), begins - begins[0]
+        # SciPy would widen the places to match.
+        begins = begins.astype(np.int32) if self.stored < 2**31 else begins
+        kind = sparse.csr_array if lines_are_rows else sparse.csc_array
+        return kind((data[entries], places[entries], begins), shape=self.shape)
+
+    def _in_lines(self, of_rows: bool) -> Stored:
+        if self.lines.lines_are_rows == of_rows:
+            return self.lines
+        if self._turned is None:
+            self._turned = Sparse.of(self._in_scipy().asformat("csr" if of_rows else "csc")).lines
+        return self._turned
+
+    def _product(self, vectors: Floats, length: int, gathers: bool) -> Floats:
         out = np.empty((len(vectors), length))
-
-        def multiply(first: int) -> None:
-            stack = slice(first, first + LANES)
-            product(*self._arrays, vectors[stack], out[stack])
-
-        firsts = range(0, len(vectors), LANES)
-        if self.stored > _ENTRIES_WORTH_A_THREAD:
-            thread_map(multiply, firsts)
-        else:
-            for first in firsts:
-                multiply(first)
+        multiply_sparse(*self.lines[1:4], np.ascontiguousarray(vectors), gathers, out)
         return out
 
     def times(self, coefficients: Floats) -> Floats:
-        return self._product(scatter, coefficients, self.shape[0])
+        return self._product(coefficients, self.shape[0], self.lines.lines_are_rows)
 
     def transpose_times(self, vectors: Floats) -> Floats:
-        return self._product(gather, vectors, self.shape[1])
-
-    def _with_data(self, data: Floats) -> Any:
-        return sparse.csc_array((data, self.values.indices, self.values.indptr), shape=self.shape)
+        return self._product(vectors, self.shape[1], not self.lines.lines_are_rows)
 
     def moments(self, weights: Floats) -> tuple[Floats, Floats]:
-        with np.errstate(over="ignore"):
-            return weights @ self.values, weights @ self._with_data(self.values.data**2)
+        out = np.zeros((2, self.shape[1]))
+        add_sparse_moments(*self._in_lines(False)[1:4], np.ascontiguousarray(weights), out)
+        return out[0], out[1]
 
-    @cached_property
-    def _by_rows(self) -> Any:
-        return self.values.tocsr()
+    def _row_slices(self, step: int) -> list[tuple[Stored, slice]]:
+        lines, n = self._in_lines(True), self.shape[0]
+        ends = (rows.indices(n)[:2] for rows in even_slices(n, step))
+        return [(lines._replace(begins=lines.begins[a : b + 1]), slice(a, b)) for a, b in ends]
 
-    @cached_property
-    def _tiles(self) -> list[tuple[slice, "Sparse"]]:
-        """Slices of the rows, each with enough entries to be worth a walk over the columns."""
-        n, p = self.shape
-        slices = even_slices(n, max(TILE_ROWS, 8 * n * p // max(1, self.stored)))
-        if len(slices) == 1:
-            return [(slices[0], self)]
-        return [(rows, Sparse(self._by_rows[rows].tocsc())) for rows in slices]
+    def _long_row_slices(self) -> list[tuple[Stored, slice]]:
+        threads = free_threads() if self.stored > _ENTRIES_WORTH_THREADS else 1
+        return self._row_slices(-(-self.shape[0] // max(threads, self.stored // _ENTRIES_AT_ONCE)))
 
     def sum_over_rows(
-        self, function: Callable[..., Sums], per_row: Any, *args: Any, least_rows: int = 16
+        self, function: Callable[..., Sums], per_row: Any, *args: Any, in_tiles: bool = True
     ) -> Sums:
-        if least_rows > 16 or self.shape[0] <= TILE_ROWS:
+        n, p = self.shape
+        # A tile has enough entries to be worth a walk over the columns.
+        step = max(TILE_ROWS, 8 * n * p // max(1, self.stored))
+        if not in_tiles or n <= step:
             return function(self, per_row, *args)
-        return sum_in_threads(lambda tile: function(tile[1], per_row[tile[0]], *args), self._tiles)
 
-    def cross(self, weights: Floats, centre: Floats, rough: bool = False) -> tuple[Floats, Floats]:
-        rows, lower = self._by_rows, np.zeros((self.shape[1],) * 2)
-        add_outer_products(rows.indptr, rows.indices, rows.data, np.array(weights), lower)
-        lower.flat[:: len(lower) + 1] /= 2
-        sums = weights @ self.values
-        if centre.any():
-            lower -= np.outer(centre, sums - weights.sum() * centre / 2)
-        return lower + lower.T, sums - weights.sum() * centre
+        def of_tile(tile: tuple[Stored, slice]) -> Sums:
+            lines, rows = tile
+            return function(Sparse(lines, (rows.stop - rows.start, p)), per_row[rows], *args)
+
+        return sum_in_threads(of_tile, self._row_slices(step))
+
+    def sum_over_stored(self, function: Callable[[Stored, slice], Sums]) -> Sums:
+        if self.shape[0] <= max(TILE_ROWS, self.shape[1]) and self.stored < _ENTRIES_AT_ONCE:
+            return function(self.lines, slice(None))
+        return sum_in_threads(lambda piece: function(*piece), self._long_row_slices())
+
+    def cross(
+        self, weights: Floats, centre: Floats, scale: Floats, Y: Floats, rough: bool = False
+    ) -> Floats:
+        size = 1 + self.shape[1]
+
+        def of_rows(piece: tuple[Stored, slice]) -> Sums:
+            (lines, rows), gram = piece, np.zeros((size + len(Y),) * 2)
+            add_sparse_gram(*lines[1:4], np.array(weights[rows]), gram)
+            return (gram,)
+
+        is_heavy = self.stored**2 > 4 * size**2 * self.shape[0]
+        pieces = self._long_row_slices() if is_heavy else self._row_slices(self.shape[0])
+        (gram,) = sum_in_threads(of_rows, pieces)
+        standardize_gram(gram, 1.0, centre, scale, gram)
+        for row, weighted in enumerate(Y * weights, size):
+            products = (self.moments(weighted)[0] - weighted.sum() * centre) * scale
+            gram[row] = gram[:, row] = np.concatenate([[weighted.sum()], products, Y @ weighted])
+        return gram
+
+    def _taken(self, index: Indices, of_rows: bool) -> Stored:
+        _, begins, places, data, _ = self._in_lines(of_rows)
+        ends = np.zeros(len(index) + 1, dtype=np.intp)
+        np.cumsum(begins[index + 1] - begins[index], out=ends[1:])
+        taken = (ends, np.empty(ends[-1], dtype=np.int32), np.empty(ends[-1]))
+        _copy_lines(begins[index], places, data, *taken)
+        return Stored(self.lines.dense, *taken, of_rows)
 
     def columns(self, index: Indices) -> "Sparse":
-        return Sparse(self.values[:, index])
+        return Sparse(self._taken(index, False), (self.shape[0], len(index)))
 
     def rows(self, index: Indices) -> "Sparse":
-        return Sparse(self._by_rows[index].tocsc(), self.origin)
+        return Sparse(self._taken(index, True), (len(index), self.shape[1]), self.origin)
 
     def to_array(self) -> Floats:
-        return self.values.toarray()
+        return self._in_scipy().toarray()
+
+
+@kernel
+def _copy_lines(
+    firsts: Indices, places: Any, data: Floats, begins: Indices, new_places: Any, new_data: Floats
+) -> None:
+    for line in range(len(firsts)):
+        source = np.uintp(firsts[line])
+        for at in range(np.uintp(begins[line]), np.uintp(begins[line + 1])):
+            new_places[at], new_data[at] = places[source], data[source]
+            source += np.uintp(1)

@@ -84,18 +84,19 @@ def _remainder(
 ) -> CrossProducts | None:
     """Return the whole less the fold, unless the fold's rows are so extreme that it is inexact."""
     rest = whole - held_out
-    if (rest.yy - rest.y**2 / rest.weight < 1e-6 * whole.yy).any():
+    variations = rest.sums.diagonal() - rest.sums[0] ** 2 / rest.weight
+    is_doubtful = variations < 1e-6 * whole.sums.diagonal()
+    if not is_doubtful[1:].any():
+        return rest
+    if is_doubtful[whole.of_y].any():
         return None
-    variations = rest.xx.diagonal() - rest.x**2 / rest.weight
-    doubtful = np.flatnonzero(
-        (variations < 1e-6 * whole.xx.diagonal()) & (problem.moments.spreads > 0)
-    )
+    doubtful = np.flatnonzero(is_doubtful[whole.of_x] & (problem.moments.spreads > 0))
     if len(doubtful):
         weights = problem.outcome.weights * fold.training_mask(problem.matrix.shape[0])
         if problem.matrix.columns(doubtful).moments(weights)[1].any():
             return None
         # They are 0 in every training row, as the dummy of a rare level is.
-        rest.x[doubtful] = rest.xx[doubtful] = rest.xx[:, doubtful] = rest.yx[:, doubtful] = 0
+        rest.sums[1 + doubtful] = rest.sums[:, 1 + doubtful] = 0
     return rest
 
 

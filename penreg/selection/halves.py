@@ -9,7 +9,7 @@ import numpy as np
 from penreg.arrays import Floats, Indices
 from penreg.selection.cross_validate import problem_on
 from penreg.selection.folds import make_folds
-from penreg.solver.cross_products import CrossProducts, sums_of_rows
+from penreg.solver.cross_products import CrossProducts
 from penreg.solver.problem import Problem
 from penreg.solver.solve import pose
 
@@ -47,12 +47,12 @@ def _by_rows(problem: Problem, groups: Any, rng: np.random.Generator) -> Iterato
 
 
 def _by_blocks(
-    problem: Problem, origin: Floats, sums: list[Floats], rng: np.random.Generator
+    problem: Problem, origin: Floats, sums: Floats, rows: Indices, rng: np.random.Generator
 ) -> Iterator[Problem]:
-    is_first = rng.permutation(len(sums[0])) % 2.0
+    is_first = rng.permutation(len(sums)) % 2.0
     for shares in (is_first, 1 - is_first):
-        fields = ((shares @ v.reshape(len(v), -1)).reshape(v.shape[1:])[()] for v in sums)
-        yield _problem_of_products(problem, CrossProducts(origin, *fields))
+        products = CrossProducts(origin, np.tensordot(shares, sums, 1), int(shares @ rows))
+        yield _problem_of_products(problem, products)
 
 
 def halving(problem: Problem, groups: Any, rng: np.random.Generator) -> Halving:
@@ -67,9 +67,9 @@ def halving(problem: Problem, groups: Any, rng: np.random.Generator) -> Halving:
     has_cheap_rows = not (matrix.is_sparse or matrix.passes_are_costly)
     if products is None or groups is not None or not (is_tall and has_cheap_rows):
         return partial(_by_rows, problem, groups)
-    sums = [
-        sums_of_rows(matrix.rows(block.test), outcome[block.test], products.origin)
+    blocks = [
+        CrossProducts.of(matrix.rows(block.test), outcome[block.test], products.origin)
         for block in make_folds(_BLOCKS, outcome, None, 1, rng)[0]
     ]
-    by_field = [np.array(field) for field in zip(*sums, strict=True)]
-    return partial(_by_blocks, problem, products.origin, by_field)
+    sums, rows = np.array([one.sums for one in blocks]), np.array([one.rows for one in blocks])
+    return partial(_by_blocks, problem, products.origin, sums, rows)

@@ -10,7 +10,7 @@ import numpy as np
 
 from penreg.arrays import Floats, Indices, Mask
 from penreg.compiled import kernel, subroutine
-from penreg.lanes import LANES, add_multiple, load, store, zeros
+from penreg.lanes.vectors import LANES, filled, load, store
 from penreg.penalty import Penalty
 
 # A variable that the free ones explain to within this many dampings adds no new direction.
@@ -73,12 +73,11 @@ def _solve_lanes_forward(root: Floats, end: int, sides: Floats) -> None:
         t2, t3 = load(sides, (i + 2) * LANES), load(sides, (i + 3) * LANES)
         for j in range(i):
             v = load(sides, j * LANES)
-            t0, t1 = add_multiple(t0, r0[j], v), add_multiple(t1, r1[j], v)
-            t2, t3 = add_multiple(t2, r2[j], v), add_multiple(t3, r3[j], v)
+            t0, t1, t2, t3 = t0 + r0[j] * v, t1 + r1[j] * v, t2 + r2[j] * v, t3 + r3[j] * v
         for row in range(i, i + 4):
             for j in range(i, row):
-                t0 = add_multiple(t0, root[row, j], load(sides, j * LANES))
-            store(sides, row * LANES, add_multiple(zeros(), -root[row, row], t0))
+                t0 += root[row, j] * load(sides, j * LANES)
+            store(sides, row * LANES, -root[row, row] * t0)
             t0, t1, t2 = t1, t2, t3
 
 
@@ -150,7 +149,7 @@ def _find_goal(factor: Factor, penalty: Penalty, signs: Floats, x: Floats) -> tu
         for i in range(end - 1, base - 1, -1):
             j, value = np.uintp(factor.members[i]), goal[i] * root[i, i]
             # This also spoils the block's later entries, which have been copied out.
-            store(goal, base, add_multiple(load(goal, base), -value, load(root[i], base)))
+            store(goal, base, load(goal, base) - value * load(root[i], base))
             low = 0.0 if signs[j] > 0 else penalty.lower[j]
             high = 0.0 if signs[j] < 0 else penalty.upper[j]
             solution[i], stops[i] = value, min(max(value, low), high)
@@ -159,10 +158,10 @@ def _find_goal(factor: Factor, penalty: Penalty, signs: Floats, x: Floats) -> tu
         if reach <= 0:
             return base, 0.0
         for at in range(0, base, LANES):
-            total = zeros()
+            total = filled(0)
             for i in range(base, end):
-                total = add_multiple(total, solution[i], load(root[i], at))
-            store(goal, at, add_multiple(load(goal, at), -1.0, total))
+                total += solution[i] * load(root[i], at)
+            store(goal, at, load(goal, at) - total)
     return 0, reach
 
 

@@ -1,13 +1,13 @@
 """All that squared error needs of the rows. Sets of rows add and subtract, so CV takes one pass."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
 from penreg.arrays import Floats
 from penreg.families import Outcome
 from penreg.matrices.base import Matrix, Sums
+from penreg.matrices.products import product
 from penreg.solver.models import LARGEST_HESSIAN
 from penreg.solver.solutions import Solutions
 
@@ -24,50 +24,54 @@ def shifted_response(outcome: Outcome, origin: Floats) -> Floats:
     return y if outcome.offset is None else np.subtract(y, outcome.offset, out=y)
 
 
-def sums_of_rows(matrix: Matrix, outcome: Outcome, origin: Floats) -> Sums:
-    """Return the fields of `CrossProducts` after the first."""
-    y, weights = shifted_response(outcome, origin), outcome.weights
-    with np.errstate(over="ignore", invalid="ignore"):
-        products, sums = matrix.cross(weights, np.zeros(matrix.shape[1]))
-        weighted = y * weights
-        squares = np.einsum("kn,kn->k", y, weighted)
-        with_y = matrix.transpose_times(weighted)
-    return weights.sum(), sums, products, weighted.sum(axis=1), squares, with_y, np.sum(weights > 0)
+def _sums_of_rows(matrix: Matrix, outcome: Outcome, origin: Floats) -> Sums:
+    y, p = shifted_response(outcome, origin), matrix.shape[1]
+    return matrix.cross(outcome.weights, np.zeros(p), np.ones(p), y), np.count_nonzero(
+        outcome.weights
+    )
 
 
 @dataclass(frozen=True)
 class CrossProducts:
-    """Weighted sums, in which y is the response less its offset and `origin`."""
+    """`sums` has the weighted products of `[1, X, y]`, y being less its offset and `origin`."""
 
     origin: Floats
-    weight: Any
-    x: Floats
-    xx: Floats
-    y: Floats
-    yy: Floats
-    yx: Floats
-    rows: Any
+    sums: Floats
+    #: How many have weight.
+    rows: int
 
     @classmethod
     def of(cls, matrix: Matrix, outcome: Outcome, origin: Floats) -> "CrossProducts":
-        least_rows = 2 * matrix.shape[1]
-        return cls(
-            origin, *matrix.sum_over_rows(sums_of_rows, outcome, origin, least_rows=least_rows)
-        )
+        with np.errstate(over="ignore", invalid="ignore"):
+            sums = matrix.sum_over_rows(_sums_of_rows, outcome, origin, in_tiles=False)
+        return cls(origin, *sums)
 
-    def _sums(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "origin"}
+    @property
+    def weight(self) -> float:
+        return self.sums[0, 0]
+
+    @property
+    def of_x(self) -> slice:
+        return slice(1, -len(self.origin))
+
+    @property
+    def of_y(self) -> slice:
+        return slice(-len(self.origin), None)
+
+    def moments(self, columns: slice) -> tuple[Floats, Floats]:
+        """Return the mean of these columns, and of their squares."""
+        return self.sums[0, columns] / self.weight, self.sums.diagonal()[columns] / self.weight
 
     def __sub__(self, other: "CrossProducts") -> "CrossProducts":
-        theirs = other._sums()
-        return replace(self, **{name: mine - theirs[name] for name, mine in self._sums().items()})
+        return CrossProducts(self.origin, self.sums - other.sums, self.rows - other.rows)
 
     def mean_squared_errors(self, solutions: Solutions) -> Floats:
         """Return each solution's error on these rows, summed over outputs."""
-        used, slopes = solutions.columns, solutions.slopes
-        intercepts = solutions.intercepts - self.origin
-        xx = self.xx if len(used) == len(self.x) else self.xx.take(used, axis=0).take(used, axis=1)
-        pulled = (slopes.reshape(intercepts.size, len(used)) @ xx).reshape(slopes.shape)
-        errors = self.yy + (slopes * (pulled - 2 * self.yx[:, used])).sum(axis=2)
-        errors += intercepts * (intercepts * self.weight + 2 * (slopes @ self.x[used] - self.y))
-        return np.maximum(errors.sum(axis=1) / self.weight, 0)
+        count, outputs, _ = solutions.slopes.shape
+        residuals = np.zeros((count, outputs, len(self.sums)))
+        residuals[:, :, 0] = solutions.intercepts - self.origin
+        residuals[:, :, 1 + solutions.columns] = solutions.slopes
+        residuals[:, :, self.of_y] = -np.eye(outputs)
+        flat = residuals.reshape(count * outputs, -1)
+        errors = (flat * product(flat, self.sums.T)).reshape(count, -1).sum(axis=1)
+        return np.maximum(errors / self.weight, 0)

@@ -8,8 +8,10 @@ import numpy as np
 from penreg.arrays import Floats, Indices
 from penreg.families import Family, Outcome
 from penreg.matrices.base import Sums
+from penreg.matrices.gram import square_of
 from penreg.matrices.products import product
-from penreg.matrices.standardized import Copied, Standardized, positions_in
+from penreg.matrices.standardized import Standardized, positions_in
+from penreg.solver.passes import evaluate_in_one_pass
 
 # Rough seconds for a call from Python, and for an operation in a matrix product. Only their ratios
 # matter: they decide when a Hessian is worth making.
@@ -57,7 +59,7 @@ class Loss(ABC):
 
 def by_output(gram: Floats, columns: Indices, outputs: Indices, mixing: Floats) -> Floats:
     """Return the entries of kron(gram, mixing) for these variables."""
-    return gram.take(columns, axis=0).take(columns, axis=1) * mixing[outputs][:, outputs]
+    return square_of(gram, columns) * mixing[outputs][:, outputs]
 
 
 class GramLoss(Loss):
@@ -93,7 +95,7 @@ class GramLoss(Loss):
 
     def part(self, variables: Indices, earlier: Loss | None = None) -> "GramLoss":
         columns = variables[:: self.outputs] // self.outputs
-        gram = self.gram.take(columns, axis=0).take(columns, axis=1)
+        gram = square_of(self.gram, columns)
         part = GramLoss(gram, self.targets[variables], self.constant)
         part.variables = variables
         return part
@@ -141,6 +143,8 @@ def _predictors(matrix: Standardized, outcome: Outcome, coefficients: Floats) ->
 
 
 def _evaluate(matrix: Standardized, outcome: Outcome, family: Family, coefficients: Floats) -> Sums:
+    if family.compiled_loss and not matrix.matrix.passes_are_costly:
+        return evaluate_in_one_pass(matrix, outcome, family.compiled_loss(), coefficients)
     eta = _predictors(matrix, outcome, coefficients)
     # A trial may overflow; the safeguard then rejects it.
     with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
@@ -202,18 +206,22 @@ class RowLoss(Loss):
         # Not a cached_property, which on Python 3.11 makes all folds wait for one lock.
         self._gram: Floats | None = None
 
-    def _sum(self, function: Callable[..., Sums], *args: object, least_rows: int = 16) -> Sums:
+    def _sum(self, function: Callable[..., Sums], *args: object, in_tiles: bool = False) -> Sums:
         if not self.family.is_sum_over_rows:
             return function(self.matrix, self.outcome, self.family, *args)
         return self.matrix.sum_over_rows(
-            function, self.outcome, self.family, *args, least_rows=least_rows
+            function, self.outcome, self.family, *args, in_tiles=in_tiles
         )
 
     def predictors(self, points: Floats) -> Floats:
         return _predictors(self.matrix, self.outcome, self.coordinates.coefficients(points))
 
     def evaluate(self, points: Floats) -> tuple[Floats, Floats]:
-        losses, gradients = self._sum(_evaluate, self.coordinates.coefficients(points))
+        coefficients, in_tiles = (
+            self.coordinates.coefficients(points),
+            not self.family.compiled_loss,
+        )
+        losses, gradients = self._sum(_evaluate, coefficients, in_tiles=in_tiles)
         return losses, self.coordinates.of_variables(gradients)
 
     def hessian(self, point: Floats, rough: bool = False) -> Floats:
@@ -221,20 +229,19 @@ class RowLoss(Loss):
             self._gram = self._new_gram() if self._gram is None else self._gram
             return self._gram
         coefficients = self.coordinates.coefficients(point[None])
-        least_rows = 4 * self.matrix.shape[1]
-        return self._sum(_hessian, self.coordinates, coefficients, rough, least_rows=least_rows)[0]
+        return self._sum(_hessian, self.coordinates, coefficients, rough)[0]
 
     def _new_gram(self) -> Floats:
         """The Hessian of squared error, of which an earlier working set may know the most."""
         earlier, self._earlier_gram = self._earlier_gram, None
-        if earlier is None or not isinstance(self.matrix, Copied):
+        if earlier is None or self.matrix.copied is None:
             return self.matrix.gram(self.outcome.weights)
         positions, is_known = positions_in(earlier[0], self.variables)
         new = np.flatnonzero(~is_known)
         if 2 * len(new) > len(is_known):
             return self.matrix.gram(self.outcome.weights)
-        gram = earlier[1].take(positions, axis=0).take(positions, axis=1)
-        products = self.matrix.transpose_times(self.matrix.to_array(new).T * self.outcome.weights)
+        gram = square_of(earlier[1], positions)
+        products = self.matrix.transpose_times(self.matrix.vectors(new) * self.outcome.weights)
         gram[new], gram[:, new] = products, products.T
         return gram
 

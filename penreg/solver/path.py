@@ -7,7 +7,7 @@ import numpy as np
 
 from penreg.arrays import Floats, Indices
 from penreg.families import Multinomial
-from penreg.lanes import LANES
+from penreg.lanes.vectors import LANES
 from penreg.solver.losses import GramLoss
 from penreg.solver.models import Diagonal
 from penreg.solver.newton import Newton, Strengths

@@ -10,8 +10,7 @@ from penreg.arrays import Floats, Indices, Mask
 from penreg.errors import PenregError, listing
 from penreg.families import Family, Multinomial, Outcome
 from penreg.matrices.base import Matrix
-from penreg.matrices.dense import Dense
-from penreg.matrices.standardized import Copied
+from penreg.matrices.standardized import Standardized
 from penreg.solver.cross_products import CrossProducts
 from penreg.solver.losses import GramLoss, Loss, RowLoss
 from penreg.solver.newton import Newton, Strengths
@@ -98,7 +97,7 @@ class Problem(StandardForm):
             return Point(np.inf, x, gradients[0], losses[0])
         assert isinstance(self.loss, RowLoss)
         outcome = self.loss.outcome
-        ones = Copied(Dense(np.ones((len(outcome.weights), 1))), np.zeros(1, dtype=np.intp))
+        ones = Standardized.as_it_is(np.zeros((len(outcome.weights), 0)))
         loss = RowLoss(ones, outcome, self.family, intercepts)
         with np.errstate(divide="ignore", invalid="ignore"):
             start = (self.family.start(outcome) if self.settings.intercept else x[intercepts])[None]

@@ -8,6 +8,7 @@ from penreg.arrays import Floats, Indices, Mask
 from penreg.errors import PenregError, listing
 from penreg.families import Family, Gaussian, Outcome
 from penreg.matrices.base import Matrix
+from penreg.matrices.gram import square_of, standardize_gram
 from penreg.matrices.scaling import Scaling
 from penreg.matrices.standardized import Standardized
 from penreg.penalty import Penalty
@@ -76,9 +77,8 @@ class StandardForm:
                 products = CrossProducts.of(matrix, outcome, self.y_origin)
         self.products = products
         self.total_weight = outcome.total_weight * (products.weight if products else 1.0)
-        if products:
-            sums = (products.x / products.weight, products.xx.diagonal() / products.weight)
-        self.moments = Moments.of(*(sums if products else matrix.moments(outcome.weights)))
+        sums = products.moments(products.of_x) if products else matrix.moments(outcome.weights)
+        self.moments = Moments.of(*sums)
         self.scaling, self.groups = self._scaling()
         self.loss = self._gram_loss(products) if products else self._row_loss()
         self.penalty = self._penalty()
@@ -104,7 +104,7 @@ class StandardForm:
         if not products:
             return self.matrix.crosses(sets, self.outcome.weights, means)
         return [
-            products.xx[np.ix_(at, at)] / products.weight - np.outer(means[at], means[at])
+            square_of(products.sums, at + 1) / products.weight - np.outer(means[at], means[at])
             for at in sets
         ]
 
@@ -121,17 +121,17 @@ class StandardForm:
         self.ridge_divisor = self.family.ridge_divisor(about_fit)
 
     def _gram_loss(self, products: CrossProducts) -> Loss:
-        weight, centre = products.weight, self.scaling.centre
-        self._set_response_scales(products.y / weight, products.yy / weight)
-        sums = products.x - weight * centre
-        # With a = x - weight * centre / 2, the products about the centre are xx - a c' - c a'.
-        ends = np.array([sums + weight * centre / 2, centre])
-        centred = ends.T @ -ends[::-1]
-        centred += products.xx
-        centred /= weight
-        targets = self.scaling.products(products.y, products.yx).T / (weight * self.y_scales)
-        constant = float((products.yy / self.y_scales**2).sum() / (2 * weight))
-        return GramLoss(self.scaling.gram(1.0, sums / weight, centred), targets.ravel(), constant)
+        (means, squares), scaling = products.moments(products.of_y), self.scaling
+        self._set_response_scales(means, squares)
+        gram = np.empty((1 + len(scaling.centre),) * 2)
+        standardize_gram(
+            products.sums, products.weight, scaling.centre, scaling.inverse_scale, gram
+        )
+        targets = scaling.products(
+            means, products.sums[products.of_y, products.of_x] / products.weight
+        )
+        constant = float(squares @ self.y_scales**-2) / 2
+        return GramLoss(scaling.rotated_gram(gram), (targets.T / self.y_scales).ravel(), constant)
 
     def _row_loss(self) -> Loss:
         outcome = self.outcome
@@ -159,9 +159,9 @@ class StandardForm:
             lower, upper = np.clip(settings.bounds * scales, lower, upper)
         units = np.ones(len(scales)) if settings.standardize else scales
         per_column, starts = np.array([lasso, ridge, lower, upper, units]), None
-        if self.groups is not None:
-            basis = self.scaling.basis
-            per_column = per_column[:, basis.indices[basis.indptr[:-1]]]
+        if self.groups is not None and self.scaling.basis is not None:
+            lines = self.scaling.basis.lines
+            per_column = per_column[:, lines.places[lines.begins[1:-1]] - 1]
             per_column[:2] *= np.sqrt(np.bincount(self.groups)[self.groups])
             starts = np.append(0, 1 + np.flatnonzero(np.diff(self.groups, prepend=-1, append=-1)))
         intercept_room = np.inf if settings.intercept else 0.0

@@ -10,8 +10,7 @@ import numpy as np
 
 from penreg.arrays import Floats, Indices
 from penreg.matrices.base import Sums, sum_in_threads
-from penreg.matrices.dense import Dense
-from penreg.matrices.standardized import Copied
+from penreg.matrices.standardized import Standardized
 from penreg.penalty import Penalty
 from penreg.solver.losses import RowLoss
 from penreg.solver.models import LARGEST_HESSIAN
@@ -45,16 +44,16 @@ class WideRidge:
         kernel[np.diag_indices(n)] += 1e-13 * np.trace(kernel) / np.sqrt(n) or 1.0
         root = np.linalg.cholesky(kernel)
         self._inverse_root = np.linalg.inv(root)
-        columns = np.column_stack([np.ones(n), matrix.to_array(self._kept[1:]), root])
+        columns = np.column_stack([matrix.vectors(self._kept[1:]).T, root])
 
         self._head = (self._kept[:, None] * outputs + np.arange(outputs)).ravel()
-        variables, ones = np.arange(columns.shape[1] * outputs), np.ones(n * outputs)
+        variables, ones = np.arange((1 + columns.shape[1]) * outputs), np.ones(n * outputs)
         penalty = problem.penalty
         unit = np.sqrt(outputs) * (penalty.units * np.sqrt(penalty.ridge)).max()
         tails = (ones, ones, -np.inf * ones, np.inf * ones, unit * ones)
         fields = [np.append(v[self._head], t) for v, t in zip(penalty[1:], tails, strict=True)]
         self._penalty = Penalty(np.arange(len(variables) + 1), *fields)
-        copied = Copied(Dense(columns), np.arange(columns.shape[1]))
+        copied = Standardized.as_it_is(columns)
         self._reduced_loss = RowLoss(copied, self._loss.outcome, problem.family, variables)
         self._columns = (problem.scaling.width, outputs)
 
@@ -69,11 +68,9 @@ class WideRidge:
         pieces = np.array_split(penalized, 1 + len(penalized) // max(1024, matrix.shape[0]))
 
         def of_piece(piece: Indices) -> Sums:
-            values = matrix.to_array(piece)
-            values *= np.sqrt(self._softness[piece])
-            return (values @ values.T,)
+            return (Standardized.as_it_is(matrix.vectors(piece)).gram(self._softness[piece]),)
 
-        return sum_in_threads(of_piece, pieces)[0]
+        return sum_in_threads(of_piece, pieces)[0][1:, 1:]
 
     def reduce(self, points: Floats) -> Floats:
         """Return points of the reduced problem with the same fit."""

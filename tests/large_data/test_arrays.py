@@ -49,7 +49,9 @@ def test_products_of_any_chunking_equal_numpys(heights, widths):
     assert_allclose(matrix.times(slopes), slopes @ Z.T, atol=1e-9)
     assert_allclose(matrix.transpose_times(weights[None])[0], weights @ Z, atol=1e-9)
     assert_allclose(matrix.moments(weights), [weights @ Z, weights @ Z**2], atol=1e-9)
-    assert_allclose(matrix.cross(weights, np.zeros(p))[0], Z.T * weights @ Z, atol=1e-9)
+    gram = matrix.cross(weights, np.zeros(p), np.ones(p), weights[None])
+    bordered = np.column_stack([np.ones(len(Z)), Z, weights])
+    assert_allclose(gram, bordered.T * weights @ bordered, atol=1e-9)
     assert_allclose(matrix.columns(columns).to_array(), Z[:, columns])
     assert_allclose(matrix.rows(np.arange(0, len(rows), 2)).to_array(), Z[::2])
 

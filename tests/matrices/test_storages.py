@@ -78,10 +78,9 @@ def test_products_are_numpys(storage, shape):
     assert_array_equal(matrix.columns(some).to_array(), X[:, some])
     assert_array_equal(matrix.rows(rows).to_array(), X[rows])
     if n > p:
-        Z = X - centre
-        products, sums = matrix.cross(weights, centre)
-        assert_allclose(products, (Z.T * weights) @ Z, atol=1e-6)
-        assert_allclose(sums, weights @ Z, atol=1e-8)
+        scale, Y = rng.random(p), rng.normal(size=(2, n))
+        Z = np.column_stack([np.ones(n), (X - centre) * scale, Y.T])
+        assert_allclose(matrix.cross(weights, centre, scale, Y), (Z.T * weights) @ Z, atol=1e-6)
 
 
 @pytest.mark.parametrize("order", ["C", "F"])

@@ -1,0 +1,152 @@
+"""Weighted cross-products of the columns `[1, (X - centre) * scale, Y]`, in one pass over X."""
+
+from typing import Any
+
+import numpy as np
+
+from penreg.arrays import Floats, Indices
+from penreg.compiled import ANY_MATRIX, OUT_MATRIX, VECTOR, inlined, kernel, kernel_for, subroutine
+from penreg.lanes.blocks import add_block, transpose
+from penreg.lanes.panels import new_panels, read_panel
+from penreg.lanes.vectors import LANES, load, load_some, store, store_some
+
+# The rows that are packed at a time, and how many of their panels stay in cache together.
+_DEPTH, _PANELS_IN_CACHE = 128, 48
+
+
+def dense_gram(
+    X: Floats, Y: Floats, weights: Floats, centre: Floats, scale: Floats, rough: bool
+) -> Floats:
+    """`X` has contiguous lines, and `Y` a contiguous row per column. `rough` sums in float32."""
+    gram = np.empty((1 + X.shape[1] + len(Y),) * 2)
+    (_in_single if rough else _in_double)(X, Y, weights, centre, scale, gram)
+    return gram
+
+
+@subroutine
+def _read_columns(
+    X: Floats, Y: Floats, centre: Floats, scale: Floats, first: int, panel: Floats
+) -> None:
+    """Fill a panel with eight of the columns, from number `first`, which is 0 for the ones."""
+    (n, p), j = X.shape, first - 1
+    read_panel(X, j, panel)
+    centres, scales = load_some(centre, j, -j, p - j), load_some(scale, j, -j, p - j)
+    for i in range(n):
+        store(panel, i * LANES, (load(panel, i * LANES) - centres) * scales)
+    for i in range(n if first == 0 else 0):
+        panel[i, 0] = 1.0
+    for output in range(max(0, j - p), min(len(Y), j + LANES - p)):
+        for i in range(n):
+            panel[i, np.uintp(p + output - j)] = Y[output, i]
+
+
+@inlined
+def _add_squares(packed: Any, depth: int, size: int, sums: Any) -> None:
+    """Add the product of each two packed panels to its square in the lower triangle."""
+    width = packed.shape[2]
+    for begin in range(0, len(packed), _PANELS_IN_CACHE):
+        end = min(begin + _PANELS_IN_CACHE, len(packed))
+        for right in range(end):
+            for left in range(max(begin, right), end):
+                square, columns = sums[left * (left + 1) // 2 + right], packed[left, :depth].T
+                for first in range(0, min(width, size - left * width), LANES):
+                    add_block(columns, first, packed[right], square, 0)
+
+
+@inlined
+def _unpack(sums: Any, unit: float, block: Floats, gram: Floats) -> None:
+    size, width = len(gram), sums.shape[2]
+    for i in range(0, size, LANES):
+        for j in range(0, i + 1, LANES):
+            left, right = i // width, j // width
+            square = sums[left * (left + 1) // 2 + right]
+            for row in range(LANES):
+                values = unit * load(square, (i % width + row) * width + j % width)
+                store(block, row * LANES, values)
+                store_some(gram, (i + row) * size + j, values, (size - j) * (i + row < size))
+            transpose(block, 0)
+            for row in range(LANES if j < i else 0):
+                store_some(gram, (j + row) * size + i, load(block, row * LANES), size - i)
+
+
+def _gram_in(precision: Any) -> Any:
+    width = 64 // np.dtype(precision).itemsize
+
+    def fill_gram(
+        X: Floats, Y: Floats, weights: Floats, centre: Floats, scale: Floats, gram: Floats
+    ) -> None:
+        size, unit = len(gram), 1e-300
+        for i in range(len(weights)):
+            unit = max(unit, weights[i])
+        count, roots, panel = (
+            (size + width - 1) // width,
+            np.empty(_DEPTH),
+            new_panels(1, _DEPTH)[0],
+        )
+        packed: Any = new_panels(count, min(len(X), _DEPTH)).view(precision)
+        sums: Any = new_panels(count * (count + 1) // 2, width).view(precision)
+        for begin in range(0, len(X), _DEPTH):
+            rows, responses = X[begin : begin + _DEPTH], Y[:, begin : begin + _DEPTH]
+            for i in range(len(rows)):
+                roots[i] = np.sqrt(weights[begin + i] / unit)
+            for first in range(0, size, LANES):
+                _read_columns(rows, responses, centre, scale, first, panel)
+                target, lane = packed[first // width], first % width
+                for i in range(len(rows)):
+                    store(target, i * width + lane, roots[i] * load(panel, i * LANES))
+            _add_squares(packed, len(rows), size, sums)
+        _unpack(sums, unit, panel, gram)
+
+    return kernel_for(ANY_MATRIX, ANY_MATRIX, VECTOR, VECTOR, VECTOR, OUT_MATRIX)(fill_gram)
+
+
+_in_single, _in_double = _gram_in(np.float32), _gram_in(np.float64)
+
+
+@kernel
+def add_sparse_gram(
+    begins: Indices, columns: Any, data: Floats, weights: Floats, gram: Floats
+) -> None:
+    """Add the products of `[1, X]` to the corner of `gram`, for X in sorted compressed rows."""
+    one = np.uintp(1)
+    for i in range(len(weights)):
+        first = np.uintp(begins[i])
+        gram[0, 0] += weights[i]
+        for a in range(first, np.uintp(begins[i + 1]) if weights[i] else first):
+            row, value = gram[np.uintp(columns[a]) + one], weights[i] * data[a]
+            row[0] += value
+            for b in range(first, a + one):
+                row[np.uintp(columns[b]) + one] += value * data[b]
+    for begin in range(0, len(gram), LANES):
+        for k in range(min(begin + LANES, len(gram))):
+            for j in range(max(begin, k), min(begin + LANES, len(gram))):
+                gram[k, np.uintp(j)] = gram[np.uintp(j), k]
+
+
+@kernel
+def standardize_gram(raw: Floats, unit: float, centre: Floats, scale: Floats, gram: Floats) -> None:
+    """Fill `gram` from the products of `[1, X]` in the corner of `raw`, which may be itself."""
+    weight, halfway = raw[0, 0], np.empty(len(centre))
+    gram[0, 0] = weight / unit
+    for j in range(len(centre)):
+        halfway[j] = raw[0, j + 1] - weight * centre[j] / 2
+    for j in range(len(centre)):
+        given, row, factor = raw[j + 1, 1:], gram[j + 1, 1:], scale[j] / unit
+        gram[0, j + 1] = gram[j + 1, 0] = (halfway[j] - weight * centre[j] / 2) * factor
+        for k in range(len(centre)):
+            centred = given[k] - centre[j] * halfway[k] - halfway[j] * centre[k]
+            row[k] = centred * factor * scale[k]
+
+
+@kernel
+def _take_square(matrix: Floats, index: Indices, out: Floats) -> None:
+    for i in range(len(index)):
+        given, row = matrix[index[i]], out[i]
+        for j in range(len(index)):
+            row[j] = given[np.uintp(index[j])]
+
+
+def square_of(matrix: Floats, index: Indices) -> Floats:
+    """Return `matrix[np.ix_(index, index)]`, several times sooner."""
+    _take_square(matrix, index, out := np.empty((len(index), len(index))))
+    return out
