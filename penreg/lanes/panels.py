@@ -19,6 +19,13 @@ def blocks_in(length: int) -> int:
     return (length + LANES - 1) // LANES
 
 
+def aligned_zeros(rows: int, width: int = LANES) -> Floats:
+    """Do as `new_panels` does, outside kernels. Pages that are never written take no memory."""
+    space = np.zeros(rows * width + LANES)
+    skip = -space.__array_interface__["data"][0] // 8 % LANES
+    return space[skip : skip + rows * width].reshape(rows, width)
+
+
 @kernel
 def new_panels(count: int, length: int) -> Floats:
     """Return panels of zeros, in which no row straddles two cache lines."""

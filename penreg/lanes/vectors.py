@@ -139,6 +139,13 @@ total: Any = _lanewise(_total, types.float64)
 any_lane: Any = _lanewise(_any, types.boolean)
 
 
+def _in_lane(typing_context: Any, values: Any, lane: Any) -> Any:
+    return types.float64(_NUMBERS, types.intp), lambda _, b, __, given: b.extract_element(*given)
+
+
+in_lane: Any = intrinsic(_in_lane)
+
+
 def pointer(context: Any, builder: Any, kind: Any, array: Any, position: Any, count: int) -> Any:
     """Return a pointer to `count` entries from a position in the memory of an array."""
     data = context.make_array(kind)(context, builder, array).data

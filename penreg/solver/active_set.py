@@ -10,43 +10,52 @@ import numpy as np
 
 from penreg.arrays import Floats, Indices, Mask
 from penreg.compiled import kernel, subroutine
-from penreg.lanes.vectors import LANES, filled, load, store
+from penreg.lanes.blocks import add_block
+from penreg.lanes.panels import aligned_zeros, clear
+from penreg.lanes.triangles import (
+    append_column,
+    delete_column,
+    packed_rows,
+    solve_block_back,
+    solve_forward,
+    solve_panel_forward,
+)
+from penreg.lanes.vectors import LANES, load, store
 from penreg.penalty import Penalty
 
 # A variable that the free ones explain to within this many dampings adds no new direction.
 _DEPENDENT = 30.0
+# The rows of `Factor.vectors`.
+_INVERSES, _FORWARD, _GOAL, _STOPS, _TURNS = range(5)
 
 
 class Factor(NamedTuple):
-    """`root @ root.T` is the Hessian of `members[:size[0]]`, plus damping and a ridge.
+    """`root.T @ root` is the Hessian of `members[:size[0]]`, plus damping and a ridge.
 
     That ridge, `strength[0]`, need only be near the true one: the rest goes into the linear term.
     """
 
     hessian: Floats
     damping: Floats
-    #: Lower triangular, with the reciprocal in place of each diagonal entry.
+    #: Packed as in `lanes.triangles`.
     root: Floats
     members: Indices
     is_member: Mask
     size: Indices
     strength: Floats
-    #: Interleaved right-hand sides, and a few vectors, to work in.
+    #: A panel and some vectors to work in.
     sides: Floats
-    scratch: Floats
+    vectors: Floats
 
 
 def empty_factor(hessian: Floats, damping: Floats) -> Factor:
-    m = len(hessian)
-    # An odd number of cache lines a row keeps the rows from competing for the same cache sets.
-    width = (m // LANES + 1 | 1) * LANES
-    memory = np.zeros((m + LANES + 6) * width)
-    skip = -memory.ctypes.data // 8 % LANES
-    space = memory[skip : skip - width].reshape(-1, width)
+    m, packed = len(hessian), packed_rows(len(hessian))
+    length = (m // LANES + 3) * LANES
+    space = aligned_zeros(packed + 2 * length)
     members, is_member = np.empty(m, dtype=np.intp), np.zeros(m, dtype=bool)
     size, strength = np.zeros(1, dtype=np.intp), np.zeros(1)
-    sides, scratch = space[m:-5].reshape(-1, LANES), space[-5:]
-    return Factor(hessian, damping, space[:m], members, is_member, size, strength, sides, scratch)
+    root, sides, vectors = space[:packed], space[packed:-length], space[-length:].reshape(LANES, -1)
+    return Factor(hessian, damping, root, members, is_member, size, strength, sides, vectors)
 
 
 @subroutine
@@ -58,78 +67,49 @@ def _dot(a: Floats, b: Floats) -> float:
 
 
 @subroutine
-def _solve_forward(root: Floats, begin: int, end: int, side: Floats) -> None:
-    """Overwrite `side[begin:end]` with the solution against `root`, given its earlier entries."""
-    for i in range(begin, end):
-        side[i] = (side[i] - _dot(root[i, :i], side)) * root[i, i]
-
-
-@subroutine
-def _solve_lanes_forward(root: Floats, end: int, sides: Floats) -> None:
-    """Do the same for interleaved sides, four rows at a time; the solutions come out negated."""
-    for i in range(0, end, 4):
-        r0, r1, r2, r3 = root[i], root[i + 1], root[i + 2], root[i + 3]
-        t0, t1 = load(sides, i * LANES), load(sides, (i + 1) * LANES)
-        t2, t3 = load(sides, (i + 2) * LANES), load(sides, (i + 3) * LANES)
-        for j in range(i):
-            v = load(sides, j * LANES)
-            t0, t1, t2, t3 = t0 + r0[j] * v, t1 + r1[j] * v, t2 + r2[j] * v, t3 + r3[j] * v
-        for row in range(i, i + 4):
-            for j in range(i, row):
-                t0 += root[row, j] * load(sides, j * LANES)
-            store(sides, row * LANES, -root[row, row] * t0)
-            t0, t1, t2 = t1, t2, t3
-
-
-@subroutine
 def _add(factor: Factor, ridge: Floats, joining: Indices, x: Floats, may_swap: bool) -> None:
     """Free these variables. One at 0 that adds no direction waits, unless it is first and may swap.
 
     Its step then runs along the flat direction until another variable reaches 0.
     """
-    root, members, sides = factor.root, factor.members, factor.sides
+    root, inverses, members = factor.root, factor.vectors[_INVERSES], factor.members
+    sides, explained = factor.sides, factor.sides[-LANES:]
     for begin in range(0, len(joining), LANES):
-        batch = joining[begin : begin + LANES]
-        shared = factor.size[0] // 4 * 4 if len(batch) > 2 else 0
-        for lane in range(LANES):
-            entries = factor.hessian[batch[min(lane, len(batch) - 1)]]
-            for i in range(shared):
+        batch, size = joining[begin : begin + LANES], factor.size[0]
+        clear(sides[: size + LANES])
+        clear(explained)
+        for lane in range(len(batch)):
+            entries = factor.hessian[batch[lane]]
+            for i in range(size):
                 sides[i, lane] = entries[np.uintp(members[i])]
-        _solve_lanes_forward(root, shared, sides)
+        solve_panel_forward(root, inverses, size, sides)
+        add_block(sides[:size].T, 0, sides, explained, 0)
         for lane in range(len(batch)):
             j, size = batch[lane], factor.size[0]
-            row, entries = root[size], factor.hessian[j]
-            for i in range(size):
-                row[i] = -sides[i, lane] if i < shared else entries[np.uintp(members[i])]
-            _solve_forward(root, shared, size, row)
             extra = factor.damping[j] + factor.strength[0] * ridge[j]
-            pivot = factor.hessian[j, j] + extra - _dot(row[:size], row[:size])
+            pivot = factor.hessian[j, j] + extra - explained[lane, lane]
             is_dependent = pivot < _DEPENDENT * factor.damping[j]
             if is_dependent and x[j] == 0 and not (may_swap and begin + lane == 0):
                 continue
-            row[size] = 1 / np.sqrt(max(pivot, extra))
+            append_column(root, inverses, size, sides[:, lane], np.sqrt(max(pivot, extra)))
             members[size], factor.is_member[j], factor.size[0] = j, True, size + 1
+            for other in range(len(batch)):
+                rest = explained[lane, other] - factor.hessian[j, batch[other]]
+                sides[size, other] = rest * inverses[size] if other > lane else 0.0
+            for other in range(lane + 1, len(batch)):
+                gained = sides[size, other] * load(sides, size * LANES)
+                store(explained, other * LANES, load(explained, other * LANES) + gained)
 
 
 @subroutine
 def _drop(factor: Factor, position: int) -> None:
-    """Remove a row of the factor, and rotate the later rows back into a triangle."""
-    root, cosines, sines = factor.root, factor.scratch[2], factor.scratch[3]
-    factor.is_member[factor.members[position]] = False
-    factor.size[0] -= 1
-    for i in range(position, factor.size[0]):
-        factor.members[i] = factor.members[i + 1]
-        row, below = root[i], root[i + 1]
-        for j in range(0, position, LANES):
-            store(row, j, load(below, j))
-        carried = below[position]
-        for j in range(np.uintp(position), np.uintp(i)):
-            entry = below[j + np.uintp(1)]
-            row[j] = cosines[j] * carried + sines[j] * entry
-            carried = cosines[j] * entry - sines[j] * carried
-        last = 1 / below[i + 1]
-        row[i] = 1 / np.sqrt(carried * carried + last * last)
-        cosines[i], sines[i] = carried * row[i], last * row[i]
+    vectors, size = factor.vectors, factor.size[0]
+    delete_column(
+        factor.root, vectors[_INVERSES], size, position, vectors[_FORWARD], vectors[_TURNS:]
+    )
+    factor.is_member[factor.members[position]], factor.size[0] = False, size - 1
+    for i in range(position, size - 1):
+        factor.members[np.uintp(i)] = factor.members[np.uintp(i + 1)]
 
 
 @subroutine
@@ -139,54 +119,52 @@ def _find_goal(factor: Factor, penalty: Penalty, signs: Floats, x: Floats) -> tu
     Return the first position solved, and the share of the way that is free. A variable that cannot
     move at all ends the solve early; such variables have just joined, so they come first.
     """
-    root, size, scratch = factor.root, factor.size[0], factor.scratch
-    solution, stops, goal = scratch[0], scratch[1], scratch[2]
-    for i in range(size):
-        goal[i] = factor.scratch[4, i]
-    reach = 1.0
+    vectors, size, reach = factor.vectors, factor.size[0], 1.0
+    goal, stops = vectors[_GOAL], vectors[_STOPS]
     for base in range((size - 1) // LANES * LANES, -1, -LANES):
-        end = min(base + LANES, size)
-        for i in range(end - 1, base - 1, -1):
-            j, value = np.uintp(factor.members[i]), goal[i] * root[i, i]
-            # This also spoils the block's later entries, which have been copied out.
-            store(goal, base, load(goal, base) - value * load(root[i], base))
-            low = 0.0 if signs[j] > 0 else penalty.lower[j]
-            high = 0.0 if signs[j] < 0 else penalty.upper[j]
-            solution[i], stops[i] = value, min(max(value, low), high)
-            if stops[i] != value:
-                reach = min(reach, (stops[i] - x[j]) / (value - x[j]))
+        solve_block_back(
+            factor.root, vectors[_INVERSES], base, size, vectors[_FORWARD], goal, factor.sides
+        )
+        for i in range(np.uintp(base), np.uintp(min(base + LANES, size))):
+            j = np.uintp(factor.members[i])
+            stops[i] = min(max(goal[i], penalty.lower[j]), penalty.upper[j])
+            if goal[i] * signs[j] < 0:
+                stops[i] = 0.0
+            if stops[i] != goal[i]:
+                reach = min(reach, (stops[i] - x[j]) / (goal[i] - x[j]))
         if reach <= 0:
             return base, 0.0
-        for at in range(0, base, LANES):
-            total = filled(0)
-            for i in range(base, end):
-                total += solution[i] * load(root[i], at)
-            store(goal, at, load(goal, at) - total)
     return 0, reach
 
 
 @subroutine
 def _descend(
-    factor: Factor, penalty: Penalty, q: Floats, signs: Floats, l1: float, x: Floats
+    factor: Factor, penalty: Penalty, q: Floats, signs: Floats, l1: float, x: Floats, solved: int
 ) -> None:
-    """Minimize over the free variables, fixing each that reaches 0 or a bound on the way."""
-    members, goal, stops, solved = factor.members, factor.scratch[0], factor.scratch[1], 0 * len(x)
+    """Minimize over the free variables, fixing each that reaches 0 or a bound on the way.
+
+    The forward solution is still right for the first `solved` of them.
+    """
+    members, vectors = factor.members, factor.vectors
+    goal, stops, forward = vectors[_GOAL], vectors[_STOPS], vectors[_FORWARD]
     while factor.size[0] > 0:
         size = factor.size[0]
-        for i in range(solved, size):
+        for i in range(np.uintp(solved), np.uintp(size)):
             j = np.uintp(members[i])
-            factor.scratch[4, i] = q[j] - l1 * penalty.lasso[j] * signs[j]
-        _solve_forward(factor.root, solved, size, factor.scratch[4])
+            forward[i] = q[j] - l1 * penalty.lasso[j] * signs[j]
+        if solved < size:
+            solve_forward(factor.root, vectors[_INVERSES], solved, size, forward)
         first, reach = _find_goal(factor, penalty, signs, x)
         solved = size
-        for i in range(size - 1, first - 1, -1):
+        for position in range(size - 1, first - 1, -1):
+            i = np.uintp(position)
             j = np.uintp(members[i])
             way = goal[i] - x[j]
             if stops[i] != goal[i] and not (stops[i] - x[j]) / way > reach * (1 + 1e-12):
                 x[j] = stops[i]
-                _drop(factor, i)
+                _drop(factor, position)
                 _shift(q, -x[j], factor.hessian[j])
-                solved = min(solved, i) if x[j] == 0 else 0
+                solved = max(solved - 1, 0) if x[j] == 0 else 0
             else:
                 x[j] += reach * way
         if factor.size[0] == size:
@@ -203,7 +181,7 @@ def _shift(target: Floats, factor: float, values: Floats) -> None:
 @subroutine
 def _find_slopes(factor: Factor, ridge: Floats, q: Floats, x: Floats, slopes: Floats) -> None:
     """Make `slopes` right for the fixed variables, by whichever reads fewer rows."""
-    free = factor.scratch[0, : len(x)]
+    free = factor.vectors[_GOAL, : len(x)]
     for j in range(len(x)):
         free[j] = x[j] if factor.is_member[j] else 0.0
         slopes[j] = (factor.damping[j] + factor.strength[0] * ridge[j]) * x[j] - q[j]
@@ -226,7 +204,7 @@ def _violators(
     joining: Indices,
 ) -> int:
     """List the fixed variables that should move, worst first, and set the side that they take."""
-    count, most, excesses = 0, min(len(x), 32 + factor.size[0] // 2), factor.scratch[0]
+    count, most, excesses = 0, min(len(x), 32 + factor.size[0] // 2), factor.vectors[_GOAL]
     for j in range(len(x)):
         if factor.is_member[j]:
             continue
@@ -308,11 +286,12 @@ def minimize_quadratics(
             signs[j] = 0.0 if l1[row] * penalty.lasso[j] == 0 else np.sign(x[j])
         count = _start_at(factor, penalty, q, l1[row], factor_ridges[row], x, joining)
         for attempt in range(50 + 2 * m):
-            before = factor.size[0]
+            solved = before = factor.size[0] if attempt else 0
             _add(factor, penalty.ridge, joining[:count], x, attempt > 0)
-            for i in range(before, factor.size[0] if attempt else before):
-                _shift(q, x[factor.members[i]], factor.hessian[factor.members[i]])
-            _descend(factor, penalty, q, signs, l1[row], x)
+            for j in factor.members[before : factor.size[0] if attempt else 0]:
+                _shift(q, x[j], factor.hessian[j])
+                solved = solved if x[j] == 0 else 0
+            _descend(factor, penalty, q, signs, l1[row], x, solved)
             _find_slopes(factor, penalty.ridge, q, x, slopes)
             count = _violators(factor, penalty, slopes, l1[row], slacks[row], x, signs, joining)
             if count == 0:
