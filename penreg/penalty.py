@@ -26,10 +26,12 @@ class Penalty(NamedTuple):
     def has_groups(self) -> bool:
         return len(self.starts) <= len(self.lasso)
 
+    @property
+    def sizes(self) -> Indices:
+        return self.starts[1:] - self.starts[:-1]
+
     def variables_of(self, blocks: Mask) -> Indices:
-        return np.flatnonzero(
-            np.repeat(blocks, np.diff(self.starts)) if self.has_groups else blocks
-        )
+        return (blocks.repeat(self.sizes) if self.has_groups else blocks).nonzero()[0]
 
     def any_in_block(self, flags: Mask) -> Mask:
         return np.logical_or.reduceat(flags, self.starts[:-1]) if self.has_groups else flags
@@ -43,13 +45,14 @@ class Penalty(NamedTuple):
 
     def part(self, blocks: Mask) -> "Penalty":
         variables = self.variables_of(blocks)
-        starts = np.zeros(np.count_nonzero(blocks) + 1, dtype=np.intp)
-        np.cumsum(np.diff(self.starts)[blocks], out=starts[1:])
-        return Penalty(starts, *(values[variables] for values in self[1:]))
+        starts = np.arange(len(variables) + 1)
+        if self.has_groups:
+            starts = np.append(0, np.cumsum(self.sizes[blocks]))
+        return Penalty(starts, *[values[variables] for values in self[1:]])
 
     def ungrouped(self) -> "Penalty":
         """Return the same penalty for l1 = 0, at which blocks do not matter."""
-        sizes = np.diff(self.starts)
+        sizes = self.sizes
         units = self.units * np.repeat(np.sqrt(sizes), sizes)
         return self._replace(starts=np.arange(len(units) + 1), units=units)
 
@@ -74,12 +77,3 @@ class Penalty(NamedTuple):
             across = np.eye(len(free)) - np.outer(direction, direction) * (block[:, None] == block)
             curvature += across * (l1 * self.lasso[free] / norms)
         return curvature
-
-    def pulls(self, gradient: Floats) -> Floats:
-        """Return the size of each block's gradient at 0, in the directions that bounds allow."""
-        return self.block_norms(gradient * np.where(gradient > 0, self.lower < 0, self.upper > 0))
-
-    def entry_strengths(self, gradient: Floats) -> Floats:
-        """Return the l1 below which each penalized block leaves 0, at this gradient."""
-        lasso = self.lasso[self.starts[:-1]] if self.has_groups else self.lasso
-        return self.pulls(gradient) / np.where(lasso > 0, lasso, np.inf)

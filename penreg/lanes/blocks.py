@@ -25,6 +25,15 @@ def _opaque(builder: Any, value: Any) -> Any:
     return builder.asm(ir.FunctionType(value.type, [value.type]), "", "=r,0", [value], False)
 
 
+def _pair_products(builder: Any, a: Any, b: Any) -> Any:
+    """Return the dot products of the pairs of int16 in two vectors of int32, in one instruction."""
+    count, word = a.type.count, a.type.element
+    halves, wide = ir.VectorType(ir.IntType(16), 2 * count), ir.VectorType(word, 2 * count)
+    products = builder.mul(*(builder.sext(builder.bitcast(v, halves), wide) for v in (a, b)))
+    picks = (ir.Constant(a.type, list(range(first, 2 * count, 2))) for first in (0, 1))
+    return builder.add(*(builder.shuffle_vector(products, products, at) for at in picks))
+
+
 def _add_rows(context: Any, builder: Any, kinds: Any, given: Any, rows: range) -> None:
     (a, first, b, out, ahead), number = given, given[1].type
     matrix, bits = context.make_array(kinds[0])(context, builder, a), kinds[0].dtype.bitwidth
@@ -32,6 +41,8 @@ def _add_rows(context: Any, builder: Any, kinds: Any, given: Any, rows: range) -
     down, along = cgutils.unpack_tuple(builder, matrix.strides)
     width, last = 512 // bits, builder.sub(builder.sub(height, first), number(1))
     vector = ir.VectorType(context.get_data_type(kinds[0].dtype), width)
+    is_whole = kinds[0].dtype == types.int32
+    add = builder.add if is_whole else builder.fadd
     offsets = [builder.mul(llvm(builder, "smin.i64", number, number(r), last), down) for r in rows]
     offsets = [
         _opaque(builder, at) if r else number(0) for r, at in zip(rows, offsets, strict=True)
@@ -47,17 +58,20 @@ def _add_rows(context: Any, builder: Any, kinds: Any, given: Any, rows: range) -
         fetch(builder, builder.gep(data, [builder.add(ahead, builder.mul(loop.index, stride))]))
         at = builder.mul(loop.index, number(width))
         lanes = builder.load(pointer(context, builder, kinds[2], b, at, width), align=1)
-        lanes = lanes if lanes.type == vector else builder.sitofp(lanes, vector)
         for offset, running in zip(offsets, sums, strict=True):
             entry = builder.bitcast(builder.gep(column, [offset]), vector.element.as_pointer())
             factors = repeated(builder, builder.load(entry, align=1), width)
-            terms = (factors, lanes, builder.load(running))
-            builder.store(llvm(builder, f"fmuladd.v{width}f{bits}", vector, *terms), running)
+            term = (
+                _pair_products(builder, factors, lanes)
+                if is_whole
+                else builder.fmul(factors, lanes)
+            )
+            builder.store(add(builder.load(running), term), running)
     corner = pointer(context, builder, kinds[3], out, builder.mul(first, number(width)), width)
     corner = _opaque(builder, corner)
     for row, running in zip(rows, sums, strict=True):
         place = builder.gep(corner, [number(row)])
-        builder.store(builder.fadd(builder.load(place, align=1), builder.load(running)), place, 1)
+        builder.store(add(builder.load(place, align=1), builder.load(running)), place, 1)
 
 
 def _transpose(typing_context: Any, array: Any, start: Any) -> Any:
@@ -80,8 +94,8 @@ def _transpose(typing_context: Any, array: Any, start: Any) -> Any:
 
 
 #: `add_block(a, first, b, out, ahead)` adds `a[first : first + 8] @ b` to those rows of `out`.
-#: `a` has any strides, and repeats its last row as needed. A row of `out` is 8 float64 or 16
-#: float32, as `a` is, and `b` is the same or int16. What lies `ahead` bytes past `a` is prefetched.
+#: `a` has any strides, and repeats its last row as needed. A row of `b` and `out` is 8 float64, 16
+#: float32 or 16 int32, which in `a` and `b` are pairs of int16. It prefetches `ahead` bytes on.
 add_block: Any = intrinsic(_add_block)
 #: `transpose(array, start)` turns the 8 x 8 float64 from that position in memory, in place.
 transpose: Any = intrinsic(_transpose)

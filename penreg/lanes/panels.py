@@ -4,6 +4,7 @@ It is padded to whole blocks of eight rows. Each entry of a matrix that multipli
 instruction, and the matrix is read where it lies; BLAS would spend longer on repacking it.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -19,16 +20,16 @@ def blocks_in(length: int) -> int:
     return (length + LANES - 1) // LANES
 
 
-def aligned_zeros(rows: int, width: int = LANES) -> Floats:
-    """Do as `new_panels` does, outside kernels. Pages that are never written take no memory."""
-    space = np.zeros(rows * width + LANES)
-    skip = -space.__array_interface__["data"][0] // 8 % LANES
-    return space[skip : skip + rows * width].reshape(rows, width)
+def aligned_rows(make: Callable[[int], Floats], rows: int) -> Floats:
+    """Return rows of lanes from `np.zeros` or `np.empty`, none of them across two cache lines."""
+    space = make((rows + 1) * LANES)
+    skip = -space.ctypes.data // 8 % LANES
+    return space[skip : skip + rows * LANES].reshape(rows, LANES)
 
 
 @kernel
 def new_panels(count: int, length: int) -> Floats:
-    """Return panels of zeros, in which no row straddles two cache lines."""
+    """Return panels of zeros, aligned as `aligned_rows` are, within a kernel."""
     rows = blocks_in(length) * LANES
     space = np.empty((count * rows + 1) * LANES)
     for i in range(len(space)):
@@ -71,6 +72,27 @@ def write_vectors(panel: Floats, vectors: Floats) -> None:
         transpose(panel, i * LANES)
         for lane in range(min(count, LANES)):
             store_some(vectors, lane * down + i, load(panel, (i + lane) * LANES), length - i)
+
+
+@subroutine
+def unscale(given: Floats, gap: int, centre: Floats, scale: Floats, out: Floats) -> None:
+    """Turn every `gap`th row, a standardized coefficient, into an intercept and slopes on X."""
+    intercepts = load(given, 0)
+    for j in range(len(centre)):
+        slopes = scale[j] * load(given, (j + 1) * gap * LANES)
+        store(out, (j + 1) * LANES, slopes)
+        intercepts -= centre[j] * slopes
+    store(out, 0, intercepts)
+
+
+@subroutine
+def standardize(given: Floats, centre: Floats, scale: Floats, gap: int, out: Floats) -> None:
+    """Do the transpose of `unscale`, to a sum and products with X."""
+    sums = load(given, 0)
+    store(out, 0, sums)
+    for j in range(len(centre)):
+        products = load(given, (j + 1) * LANES) - centre[j] * sums
+        store(out, (j + 1) * gap * LANES, scale[j] * products)
 
 
 @subroutine

@@ -156,7 +156,8 @@ def pointer(context: Any, builder: Any, kind: Any, array: Any, position: Any, co
 def _load(typing_context: Any, array: Any, start: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, given: Any) -> Any:
         values = builder.load(pointer(context, builder, array, *given, LANES), align=1)
-        return values if array.dtype == types.float64 else builder.fpext(values, DOUBLES)
+        widen = {types.float32: builder.fpext, types.int32: builder.sitofp}.get(array.dtype)
+        return widen(values, DOUBLES) if widen else values
 
     return _NUMBERS(array, types.intp), generate
 
@@ -214,7 +215,8 @@ def _prefetch(typing_context: Any, array: Any, position: Any) -> Any:
     return types.void(array, types.intp), generate
 
 
-#: `load(array, start)` reads eight neighbours in memory, unchecked; `store` also narrows them.
+#: `load(array, start)` reads eight neighbours in memory, unchecked, and `store` writes them.
+#: Both convert to and from float32 or int32.
 load: Any = intrinsic(_load)
 store: Any = intrinsic(_store)
 #: `load_some(array, start, begin, end)` reads only those lanes, and has 0 in the others.

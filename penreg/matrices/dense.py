@@ -28,6 +28,9 @@ _ALL = slice(None)
 
 
 class Dense(Matrix):
+    #: Kept here by `Rounded.of`.
+    rounded: Any = None
+
     def __init__(self, values: NDArray[Any], origin: Floats | None = None) -> None:
         self.values, self.origin = values, origin
         self.shape = (values.shape[0], values.shape[1])
@@ -40,14 +43,14 @@ class Dense(Matrix):
         step = max(1, len(values) // _SAMPLED_ROWS)
         return cls(values, origin_from_sample(values[::step]))
 
-    def _tile(self, rows: slice = _ALL, columns: slice = _ALL) -> Floats:
+    def tile(self, rows: slice = _ALL, columns: slice = _ALL) -> Floats:
         tile = self.values[rows, columns]
         if self.is_plain:
             return tile
         return tile.astype(float) if self.origin is None else tile - self.origin[columns]
 
     def to_array(self) -> Floats:
-        return self._tile()
+        return self.tile()
 
     def _slices(self, axis: int, at_least: int = 16, is_heavy: bool = False) -> list[slice]:
         """Return slices of the rows or the columns, for kernels to go through."""
@@ -60,20 +63,20 @@ class Dense(Matrix):
     def _by_column(self, function: Callable[[Floats, slice], Floats]) -> Floats:
         """Return `function(tile, rows)`, a (q, columns) sum over rows, for the whole matrix."""
         if self.values.size <= _TILE_ENTRIES:
-            return function(self._tile(), _ALL)
+            return function(self.tile(), _ALL)
         if self.shape[0] >= self.shape[1]:
             return self.sum_over_stored(lambda stored, rows: (function(stored.dense, rows),))[0]
-        parts = thread_map(lambda at: function(self._tile(_ALL, at), _ALL), self._slices(1))
+        parts = thread_map(lambda at: function(self.tile(_ALL, at), _ALL), self._slices(1))
         return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
 
     def times(self, coefficients: Floats) -> Floats:
         if self.values.size <= _TILE_ENTRIES:
-            return product(coefficients, self._tile().T)
+            return product(coefficients, self.tile().T)
         if self.shape[0] < self.shape[1]:
             return sum_in_threads(
-                lambda at: (product(coefficients[:, at], self._tile(_ALL, at).T),), self._slices(1)
+                lambda at: (product(coefficients[:, at], self.tile(_ALL, at).T),), self._slices(1)
             )[0]
-        parts = thread_map(lambda rows: product(coefficients, self._tile(rows).T), self._slices(0))
+        parts = thread_map(lambda rows: product(coefficients, self.tile(rows).T), self._slices(0))
         return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
 
     def transpose_times(self, vectors: Floats) -> Floats:
@@ -92,7 +95,7 @@ class Dense(Matrix):
         self, weights: Floats, centre: Floats, scale: Floats, Y: Floats, rough: bool = False
     ) -> Floats:
         def of_rows(rows: slice) -> Sums:
-            return (dense_gram(self._tile(rows), Y[:, rows], weights[rows], centre, scale, rough),)
+            return (dense_gram(self.tile(rows), Y[:, rows], weights[rows], centre, scale, rough),)
 
         # Short tiles would spend their time adding up p x p results.
         n, p = self.shape
@@ -122,13 +125,11 @@ class Dense(Matrix):
         if not in_tiles or n <= step or n < p // 4:
             return function(self, per_row, *args)
         return sum_in_threads(
-            lambda rows: function(Dense(self._tile(rows)), per_row[rows], *args),
+            lambda rows: function(Dense(self.tile(rows)), per_row[rows], *args),
             even_slices(n, step),
         )
 
     def sum_over_stored(self, function: Callable[[Stored, slice], Sums]) -> Sums:
         if self.values.size <= _TILE_ENTRIES:
-            return function(Stored(self._tile()), _ALL)
-        return sum_in_threads(
-            lambda rows: function(Stored(self._tile(rows)), rows), self._slices(0)
-        )
+            return function(Stored(self.tile()), _ALL)
+        return sum_in_threads(lambda rows: function(Stored(self.tile(rows)), rows), self._slices(0))

@@ -9,7 +9,12 @@ from penreg.arrays import Floats, Indices
 from penreg.matrices.base import Matrix, Sums
 from penreg.matrices.dense import Dense
 from penreg.matrices.products import copy_columns
+from penreg.matrices.rounded import Rounded
 from penreg.matrices.scaling import Scaling
+from penreg.matrices.sparse import Sparse
+
+# The bound on a rounded product grows with the rows: at this many, it is over 1% of a lasso's kink.
+_MOST_ROWS_ROUNDED, _FEWEST_ENTRIES_ROUNDED = 2000, 2**18
 
 
 class Standardized:
@@ -32,6 +37,32 @@ class Standardized:
 
     def transpose_times(self, vectors: Floats) -> Floats:
         return self.scaling.products(vectors.sum(axis=1), self.matrix.transpose_times(vectors))
+
+    def is_worth_rounding(self, passes: int) -> bool:
+        """Say whether so many more passes should go to `rounded_transpose_times`."""
+        matrix = self.matrix
+        if not isinstance(matrix, Dense) or matrix.shape[0] > _MOST_ROWS_ROUNDED:
+            return False
+        return matrix.stored > _FEWEST_ENTRIES_ROUNDED and (
+            passes > 4 or matrix.rounded is not None
+        )
+
+    def rounded_transpose_times(self, vectors: Floats) -> tuple[Floats, Floats]:
+        """Return about `transpose_times`, and each row's largest error in `rounding_units`."""
+        assert isinstance(self.matrix, Dense)
+        rounded, scaling = Rounded.of(self.matrix), self.scaling
+        raw, errors = rounded.transpose_times(vectors)
+        about = Scaling(scaling.centre - rounded.centre, scaling.inverse_scale, scaling.basis)
+        return about.products(vectors.sum(axis=1), raw), errors
+
+    def rounding_units(self) -> Floats:
+        assert isinstance(self.matrix, Dense)
+        scale, basis = self.scaling.inverse_scale, self.scaling.basis
+        units = np.append(0, Rounded.of(self.matrix).units[: len(scale)] * scale)
+        if basis is None:
+            return units
+        sizes = basis.lines._replace(data=np.abs(basis.lines.data))
+        return Sparse(sizes, basis.shape).transpose_times(units[None])[0]
 
     def gram(self, weights: Floats, rough: bool = False) -> Floats:
         scaling, nothing = self.scaling, np.zeros((0, len(weights)))

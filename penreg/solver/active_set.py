@@ -11,7 +11,7 @@ import numpy as np
 from penreg.arrays import Floats, Indices, Mask
 from penreg.compiled import kernel, subroutine
 from penreg.lanes.blocks import add_block
-from penreg.lanes.panels import aligned_zeros, clear
+from penreg.lanes.panels import aligned_rows, clear
 from penreg.lanes.triangles import (
     append_column,
     delete_column,
@@ -51,7 +51,7 @@ class Factor(NamedTuple):
 def empty_factor(hessian: Floats, damping: Floats) -> Factor:
     m, packed = len(hessian), packed_rows(len(hessian))
     length = (m // LANES + 3) * LANES
-    space = aligned_zeros(packed + 2 * length)
+    space = aligned_rows(np.zeros, packed + 2 * length)
     members, is_member = np.empty(m, dtype=np.intp), np.zeros(m, dtype=bool)
     size, strength = np.zeros(1, dtype=np.intp), np.zeros(1)
     root, sides, vectors = space[:packed], space[packed:-length], space[-length:].reshape(LANES, -1)

@@ -5,12 +5,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from penreg.arrays import Floats, Indices
+from penreg.arrays import Floats, Indices, Mask
+from penreg.compiled import kernel
 from penreg.families import Family, Outcome
 from penreg.matrices.base import Sums
 from penreg.matrices.gram import square_of
 from penreg.matrices.products import product
 from penreg.matrices.standardized import Standardized, positions_in
+from penreg.solver.hessian_products import HessianProducts
 from penreg.solver.passes import evaluate_in_one_pass
 
 # Rough seconds for a call from Python, and for an operation in a matrix product. Only their ratios
@@ -38,6 +40,10 @@ class Loss(ABC):
     def diagonal(self, point: Floats) -> Floats:
         """Return about the Hessian's diagonal."""
 
+    def hessian_products(self, point: Floats, rough: bool) -> HessianProducts | None:
+        """Return products with the Hessian, if they are quicker than differences of gradients."""
+        return None
+
     @abstractmethod
     def part(self, variables: Indices, earlier: "Loss | None" = None) -> "Loss":
         """Return the whole loss with all other variables at 0. `earlier` may save work."""
@@ -57,9 +63,15 @@ class Loss(ABC):
     def hessian_cost(self) -> float: ...
 
 
-def by_output(gram: Floats, columns: Indices, outputs: Indices, mixing: Floats) -> Floats:
-    """Return the entries of kron(gram, mixing) for these variables."""
-    return square_of(gram, columns) * mixing[outputs][:, outputs]
+@kernel
+def _add_by_output(
+    gram: Floats, mixing: Floats, used: Indices, columns: Indices, outputs: Indices, out: Floats
+) -> None:
+    """Add kron(gram, mixing) to `out` at the variables `used`, of these columns and outputs."""
+    for i in range(len(used)):
+        row, products, shares = out[used[i]], gram[columns[i]], mixing[outputs[i]]
+        for j in range(len(used)):
+            row[np.uintp(used[j])] += products[np.uintp(columns[j])] * shares[np.uintp(outputs[j])]
 
 
 class GramLoss(Loss):
@@ -76,9 +88,8 @@ class GramLoss(Loss):
         if self.outputs == 1:
             gradients = product(points, self.gram.T)
         else:
-            stacked = points.reshape(len(points), -1, self.outputs).transpose(0, 2, 1)
-            products = product(stacked.reshape(-1, len(self.gram)), self.gram.T)
-            gradients = products.reshape(stacked.shape).transpose(0, 2, 1).reshape(points.shape)
+            stacked = _swapped(points, len(self.gram), self.outputs).reshape(-1, len(self.gram))
+            gradients = _swapped(product(stacked, self.gram.T), self.outputs, len(self.gram))
         gradients -= self.targets
         losses = np.einsum("ij,ij->i", points, gradients - self.targets) / 2 + self.constant
         return losses, gradients
@@ -115,24 +126,61 @@ class GramLoss(Loss):
 class Coordinates:
     """Where each variable lies among the (outputs, columns) coefficients of a matrix."""
 
-    def __init__(self, columns: Indices, outputs: Indices, shape: tuple[int, int]) -> None:
-        self.columns, self.outputs, self.shape = columns, outputs, shape
-        is_plain = shape[0] == 1 and len(columns) == shape[1]
-        self._flat = None if is_plain else outputs * shape[1] + columns
+    def __init__(self, variables: Indices, shape: tuple[int, int]) -> None:
+        """The matrix has all columns, or only the ones and those of `variables`."""
+        self.shape, self._is_whole = shape, len(variables) == shape[0] * shape[1]
+        if not self._is_whole:
+            columns, outputs = np.divmod(variables, shape[0])
+            if columns[-1] >= shape[1]:
+                columns = np.cumsum(_is_first(columns)) - (columns[0] == 0)
+            self._flat = outputs * shape[1] + columns
+
+    def columns_and_outputs(self) -> tuple[Indices, Indices]:
+        if self._is_whole:
+            return np.divmod(np.arange(self.shape[0] * self.shape[1]), self.shape[0])
+        return np.divmod(self._flat, self.shape[1])[::-1]
 
     def coefficients(self, points: Floats) -> Floats:
         """Return a row of coefficients per point and output."""
-        if self._flat is None:
-            return points
-        coefficients = np.zeros((len(points), self.shape[0] * self.shape[1]))
+        outputs, width = self.shape
+        if self._is_whole:
+            return points if outputs == 1 else _swapped(points, width, outputs).reshape(-1, width)
+        coefficients = np.zeros((len(points), outputs * width))
         coefficients[:, self._flat] = points
-        return coefficients.reshape(-1, self.shape[1])
+        return coefficients.reshape(-1, width)
 
     def of_variables(self, rows: Floats) -> Floats:
         """Undo `coefficients`."""
-        if self._flat is None:
-            return rows
-        return rows.reshape(-1, self.shape[0] * self.shape[1]).take(self._flat, axis=1)
+        outputs, width = self.shape
+        if self._is_whole:
+            return rows if outputs == 1 else _swapped(rows, outputs, width)
+        return rows.reshape(-1, outputs * width).take(self._flat, axis=1)
+
+
+def _is_first(values: Indices) -> Mask:
+    return np.concatenate([[True], values[1:] > values[:-1]])
+
+
+def _swapped(values: Floats, outer: int, inner: int) -> Floats:
+    """Return each run of `outer * inner` values, transposed, as a row."""
+    given = np.ascontiguousarray(values).reshape(-1, outer, inner)
+    _swap(given, out := np.empty((len(given), inner, outer)))
+    return out.reshape(len(given), -1)
+
+
+@kernel
+def _swap(given: Floats, out: Floats) -> None:
+    # NumPy would make the short axis its inner loop.
+    for row in range(len(given)):
+        source, target = given[row], out[row]
+        if len(source) < len(target):
+            for i in range(len(source)):
+                for j in range(len(target)):
+                    target[j, i] = source[i, j]
+        else:
+            for j in range(len(target)):
+                for i in range(len(source)):
+                    target[j, i] = source[i, j]
 
 
 def _predictors(matrix: Standardized, outcome: Outcome, coefficients: Floats) -> Floats:
@@ -157,26 +205,23 @@ def _hessian(
     outcome: Outcome,
     family: Family,
     coordinates: Coordinates,
-    coefficients: Floats,
+    point: Floats,
     rough: bool,
 ) -> Sums:
-    n, size = matrix.shape[0], len(coordinates.columns)
+    n, size, coefficients = matrix.shape[0], len(point), coordinates.coefficients(point[None])
     rank = max(8, min(size, max(2**18, matrix.matrix.stored // 8) // n))
     terms, averages = family.curvature(_predictors(matrix, outcome, coefficients)[0], outcome, rank)
     if coordinates.shape == (1, size):
         hessian = matrix.gram(next(iter(terms))[0], rough)
     else:
-        hessian = np.zeros((size, size))
+        hessian, (columns, outputs) = np.zeros((size, size)), coordinates.columns_and_outputs()
         for weights, mixing in terms:
-            used = np.flatnonzero(mixing.diagonal()[coordinates.outputs])
-            columns, part = coordinates.columns[used], matrix
+            used = np.flatnonzero(mixing.diagonal()[outputs])
+            at, part = columns[used], matrix
             if 1.5 * len(used) < matrix.shape[1]:
-                needed = np.union1d(0, columns)
-                columns, part = np.searchsorted(needed, columns), matrix.columns(needed)
-            gram = part.gram(weights, rough)
-            hessian[np.ix_(used, used)] += by_output(
-                gram, columns, coordinates.outputs[used], mixing
-            )
+                needed = np.union1d(0, at)
+                at, part = np.searchsorted(needed, at), matrix.columns(needed)
+            _add_by_output(part.gram(weights, rough), mixing, used, at, outputs[used], hessian)
     if averages is not None:
         means = coordinates.of_variables(matrix.transpose_times(averages))
         hessian -= means.T @ means
@@ -198,10 +243,7 @@ class RowLoss(Loss):
     ) -> None:
         self.matrix, self.outcome, self.family, self.variables = matrix, outcome, family, variables
         self.is_quadratic = family.is_quadratic
-        columns, outputs = np.divmod(variables, len(outcome.y))
-        if columns[-1] >= matrix.shape[1]:
-            columns = np.cumsum(np.diff(columns, prepend=0) > 0)
-        self.coordinates = Coordinates(columns, outputs, (len(outcome.y), matrix.shape[1]))
+        self.coordinates = Coordinates(variables, (len(outcome.y), matrix.shape[1]))
         self._earlier_gram: tuple[Indices, Floats] | None = None
         # Not a cached_property, which on Python 3.11 makes all folds wait for one lock.
         self._gram: Floats | None = None
@@ -228,8 +270,7 @@ class RowLoss(Loss):
         if self.is_quadratic and self.coordinates.shape == (1, len(point)):
             self._gram = self._new_gram() if self._gram is None else self._gram
             return self._gram
-        coefficients = self.coordinates.coefficients(point[None])
-        return self._sum(_hessian, self.coordinates, coefficients, rough)[0]
+        return self._sum(_hessian, self.coordinates, point, rough)[0]
 
     def _new_gram(self) -> Floats:
         """The Hessian of squared error, of which an earlier working set may know the most."""
@@ -249,6 +290,17 @@ class RowLoss(Loss):
         (squares,) = self._sum(_diagonal, self.coordinates.coefficients(point[None]))
         return self.coordinates.of_variables(squares)[0]
 
+    def hessian_products(self, point: Floats, rough: bool) -> HessianProducts | None:
+        outputs, family, weights = len(self.outcome.y), self.family, self.outcome.weights
+        has_weights = family.is_sum_over_rows and (self.is_quadratic or outputs == 1)
+        is_whole = len(point) == outputs * self.matrix.shape[1]
+        if not (has_weights and is_whole and HessianProducts.takes(self.matrix, rough)):
+            return None
+        if not self.is_quadratic:
+            terms = family.curvature(self.predictors(point[None])[0], self.outcome, 1).terms
+            weights = next(iter(terms))[0]
+        return HessianProducts(self.matrix, weights, outputs)
+
     def _may_copy(self, columns: int) -> bool:
         (n, width), storage = self.matrix.shape, self.matrix.matrix
         is_small = 2 * columns <= width or n * columns <= _SMALL_COPY
@@ -261,8 +313,10 @@ class RowLoss(Loss):
         return super().is_worth_restricting(count)
 
     def part(self, variables: Indices, earlier: Loss | None = None) -> "RowLoss":
-        columns = np.append(0, variables // len(self.outcome.y))
-        columns = columns[np.diff(columns, prepend=-1) > 0]
+        columns = variables
+        if len(self.outcome.y) > 1 or variables[0] > 0:
+            columns = np.append(0, variables // len(self.outcome.y))
+            columns = columns[_is_first(columns)]
         known = earlier if isinstance(earlier, RowLoss) and earlier is not self else None
         matrix = self.matrix
         if self._may_copy(len(columns)):
@@ -274,11 +328,22 @@ class RowLoss(Loss):
         return part
 
     def gradients_at(self, part: Loss, points: Floats) -> Floats:
+        products = self.matrix.transpose_times(self._residuals(part, points))
+        return self.coordinates.of_variables(products)
+
+    def rounded_gradients_at(self, part: Loss, points: Floats) -> tuple[Floats, Floats]:
+        """Return about those gradients, and each one's largest error in `rounding_units`."""
+        products, errors = self.matrix.rounded_transpose_times(self._residuals(part, points))
+        return self.coordinates.of_variables(products), errors.reshape(len(points), -1).max(axis=1)
+
+    def rounding_units(self) -> Floats:
+        return np.repeat(self.matrix.rounding_units(), len(self.outcome.y))
+
+    def _residuals(self, part: Loss, points: Floats) -> Floats:
         assert isinstance(part, RowLoss)
         eta = part.predictors(points)
         self.family.evaluate(eta, self.outcome)
-        products = self.matrix.transpose_times(eta.reshape(-1, eta.shape[2]))
-        return self.coordinates.of_variables(products)
+        return eta.reshape(-1, eta.shape[2])
 
     def evaluation_cost(self, count: int) -> float:
         storage, vectors = self.matrix.matrix, count * len(self.outcome.y)

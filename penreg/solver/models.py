@@ -5,11 +5,15 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from penreg.arrays import Floats, Indices
+from penreg.lanes.panels import aligned_rows
+from penreg.lanes.vectors import LANES
+from penreg.matrices.gram import square_of
 from penreg.matrices.products import product
+from penreg.parallel import check_cancelled
 from penreg.penalty import Penalty
+from penreg.solver import conjugate
 from penreg.solver.active_set import empty_factor, minimize_quadratics
 from penreg.solver.losses import CALL, FLOP, Loss
-from penreg.solver.proximal import proximal_steps, sweep_blocks, update_stiffnesses
 from penreg.solver.steps import Search
 
 #: The most variables whose Hessian is ever formed.
@@ -17,7 +21,8 @@ LARGEST_HESSIAN = 6000
 # Added to the Hessian's diagonal, as a share of it: just above its rounding error.
 _DAMPING, _ROUGH_DAMPING = 1e-12, 1e-5
 _LARGEST_REFACTORED_PER_LAMBDA = 100
-_MOST_GROUP_DROPS = 20
+_MOST_GROUP_DROPS, _MOST_STEPS = 20, 150
+_NO_HESSIAN = np.zeros((0, 0))
 # About how many iterations a block takes with the diagonal alone.
 _DIAGONAL_ITERATIONS = 25
 
@@ -28,17 +33,12 @@ class Model(ABC):
     step_cost = 0.0
     #: Whether its steps gain from a start that already follows the path.
     needs_a_guess = True
-    #: How many past steps the acceleration combines, and how; see `accelerate`.
-    depth, chains_steps = 4, False
     #: A search has stalled when this many iterations have not halved a violation.
-    patience = 3000
+    patience = 60
 
     @abstractmethod
     def __init__(self, loss: Loss, penalty: Penalty, point: Floats, rough: bool) -> None:
         """Model the loss around `point`. `rough` allows single precision."""
-
-    def observe(self, search: Search, rows: Indices) -> None:  # noqa: B027
-        """Learn from the last step of each of `rows`."""
 
     @abstractmethod
     def propose(
@@ -67,7 +67,7 @@ def _block_maxima(penalty: Penalty, values: Floats) -> Floats:
 class Factored(Model):
     """A Hessian, whose penalized quadratic the active-set method solves exactly."""
 
-    needs_a_guess, patience = False, 60
+    needs_a_guess = False
 
     def __init__(self, loss: Loss, penalty: Penalty, point: Floats, rough: bool) -> None:
         rough = rough and not loss.is_quadratic
@@ -101,38 +101,61 @@ class Factored(Model):
         return points
 
 
-class Swept(Model):
-    """A Hessian, on which groups take turns to step."""
+class _Iterated(Model):
+    """A quadratic that is solved roughly, by conjugate steps for eight lambdas at a time."""
 
-    def __init__(self, loss: Loss, penalty: Penalty, point: Floats, rough: bool) -> None:
-        self._hessian, self._penalty = loss.hessian(point, rough), penalty
-        block = np.repeat(np.arange(len(penalty.starts) - 1), np.diff(penalty.starts))
-        # No eigenvalue of a block exceeds its largest absolute row sum.
-        row_sums = np.abs(self._hessian).sum(axis=1, where=block[:, None] == block)
-        self._curvatures = _block_maxima(penalty, _positive(row_sums))
-        self._loss = loss
-        self.cost = np.inf if loss.is_quadratic else loss.hessian_cost() + CALL
+    def __init__(self, loss: Loss, penalty: Penalty, diagonal: Floats, gain: float) -> None:
+        """`gain` is the share of a violation that the model is trusted to leave."""
+        self._loss, self._penalty, self._gain, self._stiffness = loss, penalty, gain, 2.0
+        self._table = np.array([*penalty[1:], _block_maxima(penalty, _positive(diagonal))])
+        # An odd number of blocks keeps the panels from competing for the same cache sets.
+        length = (len(diagonal) // LANES + 1 | 1) * LANES
+        self._state = aligned_rows(np.empty, 8 * length).reshape(8, length, LANES)
+
+    @abstractmethod
+    def _iterate(self, lanes: Floats) -> float:
+        """Step until the goals are met, or for long enough; return the rough seconds spent."""
 
     def propose(
         self, search: Search, rows: Indices, centres: Floats, gradients: Floats, known: int
     ) -> Floats:
-        goals = np.maximum(0.01 * search.violations[rows], 0.1 * search.tolerances[rows])
-        sweep_cost = 20 * FLOP * self._hessian.size * len(rows)
-        most_sweeps = int(min(100, 1 + 2 * self._loss.evaluation_cost(len(rows)) / sweep_cost))
-        l1, l2 = search.l1[rows], search.l2[rows]
-        fixed = (self._hessian, self._penalty, self._curvatures, l1, l2, goals)
-        sweep_blocks(*fixed, most_sweeps, gradients, centres)
-        # Sweeps crawl on correlated groups. Once they have cost a factorization, make one.
-        solve_costs = 4 * CALL + 3 * FLOP * np.count_nonzero(centres, axis=1) ** 3
-        spent = (search.counts[rows] - 4) * (most_sweeps * sweep_cost + CALL) / len(rows)
-        slow = np.flatnonzero(spent > solve_costs)
-        for at in slow:
+        points, spent = search.points[rows], 0.0
+        goals = np.maximum(0.8 * search.tolerances, self._gain * search.violations)
+        given = np.array([search.l1, search.l2, goals])
+        for first in range(0, len(rows), LANES):
+            some, lanes = slice(first, first + LANES), np.zeros((8, LANES))
+            count = len(rows[some])
+            lanes[: conjugate.STIFFNESS, :count] = given[:, rows[some]]
+            lanes[conjugate.STIFFNESS], lanes[conjugate.VIOLATION, :count] = self._stiffness, np.inf
+            conjugate.start(points[some], centres[some], gradients[some], self._state)
+            spent += self._iterate(lanes)
+            points[some] = self._state[conjugate.POINT, : points.shape[1], :count].T
+            self._stiffness = min(lanes[conjugate.STIFFNESS, 0], points.shape[1])
+        self.step_cost = spent / len(rows)
+        return points
+
+
+class Grouped(_Iterated):
+    """A Hessian, for groups."""
+
+    def __init__(self, loss: Loss, penalty: Penalty, point: Floats, rough: bool) -> None:
+        self._hessian = loss.hessian(point, rough and not loss.is_quadratic)
+        super().__init__(loss, penalty, self._hessian.diagonal(), _gain(loss, is_exact=True))
+        self.cost = np.inf if loss.is_quadratic else loss.hessian_cost() + CALL
+
+    def _iterate(self, lanes: Floats) -> float:
+        state, m, starts = self._state, len(self._hessian), self._penalty.starts
+        # Steps crawl on correlated groups. Once they have cost a few factorizations, make those.
+        step_cost = FLOP * LANES * m * (2 * m + 100)
+        most = int(30 + 4 * (4 * CALL + 3 * FLOP * m**3) / step_cost)
+        count = conjugate.advance(state, starts, self._table, lanes, self._hessian, most)
+        for lane in np.flatnonzero(lanes[conjugate.VIOLATION] > lanes[conjugate.GOAL]):
+            l1, l2 = lanes[conjugate.L1, lane], lanes[conjugate.L2, lane]
+            x, gradient = state[conjugate.POINT, :m, lane], state[conjugate.GRADIENT, :m, lane]
             for _ in range(_MOST_GROUP_DROPS):
-                if not self._newton_step(l1[at], l2[at], centres[at], gradients[at]):
+                if not self._newton_step(l1, l2, x, gradient):
                     break
-        if len(slow):
-            sweep_blocks(*fixed, 1, gradients, centres)
-        return centres
+        return count * step_cost
 
     def _newton_step(self, l1: float, l2: float, x: Floats, gradient: Floats) -> bool:
         """Step on the nonzero groups, in place; return whether a group or a bound cut it short."""
@@ -142,8 +165,8 @@ class Swept(Model):
         free = np.flatnonzero(((norms > 0) | (penalty.lasso == 0)) & is_inside)
         outward = x / np.where(norms > 0, norms, 1)
         slopes = gradient + l2 * penalty.ridge * x + l1 * penalty.lasso * outward
-        system = hessian[np.ix_(free, free)] + penalty.curvature(l1, l2, x, free)
-        system.flat[:: len(free) + 1] += 1e-10 * self._curvatures[free]
+        system = square_of(hessian, free) + penalty.curvature(l1, l2, x, free)
+        system.flat[:: len(free) + 1] += 1e-10 * self._table[conjugate.DIAGONAL, free]
         step = np.zeros(len(x))
         step[free] = np.linalg.solve(system, -slopes[free])
         inward = -np.repeat(np.add.reduceat(step * outward, penalty.starts[:-1]), sizes)
@@ -164,41 +187,39 @@ class Swept(Model):
         return False
 
 
-class Diagonal(Model):
-    """Only the Hessian's diagonal, for large working sets; acceleration does the rest."""
-
-    depth, chains_steps = 2, True
+class MatrixFree(_Iterated):
+    """Only products with the Hessian, for large working sets."""
 
     def __init__(self, loss: Loss, penalty: Penalty, point: Floats, rough: bool) -> None:
-        self._diagonal = _block_maxima(penalty, _positive(loss.diagonal(point)))
-        self._penalty = penalty
-        self._stiffnesses = np.full(1, 2.0)
-        self.cost = np.inf if loss.is_quadratic else 20 * loss.evaluation_cost(1)
+        self._products = products = loss.hessian_products(point, rough)
+        gain = 0.0 if products is None else _gain(loss, products.is_exact)
+        super().__init__(loss, penalty, loss.diagonal(point), gain)
+        self.cost = np.inf if gain == 0 else 20 * loss.evaluation_cost(1)
 
-    def observe(self, search: Search, rows: Indices) -> None:
-        if len(self._stiffnesses) != len(search.l1):
-            self._stiffnesses = np.full(len(search.l1), self._stiffnesses.max())
-        update_stiffnesses(
-            search.steps, search.changes, search.counts, rows, search.points, self._diagonal,
-            self._stiffnesses,
-        )  # fmt: skip
+    def _iterate(self, lanes: Floats) -> float:
+        state, starts, m = self._state, self._penalty.starts, self._table.shape[1]
+        step, change, count = state[conjugate.STEP], state[conjugate.STEP_CHANGE], 0
+        while (count := count + 1) < _MOST_STEPS:
+            check_cancelled()
+            if self._products:
+                self._products.multiply(step, change)
+            else:
+                gradients = self._loss.evaluate(state[conjugate.TRIAL, :m].T.copy())[1]
+                np.subtract(gradients.T, state[conjugate.CENTRE_GRADIENT, :m], out=change[:m])
+            if not conjugate.advance(state, starts, self._table, lanes, _NO_HESSIAN, 1):
+                break
+        return count * self._loss.evaluation_cost(LANES) / (3 if self._products else 1)
 
-    def propose(
-        self, search: Search, rows: Indices, centres: Floats, gradients: Floats, known: int
-    ) -> Floats:
-        points = search.points[rows]
-        proximal_steps(
-            self._penalty, self._diagonal, self._stiffnesses[rows], search.l1[rows],
-            search.l2[rows], gradients, centres, points,
-        )  # fmt: skip
-        return points
+
+def _gain(loss: Loss, is_exact: bool) -> float:
+    return (0.0 if is_exact else 1e-3) if loss.is_quadratic else 0.03
 
 
 def explicit_kind(loss: Loss, penalty: Penalty) -> type[Model] | None:
     """Return the kind of model that uses this loss's Hessian, if that is not too large."""
     if len(loss.variables) > LARGEST_HESSIAN:
         return None
-    return Swept if penalty.has_groups else Factored
+    return Grouped if penalty.has_groups else Factored
 
 
 def best_kind(loss: Loss, penalty: Penalty, count: int) -> type[Model]:
@@ -208,4 +229,4 @@ def best_kind(loss: Loss, penalty: Penalty, count: int) -> type[Model]:
     else:
         cost = factor_cost(loss) / 2 if loss.hessian_cost() else 0.0
     is_cheap = cost < _DIAGONAL_ITERATIONS * loss.evaluation_cost(count)
-    return is_cheap and explicit_kind(loss, penalty) or Diagonal
+    return is_cheap and explicit_kind(loss, penalty) or MatrixFree

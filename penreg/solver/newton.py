@@ -12,7 +12,7 @@ from penreg.arrays import Floats, Indices
 from penreg.parallel import check_cancelled
 from penreg.penalty import Penalty
 from penreg.solver.losses import CALL, Loss
-from penreg.solver.models import Diagonal, Model, best_kind, explicit_kind, factor_cost
+from penreg.solver.models import MatrixFree, Model, best_kind, explicit_kind, factor_cost
 from penreg.solver.steps import SHORTENED, Search, accelerate, new_search, review
 
 # The iterations that a block takes with a fresh Hessian.
@@ -34,7 +34,7 @@ class Newton:
     def __init__(self, loss: Loss, penalty: Penalty, noise: float, wants_hessian: bool = False):
         """`noise` is the rounding error of the loss."""
         self.loss, self.penalty, self._noise = loss, penalty, noise
-        #: Set once a diagonal has proved too slow on this problem.
+        #: Set once conjugate steps have proved too slow on this problem.
         self.wants_hessian = wants_hessian
         self._model: Model | None = None
         self._wasted = 0.0
@@ -60,7 +60,7 @@ class Newton:
         """
         count = len(strengths.l1)
         kind = self.kind(count)
-        search, rows = new_search(*strengths, starts.shape[1], kind.depth), np.arange(count)
+        search, rows = new_search(*strengths, starts.shape[1]), np.arange(count)
         known = len(starts)
         if guesses is not None and kind.needs_a_guess:
             review(search, self.penalty, rows, guesses, *self.loss.evaluate(guesses), self._noise)
@@ -80,7 +80,7 @@ class Newton:
         loss, shortened = self.loss, 0
         usual = 1 if loss.is_quadratic else _USUAL_ITERATIONS
         best, waited, spent, remade = np.inf, 0, 0.0, 0
-        until_hessian = 2 * factor_cost(loss) if isinstance(self._model, Diagonal) else np.inf
+        until_hessian = 2 * factor_cost(loss) if isinstance(self._model, MatrixFree) else np.inf
         while self._model is not None and waited < self._model.patience:
             check_cancelled()
             known, shortened, closest = self._step(search, rows, known, shortened)
@@ -95,9 +95,9 @@ class Newton:
             self._wasted, spent = self._wasted + cost, spent + cost
             kind, is_due = type(self._model), spent > max(self._model.cost, 2.5 * cost)
             until_hessian -= cost
-            if kind is Diagonal and until_hessian < 0:
-                kind = explicit_kind(loss, self.penalty) or Diagonal
-                self.wants_hessian = kind is not Diagonal
+            if kind is MatrixFree and until_hessian < 0:
+                kind = explicit_kind(loss, self.penalty) or MatrixFree
+                self.wants_hessian = kind is not MatrixFree
             if (is_due or kind is not type(self._model)) and not shortened:
                 remade, spent, usual = remade + 1, 0.0, 1
                 self._remake(kind, search.points[rows[len(rows) // 2]], rough=remade < 3)
@@ -116,8 +116,7 @@ class Newton:
         if shortened:
             is_short = search.states[rows] == SHORTENED
             shorter = search.points[rows[is_short]] + 0.25 * search.steps[rows[is_short], 0]
-        self._model.observe(search, rows)
-        accelerate(search, self.penalty, rows, self._model.chains_steps, centres, gradients)
+        accelerate(search, self.penalty, rows, centres, gradients)
         trials = self._model.propose(search, rows, centres, gradients, known)
         if shortened:
             trials[is_short] = shorter

@@ -15,7 +15,6 @@ from penreg.compiled import (
     VECTOR,
     call,
     kernel_for,
-    subroutine,
 )
 from penreg.families import Outcome
 from penreg.families.kernels import ROWS_AT_ONCE
@@ -26,6 +25,8 @@ from penreg.lanes.panels import (
     new_panels,
     read_panel,
     scatter,
+    standardize,
+    unscale,
     write_vectors,
 )
 from penreg.lanes.vectors import LANES, filled, load, store, store_some
@@ -55,23 +56,6 @@ def evaluate_in_one_pass(
     return losses, scaling.rotated(gradients)
 
 
-@subroutine
-def _unscale(panel: Floats, centre: Floats, scale: Floats) -> None:
-    intercepts = load(panel, 0)
-    for j in range(len(centre)):
-        slopes = scale[j] * load(panel, (j + 1) * LANES)
-        store(panel, (j + 1) * LANES, slopes)
-        intercepts -= centre[j] * slopes
-    store(panel, 0, intercepts)
-
-
-@subroutine
-def _standardize(panel: Floats, centre: Floats, scale: Floats) -> None:
-    sums = load(panel, 0)
-    for j in range(len(centre)):
-        store(panel, (j + 1) * LANES, scale[j] * (load(panel, (j + 1) * LANES) - centre[j] * sums))
-
-
 @kernel_for(
     ANY_MATRIX, INDICES, _PLACES, VECTOR, types.boolean, VECTOR, VECTOR, types.intp,
     ANY_MATRIX, ANY_VECTOR, ANY_MATRIX, ANY_MATRIX, OUT_VECTOR, OUT_MATRIX,
@@ -91,7 +75,7 @@ def _evaluate(
     eta, totals = new_panels(outputs, height), new_panels(1, stacks)[0]
     for at in range(len(slopes)):
         read_panel(coefficients[at % outputs :: outputs].T, at // outputs * LANES, slopes[at])
-        _unscale(slopes[at], centre, scale)
+        unscale(slopes[at], 1, centre, scale, slopes[at])
     for begin in range(0, n, height):
         end = min(begin + height, n)
         tile, lines = dense[begin:end], begins[begin : end + 1] if lines_are_rows else begins
@@ -121,6 +105,6 @@ def _evaluate(
                     gather(lines, places, data, panel, out[1:])
     for at in range(len(sums)):
         first = at // outputs * LANES
-        _standardize(sums[at], centre, scale)
+        standardize(sums[at], centre, scale, 1, sums[at])
         write_vectors(sums[at], gradients[first * outputs + at % outputs :: outputs])
         store_some(losses, first, load(totals, first), len(losses) - first)

@@ -1,19 +1,20 @@
 """The path loop: screen, solve a block of lambdas on a working set, check all columns, repeat."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from penreg.arrays import Floats, Indices
+from penreg.arrays import Floats, Indices, Mask
 from penreg.families import Multinomial
 from penreg.lanes.vectors import LANES
-from penreg.solver.losses import GramLoss
-from penreg.solver.models import Diagonal
+from penreg.solver.losses import GramLoss, RowLoss
+from penreg.solver.models import MatrixFree
 from penreg.solver.newton import Newton, Strengths
-from penreg.solver.problem import Point, Problem
-from penreg.solver.screening import Trail, with_candidates
-from penreg.solver.steps import Search, violations_of
+from penreg.solver.problem import Problem
+from penreg.solver.screening import Point, Trail, first_miss, with_candidates
+from penreg.solver.steps import Search
 
 # A block shares a Hessian and a working set, so its lambdas lie within this factor.
 _BLOCK_SPAN = 4.5
@@ -47,9 +48,25 @@ class PathLoop:
         if problem.settings.alpha == 0:
             self.penalty = self.penalty.ungrouped()
         self.strengths, self.trail = problem.strengths(lambdas), Trail(start)
+        if isinstance(problem.family, Multinomial) and problem.outputs % 2 == 0:
+            # The shift in `Problem.identify` may gather the violations of all classes in one.
+            tolerances = self.strengths.tolerances / problem.outputs
+            self.strengths = self.strengths._replace(tolerances=tolerances)
         self.newton: Newton | None = None
         #: The working set's blocks; None once it is everything.
-        self.blocks = np.zeros(len(self.penalty.starts) - 1, bool) if self._screens() else None
+        self.blocks: Mask | None = None
+        self._rounded: RowLoss | None = None
+        if self._screens():
+            self._start_screening()
+
+    def _start_screening(self) -> None:
+        loss, penalty = self.loss, self.penalty
+        self.blocks, self._forced = np.zeros(len(penalty.starts) - 1, bool), penalty.unpenalized()
+        self._by_block = np.zeros((3, len(self.blocks)))
+        firsts = penalty.starts[:-1] if penalty.has_groups else slice(None)
+        self._by_block[0], self._by_block[1] = penalty.lasso[firsts], penalty.units[firsts]
+        if isinstance(loss, RowLoss) and loss.matrix.is_worth_rounding(len(self.lambdas) // LANES):
+            self._rounded, self._by_block[2] = loss, penalty.block_norms(loss.rounding_units())
 
     def _screens(self) -> bool:
         matrix, size = self.problem.matrix, len(self.loss.variables)
@@ -72,7 +89,7 @@ class PathLoop:
         elif matrix.stored * self.problem.outputs < 2**14:
             # Here the calls cost more than the arithmetic.
             most, span = 3 * LANES, 10
-        elif self.newton and (self.newton.kind(most) is Diagonal or self._is_wide()):
+        elif self.newton and (self.newton.kind(most) is MatrixFree or self._is_wide()):
             most = LANES
         within = self.lambdas[position : position + most] * span >= self.lambdas[position]
         return int(np.count_nonzero(within))
@@ -93,47 +110,58 @@ class PathLoop:
             is_stalled = not search.violations[0] <= strengths.tolerances[0]
             if is_stalled and is_cautious:
                 return
-            points, gradients, violations = self._check(newton, search)
+            gradients, violations = self._check(newton, search, strengths)
             accuracies = violations / strengths.tolerances
-            count = int(np.append(accuracies <= 1, False).argmin())
+            is_solved = accuracies <= 1
+            count = len(is_solved) if is_solved.all() else int(is_solved.argmin())
             position, is_cautious = position + count, is_stalled or is_cautious and not count
             if position < len(self.lambdas):
-                found = list(map(Point, self.lambdas[rows], points, gradients, search.losses))
-                self.trail.extend(found[:count], [] if is_stalled else found[count:])
+                point_at = partial(self._point, self.lambdas[rows], newton, search, gradients)
+                self.trail.extend(point_at, count, count if is_stalled else len(is_solved))
+            del gradients
             if count:
-                used = np.flatnonzero(points[:count].any(axis=0))
-                yield Block(used, points[:count, used], search.losses[:count], accuracies[:count])
+                (used,) = search.points[:count].any(axis=0).nonzero()
+                points, losses = search.points[:count].take(used, axis=1), search.losses[:count]
+                yield Block(newton.loss.variables[used], points, losses, accuracies[:count])
+
+    def _point(
+        self, lambdas: Floats, newton: Newton, search: Search, gradients: Floats, row: int
+    ) -> Point:
+        x = np.zeros(gradients.shape[1])
+        x[newton.loss.variables] = search.points[row]
+        return Point(lambdas[row], x, gradients[row].copy(), search.losses[row])
 
     def _search(self, rows: slice, strengths: Strengths, may_drop: bool) -> tuple[Newton, Search]:
-        outputs, lambdas = self.problem.outputs, self.lambdas[rows]
-        if isinstance(self.problem.family, Multinomial) and outputs % 2 == 0:
-            # The shift in `Problem.identify` may gather the violations of all classes in one.
-            strengths = strengths._replace(tolerances=strengths.tolerances / outputs)
-        hinted = None if self.hints is None else self.hints(rows)
+        lambdas, hinted = self.lambdas[rows], None if self.hints is None else self.hints(rows)
         self.newton = newton = self._on_working_set(lambdas, strengths.l1, may_drop, hinted)
         variables = newton.loss.variables
         if hinted is not None:
             return newton, newton.minimize(strengths, hinted.take(variables, axis=1))
-        known, guesses = self.trail.starts(len(lambdas)), None
+        known, guesses, evaluated = self.trail.starts(len(lambdas)), None, None
         if not self.loss.is_quadratic or newton.kind(len(lambdas)).needs_a_guess:
             guesses = self.trail.guesses(lambdas, variables, newton.penalty)
+        if self._rounded is None:
+            gradients = np.array([point.gradient[variables] for point in known])
+            evaluated = np.array([point.loss for point in known]), gradients
         starts = np.array([point.x[variables] for point in known])
-        gradients = np.array([point.gradient[variables] for point in known])
-        losses = np.array([point.loss for point in known])
-        return newton, newton.minimize(strengths, starts, guesses, (losses, gradients))
+        return newton, newton.minimize(strengths, starts, guesses, evaluated)
 
-    def _check(self, newton: Newton, search: Search) -> tuple[Floats, Floats, Floats]:
-        """Return the search's points, gradients and violations on all variables."""
-        points, gradients, violations = search.points, search.gradients, search.violations
-        if self.blocks is not None:
-            points = np.zeros((len(points), len(self.loss.variables)))
-            points[:, newton.loss.variables] = search.points
+    def _check(self, newton: Newton, search: Search, strengths: Strengths) -> tuple[Floats, Floats]:
+        """Return the gradients on all variables, and the violations up to the first too large."""
+        if self.blocks is None:
+            return search.gradients, search.violations
+        if self._rounded is None:
             gradients = self.loss.gradients_at(newton.loss, search.points)
-        if self.blocks is not None or isinstance(self.problem.family, Multinomial):
-            self.problem.identify(points)
-            violations = np.empty(len(points))
-            violations_of(self.penalty, search.l1, search.l2, points, gradients, violations)
-        return points, gradients, np.maximum(violations, search.violations)
+            errors = np.zeros(len(gradients))
+        else:
+            gradients, errors = self._rounded.rounded_gradients_at(newton.loss, search.points)
+        violations, excesses = search.violations.copy(), np.empty(gradients.shape[1])
+        first_miss(
+            self.penalty, self._by_block, self.blocks, strengths, gradients, errors, violations,
+            excesses,
+        )  # fmt: skip
+        (self.trail.missed,) = (excesses[: len(self.blocks)] != 0).nonzero()
+        return gradients, violations
 
     def _on_working_set(
         self, lambdas: Floats, l1: Floats, may_drop: bool, hinted: Floats | None
@@ -141,7 +169,7 @@ class PathLoop:
         """Return a Newton loop for these lambdas. Dropping only after progress ends the loop."""
         earlier, loss, penalty, matrix = self.newton, self.loss, self.penalty, self.problem.matrix
         if self.blocks is not None:
-            kept = penalty.unpenalized() | self.trail.in_use(penalty)
+            kept = self._forced | self.trail.in_use(penalty)
             if hinted is not None:
                 kept |= penalty.any_in_block(np.count_nonzero(hinted, axis=0) > 0)
             if not may_drop:

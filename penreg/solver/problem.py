@@ -2,18 +2,19 @@
 
 import copy
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from penreg.arrays import Floats, Indices, Mask
 from penreg.errors import PenregError, listing
-from penreg.families import Family, Multinomial, Outcome
+from penreg.families import Family, Outcome
 from penreg.matrices.base import Matrix
 from penreg.matrices.standardized import Standardized
 from penreg.solver.cross_products import CrossProducts
 from penreg.solver.losses import GramLoss, Loss, RowLoss
 from penreg.solver.newton import Newton, Strengths
+from penreg.solver.screening import Point, entry_strengths, pulls
 from penreg.solver.settings import Settings
 from penreg.solver.solutions import Solutions
 from penreg.solver.standardize import StandardForm
@@ -26,15 +27,6 @@ _LEAST_ALPHA = 1e-3
 
 class NoOptimum(PenregError):
     """An unpenalized fit has no finite solution, or none that can be reached."""
-
-
-class Point(NamedTuple):
-    """A solution on all variables, with the loss's gradient and value there."""
-
-    lam: float
-    x: Floats
-    gradient: Floats
-    loss: float
 
 
 def _no_strengths(tolerance: float) -> Strengths:
@@ -122,13 +114,13 @@ class Problem(StandardForm):
     def _set_gradient_scale(self) -> None:
         """Set `gradient_scale`, the largest gradient at the null model, in the penalty's units."""
         penalty, gradient = self.penalty, self.null.gradient
-        standardized = penalty.pulls(gradient).max()
+        standardized = pulls(penalty, gradient).max()
         # Columns unrelated to the response leave only rounding error, which sets no scale.
         typical = np.sqrt(max(self.null_loss - self.least_loss, 0.0)) or 1.0
         is_flat = standardized < (1e-12 if self.loss.is_quadratic else 1e-14) * typical
         self.gradient_scale = 1e-3 * typical if is_flat else standardized
         if not self.settings.standardize and not is_flat:
-            self.gradient_scale = penalty.pulls(gradient * penalty.units).max()
+            self.gradient_scale = pulls(penalty, gradient * penalty.units).max()
             # A column in tiny units has a tiny gradient, yet must be solved as well as the rest.
             floor = self.gradient_scale / standardized
             units = np.maximum(penalty.units, floor)
@@ -193,7 +185,7 @@ class Problem(StandardForm):
 
     def largest_lambda(self) -> float:
         """Return the lambda at which a penalized column first enters; for ridge, glmnet's start."""
-        l1 = self.penalty.entry_strengths(self.base.gradient).max()
+        l1 = entry_strengths(self.penalty, self.base.gradient).max()
         if not l1 > 1e-12 * self.gradient_scale:
             l1 = self.gradient_scale
         if self.settings.alpha >= _LEAST_ALPHA:
@@ -223,17 +215,22 @@ class Problem(StandardForm):
         losses = np.concatenate([self.loss.evaluate(batch)[0] for batch in batches])
         return replace(solutions, explained=self.explained(losses))
 
-    def identify(self, points: Floats, is_unpenalized: bool = False) -> None:
-        """Fix in place the shift that softmax cannot see, where the penalty leaves it open."""
-        if not isinstance(self.family, Multinomial):
-            return
-        rows = points.reshape(len(points), -1, self.outputs)
-        used: Indices = np.flatnonzero(rows.any(axis=(0, 2)))
-        values = rows[:, used]
-        lasso, _, lower, upper, _ = (v.reshape(-1, self.outputs)[used] for v in self.penalty[1:])
-        is_free = (lasso[:, 0] == 0) | is_unpenalized
-        shifts = values.mean(axis=2) * is_free
-        if self.settings.alpha == 1 and not self.family.grouped and not self.settings.adaptive:
-            shifts = np.where(lasso[:, 0] == 0, shifts, np.median(values, axis=2))
-        shifts = np.clip(shifts, (values - upper).max(axis=2), (values - lower).min(axis=2))
-        rows[:, used] = np.clip(values - shifts[:, :, None], lower, upper)
+    def identify(self, points: Floats, variables: Indices, is_unpenalized: Any) -> None:
+        """Fix in place the shift that softmax cannot see, where the penalty leaves it open.
+
+        `variables` has every output of its columns, and `is_unpenalized` a flag for each point.
+        """
+        values = points.reshape(len(points), len(variables) // self.outputs, self.outputs)
+        lasso, _, lower, upper, _ = (
+            v[variables].reshape(-1, self.outputs) for v in self.penalty[1:]
+        )
+        is_free = (lasso[:, 0] == 0) | is_unpenalized[:, None]
+        is_tied = self.settings.alpha == 1 and not self.settings.adaptive and self.outputs % 2 == 0
+        is_tied = is_tied and not self.family.groups_outputs
+        at: Any = slice(None) if is_tied else np.flatnonzero(is_free.any(axis=0))
+        some, lower, upper = values[:, at], lower[at], upper[at]
+        shifts = np.where(
+            is_free[:, at], some.mean(axis=2), np.median(some, axis=2) if is_tied else 0
+        )
+        shifts = np.clip(shifts, (some - upper).max(axis=2), (some - lower).min(axis=2))
+        values[:, at] = np.clip(some - shifts[:, :, None], lower, upper)

@@ -1,15 +1,26 @@
-"""Predict, from the path so far, which blocks the next lambdas need and where they will lie."""
+"""Find the blocks that a solution has missed, and predict those that the next lambdas need."""
+
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from penreg.arrays import Floats, Indices, Mask
+from penreg.compiled import kernel, subroutine
 from penreg.matrices.base import Matrix
 from penreg.penalty import Penalty
-from penreg.solver.problem import Point
 
 # Blocks are candidates once their predicted gradient is this share of the threshold.
 _CANDIDATE_SHARE, _CANDIDATE_SHARE_ON_DISK = 0.97, 0.85
 _POINTS_REMEMBERED = 4
+
+
+class Point(NamedTuple):
+    """A solution on all variables, with the loss's gradient and value there."""
+
+    lam: float
+    x: Floats
+    gradient: Floats
+    loss: float
 
 
 class Trail:
@@ -17,9 +28,14 @@ class Trail:
 
     def __init__(self, start: Point) -> None:
         self.solved, self.ahead = [start], list[Point]()
+        #: The blocks that the first of those is known to need.
+        self.missed = np.zeros(0, dtype=np.intp)
 
-    def extend(self, solved: list[Point], ahead: list[Point]) -> None:
-        self.solved, self.ahead = (self.solved + solved)[-_POINTS_REMEMBERED:], ahead
+    def extend(self, point_at: Any, solved: int, known: int) -> None:
+        """Take the first `solved` points of a block as final, and the rest of `known` as ahead."""
+        latest = map(point_at, range(max(0, solved - _POINTS_REMEMBERED), solved))
+        self.solved = [*self.solved, *latest][-_POINTS_REMEMBERED:]
+        self.ahead = list(map(point_at, range(solved, known)))
 
     def starts(self, count: int) -> list[Point]:
         return self.ahead[:count] or self.solved[-1:]
@@ -45,28 +61,37 @@ class Trail:
         if behind is not None:
             reach = (front.lam - lambdas[-1]) / (behind.lam - front.lam)
             gradient = gradient + reach * (gradient - behind.gradient)
-        scores = penalty.entry_strengths(gradient) / l1[-1]
+        scores = entry_strengths(penalty, gradient, l1[-1])
         if self.ahead:
-            at_front = penalty.entry_strengths(front.gradient) / l1[: len(self.ahead)][-1]
-            scores = np.maximum(scores, at_front)
-            scores[penalty.entry_strengths(self.ahead[0].gradient) > l1[0]] += scores.max() + 2
+            at_front = entry_strengths(penalty, front.gradient, l1[: len(self.ahead)][-1])
+            np.maximum(scores, at_front, out=scores)
+            scores[self.missed] += scores.max() + 2
         return scores
 
     def guesses(self, lambdas: Floats, variables: Indices, penalty: Penalty) -> Floats | None:
-        """Extend the path on a working set, without crossing 0 or a bound.
-
-        A lasso is linear in lambda, and a fit near separation in its log; the root lies between.
-        """
+        """Extend the path on a working set, without crossing 0 or a bound."""
         front, behind = self._ends()
         if behind is None:
             return None
-        x = front.x[variables]
+        # A lasso is linear in lambda, and a fit near separation in its log; the root lies between.
         reach = (np.sqrt(lambdas) - front.lam**0.5) / (front.lam**0.5 - behind.lam**0.5)
-        guesses = x + reach[:, None] * (x - behind.x[variables])
-        guesses[(guesses * x <= 0) & (penalty.lasso > 0)] = 0
+        guesses = np.empty((len(lambdas), len(variables)))
+        _extrapolate(penalty, variables, front.x, behind.x, reach, guesses)
         for row, point in enumerate(self.ahead[: len(guesses)]):
             guesses[row] = point.x[variables]
-        return np.minimum(np.maximum(guesses, penalty.lower), penalty.upper)
+        return guesses
+
+
+@kernel
+def _extrapolate(
+    penalty: Penalty, variables: Indices, front: Floats, behind: Floats, reach: Floats, out: Floats
+) -> None:
+    for j in range(len(variables)):
+        x, way = front[variables[j]], front[variables[j]] - behind[variables[j]]
+        low = 0.0 if penalty.lasso[j] > 0 and x >= 0 else penalty.lower[j]
+        high = 0.0 if penalty.lasso[j] > 0 and x <= 0 else penalty.upper[j]
+        for row in range(len(reach)):
+            out[row, j] = min(max(x + reach[row] * way, low), high)
 
 
 def with_candidates(kept: Mask, scores: Floats, matrix: Matrix, block_size: float) -> Mask:
@@ -78,10 +103,80 @@ def with_candidates(kept: Mask, scores: Floats, matrix: Matrix, block_size: floa
         most = max(n // 8, 2 * count, 64)
     else:
         most = int(max(min(n / 3, 200) / block_size**0.5, 0.6 * count, 32))
-    scores[kept] = 0
     share = _CANDIDATE_SHARE_ON_DISK if matrix.passes_are_costly else _CANDIDATE_SHARE
-    candidates = np.flatnonzero(scores > share)
+    (candidates,) = ((scores > share) > kept).nonzero()
     if len(candidates) > most:
         candidates = candidates[np.argpartition(scores[candidates], -most)[-most:]]
     kept[candidates if count or len(candidates) else scores.argmax()] = True
     return kept
+
+
+@subroutine
+def _fill_pulls(penalty: Penalty, gradient: Floats, out: Floats) -> None:
+    """Fill `out`, which has room for every variable, as `pulls` does."""
+    starts, lower, upper = penalty.starts, penalty.lower, penalty.upper
+    for j in range(len(gradient)):
+        out[j] = max(gradient[j] if lower[j] < 0 else 0.0, -gradient[j] if upper[j] > 0 else 0.0)
+    if len(starts) > len(gradient):
+        return
+    for block in range(len(starts) - 1):
+        j, end, total = np.uintp(starts[block]), np.uintp(starts[block + 1]), 0.0
+        # The second exit stops LLVM from vectorizing a loop too short to gain by it.
+        while j < end and total != np.inf:
+            total += out[j] * out[j]
+            j += np.uintp(1)
+        out[block] = total
+    for block in range(len(starts) - 1):
+        out[block] = np.sqrt(out[block])
+
+
+@kernel
+def _pulls(penalty: Penalty, gradient: Floats, l1: float, out: Floats) -> None:
+    _fill_pulls(penalty, gradient, out)
+    for block in range(len(penalty.starts) - 1 if l1 else 0):
+        lasso = penalty.lasso[
+            np.uintp(penalty.starts[block]) if len(out) >= len(penalty.starts) else np.uintp(block)
+        ]
+        out[block] = out[block] / (l1 * lasso) if lasso > 0 else 0.0
+
+
+def entry_strengths(penalty: Penalty, gradient: Floats, l1: float = 1.0) -> Floats:
+    """Return the share of `l1` below which each penalized block leaves 0, at this gradient."""
+    _pulls(penalty, gradient, l1, out := np.empty(len(gradient)))
+    return out[: len(penalty.starts) - 1]
+
+
+def pulls(penalty: Penalty, gradient: Floats) -> Floats:
+    """Return the size of each block's gradient at 0, in the directions that bounds allow."""
+    return entry_strengths(penalty, gradient, 0.0)
+
+
+@kernel
+def first_miss(
+    penalty: Penalty,
+    by_block: Floats,
+    is_inside: Mask,
+    strengths: Any,
+    gradients: Floats,
+    errors: Floats,
+    violations: Floats,
+    excesses: Floats,
+) -> None:
+    """Raise `violations` to those outside a working set, as far as the first row that fails.
+
+    `excesses` is left with that row's violation by block. The rows of `by_block` are the lasso
+    weights, the units, and what a gradient may be off by for each 1 of its `errors`.
+    """
+    lasso, units, doubts = by_block[0], by_block[1], by_block[2]
+    for row in range(len(gradients)):
+        _fill_pulls(penalty, gradients[row], excesses)
+        # Sizes order as their bits do, and a maximum of integers vectorizes.
+        bits: Any = np.float64(violations[row]).view(np.int64)
+        l1, error = strengths.l1[row], errors[row]
+        for block in range(len(lasso)):
+            excess = (excesses[block] + error * doubts[block] - l1 * lasso[block]) * units[block]
+            excesses[block] = 0.0 if is_inside[block] or excess <= 0 else abs(excess)
+            bits = max(bits, np.float64(excesses[block]).view(np.int64))
+        violations[row] = np.int64(bits).view(np.float64)
+        if not violations[row] <= strengths.tolerances[row]:
+            return

@@ -8,14 +8,15 @@ import numpy as np
 
 from penreg.arrays import Floats, Indices, Mask
 from penreg.errors import PenregError
-from penreg.families import Family, Outcome
+from penreg.families import Family, Multinomial, Outcome
 from penreg.matrices.base import Matrix
 from penreg.parallel import single_threaded_blas
 from penreg.progress import Progress
 from penreg.solver.cross_products import CrossProducts
 from penreg.solver.losses import Loss
 from penreg.solver.path import Block, PathLoop
-from penreg.solver.problem import NoOptimum, Point, Problem
+from penreg.solver.problem import NoOptimum, Problem
+from penreg.solver.screening import Point
 from penreg.solver.settings import Settings
 from penreg.solver.solutions import Solutions
 from penreg.solver.wide_ridge import is_wide_ridge, reduction_of
@@ -94,19 +95,25 @@ def _bridged(problem: Problem, lambdas: Floats, origin: float) -> tuple[Floats, 
     return bridged, np.cumsum(extra + 1) - 1
 
 
-def _solutions(problem: Problem, lambdas: Floats, blocks: list[Block]) -> Solutions:
+def _solutions(
+    problem: Problem, lambdas: Floats, blocks: list[Block], are_refits: bool = False
+) -> Solutions:
     is_used = np.zeros(len(problem.loss.variables), dtype=bool)
     for block in blocks:
         is_used[block.variables] = True
-    variables, places = np.flatnonzero(is_used), np.cumsum(is_used) - 1
+    if is_softmax := isinstance(problem.family, Multinomial):
+        is_used = is_used.reshape(-1, problem.outputs).any(axis=1).repeat(problem.outputs)
+    (variables,) = is_used.nonzero()
     points = np.zeros((sum(len(block.points) for block in blocks), len(variables)))
     losses, accuracies = np.empty((2, len(points)))
     done = 0
     while blocks:
         block = blocks.pop(0)
         rows = slice(done, done := done + len(block.points))
-        points[rows, places[block.variables]] = block.points
+        points[rows, variables.searchsorted(block.variables)] = block.points
         losses[rows], accuracies[rows] = block.losses, block.accuracies
+    if is_softmax:
+        problem.identify(points, variables, (lambdas[:done] == 0) | are_refits)
     sizes = problem.features_in(points != 0, variables)
     kkt = accuracies * problem.settings.tol
     coefficients = problem.in_data_units(points, variables)
@@ -119,7 +126,6 @@ def _unpenalized(
     loss, x, value, violation = problem.fit_unpenalized(blocks, start, earlier)
     whole = np.zeros((1, len(start)))
     whole[0, loss.variables] = x
-    problem.identify(whole, is_unpenalized=True)
     used = np.flatnonzero(whole[0])
     accuracy = violation / problem.strengths(np.zeros(1)).tolerances
     return Block(used, whole[:, used], np.array([value]), accuracy), loss, whole[0]
@@ -235,6 +241,6 @@ def refit(problem: Problem, solutions: Solutions) -> Solutions:
                 start = refitted if is_nested else x
                 block, earlier, refitted = _unpenalized(problem, chosen, start, earlier)
         blocks.append(block)
-    refits = _solutions(problem, solutions.lambdas, blocks)
+    refits = _solutions(problem, solutions.lambdas, blocks, are_refits=True)
     refits.intercepts[np.isnan(refits.kkt)] = np.nan
     return refits

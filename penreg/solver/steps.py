@@ -10,6 +10,8 @@ from penreg.penalty import Penalty
 
 #: A row's state: how its next trial is made, after 0, 1 or more rejections.
 ACCELERATED, PLAIN, SHORTENED = 0, 1, 2
+# How many past steps the acceleration combines.
+_DEPTH = 4
 
 
 class Search(NamedTuple):
@@ -33,12 +35,12 @@ class Search(NamedTuple):
     states: Indices
 
 
-def new_search(l1: Floats, l2: Floats, tolerances: Floats, size: int, depth: int) -> Search:
+def new_search(l1: Floats, l2: Floats, tolerances: Floats, size: int) -> Search:
     """Return a search in which no row has a point yet, which a count of -1 stands for."""
     count = len(l1)
     points, gradients, slopes = np.zeros((3, count, size))
     losses, violations, ceilings = np.full((3, count), np.inf)
-    steps, changes = np.zeros((2, count, depth, size))
+    steps, changes = np.zeros((2, count, _DEPTH, size))
     counts, states = np.full(count, -1, dtype=np.intp), np.zeros(count, dtype=np.intp)
     return Search(
         l1, l2, tolerances, points, losses, gradients, violations, ceilings, slopes, steps, changes,
@@ -47,7 +49,7 @@ def new_search(l1: Floats, l2: Floats, tolerances: Floats, size: int, depth: int
 
 
 @subroutine
-def block_products(starts: Indices, a: Floats, b: Floats, out: Floats) -> None:
+def _block_products(starts: Indices, a: Floats, b: Floats, out: Floats) -> None:
     """Give each variable its block's dot product of `a` and `b`.
 
     All else about blocks can then be done variable by variable, in loops that vectorize.
@@ -90,32 +92,20 @@ def _judge(
             bits = max(bits, np.float64(abs(slopes[j]) * units[j]).view(np.int64))
         return np.int64(bits).view(np.float64), value
     squares, slope_squares = space[0], space[1]
-    block_products(starts, x, x, squares)
+    _block_products(starts, x, x, squares)
     for j in range(len(x)):
         bend = l1 * lasso[j] / np.sqrt(max(squares[j], 1e-300)) if squares[j] > 0 else 0.0
         slope = gradient[j] + (bend + l2 * ridge[j]) * x[j]
         rising, falling = slope if x[j] < upper[j] else 0.0, slope if x[j] > lower[j] else 0.0
         slopes[j] = min(rising, 0.0) + max(falling, 0.0)
         value += (bend + l2 * ridge[j] / 2) * x[j] * x[j]
-    block_products(starts, slopes, slopes, slope_squares)
+    _block_products(starts, slopes, slopes, slope_squares)
     for j in range(len(x)):
         size, kink = np.sqrt(slope_squares[j]), l1 * lasso[j]
         excess = max(size - (kink if squares[j] == 0 else 0.0), 0.0)
         slopes[j] *= excess / max(size, 1e-300)
         bits = max(bits, np.float64(abs(excess) * units[j]).view(np.int64))
     return np.int64(bits).view(np.float64), value
-
-
-@kernel
-def violations_of(
-    penalty: Penalty, l1: Floats, l2: Floats, points: Floats, gradients: Floats, out: Floats
-) -> None:
-    """Fill `out` with each point's worst violation of the KKT conditions."""
-    space = np.zeros((3, points.shape[1]))
-    for row in range(len(points)):
-        out[row] = _judge(penalty, l1[row], l2[row], points[row], gradients[row], space[2], space)[
-            0
-        ]
 
 
 @kernel
@@ -174,7 +164,7 @@ def _fill_system(search: Search, penalty: Penalty, row: int, system: Floats, spa
     l1, l2, has_groups = search.l1[row], search.l2[row], len(penalty.starts) <= len(x)
     inverse_norms, along, curved = space[0], space[1], space[2]
     if has_groups and count > 0:
-        block_products(penalty.starts, x, x, along)
+        _block_products(penalty.starts, x, x, along)
         for j in range(len(x)):
             inverse_norms[j] = 1 / np.sqrt(max(along[j], 1e-200)) if along[j] > 0 else 0.0
     for a in range(min(count, most)):
@@ -183,7 +173,7 @@ def _fill_system(search: Search, penalty: Penalty, row: int, system: Floats, spa
             search.changes[row, (count - 1 - a) % most],
         )
         if has_groups:
-            block_products(penalty.starts, x, step, along)
+            _block_products(penalty.starts, x, step, along)
         slope = 0.0
         for j in range(len(x)):
             across = step[j] - x[j] * along[j] * inverse_norms[j] * inverse_norms[j]
@@ -213,23 +203,17 @@ def _eliminate(system: Floats, depth: int) -> int:
 
 
 @subroutine
-def _move(
-    start: Floats, history: Floats, count: int, amounts: Floats, chains: bool, out: Floats
-) -> None:
+def _move(start: Floats, history: Floats, count: int, amounts: Floats, out: Floats) -> None:
     """Fill `out` with `start` less amounts of its last steps, and note where the next begins."""
-    newest, coming = history[(count - 1) % len(history)], history[count % len(history)]
+    coming = history[count % len(history)]
     for j in range(len(out)):
         out[j] = start[j]
     for a in range(len(amounts)):
         step, amount = history[(count - 1 - a) % len(history)], amounts[a]
         for j in range(len(out)):
             out[j] -= amount * step[j]
-    if chains:
-        for j in range(len(out)):
-            newest[j] += out[j] - start[j]
-    origin = out if chains else start
     for j in range(len(out)):
-        coming[j] = origin[j]
+        coming[j] = start[j]
 
 
 @kernel
@@ -237,15 +221,13 @@ def accelerate(
     search: Search,
     penalty: Penalty,
     rows: Indices,
-    chains: bool,
     centres: Floats,
     gradients: Floats,
 ) -> None:
     """Give each row's best point in the span of its last steps, and the loss's gradient there.
 
     The steps' changes in gradient are the true curvature along them, whatever Hessian proposed
-    them. With `chains`, steps run from centre to centre, so that on a quadratic two of them make
-    conjugate gradients. Without, they join evaluated points, which suits long steps on a curve.
+    them.
     """
     _, most, m = search.steps.shape
     system, space = np.zeros((most + 1, most + 1)), np.zeros((3, m))
@@ -257,12 +239,11 @@ def accelerate(
             amounts[a] = system[a, most] / system[a, a]
             for b in range(a):
                 system[b, most] -= system[b, a] * amounts[a]
-        _move(search.points[row], search.steps[row], count, amounts[:depth], chains, centres[at])
+        _move(search.points[row], search.steps[row], count, amounts[:depth], centres[at])
         _move(
             search.gradients[row],
             search.changes[row],
             count,
             amounts[:depth],
-            chains,
             gradients[at],
         )

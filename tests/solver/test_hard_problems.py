@@ -142,8 +142,8 @@ def test_tight_bounds_on_correlated_columns(family, tol, p):
 @over_tolerances
 def test_working_sets_too_large_for_a_hessian(family, tol, monkeypatch):
     monkeypatch.setattr(models, "LARGEST_HESSIAN", 10)
-    propose = create_autospec(models.Diagonal.propose, side_effect=models.Diagonal.propose)
-    monkeypatch.setattr(models.Diagonal, "propose", propose)
+    propose = create_autospec(models.MatrixFree.propose, side_effect=models.MatrixFree.propose)
+    monkeypatch.setattr(models.MatrixFree, "propose", propose)
     problem = simulated(family, X=columns(150, 200, 0.5), alpha=0.9, weights=True)
 
     certified(problem, tol, n_lambdas=10, lambda_min_ratio=0.05)

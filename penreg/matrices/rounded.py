@@ -1,0 +1,109 @@
+"""A copy of a dense matrix in 16 bits an entry, for products whose error has a known bound."""
+
+from typing import Any
+
+import numpy as np
+from numba import types
+
+from penreg.arrays import Floats
+from penreg.compiled import ANY_MATRIX, OUT_VECTOR, kernel, kernel_for
+from penreg.lanes.panels import aligned_rows, new_panels, read_panel
+from penreg.lanes.rounding import LENGTH, WIDTH, multiply_rounded, round_panel
+from penreg.lanes.vectors import LANES, filled, in_lane, larger, load, store, store_some
+from penreg.matrices.base import even_slices
+from penreg.matrices.dense import Dense
+from penreg.parallel import free_threads, thread_map
+
+_ENTRIES_WORTH_THREADS = 2**22
+
+
+class Rounded:
+    """The columns of a matrix less `centre`, each as whole multiples of its entry of `units`."""
+
+    def __init__(self, matrix: Dense, is_centred: bool = False) -> None:
+        n, p = matrix.shape
+        count, pairs = -(-p // WIDTH), -(-n // 2)
+        self.panels: Any = (
+            aligned_rows(np.empty, count * pairs).view(np.int32).reshape(count, pairs, -1)
+        )
+        self.units, centre = np.zeros((2, count * WIDTH))
+        self.centre = centre[:p]
+
+        def round_some(some: slice) -> float:
+            first, last, _ = some.indices(count)
+            at = slice(first * WIDTH, last * WIDTH)
+            return _round(
+                matrix.tile(columns=at), is_centred, self.panels[some], centre[at], self.units[at]
+            )
+
+        pieces = self._pieces() if matrix.is_plain else even_slices(count, 1 + 2**14 // n)
+        # No column has moved further than this, in its units.
+        self._error = max(thread_map(round_some, pieces))
+
+    @staticmethod
+    def of(matrix: Dense) -> "Rounded":
+        """Return the matrix's centred copy, which all fits on it share."""
+        if matrix.rounded is None:
+            matrix.rounded = Rounded(matrix, is_centred=True)
+        return matrix.rounded
+
+    def _pieces(self) -> list[slice]:
+        threads = free_threads() if 2 * self.panels.size > _ENTRIES_WORTH_THREADS else 1
+        return even_slices(len(self.panels), -(-len(self.panels) // threads))
+
+    def transpose_times(self, vectors: Floats) -> tuple[Floats, Floats]:
+        """Return about `vectors @ (X - centre)`, and a bound on each row's errors, in `units`."""
+        out, errors = np.empty((len(vectors), len(self.centre))), np.empty((2, len(vectors)))
+
+        def multiply(some: slice) -> None:
+            first, last, _ = some.indices(len(self.panels))
+            _multiply(self.panels, self.units, first, last, vectors, out, errors)
+
+        thread_map(multiply, self._pieces())
+        units, own = errors
+        return out, units * (LENGTH * self._error + (LENGTH + self._error) * own)
+
+
+@kernel_for(ANY_MATRIX, types.boolean, types.Array(types.int32, 3, "C"), OUT_VECTOR, OUT_VECTOR)
+def _round(matrix: Floats, is_centred: bool, panels: Any, centre: Floats, units: Floats) -> float:
+    n, worst = len(matrix), filled(0)
+    panel = new_panels(1, n + 1)[0]
+    for first in range(0, len(units), LANES):
+        read_panel(matrix, first, panel)
+        if is_centred:
+            means = filled(0)
+            for i in range(n):
+                means += load(panel, i * LANES) * (1 / n)
+            for i in range(n):
+                store(panel, i * LANES, load(panel, i * LANES) - means)
+            store(centre, first, means)
+        unit, error = round_panel(panel, n, panels[first // WIDTH], first % WIDTH)
+        store(units, first, unit)
+        worst = larger(worst, error)
+    largest = 0.0
+    for lane in range(LANES):
+        largest = max(largest, in_lane(worst, lane))
+    return largest
+
+
+@kernel
+def _multiply(
+    panels: Any, units: Floats, begin: int, end: int, vectors: Floats, out: Floats, errors: Floats
+) -> None:
+    (count, n), p = vectors.shape, out.shape[1]
+    panel, blocks = new_panels(1, n + 1)[0], new_panels(1, WIDTH)[0]
+    pairs, sums = np.empty((n // 2 + 1, LANES), np.int32), np.empty((LANES, WIDTH), np.int32)
+    for first in range(0, count, LANES):
+        read_panel(vectors.T, first, panel)
+        unit, error = round_panel(panel, n, pairs, 0)
+        store_some(errors, first, unit, count - first)
+        store_some(errors, count + first, error, count - first)
+        store(panel, 0, unit)
+        for at in range(begin, end):
+            multiply_rounded(
+                panels[at : at + 1], units[at * WIDTH :], pairs, panel[0], sums, blocks
+            )
+            for j in range(at * WIDTH, (at + 1) * WIDTH, LANES):
+                for lane in range(min(LANES, count - first)):
+                    values = load(blocks, (j % WIDTH + lane) * LANES)
+                    store_some(out, (first + lane) * p + j, values, p - j)

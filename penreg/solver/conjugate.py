@@ -1,0 +1,205 @@
+"""Conjugate proximal gradient steps on a penalized quadratic, for a lambda in each lane.
+
+A proximal step leads from a centre to a trial. The next centre is the best point in the plane of
+that step and the last move between centres, so that away from kinks this is conjugate gradients.
+All it asks of the Hessian is one product a step.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from penreg.arrays import Floats, Indices
+from penreg.compiled import inlined, kernel, subroutine
+from penreg.lanes.panels import add_product, clear, read_panel
+from penreg.lanes.vectors import LANES, any_lane, filled, larger, lesser, load, sqrt, store, where
+
+#: The panels of the state. A change is the Hessian's product with the step or the move.
+POINT, GRADIENT, TRIAL, CENTRE_GRADIENT, STEP, STEP_CHANGE, MOVE, MOVE_CHANGE = range(8)
+#: The rows of the table of variables.
+LASSO, RIDGE, LOWER, UPPER, UNITS, DIAGONAL = range(6)
+#: The rows of `lanes`. A step takes the curvature to be `STIFFNESS` times the diagonal. A trial may
+#: raise the objective by `SLACK`, which is half of what the earlier ones have gained.
+L1, L2, GOAL, STIFFNESS, VIOLATION, SLACK, PENALTY, IS_PLAIN = range(8)
+
+
+@inlined
+def _at(state: Floats, panel: int, j: int) -> Any:
+    return load(state, (panel * state.shape[1] + j) * LANES)
+
+
+@inlined
+def _set(state: Floats, panel: int, j: int, values: Any) -> None:
+    store(state, (panel * state.shape[1] + j) * LANES, values)
+
+
+@inlined
+def _root(squares: Any, only: Any, size: int) -> Any:
+    return abs(only) if size == 1 else sqrt(squares)
+
+
+@inlined
+def _solve(steps: Any, mixed: Any, moves: Any, on_step: Any, on_move: Any) -> tuple[Any, Any]:
+    """Solve two equations, leaving out a move that adds no direction to the step."""
+    inverse = where(steps > 0, 1.0 / steps, 0.0)
+    rest = moves - mixed * (mixed * inverse)
+    aside = where(rest > 1e-3 * abs(moves), (on_move - mixed * (on_step * inverse)) / rest, 0.0)
+    return (on_step - mixed * aside) * inverse, aside
+
+
+@subroutine
+def _judge(state: Floats, starts: Indices, table: Floats, lanes: Floats) -> Any:
+    """Return the trial's violation, penalty and rise in loss, and its best move in the plane."""
+    l1, l2 = load(lanes, L1 * LANES), load(lanes, L2 * LANES)
+    violation = penalty = rise = on_step = on_move = steps = mixed = moves = filled(0)
+    along = across = filled(0)
+    for block in range(len(starts) - 1):
+        begin, end = starts[block], starts[block + 1]
+        first = table[:, np.uintp(begin)]
+        kink, ridge = l1 * first[LASSO], l2 * first[RIDGE]
+        x = xx = xs = xm = filled(0)
+        for j in range(begin, end):
+            x = _at(state, TRIAL, j)
+            xx, xs, xm = xx + x * x, xs + x * _at(state, STEP, j), xm + x * _at(state, MOVE, j)
+        norm = _root(xx, x, end - begin)
+        inverse = where(norm > 0, 1.0 / norm, 0.0)
+        bend = kink * inverse
+        slope = gg = gs = gm = ss = sm = mm = cc = filled(0)
+        for j in range(begin, end):
+            x, step, move = _at(state, TRIAL, j), _at(state, STEP, j), _at(state, MOVE, j)
+            change, own = _at(state, STEP_CHANGE, j), table[:, np.uintp(j)]
+            gradient = _at(state, CENTRE_GRADIENT, j) + change
+            rise += (gradient + _at(state, GRADIENT, j)) * (x - _at(state, POINT, j))
+            slope = gradient + (bend + ridge) * x
+            slope = where(where(slope < 0, x < own[UPPER], x > own[LOWER]), slope, 0.0)
+            gg, gs, gm = gg + slope * slope, gs + slope * step, gm + slope * move
+            ss, sm, mm = ss + step * step, sm + step * move, mm + move * move
+            along, mixed, cc = along + step * change, mixed + move * change, cc + change * change
+            moves += move * _at(state, MOVE_CHANGE, j)
+        size = _root(gg, slope, end - begin)
+        excess = larger(size - where(norm > 0, 0.0, kink), 0.0)
+        share = excess / larger(size, 1e-300)
+        violation = larger(violation, excess * first[UNITS])
+        penalty += kink * norm + ridge * xx * 0.5
+        across += where(norm > 0, cc, 0.0) * (1 / first[DIAGONAL])
+        on_step, on_move = on_step + share * gs, on_move + share * gm
+        steps, mixed, moves = steps + ridge * ss, mixed + ridge * sm, moves + ridge * mm
+        if end - begin > 1:
+            # A norm curves only across its own direction.
+            xs, xm = xs * inverse, xm * inverse
+            steps, moves = steps + bend * (ss - xs * xs), moves + bend * (mm - xm * xm)
+            mixed += bend * (sm - xs * xm)
+    stiffness = load(lanes, STIFFNESS * LANES)
+    measured = where((along > 0) & (across > 0) & (across < np.inf), across / along, stiffness)
+    store(lanes, STIFFNESS * LANES, larger(measured, 0.7 * stiffness))
+    back, aside = _solve(steps + along, mixed, moves, on_step, on_move)
+    return violation, penalty, rise * 0.5, back, aside
+
+
+@subroutine
+def _clipped_share(
+    state: Floats, table: Floats, begin: int, end: int, kink: Any, curvature: Any, share: Any
+) -> Any:
+    """The block is clip(share * pull), where share * (curvature + kink / |block|) = 1."""
+    low = filled(0)
+    for _ in range(60):
+        middle, squares = (low + share) * 0.5, filled(0)
+        for j in range(begin, end):
+            x = larger(middle * _at(state, STEP_CHANGE, j), table[LOWER, j])
+            squares += lesser(x, table[UPPER, j]) * lesser(x, table[UPPER, j])
+        is_short = middle * (curvature + kink / sqrt(squares)) < 1
+        low, share = where(is_short, middle, low), where(is_short, share, middle)
+    return share
+
+
+@inlined
+def _to_centre(state: Floats, j: int, is_kept: Any, back: Any, aside: Any) -> Any:
+    """Keep the trial or not, and put the next centre in place of the step; return centre * x."""
+    step, change = _at(state, STEP, j), _at(state, STEP_CHANGE, j)
+    x = where(is_kept, _at(state, TRIAL, j), _at(state, POINT, j))
+    gradient = where(is_kept, _at(state, CENTRE_GRADIENT, j) + change, _at(state, GRADIENT, j))
+    shift = where(is_kept, back * step + aside * _at(state, MOVE, j), 0.0)
+    turn = where(is_kept, back * change + aside * _at(state, MOVE_CHANGE, j), 0.0)
+    _set(state, POINT, j, x)
+    _set(state, GRADIENT, j, gradient)
+    _set(state, CENTRE_GRADIENT, j, gradient - turn)
+    _set(state, MOVE, j, where(is_kept, step - shift, 0.0))
+    _set(state, MOVE_CHANGE, j, where(is_kept, change - turn, 0.0))
+    _set(state, STEP, j, x - shift)
+    return x * (x - shift)
+
+
+@subroutine
+def _step(
+    state: Floats, starts: Indices, table: Floats, lanes: Floats, kept: Any, back: Any, aside: Any
+) -> None:
+    """Go to the next centre, and take a proximal step from it."""
+    l1, l2 = load(lanes, L1 * LANES), load(lanes, L2 * LANES)
+    stiffness = load(lanes, STIFFNESS * LANES)
+    for block in range(len(starts) - 1):
+        begin, end = starts[block], starts[block + 1]
+        first = table[:, np.uintp(begin)]
+        kink, firmness = l1 * first[LASSO], stiffness * first[DIAGONAL]
+        agreement = pull = squares = filled(0)
+        for j in range(begin, end):
+            agreement += _to_centre(state, j, kept, back, aside)
+        # A centre that has crossed 0 is put back there: the plane knows nothing of the kink.
+        held, room = where((agreement > 0) | (kink == 0), firmness, 0.0), np.inf
+        for j in range(begin, end):
+            lower, upper = table[LOWER, np.uintp(j)], table[UPPER, np.uintp(j)]
+            pull = held * _at(state, STEP, j) - _at(state, CENTRE_GRADIENT, j)
+            pull = where(where(pull > 0, upper, lower) == 0, 0.0, pull)
+            _set(state, STEP_CHANGE, j, pull)
+            squares += pull * pull
+            room = min(room, upper or np.inf, -lower or np.inf)
+        norm, curvature = _root(squares, pull, end - begin), firmness + l2 * first[RIDGE]
+        share = where(norm > kink, (norm - kink) / (norm * curvature), 0.0)
+        if end - begin > 1 and any_lane(share * norm > room):
+            share = _clipped_share(state, table, begin, end, kink, curvature, share)
+        for j in range(begin, end):
+            x = larger(share * _at(state, STEP_CHANGE, j), table[LOWER, np.uintp(j)])
+            x = lesser(x, table[UPPER, np.uintp(j)])
+            _set(state, TRIAL, j, x)
+            _set(state, STEP, j, x - _at(state, STEP, j))
+
+
+@kernel
+def start(points: Floats, centres: Floats, gradients: Floats, state: Floats) -> None:
+    """Make `points` the first trials, given the gradients at `centres`."""
+    clear(state)
+    read_panel(points.T, 0, state[TRIAL])
+    read_panel(centres.T, 0, state[STEP])
+    read_panel(gradients.T, 0, state[CENTRE_GRADIENT])
+    for j in range(points.shape[1]):
+        _set(state, STEP, j, _at(state, TRIAL, j) - _at(state, STEP, j))
+
+
+@kernel
+def advance(
+    state: Floats, starts: Indices, table: Floats, lanes: Floats, hessian: Floats, most: int
+) -> int:
+    """Take steps until every lane has met its goal; return how many, or `most` if one has not.
+
+    Without a `hessian`, the caller must fill `STEP_CHANGE` for each step.
+    """
+    for count in range(most):
+        if len(hessian):
+            clear(state[STEP_CHANGE])
+            add_product(hessian, state[STEP], state[STEP_CHANGE], 0)
+        violation, penalty, rise, back, aside = _judge(state, starts, table, lanes)
+        before, slack = load(lanes, VIOLATION * LANES), load(lanes, SLACK * LANES)
+        rise += penalty - load(lanes, PENALTY * LANES)
+        is_open = before > load(lanes, GOAL * LANES)
+        is_kept = is_open & ((rise <= slack + 1e-14 * penalty) | (before == np.inf))
+        violation = where(is_kept, violation, before)
+        store(lanes, VIOLATION * LANES, violation)
+        store(lanes, PENALTY * LANES, where(is_kept, penalty, load(lanes, PENALTY * LANES)))
+        store(lanes, SLACK * LANES, where(is_kept & (before < np.inf), (slack - rise) * 0.5, slack))
+        # A step from the point itself can fail only by being too long.
+        failures = where(is_kept, 0.0, where(is_open, load(lanes, IS_PLAIN * LANES), 0.0))
+        store(lanes, STIFFNESS * LANES, load(lanes, STIFFNESS * LANES) * (1.0 + 3.0 * failures))
+        store(lanes, IS_PLAIN * LANES, where(is_kept, 0.0, 1.0))
+        _step(state, starts, table, lanes, is_kept, back, aside)
+        if not any_lane(violation > load(lanes, GOAL * LANES)):
+            return count
+    return most
