@@ -1,5 +1,6 @@
 """Run tasks on threads that do not fight BLAS for the cores, and stop them on Ctrl-C."""
 
+import ctypes
 import functools
 import os
 import threading
@@ -16,6 +17,9 @@ Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+#: 1 while some thread is at work in Python, as far as `lanes.turns` knows.
+TURN = ctypes.c_int64(0)
 
 _this_thread = threading.local()
 _blas_lock = threading.Lock()
@@ -55,7 +59,7 @@ def as_worker(cancelled: threading.Event) -> Iterator[None]:
     try:
         yield
     finally:
-        _this_thread.cancelled = before
+        _this_thread.cancelled, TURN.value = before, 0
 
 
 @functools.cache

@@ -7,7 +7,7 @@ from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any
 
-from penreg.parallel import CORES, Cancelled, Result, Task, as_worker, single_threaded_blas
+from penreg.parallel import CORES, TURN, Cancelled, Result, Task, as_worker, single_threaded_blas
 
 _this_thread = threading.local()
 
@@ -36,6 +36,7 @@ class Lockstep:
         answer: Future[Any] = Future()
         self._messages.put((question, answer))
         self._cores.release()
+        TURN.value = 0
         try:
             return answer.result()
         finally:

@@ -8,6 +8,7 @@ from penreg.arrays import Floats, Indices
 from penreg.compiled import ANY_MATRIX, OUT_MATRIX, VECTOR, inlined, kernel, kernel_for, subroutine
 from penreg.lanes.blocks import add_block, transpose
 from penreg.lanes.panels import new_panels, read_panel
+from penreg.lanes.turns import await_turn, give_up_turn
 from penreg.lanes.vectors import LANES, load, load_some, store, store_some
 
 # The rows that are packed at a time, and how many of their panels stay in cache together.
@@ -75,6 +76,7 @@ def _gram_in(precision: Any) -> Any:
     def fill_gram(
         X: Floats, Y: Floats, weights: Floats, centre: Floats, scale: Floats, gram: Floats
     ) -> None:
+        give_up_turn()
         size, unit = len(gram), 1e-300
         for i in range(len(weights)):
             unit = max(unit, weights[i])
@@ -96,6 +98,7 @@ def _gram_in(precision: Any) -> Any:
                     store(target, i * width + lane, roots[i] * load(panel, i * LANES))
             _add_squares(packed, len(rows), size, sums)
         _unpack(sums, unit, panel, gram)
+        await_turn()
 
     return kernel_for(ANY_MATRIX, ANY_MATRIX, VECTOR, VECTOR, VECTOR, OUT_MATRIX)(fill_gram)
 
@@ -108,6 +111,7 @@ def add_sparse_gram(
     begins: Indices, columns: Any, data: Floats, weights: Floats, gram: Floats
 ) -> None:
     """Add the products of `[1, X]` to the corner of `gram`, for X in sorted compressed rows."""
+    give_up_turn()
     one = np.uintp(1)
     for i in range(len(weights)):
         first = np.uintp(begins[i])
@@ -121,6 +125,7 @@ def add_sparse_gram(
         for k in range(min(begin + LANES, len(gram))):
             for j in range(max(begin, k), min(begin + LANES, len(gram))):
                 gram[k, np.uintp(j)] = gram[np.uintp(j), k]
+    await_turn()
 
 
 @kernel

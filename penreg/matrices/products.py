@@ -16,6 +16,7 @@ from penreg.lanes.panels import (
     scatter,
     write_vectors,
 )
+from penreg.lanes.turns import await_turn, give_up_turn
 from penreg.lanes.vectors import LANES, filled, load_some, store_some, total
 
 _MOST_VECTORS, _FEWEST_ENTRIES = 128, 2**13
@@ -41,6 +42,7 @@ def product(vectors: Floats, matrix: Floats) -> Floats:
 @kernel_for(ANY_MATRIX, ANY_MATRIX, OUT_MATRIX)
 def _multiply(matrix: Floats, columns: Floats, out: Floats) -> None:
     """Fill `out` with the transpose of `matrix @ columns`."""
+    give_up_turn()
     (n, p), stacks = matrix.shape, blocks_in(len(out))
     panels, totals = new_panels(stacks, p), new_panels(stacks, min(n, _LONG))
     for stack in range(stacks):
@@ -58,6 +60,7 @@ def _multiply(matrix: Floats, columns: Floats, out: Floats) -> None:
         for stack in range(stacks):
             write_vectors(totals[stack], out[stack * LANES :, i : i + height])
             clear(totals[stack, :height])
+    await_turn()
 
 
 @kernel
@@ -65,6 +68,7 @@ def multiply_sparse(
     begins: Indices, places: Any, data: Floats, vectors: Floats, gathers: bool, out: Floats
 ) -> None:
     """Fill `out` with `vectors @ S.T` if it `gathers`, or else `vectors @ S`; see `gather`."""
+    give_up_turn()
     panel, totals = new_panels(1, vectors.shape[1])[0], new_panels(1, out.shape[1])[0]
     for first in range(0, len(vectors), LANES):
         read_panel(vectors.T, first, panel)
@@ -74,11 +78,13 @@ def multiply_sparse(
             scatter(begins, places, data, panel, totals)
         write_vectors(totals, out[first:])
         clear(totals)
+    await_turn()
 
 
 @kernel_for(ANY_MATRIX, VECTOR, OUT_MATRIX)
 def add_moments(matrix: Floats, weights: Floats, out: Floats) -> None:
     """Add the weighted sums of the columns, and of their squares, to the two rows of `out`."""
+    give_up_turn()
     (n, p), down, along = matrix.shape, matrix.strides[0] // 8, matrix.strides[1] // 8
     if along == 1:
         for begin in range(0, n, LANES):
@@ -90,8 +96,7 @@ def add_moments(matrix: Floats, weights: Floats, out: Floats) -> None:
                     sums, squares = sums + weighted, squares + weighted * values
                 store_some(out, j, sums, p - j)
                 store_some(out, p + j, squares, p - j)
-        return
-    for j in range(p):
+    for j in range(p * (along != 1)):
         sums = squares = filled(0)
         for i in range(0, n, LANES):
             values = load_some(matrix, j * along + i, 0, n - i)
@@ -99,6 +104,7 @@ def add_moments(matrix: Floats, weights: Floats, out: Floats) -> None:
             sums, squares = sums + weighted, squares + weighted * values
         out[0, j] += total(sums)
         out[1, j] += total(squares)
+    await_turn()
 
 
 @kernel
@@ -120,6 +126,7 @@ def copy_columns(
     matrix: Floats, columns: Indices, centre: Floats, scale: Floats, rows: Indices, out: Floats
 ) -> None:
     """Fill these `rows` of `out` with those `columns` of `matrix`, each centred and scaled."""
+    give_up_turn()
     for begin in range(0, len(matrix), _LONG):
         for at in range(len(columns)):
             given, row = matrix[begin:, columns[at]], out[rows[at], begin : begin + _LONG]
@@ -131,6 +138,7 @@ def copy_columns(
             else:
                 for i in range(len(row)):
                     row[i] = (given[i] - shift) * factor
+    await_turn()
 
 
 @kernel

@@ -9,6 +9,7 @@ from penreg.arrays import Floats
 from penreg.compiled import ANY_MATRIX, OUT_VECTOR, kernel, kernel_for
 from penreg.lanes.panels import aligned_rows, new_panels, read_panel
 from penreg.lanes.rounding import LENGTH, WIDTH, multiply_rounded, round_panel
+from penreg.lanes.turns import await_turn, give_up_turn
 from penreg.lanes.vectors import LANES, filled, in_lane, larger, load, store, store_some
 from penreg.matrices.base import even_slices
 from penreg.matrices.dense import Dense
@@ -66,6 +67,7 @@ class Rounded:
 
 @kernel_for(ANY_MATRIX, types.boolean, types.Array(types.int32, 3, "C"), OUT_VECTOR, OUT_VECTOR)
 def _round(matrix: Floats, is_centred: bool, panels: Any, centre: Floats, units: Floats) -> float:
+    give_up_turn()
     n, worst = len(matrix), filled(0)
     panel = new_panels(1, n + 1)[0]
     for first in range(0, len(units), LANES):
@@ -83,6 +85,7 @@ def _round(matrix: Floats, is_centred: bool, panels: Any, centre: Floats, units:
     largest = 0.0
     for lane in range(LANES):
         largest = max(largest, in_lane(worst, lane))
+    await_turn()
     return largest
 
 
@@ -90,6 +93,7 @@ def _round(matrix: Floats, is_centred: bool, panels: Any, centre: Floats, units:
 def _multiply(
     panels: Any, units: Floats, begin: int, end: int, vectors: Floats, out: Floats, errors: Floats
 ) -> None:
+    give_up_turn()
     (count, n), p = vectors.shape, out.shape[1]
     panel, blocks = new_panels(1, n + 1)[0], new_panels(1, WIDTH)[0]
     pairs, sums = np.empty((n // 2 + 1, LANES), np.int32), np.empty((LANES, WIDTH), np.int32)
@@ -107,3 +111,4 @@ def _multiply(
                 for lane in range(min(LANES, count - first)):
                     values = load(blocks, (j % WIDTH + lane) * LANES)
                     store_some(out, (first + lane) * p + j, values, p - j)
+    await_turn()

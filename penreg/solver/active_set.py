@@ -20,6 +20,7 @@ from penreg.lanes.triangles import (
     solve_forward,
     solve_panel_forward,
 )
+from penreg.lanes.turns import await_turn, give_up_turn
 from penreg.lanes.vectors import LANES, load, store
 from penreg.penalty import Penalty
 
@@ -272,6 +273,7 @@ def minimize_quadratics(
     The first `known` rows start from their own values, the others from the row before. Damping and
     any surplus ridge pull towards the centre, so they vanish at a fixed point.
     """
+    give_up_turn()
     m = points.shape[1]
     signs, slopes, joining = np.empty(m), np.empty(m), np.empty(m, dtype=np.intp)
     for turn in range(len(points)):
@@ -296,3 +298,4 @@ def minimize_quadratics(
             count = _violators(factor, penalty, slopes, l1[row], slacks[row], x, signs, joining)
             if count == 0:
                 break
+    await_turn()

@@ -12,6 +12,7 @@ import numpy as np
 from penreg.arrays import Floats, Indices
 from penreg.compiled import inlined, kernel, subroutine
 from penreg.lanes.panels import add_product, clear, read_panel
+from penreg.lanes.turns import await_turn, give_up_turn
 from penreg.lanes.vectors import LANES, any_lane, filled, larger, lesser, load, sqrt, store, where
 
 #: The panels of the state. A change is the Hessian's product with the step or the move.
@@ -182,7 +183,9 @@ def advance(
 
     Without a `hessian`, the caller must fill `STEP_CHANGE` for each step.
     """
-    for count in range(most):
+    give_up_turn()
+    count = 0
+    while count < most:
         if len(hessian):
             clear(state[STEP_CHANGE])
             add_product(hessian, state[STEP], state[STEP_CHANGE], 0)
@@ -201,5 +204,7 @@ def advance(
         store(lanes, IS_PLAIN * LANES, where(is_kept, 0.0, 1.0))
         _step(state, starts, table, lanes, is_kept, back, aside)
         if not any_lane(violation > load(lanes, GOAL * LANES)):
-            return count
-    return most
+            break
+        count += 1
+    await_turn()
+    return count

@@ -9,6 +9,7 @@ from penreg.compiled import kernel, subroutine
 from penreg.lanes.blocks import transpose
 from penreg.lanes.panels import aligned_rows, clear, gather, scatter, standardize, unscale
 from penreg.lanes.rounding import WIDTH, multiply_rounded, round_panel
+from penreg.lanes.turns import await_turn, give_up_turn
 from penreg.lanes.vectors import LANES, filled, load, store
 from penreg.matrices.dense import Dense
 from penreg.matrices.rounded import Rounded
@@ -60,6 +61,7 @@ def _sparse_product(
     centre: Floats, scale: Floats, weights: Floats, outputs: int, eta: Floats, slopes: Floats,
     steps: Floats, out: Floats,
 ) -> None:  # fmt: skip
+    give_up_turn()
     for k in range(outputs):
         unscale(steps[k:], outputs, centre, scale, slopes)
         clear(eta)
@@ -74,6 +76,7 @@ def _sparse_product(
         else:
             gather(begins, places, data, eta, slopes[1:])
         standardize(slopes, centre, scale, outputs, out[k:])
+    await_turn()
 
 
 @subroutine
@@ -92,9 +95,11 @@ def _rounded_product(
     centre: Floats, scale: Floats, weights: Floats, outputs: int, eta: Floats, slopes: Floats,
     steps: Floats, out: Floats,
 ) -> None:  # fmt: skip
+    give_up_turn()
     for k in range(outputs):
         unscale(steps[k:], outputs, centre, scale, slopes)
         _multiply(rows, row_units, pairs, slopes[1:], len(centre), eta)
         _weigh(eta, weights, slopes)
         _multiply(columns, column_units, pairs, eta, len(weights), slopes[1:])
         standardize(slopes, centre, scale, outputs, out[k:])
+    await_turn()

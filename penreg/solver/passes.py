@@ -29,6 +29,7 @@ from penreg.lanes.panels import (
     unscale,
     write_vectors,
 )
+from penreg.lanes.turns import await_turn, give_up_turn
 from penreg.lanes.vectors import LANES, filled, load, store, store_some
 from penreg.matrices.base import Stored, Sums
 from penreg.matrices.standardized import Standardized
@@ -65,6 +66,7 @@ def _evaluate(
     centre: Floats, scale: Floats, loss: int, y: Floats, weights: Floats, offset: Floats,
     coefficients: Floats, losses: Floats, gradients: Floats,
 ) -> None:  # fmt: skip
+    give_up_turn()
     (outputs, n), stacks, height = y.shape, blocks_in(len(losses)), ROWS_AT_ONCE
     if len(dense):
         height = min(height, max(_FEWEST_ROWS, _ENTRIES_AT_ONCE // (len(centre) + 1) // 8 * 8))
@@ -108,3 +110,4 @@ def _evaluate(
         standardize(sums[at], centre, scale, 1, sums[at])
         write_vectors(sums[at], gradients[first * outputs + at % outputs :: outputs])
         store_some(losses, first, load(totals, first), len(losses) - first)
+    await_turn()
