@@ -24,6 +24,7 @@ ANY_VECTOR = types.Array(types.float64, 1, "A", readonly=True)
 VECTOR = types.Array(types.float64, 1, "C", readonly=True)
 INDICES = types.Array(types.intp, 1, "C", readonly=True)
 OUT_VECTOR = types.Array(types.float64, 1, "C")
+OUT_PANELS = types.Array(types.float64, 3, "C")
 OUT_MATRIX = types.Array(types.float64, 2, "C")
 
 _OPTIONS: dict[str, Any] = {
@@ -67,14 +68,25 @@ def kernel_for(*argument_types: Any) -> Callable[[Function], Function]:
     return decorate
 
 
-def subroutine(function: Function) -> Function:
+def subroutine(function: Function, **options: Any) -> Function:
     """Compile a function that only kernels call, and that allocates nothing."""
-    return numba.njit(**_SUBROUTINE_OPTIONS)(function)
+    dispatcher = numba.njit(**_SUBROUTINE_OPTIONS | options)(function)
+    # numba would compile it anew for each constant that it is called with.
+    template = dispatcher.get_call_template
+    dispatcher.get_call_template = lambda args, kws: template(
+        tuple(map(types.unliteral, args)), kws
+    )
+    return dispatcher
 
 
 def inlined(function: Function) -> Function:
     """Compile a subroutine that is part of an inner loop."""
-    return numba.njit(**_SUBROUTINE_OPTIONS, forceinline=True)(function)
+    return subroutine(function, forceinline=True)
+
+
+def allocator(function: Function) -> Function:
+    """Compile a subroutine that returns a new array."""
+    return subroutine(function, _nrt=True)
 
 
 def routine(*argument_types: Any) -> Callable[[Function], Callable[[], int]]:

@@ -69,19 +69,24 @@ class TwoClasses(Family):
 
 @compiled_loss
 def _loss(eta: Floats, y: Floats, weights: Floats, totals: Floats) -> None:
+    # Two short loops overlap their rows better than one long one. All is measured from the likelier
+    # class, so that small tails keep their digits.
     total = load(totals, 0)
     for i in range(len(weights)):
         value = load(eta, i * LANES)
         small = exp(-abs(value))
+        total += weights[i] * where(value > 0, 1 - y[0, i], -y[0, i]) * value
+        store(eta, i * LANES, where(value > 0, small, -small))
+    for i in range(len(weights)):
+        signed = load(eta, i * LANES)
+        small = abs(signed)
         # The log of 1 + small, or of half that, and the chance itself share one division.
         halves = where(small > _ROOT_2 - 1, 1.0, 0.0)
-        shared = 1.0 / ((1.0 + small) * (2.0 + halves + small))
-        log_term = halves * _LOG_2 + twice_atanh((small - halves) * (1.0 + small) * shared)
-        # Both are measured from the likelier class, so that small tails keep their digits.
-        unlikely = small * (2.0 + halves + small) * shared
-        surprise = where(value > 0, 1 - y[0, i], y[0, i])
-        total += weights[i] * (log_term + surprise * abs(value))
-        store(eta, i * LANES, where(value > 0, weights[i], -weights[i]) * (surprise - unlikely))
+        above, further = 1.0 + small, (2.0 + halves) + small
+        shared = 1.0 / (above * further)
+        total += weights[i] * (halves * _LOG_2 + twice_atanh((small - halves) * above * shared))
+        surprise = where(signed > 0, 1 - y[0, i], -y[0, i])
+        store(eta, i * LANES, weights[i] * (surprise - signed * further * shared))
     store(totals, 0, total)
 
 

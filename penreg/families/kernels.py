@@ -8,19 +8,27 @@ import numpy as np
 from numba import types
 
 from penreg.arrays import Floats
-from penreg.compiled import ANY_MATRIX, ANY_VECTOR, OUT_VECTOR, call, kernel, kernel_for, routine
+from penreg.compiled import (
+    ANY_MATRIX,
+    ANY_VECTOR,
+    OUT_PANELS,
+    OUT_VECTOR,
+    call,
+    kernel,
+    kernel_for,
+    routine,
+)
 from penreg.lanes.functions import exp
 from penreg.lanes.panels import new_panels, read_panel, write_vectors
 from penreg.lanes.vectors import LANES, load, load_some, store_some
 
 #: So many rows of predictors stay in the fastest cache.
 ROWS_AT_ONCE = 128
-_PANELS = types.Array(types.float64, 3, "C")
 
-compiled_loss = routine(_PANELS, ANY_MATRIX, ANY_VECTOR, OUT_VECTOR)
+compiled_loss = routine(OUT_PANELS, ANY_MATRIX, ANY_VECTOR, OUT_VECTOR)
 
 
-@kernel_for(types.intp, _PANELS, ANY_MATRIX, ANY_VECTOR, OUT_VECTOR)
+@kernel_for(types.intp, OUT_PANELS, ANY_MATRIX, ANY_VECTOR, OUT_VECTOR)
 def evaluate_predictors(loss: int, eta: Floats, y: Floats, weights: Floats, losses: Floats) -> None:
     """Do as `Family.evaluate` does, given the address of a compiled loss."""
     (models, outputs, n), totals = eta.shape, np.empty(LANES)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from penreg.arrays import Floats, Indices
-from penreg.compiled import inlined, kernel, subroutine
+from penreg.compiled import allocator, inlined, subroutine
 from penreg.lanes.blocks import add_block, transpose
 from penreg.lanes.vectors import LANES, filled, load, load_some, prefetch, store, store_some
 
@@ -27,7 +27,7 @@ def aligned_rows(make: Callable[[int], Floats], rows: int) -> Floats:
     return space[skip : skip + rows * LANES].reshape(rows, LANES)
 
 
-@kernel
+@allocator
 def new_panels(count: int, length: int) -> Floats:
     """Return panels of zeros, aligned as `aligned_rows` are, within a kernel."""
     rows = blocks_in(length) * LANES
@@ -103,20 +103,29 @@ def add_product(matrix: Any, panel: Any, out: Any, ahead: int) -> None:
 
 
 @subroutine
-def gather(begins: Indices, places: Indices, data: Floats, panel: Floats, out: Floats) -> None:
-    """Add `S @ panel` to `out`, where row i of S has `data` at `places`, from `begins[i]` on."""
-    for i in range(len(begins) - 1):
+def gather(
+    begins: Indices, places: Any, data: Floats, order: Indices, panel: Floats, out: Floats
+) -> None:
+    """Add `S @ panel` to `out`, where row i of S has `data` at `places`, from `begins[i]` on.
+
+    `order` lists the rows, or is empty for all of them in turn.
+    """
+    for turn in range(len(order) or len(begins) - 1):
+        i = order[turn] if len(order) else turn
         running = load(out, i * LANES)
-        for k in range(np.uintp(begins[i]), np.uintp(begins[i + 1])):
+        for k in range(np.uintp(begins[np.uintp(i)]), np.uintp(begins[np.uintp(i + 1)])):
             running += data[k] * load(panel, places[k] * LANES)
         store(out, i * LANES, running)
 
 
 @subroutine
-def scatter(begins: Indices, places: Indices, data: Floats, panel: Floats, out: Floats) -> None:
+def scatter(
+    begins: Indices, places: Any, data: Floats, order: Indices, panel: Floats, out: Floats
+) -> None:
     """Add `S.T @ panel` to `out`, for S as in `gather`."""
-    for i in range(len(begins) - 1):
+    for turn in range(len(order) or len(begins) - 1):
+        i = order[turn] if len(order) else turn
         values = load(panel, i * LANES)
-        for k in range(np.uintp(begins[i]), np.uintp(begins[i + 1])):
+        for k in range(np.uintp(begins[np.uintp(i)]), np.uintp(begins[np.uintp(i + 1)])):
             at = places[k] * LANES
             store(out, at, load(out, at) + data[k] * values)

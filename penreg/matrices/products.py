@@ -69,15 +69,19 @@ def multiply_sparse(
 ) -> None:
     """Fill `out` with `vectors @ S.T` if it `gathers`, or else `vectors @ S`; see `gather`."""
     give_up_turn()
-    panel, totals = new_panels(1, vectors.shape[1])[0], new_panels(1, out.shape[1])[0]
+    # Gathered sums are complete line by line, so they go out while they are still in cache.
+    length, in_turn = out.shape[1], begins[:0]
+    step = _LONG // 4 if gathers else max(length, 1)
+    panel, totals = new_panels(1, vectors.shape[1])[0], new_panels(1, step)[0]
     for first in range(0, len(vectors), LANES):
         read_panel(vectors.T, first, panel)
-        if gathers:
-            gather(begins, places, data, panel, totals)
-        else:
-            scatter(begins, places, data, panel, totals)
-        write_vectors(totals, out[first:])
-        clear(totals)
+        for at in range(0, length, step):
+            if gathers:
+                gather(begins[at : at + step + 1], places, data, in_turn, panel, totals)
+            else:
+                scatter(begins, places, data, in_turn, panel, totals)
+            write_vectors(totals, out[first:, at : at + step])
+            clear(totals)
     await_turn()
 
 

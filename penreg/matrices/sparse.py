@@ -61,6 +61,12 @@ class Sparse(Matrix):
     def stored(self) -> int:
         return int(self.lines.begins[-1] - self.lines.begins[0])
 
+    @property
+    def is_short(self) -> bool:
+        """Whether a pass should take whole columns, and hold its predictors for every row."""
+        has_few_rows = self.shape[0] <= max(TILE_ROWS, self.shape[1])
+        return has_few_rows and self.stored < _ENTRIES_AT_ONCE and not self.lines.lines_are_rows
+
     def _in_scipy(self) -> Any:
         from scipy import sparse
 
@@ -119,7 +125,7 @@ class Sparse(Matrix):
         return sum_in_threads(of_tile, self._row_slices(step))
 
     def sum_over_stored(self, function: Callable[[Stored, slice], Sums]) -> Sums:
-        if self.shape[0] <= max(TILE_ROWS, self.shape[1]) and self.stored < _ENTRIES_AT_ONCE:
+        if self.is_short:
             return function(self.lines, slice(None))
         return sum_in_threads(lambda piece: function(*piece), self._long_row_slices())
 

@@ -18,7 +18,7 @@ from penreg.lanes.vectors import LANES, any_lane, filled, larger, lesser, load, 
 #: The panels of the state. A change is the Hessian's product with the step or the move.
 POINT, GRADIENT, TRIAL, CENTRE_GRADIENT, STEP, STEP_CHANGE, MOVE, MOVE_CHANGE = range(8)
 #: The rows of the table of variables.
-LASSO, RIDGE, LOWER, UPPER, UNITS, DIAGONAL = range(6)
+LASSO, RIDGE, LOWER, UPPER, UNITS, DIAGONAL, INVERSE_DIAGONAL = range(7)
 #: The rows of `lanes`. A step takes the curvature to be `STIFFNESS` times the diagonal. A trial may
 #: raise the objective by `SLACK`, which is half of what the earlier ones have gained.
 L1, L2, GOAL, STIFFNESS, VIOLATION, SLACK, PENALTY, IS_PLAIN = range(8)
@@ -48,14 +48,14 @@ def _solve(steps: Any, mixed: Any, moves: Any, on_step: Any, on_move: Any) -> tu
     return (on_step - mixed * aside) * inverse, aside
 
 
-@subroutine
-def _judge(state: Floats, starts: Indices, table: Floats, lanes: Floats) -> Any:
+@inlined
+def _judge(state: Floats, starts: Indices, table: Floats, lanes: Floats, has_groups: bool) -> Any:
     """Return the trial's violation, penalty and rise in loss, and its best move in the plane."""
     l1, l2 = load(lanes, L1 * LANES), load(lanes, L2 * LANES)
     violation = penalty = rise = on_step = on_move = steps = mixed = moves = filled(0)
     along = across = filled(0)
     for block in range(len(starts) - 1):
-        begin, end = starts[block], starts[block + 1]
+        begin, end = (starts[block], starts[block + 1]) if has_groups else (block, block + 1)
         first = table[:, np.uintp(begin)]
         kink, ridge = l1 * first[LASSO], l2 * first[RIDGE]
         x = xx = xs = xm = filled(0)
@@ -64,14 +64,14 @@ def _judge(state: Floats, starts: Indices, table: Floats, lanes: Floats) -> Any:
             xx, xs, xm = xx + x * x, xs + x * _at(state, STEP, j), xm + x * _at(state, MOVE, j)
         norm = _root(xx, x, end - begin)
         inverse = where(norm > 0, 1.0 / norm, 0.0)
-        bend = kink * inverse
+        bend, push = kink * inverse, where(x > 0, kink, where(x < 0, -kink, 0.0))
         slope = gg = gs = gm = ss = sm = mm = cc = filled(0)
         for j in range(begin, end):
             x, step, move = _at(state, TRIAL, j), _at(state, STEP, j), _at(state, MOVE, j)
             change, own = _at(state, STEP_CHANGE, j), table[:, np.uintp(j)]
             gradient = _at(state, CENTRE_GRADIENT, j) + change
             rise += (gradient + _at(state, GRADIENT, j)) * (x - _at(state, POINT, j))
-            slope = gradient + (bend + ridge) * x
+            slope = gradient + ridge * x + (bend * x if has_groups else push)
             slope = where(where(slope < 0, x < own[UPPER], x > own[LOWER]), slope, 0.0)
             gg, gs, gm = gg + slope * slope, gs + slope * step, gm + slope * move
             ss, sm, mm = ss + step * step, sm + step * move, mm + move * move
@@ -79,11 +79,15 @@ def _judge(state: Floats, starts: Indices, table: Floats, lanes: Floats) -> Any:
             moves += move * _at(state, MOVE_CHANGE, j)
         size = _root(gg, slope, end - begin)
         excess = larger(size - where(norm > 0, 0.0, kink), 0.0)
-        share = excess / larger(size, 1e-300)
+        if has_groups:
+            gs, gm = gs * (excess / larger(size, 1e-300)), gm * (excess / larger(size, 1e-300))
+        else:
+            slope = where(slope > 0, excess, -excess)
+            gs, gm = slope * _at(state, STEP, begin), slope * _at(state, MOVE, begin)
         violation = larger(violation, excess * first[UNITS])
         penalty += kink * norm + ridge * xx * 0.5
-        across += where(norm > 0, cc, 0.0) * (1 / first[DIAGONAL])
-        on_step, on_move = on_step + share * gs, on_move + share * gm
+        across += where(norm > 0, cc, 0.0) * first[INVERSE_DIAGONAL]
+        on_step, on_move = on_step + gs, on_move + gm
         steps, mixed, moves = steps + ridge * ss, mixed + ridge * sm, moves + ridge * mm
         if end - begin > 1:
             # A norm curves only across its own direction.
@@ -130,20 +134,20 @@ def _to_centre(state: Floats, j: int, is_kept: Any, back: Any, aside: Any) -> An
     return x * (x - shift)
 
 
-@subroutine
+@inlined
 def _step(
-    state: Floats, starts: Indices, table: Floats, lanes: Floats, kept: Any, back: Any, aside: Any
+    state: Floats, starts: Indices, table: Floats, lanes: Floats, has_groups: bool, plan: Any
 ) -> None:
     """Go to the next centre, and take a proximal step from it."""
     l1, l2 = load(lanes, L1 * LANES), load(lanes, L2 * LANES)
     stiffness = load(lanes, STIFFNESS * LANES)
     for block in range(len(starts) - 1):
-        begin, end = starts[block], starts[block + 1]
+        begin, end = (starts[block], starts[block + 1]) if has_groups else (block, block + 1)
         first = table[:, np.uintp(begin)]
         kink, firmness = l1 * first[LASSO], stiffness * first[DIAGONAL]
         agreement = pull = squares = filled(0)
         for j in range(begin, end):
-            agreement += _to_centre(state, j, kept, back, aside)
+            agreement += _to_centre(state, j, *plan)
         # A centre that has crossed 0 is put back there: the plane knows nothing of the kink.
         held, room = where((agreement > 0) | (kink == 0), firmness, 0.0), np.inf
         for j in range(begin, end):
@@ -178,18 +182,23 @@ def start(points: Floats, centres: Floats, gradients: Floats, state: Floats) -> 
 @kernel
 def advance(
     state: Floats, starts: Indices, table: Floats, lanes: Floats, hessian: Floats, most: int
-) -> int:
-    """Take steps until every lane has met its goal; return how many, or `most` if one has not.
+) -> tuple[int, float]:
+    """Step until every lane has met its goal; return how often, and the worst multiple of a goal.
 
     Without a `hessian`, the caller must fill `STEP_CHANGE` for each step.
     """
     give_up_turn()
-    count = 0
-    while count < most:
+    count, distance, has_groups = 0, np.inf, len(starts) <= table.shape[1]
+    while count < most and distance > 1:
         if len(hessian):
             clear(state[STEP_CHANGE])
             add_product(hessian, state[STEP], state[STEP_CHANGE], 0)
-        violation, penalty, rise, back, aside = _judge(state, starts, table, lanes)
+        # Each call is compiled apart, so that a lasso does not pay for the loops over groups.
+        violation, penalty, rise, back, aside = (
+            _judge(state, starts, table, lanes, True)
+            if has_groups
+            else _judge(state, starts, table, lanes, False)
+        )
         before, slack = load(lanes, VIOLATION * LANES), load(lanes, SLACK * LANES)
         rise += penalty - load(lanes, PENALTY * LANES)
         is_open = before > load(lanes, GOAL * LANES)
@@ -202,9 +211,13 @@ def advance(
         failures = where(is_kept, 0.0, where(is_open, load(lanes, IS_PLAIN * LANES), 0.0))
         store(lanes, STIFFNESS * LANES, load(lanes, STIFFNESS * LANES) * (1.0 + 3.0 * failures))
         store(lanes, IS_PLAIN * LANES, where(is_kept, 0.0, 1.0))
-        _step(state, starts, table, lanes, is_kept, back, aside)
-        if not any_lane(violation > load(lanes, GOAL * LANES)):
-            break
-        count += 1
+        if has_groups:
+            _step(state, starts, table, lanes, True, (is_kept, back, aside))
+        else:
+            _step(state, starts, table, lanes, False, (is_kept, back, aside))
+        count, distance = count + 1, 0.0
+        for lane in range(LANES):
+            if lanes[GOAL, lane] > 0:
+                distance = max(distance, lanes[VIOLATION, lane] / lanes[GOAL, lane])
     await_turn()
-    return count
+    return count, distance

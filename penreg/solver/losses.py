@@ -9,11 +9,13 @@ from penreg.arrays import Floats, Indices, Mask
 from penreg.compiled import kernel
 from penreg.families import Family, Outcome
 from penreg.matrices.base import Sums
+from penreg.matrices.dense import Dense
 from penreg.matrices.gram import square_of
 from penreg.matrices.products import product
+from penreg.matrices.sparse import Sparse
 from penreg.matrices.standardized import Standardized, positions_in
-from penreg.solver.hessian_products import HessianProducts
-from penreg.solver.passes import evaluate_in_one_pass
+from penreg.solver.passes import PanelGradients, evaluate_in_one_pass
+from penreg.solver.rounded_hessian import RoundedHessian
 
 # Rough seconds for a call from Python, and for an operation in a matrix product. Only their ratios
 # matter: they decide when a Hessian is worth making.
@@ -40,9 +42,18 @@ class Loss(ABC):
     def diagonal(self, point: Floats) -> Floats:
         """Return about the Hessian's diagonal."""
 
-    def hessian_products(self, point: Floats, rough: bool) -> HessianProducts | None:
-        """Return products with the Hessian, if they are quicker than differences of gradients."""
+    def rounded_hessian(self, point: Floats) -> RoundedHessian | None:
+        """Return quick and rough products with the Hessian, if this loss has them."""
         return None
+
+    def panel_gradients(self) -> Callable[[Floats, Floats, Floats], None]:
+        """Return a function that does what `PanelGradients.less` does."""
+
+        def less(points: Floats, known: Floats, out: Floats) -> None:
+            m = len(self.variables)
+            np.subtract(self.evaluate(points[:m].T.copy())[1].T, known[:m], out=out[:m])
+
+        return less
 
     @abstractmethod
     def part(self, variables: Indices, earlier: "Loss | None" = None) -> "Loss":
@@ -128,22 +139,22 @@ class Coordinates:
 
     def __init__(self, variables: Indices, shape: tuple[int, int]) -> None:
         """The matrix has all columns, or only the ones and those of `variables`."""
-        self.shape, self._is_whole = shape, len(variables) == shape[0] * shape[1]
-        if not self._is_whole:
+        self.shape, self.is_whole = shape, len(variables) == shape[0] * shape[1]
+        if not self.is_whole:
             columns, outputs = np.divmod(variables, shape[0])
             if columns[-1] >= shape[1]:
                 columns = np.cumsum(_is_first(columns)) - (columns[0] == 0)
             self._flat = outputs * shape[1] + columns
 
     def columns_and_outputs(self) -> tuple[Indices, Indices]:
-        if self._is_whole:
+        if self.is_whole:
             return np.divmod(np.arange(self.shape[0] * self.shape[1]), self.shape[0])
         return np.divmod(self._flat, self.shape[1])[::-1]
 
     def coefficients(self, points: Floats) -> Floats:
         """Return a row of coefficients per point and output."""
         outputs, width = self.shape
-        if self._is_whole:
+        if self.is_whole:
             return points if outputs == 1 else _swapped(points, width, outputs).reshape(-1, width)
         coefficients = np.zeros((len(points), outputs * width))
         coefficients[:, self._flat] = points
@@ -152,7 +163,7 @@ class Coordinates:
     def of_variables(self, rows: Floats) -> Floats:
         """Undo `coefficients`."""
         outputs, width = self.shape
-        if self._is_whole:
+        if self.is_whole:
             return rows if outputs == 1 else _swapped(rows, outputs, width)
         return rows.reshape(-1, outputs * width).take(self._flat, axis=1)
 
@@ -290,16 +301,23 @@ class RowLoss(Loss):
         (squares,) = self._sum(_diagonal, self.coordinates.coefficients(point[None]))
         return self.coordinates.of_variables(squares)[0]
 
-    def hessian_products(self, point: Floats, rough: bool) -> HessianProducts | None:
-        outputs, family, weights = len(self.outcome.y), self.family, self.outcome.weights
+    def rounded_hessian(self, point: Floats) -> RoundedHessian | None:
+        outputs, family, storage = len(self.outcome.y), self.family, self.matrix.matrix
         has_weights = family.is_sum_over_rows and (self.is_quadratic or outputs == 1)
-        is_whole = len(point) == outputs * self.matrix.shape[1]
-        if not (has_weights and is_whole and HessianProducts.takes(self.matrix, rough)):
+        if not (has_weights and isinstance(storage, Dense) and self.matrix.copied is not None):
             return None
+        weights = self.outcome.weights
         if not self.is_quadratic:
             terms = family.curvature(self.predictors(point[None])[0], self.outcome, 1).terms
             weights = next(iter(terms))[0]
-        return HessianProducts(self.matrix, weights, outputs)
+        return RoundedHessian(storage, weights, outputs)
+
+    def panel_gradients(self) -> Callable[[Floats, Floats, Floats], None]:
+        loss, storage = self.family.compiled_loss, self.matrix.matrix
+        is_plain = self.coordinates.is_whole and self.matrix.scaling.basis is None
+        if loss and is_plain and isinstance(storage, Sparse) and storage.is_short:
+            return PanelGradients(self.matrix, self.outcome, loss()).less
+        return super().panel_gradients()
 
     def _may_copy(self, columns: int) -> bool:
         (n, width), storage = self.matrix.shape, self.matrix.matrix

@@ -21,7 +21,8 @@ LARGEST_HESSIAN = 6000
 # Added to the Hessian's diagonal, as a share of it: just above its rounding error.
 _DAMPING, _ROUGH_DAMPING = 1e-12, 1e-5
 _LARGEST_REFACTORED_PER_LAMBDA = 100
-_MOST_GROUP_DROPS, _MOST_STEPS = 20, 150
+_MOST_GROUP_DROPS, _MOST_STEPS = 20, 200
+_DISTANCE_AT_REFRESH = 15
 _NO_HESSIAN = np.zeros((0, 0))
 # About how many iterations a block takes with the diagonal alone.
 _DIAGONAL_ITERATIONS = 25
@@ -104,10 +105,12 @@ class Factored(Model):
 class _Iterated(Model):
     """A quadratic that is solved roughly, by conjugate steps for eight lambdas at a time."""
 
-    def __init__(self, loss: Loss, penalty: Penalty, diagonal: Floats, gain: float) -> None:
-        """`gain` is the share of a violation that the model is trusted to leave."""
-        self._loss, self._penalty, self._gain, self._stiffness = loss, penalty, gain, 2.0
-        self._table = np.array([*penalty[1:], _block_maxima(penalty, _positive(diagonal))])
+    def __init__(self, loss: Loss, penalty: Penalty, diagonal: Floats, is_true: bool) -> None:
+        self._loss, self._penalty, self._stiffness = loss, penalty, 2.0
+        # A model that is not true to the loss leaves about this share of a violation anyway.
+        self._gain = 0.0 if is_true else 0.03
+        diagonal = _block_maxima(penalty, _positive(diagonal))
+        self._table = np.array([*penalty[1:], diagonal, 1 / diagonal])
         # An odd number of blocks keeps the panels from competing for the same cache sets.
         length = (len(diagonal) // LANES + 1 | 1) * LANES
         self._state = aligned_rows(np.empty, 8 * length).reshape(8, length, LANES)
@@ -120,7 +123,7 @@ class _Iterated(Model):
         self, search: Search, rows: Indices, centres: Floats, gradients: Floats, known: int
     ) -> Floats:
         points, spent = search.points[rows], 0.0
-        goals = np.maximum(0.8 * search.tolerances, self._gain * search.violations)
+        goals = np.maximum(0.9 * search.tolerances, self._gain * search.violations)
         given = np.array([search.l1, search.l2, goals])
         for first in range(0, len(rows), LANES):
             some, lanes = slice(first, first + LANES), np.zeros((8, LANES))
@@ -140,7 +143,7 @@ class Grouped(_Iterated):
 
     def __init__(self, loss: Loss, penalty: Penalty, point: Floats, rough: bool) -> None:
         self._hessian = loss.hessian(point, rough and not loss.is_quadratic)
-        super().__init__(loss, penalty, self._hessian.diagonal(), _gain(loss, is_exact=True))
+        super().__init__(loss, penalty, self._hessian.diagonal(), loss.is_quadratic)
         self.cost = np.inf if loss.is_quadratic else loss.hessian_cost() + CALL
 
     def _iterate(self, lanes: Floats) -> float:
@@ -148,7 +151,7 @@ class Grouped(_Iterated):
         # Steps crawl on correlated groups. Once they have cost a few factorizations, make those.
         step_cost = FLOP * LANES * m * (2 * m + 100)
         most = int(30 + 4 * (4 * CALL + 3 * FLOP * m**3) / step_cost)
-        count = conjugate.advance(state, starts, self._table, lanes, self._hessian, most)
+        count = conjugate.advance(state, starts, self._table, lanes, self._hessian, most)[0]
         for lane in np.flatnonzero(lanes[conjugate.VIOLATION] > lanes[conjugate.GOAL]):
             l1, l2 = lanes[conjugate.L1, lane], lanes[conjugate.L2, lane]
             x, gradient = state[conjugate.POINT, :m, lane], state[conjugate.GRADIENT, :m, lane]
@@ -188,31 +191,33 @@ class Grouped(_Iterated):
 
 
 class MatrixFree(_Iterated):
-    """Only products with the Hessian, for large working sets."""
+    """For large working sets: products with a rounded Hessian, or else the true gradient."""
 
     def __init__(self, loss: Loss, penalty: Penalty, point: Floats, rough: bool) -> None:
-        self._products = products = loss.hessian_products(point, rough)
-        gain = 0.0 if products is None else _gain(loss, products.is_exact)
-        super().__init__(loss, penalty, loss.diagonal(point), gain)
-        self.cost = np.inf if gain == 0 else 20 * loss.evaluation_cost(1)
+        self._rounded = loss.rounded_hessian(point) if rough else None
+        self._gradients_less = loss.panel_gradients()
+        is_true = self._rounded is None or loss.is_quadratic
+        super().__init__(loss, penalty, loss.diagonal(point), is_true)
+        self.cost = (20 if self._rounded else np.inf) * loss.evaluation_cost(1)
 
     def _iterate(self, lanes: Floats) -> float:
-        state, starts, m = self._state, self._penalty.starts, self._table.shape[1]
-        step, change, count = state[conjugate.STEP], state[conjugate.STEP_CHANGE], 0
-        while (count := count + 1) < _MOST_STEPS:
+        state, starts, rounded = self._state, self._penalty.starts, self._rounded
+        point, gradient, trial, centre_gradient, step, change = state[:6]
+        may_drift, count, distance = rounded and self._loss.is_quadratic, 0, np.inf
+        while distance > 1 and (count := count + 1) < _MOST_STEPS:
             check_cancelled()
-            if self._products:
-                self._products.multiply(step, change)
+            if may_drift and distance < _DISTANCE_AT_REFRESH:
+                # Rounding errors have added up to about the goal, and little way is left to go.
+                self._gradients_less(point, gradient, change)
+                gradient += change
+                centre_gradient += change
+                lanes[conjugate.VIOLATION, lanes[conjugate.GOAL] > 0], may_drift = np.inf, False
+            if rounded:
+                rounded.multiply(step, change)
             else:
-                gradients = self._loss.evaluate(state[conjugate.TRIAL, :m].T.copy())[1]
-                np.subtract(gradients.T, state[conjugate.CENTRE_GRADIENT, :m], out=change[:m])
-            if not conjugate.advance(state, starts, self._table, lanes, _NO_HESSIAN, 1):
-                break
-        return count * self._loss.evaluation_cost(LANES) / (3 if self._products else 1)
-
-
-def _gain(loss: Loss, is_exact: bool) -> float:
-    return (0.0 if is_exact else 1e-3) if loss.is_quadratic else 0.03
+                self._gradients_less(trial, centre_gradient, change)
+            distance = conjugate.advance(state, starts, self._table, lanes, _NO_HESSIAN, 1)[1]
+        return count * self._loss.evaluation_cost(LANES) / (3 if rounded else 1)
 
 
 def explicit_kind(loss: Loss, penalty: Penalty) -> type[Model] | None:

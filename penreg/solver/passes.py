@@ -11,16 +11,21 @@ from penreg.compiled import (
     ANY_VECTOR,
     INDICES,
     OUT_MATRIX,
+    OUT_PANELS,
     OUT_VECTOR,
     VECTOR,
     call,
+    inlined,
     kernel_for,
+    subroutine,
 )
 from penreg.families import Outcome
 from penreg.families.kernels import ROWS_AT_ONCE
 from penreg.lanes.panels import (
     add_product,
+    aligned_rows,
     blocks_in,
+    clear,
     gather,
     new_panels,
     read_panel,
@@ -32,35 +37,110 @@ from penreg.lanes.panels import (
 from penreg.lanes.turns import await_turn, give_up_turn
 from penreg.lanes.vectors import LANES, filled, load, store, store_some
 from penreg.matrices.base import Stored, Sums
+from penreg.matrices.sparse import Sparse
 from penreg.matrices.standardized import Standardized
 
-_PLACES = types.Array(types.int32, 1, "C", readonly=True)
+# `Stored`; the centre and the scale; the loss's address, y, the weights and the offset.
+_DATA = (
+    *(ANY_MATRIX, INDICES, types.Array(types.int32, 1, "C", readonly=True), VECTOR, types.boolean),
+    *(VECTOR, VECTOR),
+    *(types.intp, ANY_MATRIX, ANY_VECTOR, ANY_MATRIX),
+)
 _NO_OFFSET = np.zeros((0, 0))
 # Rows are read twice, and stay in cache in between.
 _ENTRIES_AT_ONCE, _FEWEST_ROWS = 2**15, 32
+_LENGTHS_SORTED = 32
+
+
+def _data(matrix: Standardized, outcome: Outcome, loss: int, stored: Stored, rows: slice) -> Sums:
+    offset = _NO_OFFSET if outcome.offset is None else outcome.offset[:, rows]
+    scaling, per_row = matrix.scaling, (outcome.y[:, rows], outcome.weights[rows], offset)
+    return *stored, scaling.centre, scaling.inverse_scale, loss, *per_row
 
 
 def evaluate_in_one_pass(
     matrix: Standardized, outcome: Outcome, loss: int, coefficients: Floats
 ) -> Sums:
     """Return the loss of each model, and its gradient in the shape of `coefficients`."""
-    scaling, offset = matrix.scaling, _NO_OFFSET if outcome.offset is None else outcome.offset
-    plain = np.ascontiguousarray(scaling.unrotated(coefficients))
+    plain = np.ascontiguousarray(matrix.scaling.unrotated(coefficients))
 
     def of_rows(stored: Stored, rows: slice) -> Sums:
         sums = np.empty(len(plain) // len(outcome.y)), np.empty(plain.shape)
-        per_row = outcome.y[:, rows], outcome.weights[rows], offset[:, rows]
-        _evaluate(*stored, scaling.centre, scaling.inverse_scale, loss, *per_row, plain, *sums)
+        _evaluate(*_data(matrix, outcome, loss, stored, rows), plain, *sums)
         return sums
 
     losses, gradients = matrix.matrix.sum_over_stored(of_rows)
-    return losses, scaling.rotated(gradients)
+    return losses, matrix.scaling.rotated(gradients)
 
 
-@kernel_for(
-    ANY_MATRIX, INDICES, _PLACES, VECTOR, types.boolean, VECTOR, VECTOR, types.intp,
-    ANY_MATRIX, ANY_VECTOR, ANY_MATRIX, ANY_MATRIX, OUT_VECTOR, OUT_MATRIX,
-)  # fmt: skip
+class PanelGradients:
+    """For a sparse matrix so short that the copies around a pass would cost as much as it does.
+
+    The variables are every output of every column, and there are no groups.
+    """
+
+    def __init__(self, matrix: Standardized, outcome: Outcome, loss: int) -> None:
+        assert isinstance(matrix.matrix, Sparse)
+        self._data, outputs = (
+            _data(matrix, outcome, loss, matrix.matrix.lines, slice(None)),
+            len(outcome.y),
+        )
+        self._space = [
+            aligned_rows(np.zeros, outputs * (length + 2 * LANES)).reshape(outputs, -1, LANES)
+            for length in (*matrix.shape, matrix.shape[1])
+        ]
+
+    def less(self, points: Floats, known: Floats, out: Floats) -> None:
+        """Fill the panel `out` with the gradients at `points`, less `known` ones."""
+        _gradients_less(*self._data, *self._space, points, known, out)
+
+
+@inlined
+def _order_by_length(begins: Indices, counts: Indices, order: Indices) -> None:
+    """With rows of one length together, the processor can predict where each will end."""
+    for length in range(len(counts)):
+        counts[length] = 0
+    for i in range(len(order)):
+        counts[np.uintp(min(begins[i + 1] - begins[i] + 1, len(counts) - 1))] += 1
+    for length in range(1, len(counts)):
+        counts[length] += counts[length - 1]
+    for i in range(len(order)):
+        shorter = np.uintp(min(begins[i + 1] - begins[i], len(counts) - 2))
+        order[np.uintp(counts[shorter])] = i
+        counts[shorter] += 1
+
+
+@subroutine
+def _through_rows(
+    tile: Floats, begins: Indices, places: Any, data: Floats, order: Indices, ahead: int,
+    loss: int, y: Floats, weights: Floats, offset: Floats,
+    slopes: Floats, eta: Floats, totals: Floats, sums: Floats,
+) -> None:  # fmt: skip
+    """Add the rows' losses to `totals`, and their gradients to `sums`. Sparse rows have an order."""
+    for k in range(len(eta)):
+        for i in range(len(weights)):
+            store(eta[k], i * LANES, load(slopes[k], 0) + (offset[k, i] if len(offset) else 0.0))
+        if len(tile):
+            add_product(tile, slopes[k, 1:], eta[k], ahead * (k == 0))
+        elif len(order):
+            gather(begins, places, data, order, slopes[k, 1:], eta[k])
+        else:
+            scatter(begins, places, data, order, slopes[k, 1:], eta[k])
+    call(loss, (eta, y, weights, totals))
+    for k in range(len(eta)):
+        running = filled(0)
+        for i in range(len(weights)):
+            running += load(eta[k], i * LANES)
+        store(sums[k], 0, load(sums[k], 0) + running)
+        if len(tile):
+            add_product(tile.T, eta[k], sums[k, 1:], 0)
+        elif len(order):
+            scatter(begins, places, data, order, eta[k], sums[k, 1:])
+        else:
+            gather(begins, places, data, order, eta[k], sums[k, 1:])
+
+
+@kernel_for(*_DATA, ANY_MATRIX, OUT_VECTOR, OUT_MATRIX)
 def _evaluate(
     dense: Floats, begins: Indices, places: Any, data: Floats, lines_are_rows: bool,
     centre: Floats, scale: Floats, loss: int, y: Floats, weights: Floats, offset: Floats,
@@ -75,39 +155,51 @@ def _evaluate(
     slopes = new_panels(stacks * outputs, 1 + len(centre))
     sums = new_panels(stacks * outputs, 1 + len(centre) + LANES)
     eta, totals = new_panels(outputs, height), new_panels(1, stacks)[0]
+    space, has_rows = (
+        np.empty(_LENGTHS_SORTED + ROWS_AT_ONCE, np.intp),
+        len(begins) and lines_are_rows,
+    )
     for at in range(len(slopes)):
         read_panel(coefficients[at % outputs :: outputs].T, at // outputs * LANES, slopes[at])
         unscale(slopes[at], 1, centre, scale, slopes[at])
     for begin in range(0, n, height):
         end = min(begin + height, n)
-        tile, lines = dense[begin:end], begins[begin : end + 1] if lines_are_rows else begins
+        lines, order = (
+            begins[begin:] if has_rows else begins,
+            space[: end - begin if has_rows else 0],
+        )
+        _order_by_length(lines, space[ROWS_AT_ONCE:], order)
         for stack in range(stacks):
-            for k in range(outputs):
-                panel, out = slopes[stack * outputs + k], eta[k]
-                for i in range(blocks_in(end - begin) * LANES):
-                    shift = offset[k, min(begin + i, n - 1)] if len(offset) else 0.0
-                    store(out, i * LANES, load(panel, 0) + shift)
-                if len(dense):
-                    add_product(tile, panel[1:], out, height * dense.strides[0] * (stack + k == 0))
-                elif lines_are_rows:
-                    gather(lines, places, data, panel[1:], out)
-                else:
-                    scatter(lines, places, data, panel[1:], out)
-            call(loss, (eta, y[:, begin:end], weights[begin:end], totals[stack]))
-            for k in range(outputs):
-                panel, out, running = eta[k], sums[stack * outputs + k], filled(0)
-                for i in range(end - begin):
-                    running += load(panel, i * LANES)
-                store(out, 0, load(out, 0) + running)
-                if len(dense):
-                    add_product(tile.T, panel, out[1:], 0)
-                elif lines_are_rows:
-                    scatter(lines, places, data, panel, out[1:])
-                else:
-                    gather(lines, places, data, panel, out[1:])
+            first, ahead = stack * outputs, height * dense.strides[0] * (stack == 0)
+            _through_rows(
+                dense[begin:end], lines, places, data, order, ahead,
+                loss, y[:, begin:end], weights[begin:end], offset[:, begin:end],
+                slopes[first:], eta, totals[stack], sums[first:],
+            )  # fmt: skip
     for at in range(len(sums)):
         first = at // outputs * LANES
         standardize(sums[at], centre, scale, 1, sums[at])
         write_vectors(sums[at], gradients[first * outputs + at % outputs :: outputs])
         store_some(losses, first, load(totals, first), len(losses) - first)
+    await_turn()
+
+
+@kernel_for(*_DATA, OUT_PANELS, OUT_PANELS, OUT_PANELS, OUT_MATRIX, OUT_MATRIX, OUT_MATRIX)
+def _gradients_less(
+    dense: Floats, begins: Indices, places: Any, data: Floats, lines_are_rows: bool,
+    centre: Floats, scale: Floats, loss: int, y: Floats, weights: Floats, offset: Floats,
+    eta: Floats, slopes: Floats, sums: Floats, points: Floats, known: Floats, out: Floats,
+) -> None:  # fmt: skip
+    give_up_turn()
+    clear(sums)
+    for k in range(len(y)):
+        unscale(points[k:], len(y), centre, scale, slopes[k])
+    _through_rows(
+        dense, begins, places, data, np.empty(0, np.intp), 0,
+        loss, y, weights, offset, slopes, eta, eta[0, -1], sums,
+    )  # fmt: skip
+    for k in range(len(y)):
+        standardize(sums[k], centre, scale, len(y), out[k:])
+    for at in range(0, len(y) * (len(centre) + 1) * LANES, LANES):
+        store(out, at, load(out, at) - load(known, at))
     await_turn()

@@ -86,12 +86,18 @@ class Trail:
 def _extrapolate(
     penalty: Penalty, variables: Indices, front: Floats, behind: Floats, reach: Floats, out: Floats
 ) -> None:
-    for j in range(len(variables)):
-        x, way = front[variables[j]], front[variables[j]] - behind[variables[j]]
-        low = 0.0 if penalty.lasso[j] > 0 and x >= 0 else penalty.lower[j]
-        high = 0.0 if penalty.lasso[j] > 0 and x <= 0 else penalty.upper[j]
-        for row in range(len(reach)):
-            out[row, j] = min(max(x + reach[row] * way, low), high)
+    for block in range(len(penalty.starts) - 1):
+        begin, end = penalty.starts[block], penalty.starts[block + 1]
+        size = growth = 0.0
+        for j in variables[begin:end]:
+            size, growth = size + front[j] ** 2, growth + front[j] * (front[j] - behind[j])
+        for j in range(begin, end):
+            x, way = front[variables[j]], front[variables[j]] - behind[variables[j]]
+            for row in range(len(reach)):
+                is_kept = penalty.lasso[j] == 0 or size + reach[row] * growth > 0
+                out[row, j] = (
+                    min(max(x + reach[row] * way, penalty.lower[j]), penalty.upper[j]) * is_kept
+                )
 
 
 def with_candidates(kept: Mask, scores: Floats, matrix: Matrix, block_size: float) -> Mask:
