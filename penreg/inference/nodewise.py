@@ -46,17 +46,15 @@ def by_lasso(cosines: Floats, columns: Indices, is_free: Mask, n_rows: float) ->
     lower, upper, zeros = np.full(size, -np.inf), np.full(size, np.inf), np.zeros((1, size))
     lasso = np.where(is_free, 0.0, 1.0)
     penalty = Penalty(np.arange(size + 1), lasso, zeros[0], lower, upper, np.ones(size))
-    no_ridge, supports, entries = np.zeros(1), [], []
+    supports, entries = [], []
     for j in columns.tolist():
         check_cancelled()
         lower[j] = upper[j] = 0
         point, variance = zeros.copy(), 1.0
         for _ in range(_MOST_RESCALINGS):
-            l1 = np.array([_LAMBDA_SHARE * rate * np.sqrt(variance)])
-            target = cosines[[j]]  # A copy, since it is overwritten.
-            minimize_quadratics(
-                factor, penalty, zeros, target, l1, no_ridge, no_ridge, 1e-3 * l1, 1, False, point
-            )
+            l1 = _LAMBDA_SHARE * rate * np.sqrt(variance)
+            strengths, gradient = np.array([[l1], [0], [0.1 * l1]]), -cosines[j : j + 1]
+            minimize_quadratics(factor, penalty, strengths, 0.0, zeros, gradient, False, point)
             used = np.flatnonzero(point[0])
             support, values = np.append(used, j), np.append(-point[0, used], 1.0)
             before, variance = variance, values @ cosines[support[:, None], support] @ values

@@ -87,11 +87,11 @@ def _solved_from_gram(half: Problem, batches: Iterable[Floats]) -> Iterator[tupl
     gram, targets = half.loss.gram, half.loss.targets
     factor, start = empty_factor(gram, 1e-12 * (gram.diagonal() + 1)), half.base.x
     for lambdas in batches:
-        l1, l2, tolerances = half.strengths(lambdas)
-        centres, points, sides = np.zeros((3, len(lambdas), len(gram)))
-        points[0], sides[:] = start, targets
+        strengths = np.array(half.strengths(lambdas))
+        centres, points, gradients = np.zeros((3, len(lambdas), len(gram)))
+        points[0], gradients[0] = start, -targets
         minimize_quadratics(
-            factor, half.penalty, centres, sides, l1, l2, l2, 0.01 * tolerances, 1, False, points
+            factor, half.penalty, strengths, -1.0, centres[:1], gradients, False, points
         )
         yield np.arange(len(gram) - 1), points[:, 1:] ** 2
         start = points[-1]

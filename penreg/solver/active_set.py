@@ -11,7 +11,7 @@ import numpy as np
 from penreg.arrays import Floats, Indices, Mask
 from penreg.compiled import kernel, subroutine
 from penreg.lanes.blocks import add_block
-from penreg.lanes.panels import aligned_rows, clear
+from penreg.lanes.panels import add_product, aligned_rows, clear, new_panels, read_panel
 from penreg.lanes.triangles import (
     append_column,
     delete_column,
@@ -254,48 +254,67 @@ def _start_at(
     return count
 
 
+@subroutine
+def _find_targets(factor: Factor, centres: Floats, gradients: Floats, out: Floats) -> None:
+    """Overwrite `gradients` with `centres @ H - gradients`; the last centre serves the rest."""
+    (known, m), sides = centres.shape, factor.sides
+    for row in range(known):
+        if known > 2 and row % LANES == 0:
+            read_panel(centres.T, row, sides)
+            clear(out)
+            add_product(factor.hessian, sides, out, 0)
+        for j in range(m):
+            gradients[row, j] = (out[j, row % LANES] if known > 2 else 0.0) - gradients[row, j]
+        for j in range(m if known <= 2 else 0):
+            _shift(gradients[row], centres[row, j], factor.hessian[j])
+    for row in range(known, len(gradients)):
+        for j in range(m):
+            gradients[row, j] = gradients[known - 1, j]
+
+
 @kernel
 def minimize_quadratics(
     factor: Factor,
     penalty: Penalty,
+    strengths: Floats,
+    factor_ridge: float,
     centres: Floats,
-    targets: Floats,
-    l1: Floats,
-    l2: Floats,
-    factor_ridges: Floats,
-    slacks: Floats,
-    known: int,
+    gradients: Floats,
     backwards: bool,
     points: Floats,
 ) -> None:
-    """Overwrite each row of `points` with the minimizer of `x @ H @ x / 2 - target @ x + penalty`.
+    """Overwrite each of `points` with the minimizer of the penalized quadratic about its centre.
 
-    The first `known` rows start from their own values, the others from the row before. Damping and
-    any surplus ridge pull towards the centre, so they vanish at a fixed point.
+    `strengths` has rows of l1, l2 and tolerances, and `gradients` are spoilt. A point without a
+    centre of its own shares the last, and starts from the point before. The factor holds
+    `factor_ridge` or, if that is negative, each l2. Damping and any surplus ridge pull towards the
+    centre, so they vanish at a fixed point.
     """
     give_up_turn()
-    m = points.shape[1]
+    m, known = points.shape[1], len(centres)
     signs, slopes, joining = np.empty(m), np.empty(m), np.empty(m, dtype=np.intp)
+    _find_targets(factor, centres, gradients[: len(points)], new_panels(1, m)[0])
     for turn in range(len(points)):
         row = len(points) - 1 - turn if backwards else turn
+        l1, l2, slack = strengths[0, row], strengths[1, row], 0.01 * strengths[2, row]
+        ridge, centre = l2 if factor_ridge < 0 else factor_ridge, centres[min(row, known - 1)]
         # q is the target, less the pull of the variables that are fixed at a bound.
-        x, q = points[row], targets[row]
+        x, q = points[row], gradients[row]
+        for j in range(m if row >= known else 0):
+            x[j] = points[row - 1, j]
         for j in range(m):
-            if row >= known:
-                x[j] = points[row - 1, j]
-            surplus = factor.damping[j] + (factor_ridges[row] - l2[row]) * penalty.ridge[j]
-            q[j] += surplus * centres[row, j]
-            signs[j] = 0.0 if l1[row] * penalty.lasso[j] == 0 else np.sign(x[j])
-        count = _start_at(factor, penalty, q, l1[row], factor_ridges[row], x, joining)
+            q[j] += (factor.damping[j] + (ridge - l2) * penalty.ridge[j]) * centre[j]
+            signs[j] = np.float64(x[j] > 0) - np.float64(x[j] < 0) if l1 * penalty.lasso[j] else 0.0
+        count = _start_at(factor, penalty, q, l1, ridge, x, joining)
         for attempt in range(50 + 2 * m):
             solved = before = factor.size[0] if attempt else 0
             _add(factor, penalty.ridge, joining[:count], x, attempt > 0)
             for j in factor.members[before : factor.size[0] if attempt else 0]:
                 _shift(q, x[j], factor.hessian[j])
                 solved = solved if x[j] == 0 else 0
-            _descend(factor, penalty, q, signs, l1[row], x, solved)
+            _descend(factor, penalty, q, signs, l1, x, solved)
             _find_slopes(factor, penalty.ridge, q, x, slopes)
-            count = _violators(factor, penalty, slopes, l1[row], slacks[row], x, signs, joining)
+            count = _violators(factor, penalty, slopes, l1, slack, x, signs, joining)
             if count == 0:
                 break
     await_turn()

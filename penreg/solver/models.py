@@ -4,17 +4,16 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from penreg.arrays import Floats, Indices
+from penreg.arrays import Floats
 from penreg.lanes.panels import aligned_rows
 from penreg.lanes.vectors import LANES
 from penreg.matrices.gram import square_of
-from penreg.matrices.products import product
 from penreg.parallel import check_cancelled
 from penreg.penalty import Penalty
 from penreg.solver import conjugate
 from penreg.solver.active_set import empty_factor, minimize_quadratics
 from penreg.solver.losses import CALL, FLOP, Loss
-from penreg.solver.steps import Search
+from penreg.solver.steps import Search, Task
 
 #: The most variables whose Hessian is ever formed.
 LARGEST_HESSIAN = 6000
@@ -42,10 +41,8 @@ class Model(ABC):
         """Model the loss around `point`. `rough` allows single precision."""
 
     @abstractmethod
-    def propose(
-        self, search: Search, rows: Indices, centres: Floats, gradients: Floats, known: int
-    ) -> Floats:
-        """Return a trial for each of `rows`, given a centre and the loss's gradient there.
+    def propose(self, search: Search, task: Task, count: int, known: int) -> None:
+        """Overwrite the task's first `count` trials, and perhaps its gradients.
 
         Rows after the first `known` are only copies of the one before, as yet.
         """
@@ -80,26 +77,17 @@ class Factored(Model):
         self.cost = factor_cost(loss)
         self.step_cost = 30 * FLOP * len(point) * np.count_nonzero(point)
 
-    def propose(
-        self, search: Search, rows: Indices, centres: Floats, gradients: Floats, known: int
-    ) -> Floats:
-        l2, points = search.l2[rows], search.points[rows]
+    def propose(self, search: Search, task: Task, count: int, known: int) -> None:
+        most = task.strengths.item(1, 0)
         # With under half of the true ridge in the factor, a step could overshoot.
-        if self._ridge < 0.6 * l2[0]:
-            self._ridge = max(0.6 * l2[0], np.sqrt(l2[0] * l2[-1]))
-        ridges = l2 if self._is_exact else np.full(len(rows), self._ridge)
-        targets = np.empty_like(centres)
-        targets[:known] = product(centres[:known], self._factor.hessian.T)
-        targets[known:] = targets[known - 1]
-        targets -= gradients
+        if not self._is_exact and self._ridge < 0.6 * most:
+            self._ridge = max(0.6 * most, most**0.5 * task.strengths.item(1, count - 1) ** 0.5)
         # Every other sweep runs back, from where the last one left the factor.
-        self._backwards = known == len(rows) and not self._backwards
-        slacks = 0.01 * search.tolerances[rows]
+        self._backwards = known == count and not self._backwards
         minimize_quadratics(
-            self._factor, self._penalty, centres, targets, search.l1[rows], l2, ridges, slacks,
-            known, self._backwards, points,
+            self._factor, self._penalty, task.strengths, self._ridge, task.centres[:known],
+            task.gradients, self._backwards, task.trials[:count],
         )  # fmt: skip
-        return points
 
 
 class _Iterated(Model):
@@ -119,23 +107,21 @@ class _Iterated(Model):
     def _iterate(self, lanes: Floats) -> float:
         """Step until the goals are met, or for long enough; return the rough seconds spent."""
 
-    def propose(
-        self, search: Search, rows: Indices, centres: Floats, gradients: Floats, known: int
-    ) -> Floats:
-        points, spent = search.points[rows], 0.0
-        goals = np.maximum(0.9 * search.tolerances, self._gain * search.violations)
-        given = np.array([search.l1, search.l2, goals])
-        for first in range(0, len(rows), LANES):
-            some, lanes = slice(first, first + LANES), np.zeros((8, LANES))
-            count = len(rows[some])
-            lanes[: conjugate.STIFFNESS, :count] = given[:, rows[some]]
-            lanes[conjugate.STIFFNESS], lanes[conjugate.VIOLATION, :count] = self._stiffness, np.inf
-            conjugate.start(points[some], centres[some], gradients[some], self._state)
+    def propose(self, search: Search, task: Task, count: int, known: int) -> None:
+        spent, size, violations = 0.0, task.trials.shape[1], search.violations[task.rows]
+        for first in range(0, count, LANES):
+            some, lanes = slice(first, min(first + LANES, count)), np.zeros((8, LANES))
+            used = lanes[:, : some.stop - first]
+            used[conjugate.L1], used[conjugate.L2], tolerances = task.strengths[:, some]
+            used[conjugate.GOAL] = np.maximum(0.9 * tolerances, self._gain * violations[some])
+            lanes[conjugate.STIFFNESS], used[conjugate.VIOLATION] = self._stiffness, np.inf
+            conjugate.start(
+                task.trials[some], task.centres[some], task.gradients[some], self._state
+            )
             spent += self._iterate(lanes)
-            points[some] = self._state[conjugate.POINT, : points.shape[1], :count].T
-            self._stiffness = min(lanes[conjugate.STIFFNESS, 0], points.shape[1])
-        self.step_cost = spent / len(rows)
-        return points
+            task.trials[some] = self._state[conjugate.POINT, :size, : used.shape[1]].T
+            self._stiffness = min(lanes[conjugate.STIFFNESS, 0], size)
+        self.step_cost = spent / count
 
 
 class Grouped(_Iterated):

@@ -13,10 +13,12 @@ from penreg.parallel import check_cancelled
 from penreg.penalty import Penalty
 from penreg.solver.losses import CALL, Loss
 from penreg.solver.models import MatrixFree, Model, best_kind, explicit_kind, factor_cost
-from penreg.solver.steps import SHORTENED, Search, accelerate, new_search, review
+from penreg.solver.steps import Search, Task, new_search, review
 
 # The iterations that a block takes with a fresh Hessian.
 _USUAL_ITERATIONS = 2
+# With no violation above this multiple of its tolerance, the old Hessian will do for one more step.
+_NEARLY_SOLVED = 8
 
 
 class Strengths(NamedTuple):
@@ -59,65 +61,59 @@ class Newton:
         `evaluated` may give their losses and gradients. `guesses`, one per lambda, may be closer.
         """
         count = len(strengths.l1)
-        kind = self.kind(count)
-        search, rows = new_search(*strengths, starts.shape[1]), np.arange(count)
-        known = len(starts)
-        if guesses is not None and kind.needs_a_guess:
-            review(search, self.penalty, rows, guesses, *self.loss.evaluate(guesses), self._noise)
-            rows, known = np.flatnonzero(search.counts < 0), count
-        if len(rows):
-            losses, gradients = evaluated or self.loss.evaluate(starts)
-            at = np.minimum(rows, len(starts) - 1)
-            review(search, self.penalty, rows, starts[at], losses[at], gradients[at], 0.0)
-        rows = np.flatnonzero((search.violations > search.tolerances) & (search.counts >= 0))
-        if len(rows):
+        kind, (search, task) = self.kind(count), new_search(np.array(strengths), starts.shape[1])
+        first, values = starts, evaluated
+        if guesses is not None and (
+            kind.needs_a_guess or not self.loss.is_quadratic and not values
+        ):
+            first, values = guesses, self.loss.evaluate(guesses)
+            if not np.isfinite(values[0].sum() + values[1].sum()):
+                first, values = starts, evaluated
+        values = values or self.loss.evaluate(first)
+        unsolved = review(search, task, self.penalty, count, first, *values, self._noise)[0]
+        if unsolved:
             if self._model is None or self._wasted >= self._model.cost / 2:
                 self._remake(kind, starts[-1] if guesses is None else guesses[count // 2], True)
-            self._iterate(search, rows, max(1, int(np.searchsorted(rows, known))))
+            known = max(1, int(task.rows[:unsolved].searchsorted(len(first))))
+            self._iterate(search, task, unsolved, known)
         return search
 
-    def _iterate(self, search: Search, rows: Indices, known: int) -> None:
+    def _iterate(self, search: Search, task: Task, count: int, known: int) -> None:
         loss, shortened = self.loss, 0
         usual = 1 if loss.is_quadratic else _USUAL_ITERATIONS
         best, waited, spent, remade = np.inf, 0, 0.0, 0
         until_hessian = 2 * factor_cost(loss) if isinstance(self._model, MatrixFree) else np.inf
-        while self._model is not None and waited < self._model.patience:
+        while (model := self._model) is not None and waited < model.patience:
             check_cancelled()
-            known, shortened, closest = self._step(search, rows, known, shortened)
+            model.propose(search, task, count, known)
+            if shortened:
+                task.trials[task.is_shortened] = task.centres[task.is_shortened]
+            trials = task.trials[:count]
+            known, shortened, closest, furthest = review(
+                search, task, self.penalty, count, trials, *loss.evaluate(trials), self._noise
+            )
             if not known:
                 return
             usual, waited = usual - 1, waited + 1
-            if closest < best / 2 or known < len(rows):
-                best, waited, rows = closest, 0, rows[:known]
+            if closest < best / 2 or known < count:
+                best, waited, count = closest, 0, known
             if usual > 0:
                 continue
-            cost = loss.evaluation_cost(len(rows)) + len(rows) * self._model.step_cost
+            cost = loss.evaluation_cost(count) + count * model.step_cost
             self._wasted, spent = self._wasted + cost, spent + cost
-            kind, is_due = type(self._model), spent > max(self._model.cost, 2.5 * cost)
-            until_hessian -= cost
+            is_due = spent > max(model.cost, 2.5 * cost) and (
+                furthest > _NEARLY_SOLVED or waited > 1
+            )
+            kind, until_hessian = type(model), until_hessian - cost
             if kind is MatrixFree and until_hessian < 0:
                 kind = explicit_kind(loss, self.penalty) or MatrixFree
                 self.wants_hessian = kind is not MatrixFree
-            if (is_due or kind is not type(self._model)) and not shortened:
-                remade, spent, usual = remade + 1, 0.0, 1
-                self._remake(kind, search.points[rows[len(rows) // 2]], rough=remade < 3)
+            if (is_due or kind is not type(model)) and not shortened:
+                remade, spent, usual, model = remade + 1, 0.0, 1, None
+                self._remake(kind, search.points[task.rows[count // 2]], rough=remade < 3)
 
     def _remake(self, kind: type[Model], point: Floats, rough: bool) -> None:
         self._model, self._wasted = None, 0.0
-        is_worth_rounding = rough and self.loss.hessian_cost() > 10 * CALL
+        is_worth_rounding = rough and self.loss.hessian_cost() > 3 * CALL
         with np.errstate(over="ignore", invalid="ignore"):
             self._model = kind(self.loss, self.penalty, point, is_worth_rounding)
-
-    def _step(
-        self, search: Search, rows: Indices, known: int, shortened: int
-    ) -> tuple[int, int, float]:
-        assert self._model is not None
-        centres, gradients = np.empty((2, len(rows), search.points.shape[1]))
-        if shortened:
-            is_short = search.states[rows] == SHORTENED
-            shorter = search.points[rows[is_short]] + 0.25 * search.steps[rows[is_short], 0]
-        accelerate(search, self.penalty, rows, centres, gradients)
-        trials = self._model.propose(search, rows, centres, gradients, known)
-        if shortened:
-            trials[is_short] = shorter
-        return review(search, self.penalty, rows, trials, *self.loss.evaluate(trials), self._noise)

@@ -30,12 +30,12 @@ class NoOptimum(PenregError):
 
 
 def _no_strengths(tolerance: float) -> Strengths:
-    return Strengths(np.zeros(1), np.zeros(1), np.full(1, tolerance))
+    return Strengths(*np.array([[0.0], [0.0], [tolerance]]))
 
 
 def _refuse_separation(loss: RowLoss, rough: Floats, fine: Floats) -> None:
     """Towards a finite optimum, the last four digits of the gradient hardly move the fit."""
-    before, after = loss.predictors(np.vstack([rough, fine]))[:, :, loss.outcome.weights > 0]
+    before, after = loss.predictors(np.concatenate([rough, fine])) * (loss.outcome.weights > 0)
     if np.abs(after - before).max() > 0.01 * np.abs(after).max() + 1e-3:
         raise NoOptimum(
             "the data show separation: some rows can be predicted perfectly, so the coefficients "
@@ -156,12 +156,15 @@ class Problem(StandardForm):
         loss = self.loss if is_whole else self.loss.part(variables, earlier)
         wants_hessian = not self.matrix.is_sparse or len(variables) <= 1000
         newton = Newton(loss, penalty, self.noise, wants_hessian)
-        allowed = float(self.strengths(np.zeros(1)).tolerances[0])
-        points = start[None, variables]
+        allowed = self.least_tolerance
+        points, evaluated = start[variables][None], None
         if not loss.is_quadratic:
-            points = newton.minimize(_no_strengths(1e-6 * self.gradient_scale), points).points
+            rough = newton.minimize(_no_strengths(1e-6 * self.gradient_scale), points)
+            if rough.counts[0] >= 0:
+                points, evaluated = rough.points, (rough.losses, rough.gradients)
         share = 1e-12 if loss.is_quadratic and newton.wants_hessian else 1e-10
-        search = newton.minimize(_no_strengths(min(allowed, share * self.gradient_scale)), points)
+        strengths = _no_strengths(min(allowed, share * self.gradient_scale))
+        search = newton.minimize(strengths, points, None, evaluated)
         if isinstance(loss, RowLoss) and not loss.is_quadratic:
             _refuse_separation(loss, points, search.points)
         if not search.violations[0] <= allowed:
@@ -182,6 +185,11 @@ class Problem(StandardForm):
             np.maximum(l1 + l2 * self.ridge_divisor, SMALLEST_LAMBDA_SHARE * scale), scale
         )
         return Strengths(l1, l2, self.settings.tol * clamped)
+
+    @property
+    def least_tolerance(self) -> float:
+        """The violation allowed at lambda 0."""
+        return self.settings.tol * (SMALLEST_LAMBDA_SHARE * self.gradient_scale)
 
     def largest_lambda(self) -> float:
         """Return the lambda at which a penalized column first enters; for ridge, glmnet's start."""

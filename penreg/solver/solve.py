@@ -25,6 +25,7 @@ from penreg.solver.wide_ridge import is_wide_ridge, reduction_of
 _LEAST_STEP = 0.6
 _MOST_EXPLAINED = 0.999
 _FEWEST_LAMBDAS = 5
+_POINTS_AT_ONCE = 8
 
 
 @single_threaded_blas()
@@ -124,11 +125,10 @@ def _unpenalized(
     problem: Problem, blocks: Mask, start: Floats, earlier: Loss | None = None
 ) -> tuple[Block, Loss, Floats]:
     loss, x, value, violation = problem.fit_unpenalized(blocks, start, earlier)
-    whole = np.zeros((1, len(start)))
-    whole[0, loss.variables] = x
-    used = np.flatnonzero(whole[0])
-    accuracy = violation / problem.strengths(np.zeros(1)).tolerances
-    return Block(used, whole[:, used], np.array([value]), accuracy), loss, whole[0]
+    whole = np.zeros(len(start))
+    whole[loss.variables] = x
+    accuracy = np.array([violation / problem.least_tolerance])
+    return Block(loss.variables[x != 0], x[x != 0][None], np.array([value]), accuracy), loss, whole
 
 
 @single_threaded_blas()
@@ -223,22 +223,27 @@ def refit(problem: Problem, solutions: Solutions) -> Solutions:
     most = problem.rows_used() - 3
     nothing = np.full(1, np.nan)
     missing = Block(np.zeros(0, dtype=np.intp), np.zeros((1, 0)), nothing, nothing)
-    blocks, earlier, previous, refitted = list[Block](), None, None, problem.base.x
+    blocks, earlier, refitted = list[Block](), None, problem.base.x
+    supports, forced = solutions.slopes.any(axis=1), penalty.unpenalized()
+    changes = np.diff(supports.astype(np.int8), axis=0, prepend=0)
+    has_changed, has_shrunk = changes.any(axis=1), (changes < 0).any(axis=1)
     for row in range(len(solutions)):
-        one = solutions[row]
-        if previous is not None and np.array_equal(one.columns, previous):
+        if row % _POINTS_AT_ONCE == 0:
+            some = slice(row, row + _POINTS_AT_ONCE)
+            points = problem.as_points(
+                solutions.columns, solutions.slopes[some], solutions.intercepts[some]
+            )
+        # More columns cannot undo separation.
+        if row and not (has_changed[row] and (has_shrunk[row] or blocks[-1] is not missing)):
             blocks.append(blocks[-1])
             continue
-        x = problem.as_points(one.columns, one.slopes, one.intercepts)[0]
-        is_used = np.repeat(x.reshape(-1, outputs).any(axis=1), outputs)
+        x, block = points[row % _POINTS_AT_ONCE], missing
+        is_used = x.reshape(-1, outputs).any(axis=1).repeat(outputs)
         is_used[:outputs] = True
-        chosen = penalty.unpenalized() | penalty.any_in_block(is_used)
-        is_nested = previous is not None and np.isin(previous, one.columns).all()
-        previous, block = one.columns, missing
-        # More columns cannot undo separation.
-        if len(one.columns) <= most and not (is_nested and blocks[-1] is missing):
+        if np.count_nonzero(supports[row]) <= most:
             with suppress(NoOptimum):
-                start = refitted if is_nested else x
+                start = x if row == 0 or has_shrunk[row] else refitted
+                chosen = forced | penalty.any_in_block(is_used)
                 block, earlier, refitted = _unpenalized(problem, chosen, start, earlier)
         blocks.append(block)
     refits = _solutions(problem, solutions.lambdas, blocks, are_refits=True)

@@ -4,12 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from penreg.arrays import Floats, Indices
+from penreg.arrays import Floats, Indices, Mask
 from penreg.compiled import kernel, subroutine
 from penreg.penalty import Penalty
 
-#: A row's state: how its next trial is made, after 0, 1 or more rejections.
-ACCELERATED, PLAIN, SHORTENED = 0, 1, 2
 # How many past steps the acceleration combines.
 _DEPTH = 4
 
@@ -17,9 +15,8 @@ _DEPTH = 4
 class Search(NamedTuple):
     """The state of several problems that differ only in their strengths, a row each."""
 
-    l1: Floats
-    l2: Floats
-    tolerances: Floats
+    #: Its rows are l1, l2 and the violation allowed.
+    strengths: Floats
     points: Floats
     losses: Floats
     gradients: Floats
@@ -31,21 +28,36 @@ class Search(NamedTuple):
     #: The last steps, and the change that each made in the gradient, as (rows, depth, variables).
     steps: Floats
     changes: Floats
+    #: How many steps a row has taken since one was rejected; -1 until it has a point.
     counts: Indices
-    states: Indices
 
 
-def new_search(l1: Floats, l2: Floats, tolerances: Floats, size: int) -> Search:
-    """Return a search in which no row has a point yet, which a count of -1 stands for."""
-    count = len(l1)
-    points, gradients, slopes = np.zeros((3, count, size))
-    losses, violations, ceilings = np.full((3, count), np.inf)
-    steps, changes = np.zeros((2, count, _DEPTH, size))
-    counts, states = np.full(count, -1, dtype=np.intp), np.zeros(count, dtype=np.intp)
-    return Search(
-        l1, l2, tolerances, points, losses, gradients, violations, ceilings, slopes, steps, changes,
-        counts, states,
+class Task(NamedTuple):
+    """What a model needs to propose trials. The first entries are those of the unsolved `rows`."""
+
+    rows: Indices
+    strengths: Floats
+    #: A copy of each point, for the model to overwrite with its trial.
+    trials: Floats
+    #: Each row's best point in the span of its last steps, and the loss's gradient there.
+    centres: Floats
+    gradients: Floats
+    #: After two rejections the centre is a shorter step, which must be the trial.
+    is_shortened: Mask
+
+
+def new_search(strengths: Floats, size: int) -> tuple[Search, Task]:
+    count = strengths.shape[1]
+    vectors, history = np.zeros((6, count, size)), np.zeros((2, count, _DEPTH, size))
+    numbers, counts = np.empty((6, count)), np.empty(count, dtype=np.intp)
+    numbers.fill(np.inf)
+    counts.fill(-1)
+    search = Search(
+        strengths, vectors[0], numbers[0], vectors[1], numbers[1], numbers[2], vectors[2],
+        history[0], history[1], counts,
     )  # fmt: skip
+    task = Task(np.arange(count), numbers[3:], vectors[3], vectors[4], vectors[5], counts > 0)
+    return search, task
 
 
 @subroutine
@@ -108,60 +120,46 @@ def _judge(
     return np.int64(bits).view(np.float64), value
 
 
-@kernel
-def review(
+@subroutine
+def _consider(
     search: Search,
     penalty: Penalty,
-    rows: Indices,
-    trials: Floats,
-    losses: Floats,
-    gradients: Floats,
+    row: int,
+    trial: Floats,
+    loss: float,
+    gradient: Floats,
     noise: float,
-) -> tuple[int, int, float]:
-    """Accept or reject a trial for each of `rows`, and move the unsolved rows to its front.
-
-    Return how many those are, how many must be shortened, and their least share of tolerance.
-    """
-    space, shortened = np.zeros((3, trials.shape[1])), 0
-    slopes, unsolved, closest = space[2], 0, np.inf
-    for at in range(len(rows)):
-        row, trial, gradient = rows[at], trials[at], gradients[at]
-        x, slot = search.points[row], max(search.counts[row], 0) % search.steps.shape[1]
-        violation, value = _judge(
-            penalty, search.l1[row], search.l2[row], trial, gradient, slopes, space
-        )
-        objective, rounding = losses[at] + value, noise + 1e-14 * abs(losses[at])
-        # Close to the optimum the objective's changes drown in rounding, and the gradient's don't.
-        allowance = rounding * (1e4 if violation < search.violations[row] else 1.0)
-        step, change = search.steps[row, slot], search.changes[row, slot]
-        old_gradient, old_slopes, total = search.gradients[row], search.slopes[row], 0.0
-        for j in range(len(x)):
-            step[j], change[j] = trial[j] - step[j], gradient[j] - change[j]
-            total += gradient[j]
-        # `isfinite` is x - x == 0, which reordered arithmetic takes to be always true.
-        if abs(objective + total) < np.inf and objective <= search.ceilings[row] + allowance:
-            for j in range(len(x)):
-                x[j], old_gradient[j], old_slopes[j] = trial[j], gradient[j], slopes[j]
-            search.losses[row], search.violations[row] = losses[at], violation
-            is_first = search.counts[row] < 0
-            search.ceilings[row] = objective if is_first else (search.ceilings[row] + objective) / 2
-            search.counts[row] += 1
-            search.states[row] = ACCELERATED
-        elif search.counts[row] >= 0:
-            was_accelerated = search.counts[row] > 0
-            search.states[row], search.counts[row] = PLAIN if was_accelerated else SHORTENED, 0
-            shortened += not was_accelerated
-        if search.violations[row] > search.tolerances[row]:
-            rows[unsolved], unsolved = row, unsolved + 1
-            closest = min(closest, search.violations[row] / search.tolerances[row])
-    return unsolved, shortened, closest
+    space: Floats,
+) -> bool:
+    """Accept or reject a trial, and note the step to it; return whether it was accepted."""
+    x, slopes, slot = search.points[row], space[2], max(search.counts[row], 0) % _DEPTH
+    l1, l2 = search.strengths[0, row], search.strengths[1, row]
+    violation, value = _judge(penalty, l1, l2, trial, gradient, slopes, space)
+    objective, rounding = loss + value, noise + 1e-14 * abs(loss)
+    # Close to the optimum the objective's changes drown in rounding, and the gradient's don't.
+    allowance = rounding * (1e4 if violation < search.violations[row] else 1.0)
+    step, change = search.steps[row, slot], search.changes[row, slot]
+    old_gradient, old_slopes, total = search.gradients[row], search.slopes[row], 0.0
+    for j in range(len(x)):
+        step[j], change[j] = trial[j] - x[j], gradient[j] - old_gradient[j]
+        total += gradient[j]
+    # `isfinite` is x - x == 0, which reordered arithmetic takes to be always true.
+    if not (abs(objective + total) < np.inf and objective <= search.ceilings[row] + allowance):
+        return False
+    for j in range(len(x)):
+        x[j], old_gradient[j], old_slopes[j] = trial[j], gradient[j], slopes[j]
+    search.losses[row], search.violations[row] = loss, violation
+    is_first = search.counts[row] < 0
+    search.ceilings[row] = objective if is_first else (search.ceilings[row] + objective) / 2
+    return True
 
 
 @subroutine
 def _fill_system(search: Search, penalty: Penalty, row: int, system: Floats, space: Floats) -> None:
     """Fill the curvature of the objective between a row's last steps, then its slope along each."""
     x, count, most = search.points[row], search.counts[row], len(system)
-    l1, l2, has_groups = search.l1[row], search.l2[row], len(penalty.starts) <= len(x)
+    l1, l2 = search.strengths[0, row], search.strengths[1, row]
+    has_groups = len(penalty.starts) <= len(x)
     inverse_norms, along, curved = space[0], space[1], space[2]
     if has_groups and count > 0:
         _block_products(penalty.starts, x, x, along)
@@ -204,46 +202,76 @@ def _eliminate(system: Floats, depth: int) -> int:
 
 @subroutine
 def _move(start: Floats, history: Floats, count: int, amounts: Floats, out: Floats) -> None:
-    """Fill `out` with `start` less amounts of its last steps, and note where the next begins."""
-    coming = history[count % len(history)]
+    """Fill `out` with `start` less amounts of its last steps."""
     for j in range(len(out)):
         out[j] = start[j]
     for a in range(len(amounts)):
-        step, amount = history[(count - 1 - a) % len(history)], amounts[a]
+        step, amount = history[(count - 1 - a) % _DEPTH], amounts[a]
         for j in range(len(out)):
             out[j] -= amount * step[j]
-    for j in range(len(out)):
-        coming[j] = start[j]
+
+
+@subroutine
+def _best_amounts(search: Search, penalty: Penalty, row: int, system: Floats, space: Floats) -> int:
+    """Put in the last row of `system` how far to go back along each step; return how many count.
+
+    The steps' changes in gradient are the true curvature along them, whatever Hessian proposed them.
+    """
+    _fill_system(search, penalty, row, system[:_DEPTH], space)
+    depth = _eliminate(system, min(search.counts[row], _DEPTH))
+    for a in range(depth - 1, -1, -1):
+        system[_DEPTH, a] = system[a, _DEPTH] / system[a, a]
+        for b in range(a):
+            system[b, _DEPTH] -= system[b, a] * system[_DEPTH, a]
+    return depth
 
 
 @kernel
-def accelerate(
+def review(
     search: Search,
+    task: Task,
     penalty: Penalty,
-    rows: Indices,
-    centres: Floats,
+    count: int,
+    trials: Floats,
+    losses: Floats,
     gradients: Floats,
-) -> None:
-    """Give each row's best point in the span of its last steps, and the loss's gradient there.
+    noise: float,
+) -> tuple[int, int, float, float]:
+    """Judge a trial for each of the task's `count` rows, the last serving the rest, and renew it.
 
-    The steps' changes in gradient are the true curvature along them, whatever Hessian proposed
-    them.
+    Return how many rows are unsolved and how many shortened, and their least and greatest violation
+    as a multiple of its tolerance.
     """
-    _, most, m = search.steps.shape
-    system, space = np.zeros((most + 1, most + 1)), np.zeros((3, m))
-    for at in range(len(rows)):
-        row, count, amounts = rows[at], search.counts[rows[at]], system[most]
-        _fill_system(search, penalty, row, system[:most], space)
-        depth = _eliminate(system, min(count, most))
-        for a in range(depth - 1, -1, -1):
-            amounts[a] = system[a, most] / system[a, a]
-            for b in range(a):
-                system[b, most] -= system[b, a] * amounts[a]
-        _move(search.points[row], search.steps[row], count, amounts[:depth], centres[at])
+    space, system = np.zeros((3, trials.shape[1])), np.zeros((_DEPTH + 1, _DEPTH + 1))
+    unsolved, shortened, closest, furthest = 0, 0, np.inf, 0.0
+    for at in range(count):
+        row, own = task.rows[at], min(at, len(trials) - 1)
+        before = search.counts[row]
+        is_kept = _consider(
+            search, penalty, row, trials[own], losses[own], gradients[own], noise, space
+        )
+        search.counts[row] = steps = before + 1 if is_kept else min(before, 0)
+        distance = search.violations[row] / search.strengths[2, row]
+        if steps < 0 or distance <= 1:
+            continue
+        depth = _best_amounts(search, penalty, row, system, space)
         _move(
             search.gradients[row],
             search.changes[row],
-            count,
-            amounts[:depth],
-            gradients[at],
+            steps,
+            system[_DEPTH, :depth],
+            task.gradients[unsolved],
         )
+        task.is_shortened[unsolved] = is_shortened = not is_kept and before == 0
+        if is_shortened:
+            depth, steps, system[_DEPTH, 0], shortened = 1, 1, -0.25, shortened + 1
+        for amounts, out in (
+            (system[_DEPTH, :depth], task.centres),
+            (system[_DEPTH, :0], task.trials),
+        ):
+            _move(search.points[row], search.steps[row], steps, amounts, out[unsolved])
+        for k in range(3):
+            task.strengths[k, unsolved] = search.strengths[k, row]
+        task.rows[unsolved], unsolved = row, unsolved + 1
+        closest, furthest = min(closest, distance), max(furthest, distance)
+    return unsolved, shortened, closest, furthest
