@@ -52,7 +52,7 @@ def choose_family(family: Any, ties: str = "efron", is_survival: bool = False) -
     if all(hasattr(family, part) for part in ("link", "variance", "resid_dev")):
         from statsmodels.genmod import families
 
-        kind = BinaryGlm if isinstance(family, families.Binomial) else Glm
+        kind = BinaryGlm.of if isinstance(family, families.Binomial) else Glm
         return kind(copy.deepcopy(family))
     hint = " Logistic regression is 'binomial'." if "logi" in str(family).lower() else ""
     if not hint and isinstance(family, str):

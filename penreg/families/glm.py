@@ -1,6 +1,6 @@
 """Any family and link of statsmodels."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 from penreg.arrays import Floats
 from penreg.errors import PenregError
 from penreg.families.base import ONE_OUTPUT, Curvature, Family, Outcome, log_mean_start, outcome_of
-from penreg.families.binomial import TwoClasses, negative_entropy
+from penreg.families.binomial import Binomial, TwoClasses, negative_entropy
 from penreg.families.gaussian import Gaussian
 from penreg.families.links import LOG_TAILS, Tails
 from penreg.families.poisson import Poisson
@@ -133,24 +133,41 @@ class Glm(Family):
 class BinaryGlm(TwoClasses, Glm):
     """statsmodels' Binomial, with any link."""
 
+    @staticmethod
+    def of(model: Any) -> "BinaryGlm":
+        family = BinaryGlm(model)
+        if family._link_name == "probit":
+            return _Probit(model)
+        return _WithTails(model) if family._link_name in LOG_TAILS else family
+
     def _is_possible(self, mean: Floats) -> Any:
         return (mean >= 0) & (mean <= 1)
 
+
+@dataclass(frozen=True)
+class _WithTails(BinaryGlm):
+    """A link whose chances are known by their logs."""
+
     def _slopes(self, eta: Floats, y: Floats) -> tuple[Floats, Floats]:
-        if self._link_name not in LOG_TAILS:
-            return super()._slopes(eta, y)
         return _binary_slopes(LOG_TAILS[self._link_name](eta), y)
 
     def deviances(self, eta: Floats, y: Floats) -> Floats:
-        if self._link_name not in LOG_TAILS:
-            return super().deviances(eta, y)
         return _binary_deviances(LOG_TAILS[self._link_name](eta), y)
 
     def _deviances_and_slopes(self, eta: Floats, y: Floats) -> tuple[Floats, Floats]:
-        if self._link_name not in LOG_TAILS:
-            return super()._deviances_and_slopes(eta, y)
         tails = LOG_TAILS[self._link_name](eta)
         return _binary_deviances(tails, y), _binary_slopes(tails, y)[0]
+
+
+@dataclass(frozen=True)
+class _Probit(_WithTails):
+    evaluate, least_loss = Family.evaluate, Binomial.least_loss
+
+    @property
+    def compiled_loss(self) -> Callable[[], int]:
+        from penreg.families.probit import loss
+
+        return loss
 
 
 def _binary_slopes(tails: Tails, y: Floats) -> tuple[Floats, Floats]:

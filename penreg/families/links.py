@@ -17,14 +17,11 @@ def _logit(eta: Floats) -> Tails:
 
 
 def _probit(eta: Floats) -> Tails:
-    from scipy.special import log_ndtr, ndtr
+    from penreg.families.probit import fill_tails
 
-    tail = ndtr(-np.abs(eta))
-    lesser, greater = np.log(np.maximum(tail, 1e-300)), np.log1p(-tail)
-    if (is_far := tail < 1e-300).any():
-        lesser[is_far] = log_ndtr(-np.abs(eta[is_far]))
-    event, other = np.where(eta > 0, greater, lesser), np.where(eta > 0, lesser, greater)
-    return event, other, (eta * eta + np.log(2 * np.pi)) / -2
+    tails = np.empty((3, *eta.shape))
+    fill_tails(np.array(eta, dtype=float, order="C").ravel(), tails.reshape(3, -1))
+    return tails[0], tails[1], tails[2]
 
 
 def _cloglog(eta: Floats) -> Tails:

@@ -8,6 +8,7 @@ import numpy as np
 from penreg.arrays import Floats, Indices, Mask
 from penreg.compiled import kernel
 from penreg.families import Family, Outcome
+from penreg.lanes.vectors import LANES
 from penreg.matrices.base import Sums
 from penreg.matrices.dense import Dense
 from penreg.matrices.gram import square_of
@@ -19,8 +20,8 @@ from penreg.solver.rounded_hessian import RoundedHessian
 
 # Rough seconds for a call from Python, and for an operation in a matrix product. Only their ratios
 # matter: they decide when a Hessian is worth making.
-CALL = 6e-5
-FLOP = 1.5e-11
+CALL = 3e-5
+FLOP = 1e-11
 _SMALL_COPY = 2**19
 
 
@@ -364,18 +365,26 @@ class RowLoss(Loss):
         return eta.reshape(-1, eta.shape[2])
 
     def evaluation_cost(self, count: int) -> float:
-        storage, vectors = self.matrix.matrix, count * len(self.outcome.y)
+        storage, vectors = self.matrix.matrix, -(-count // LANES) * LANES * len(self.outcome.y)
         if storage.passes_are_costly:
-            return 500 * FLOP * storage.stored
-        per_entry = (10 if storage.is_sparse else 4) * FLOP * max(8, vectors)
-        return CALL + per_entry * storage.stored + 150 * FLOP * vectors * self.matrix.shape[0]
+            return 750 * FLOP * storage.stored
+        per_entry, per_row = (
+            22 if storage.is_sparse else 4.5,
+            110 if self.family.compiled_loss else 400,
+        )
+        return CALL + FLOP * vectors * (per_entry * storage.stored + per_row * storage.shape[0])
 
     def hessian_cost(self) -> float:
         storage, size, outputs = self.matrix.matrix, len(self.variables), len(self.outcome.y)
-        terms = 1 if self.is_quadratic else max(1, outputs * (outputs - 1) // 2)
+        n, terms = (
+            storage.shape[0],
+            1 if self.is_quadratic else max(1, outputs * (outputs - 1) // 2),
+        )
         if storage.is_sparse:
-            per_term = 300 * storage.stored * (3 + storage.stored / storage.shape[0])
-            return terms * (8 * CALL + FLOP * per_term) + 300 * FLOP * size**2
-        products = 0.6 * self.matrix.shape[0] * size**2 * (1 if self.family.is_sum_over_rows else 4)
-        copies = 60 * terms * storage.stored + 200 * size**2
-        return self.evaluation_cost(1) + terms * CALL + FLOP * (products + copies)
+            products, copies = 0.0, storage.stored * (200 + 40 * storage.stored / n)
+        else:
+            products, copies = 0.75 * n * size**2, 50 * storage.stored
+        if not self.family.is_sum_over_rows:
+            products *= 4
+        per_term = CALL + FLOP * (copies + 80 * size**2)
+        return self.evaluation_cost(1) / 2 + terms * per_term + FLOP * products

@@ -23,8 +23,8 @@ _LARGEST_REFACTORED_PER_LAMBDA = 100
 _MOST_GROUP_DROPS, _MOST_STEPS = 20, 200
 _DISTANCE_AT_REFRESH = 15
 _NO_HESSIAN = np.zeros((0, 0))
-# About how many iterations a block takes with the diagonal alone.
-_DIAGONAL_ITERATIONS = 25
+# Conjugate steps for a block cost about as much as this many evaluations of its loss.
+_MATRIX_FREE_EVALUATIONS = 16
 
 
 class Model(ABC):
@@ -49,7 +49,7 @@ class Model(ABC):
 
 
 def factor_cost(loss: Loss) -> float:
-    return loss.hessian_cost() + CALL + FLOP * len(loss.variables) ** 3 / 2
+    return loss.hessian_cost() + CALL + 0.4 * FLOP * len(loss.variables) ** 3
 
 
 def _positive(diagonal: Floats) -> Floats:
@@ -75,7 +75,7 @@ class Factored(Model):
         self._is_exact = loss.is_quadratic and len(point) <= _LARGEST_REFACTORED_PER_LAMBDA
         self._ridge, self._backwards = -1.0, True
         self.cost = factor_cost(loss)
-        self.step_cost = 30 * FLOP * len(point) * np.count_nonzero(point)
+        self.step_cost = FLOP * len(point) * (3000 + 20 * np.count_nonzero(point))
 
     def propose(self, search: Search, task: Task, count: int, known: int) -> None:
         most = task.strengths.item(1, 0)
@@ -219,5 +219,5 @@ def best_kind(loss: Loss, penalty: Penalty, count: int) -> type[Model]:
         cost = loss.hessian_cost() + 130 * FLOP * count * len(loss.variables) ** 2
     else:
         cost = factor_cost(loss) / 2 if loss.hessian_cost() else 0.0
-    is_cheap = cost < _DIAGONAL_ITERATIONS * loss.evaluation_cost(count)
+    is_cheap = cost < _MATRIX_FREE_EVALUATIONS * loss.evaluation_cost(count)
     return is_cheap and explicit_kind(loss, penalty) or MatrixFree

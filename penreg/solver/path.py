@@ -89,16 +89,15 @@ class PathLoop:
         elif matrix.stored * self.problem.outputs < 2**14:
             # Here the calls cost more than the arithmetic.
             most, span = 3 * LANES, 10
-        elif self.newton and (self.newton.kind(most) is MatrixFree or self._is_wide()):
+        elif isinstance(self.loss, RowLoss) and (
+            self.blocks is not None or matrix.is_sparse or self.problem.outputs > 1
+        ):
+            # A long block would often miss a column, and its lambdas would differ much in curvature.
+            most = LANES
+        elif self.newton and self.newton.kind(most) is MatrixFree:
             most = LANES
         within = self.lambdas[position : position + most] * span >= self.lambdas[position]
         return int(np.count_nonzero(within))
-
-    def _is_wide(self) -> bool:
-        """Say whether enough columns join that a long block would often miss one."""
-        assert self.newton is not None
-        n = self.problem.matrix.shape[0]
-        return self.blocks is not None and max(100, n / 8) < len(self.newton.loss.variables)
 
     def __iter__(self) -> Iterator[Block]:
         """Yield solutions in order, ending early at a lambda that cannot be solved."""

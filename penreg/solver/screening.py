@@ -10,7 +10,7 @@ from penreg.matrices.base import Matrix
 from penreg.penalty import Penalty
 
 # Blocks are candidates once their predicted gradient is this share of the threshold.
-_CANDIDATE_SHARE, _CANDIDATE_SHARE_ON_DISK = 0.97, 0.85
+_CANDIDATE_SHARE, _CANDIDATE_SHARE_IF_SPARSE, _CANDIDATE_SHARE_ON_DISK = 0.97, 0.94, 0.85
 _POINTS_REMEMBERED = 4
 
 
@@ -104,12 +104,12 @@ def with_candidates(kept: Mask, scores: Floats, matrix: Matrix, block_size: floa
     """Return the kept blocks and the likeliest others, as many as are cheaper than another pass."""
     n, count = matrix.shape[0], int(np.count_nonzero(kept))
     if matrix.passes_are_costly:
-        most = int(np.clip(2**24 // n, 100, 2000))
+        most, share = int(np.clip(2**24 // n, 100, 2000)), _CANDIDATE_SHARE_ON_DISK
     elif matrix.is_sparse:
-        most = max(n // 8, 2 * count, 64)
+        most, share = max(n // 8, 2 * count, 64), _CANDIDATE_SHARE_IF_SPARSE
     else:
         most = int(max(min(n / 3, 200) / block_size**0.5, 0.6 * count, 32))
-    share = _CANDIDATE_SHARE_ON_DISK if matrix.passes_are_costly else _CANDIDATE_SHARE
+        share = _CANDIDATE_SHARE
     (candidates,) = ((scores > share) > kept).nonzero()
     if len(candidates) > most:
         candidates = candidates[np.argpartition(scores[candidates], -most)[-most:]]
