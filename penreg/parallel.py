@@ -6,7 +6,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import ContextDecorator, contextmanager
 from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
@@ -73,22 +73,23 @@ def _pool(process_id: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(max_workers=4 * CORES, thread_name_prefix="penreg")
 
 
-@contextmanager
-def single_threaded_blas() -> Iterator[None]:
+class single_threaded_blas(ContextDecorator):
     """Hold BLAS to one thread, as its idle ones spin on the cores that ours need.
 
     The limit is process-wide, so the last holder out restores it.
     """
-    global _blas_holders
-    with _blas_lock:
-        if _blas_holders == 0:
-            _blas_threads[:] = [library.num_threads for library in _blas_libraries()]
-            for library in _blas_libraries():
-                library.set_num_threads(1)
-        _blas_holders += 1
-    try:
-        yield
-    finally:
+
+    def __enter__(self) -> None:
+        global _blas_holders
+        with _blas_lock:
+            if _blas_holders == 0:
+                _blas_threads[:] = [library.num_threads for library in _blas_libraries()]
+                for library in _blas_libraries():
+                    library.set_num_threads(1)
+            _blas_holders += 1
+
+    def __exit__(self, *exception: object) -> None:
+        global _blas_holders
         with _blas_lock:
             _blas_holders -= 1
             if _blas_holders == 0:

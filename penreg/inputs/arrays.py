@@ -1,5 +1,6 @@
 """The array interface's counterpart of a formula: columns are taken as they are."""
 
+import functools
 import sys
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -234,6 +235,11 @@ def _gap_counts_and_totals(X: Any) -> tuple[Any, Any]:
         return gaps.sum(axis=0), X.sum(axis=0, dtype=float, where=~gaps)
 
 
+@functools.lru_cache(maxsize=1)
+def _numbered_names(count: int) -> tuple[str, ...]:
+    return tuple([f"x{j}" for j in range(count)])
+
+
 def encode_arrays(
     X: Any, y: Any, offset: Any, weights: Any, intercept: bool, missing: str | None
 ) -> tuple[ArrayEncoder, Design, Omissions]:
@@ -250,7 +256,7 @@ def encode_arrays(
         raise PenregError(f"X has no {'columns' if values.shape[0] else 'rows'}.")
     if y is None:
         raise PenregError("y is None. Give one response per row of X.")
-    names = _names(table) if is_named else tuple([f"x{j}" for j in range(values.shape[1])])
+    names = _names(table) if is_named else _numbered_names(values.shape[1])
     name = str(y.name) if isinstance(y, pd.Series) and y.name is not None else "y"
     encoder = ArrayEncoder(names, is_named, intercept, name, offset is not None)
     design = _design(table, values, y, offset, weights)

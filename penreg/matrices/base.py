@@ -17,6 +17,7 @@ TILE_ROWS = 4096
 # Products are corrected for the means afterwards, which loses (mean / spread)^2 in accuracy.
 _LARGEST_MEAN_TO_SPREAD = 30.0
 _FAR_IN_ANY_SAMPLE = 300.0
+_COLUMNS_PER_PRODUCT = 48
 
 
 class DataChanged(PenregError):
@@ -84,14 +85,17 @@ class Matrix(ABC):
         `rough` allows single precision.
         """
 
-    def crosses(self, sets: list[Indices], weights: Floats, centre: Floats) -> list[Floats]:
-        """Return the products of `X - centre` within each of some small sets of columns."""
+    def crosses(self, sets: Indices, weights: Floats, centre: Floats) -> Floats:
+        """Return the products of `X - centre` within each row of `sets`, which lists columns."""
+        size, nothing = sets.shape[1], np.zeros((0, len(weights)))
 
-        def within(at: Indices) -> Floats:
-            nothing = np.zeros((0, len(weights)))
-            return self.columns(at).cross(weights, centre[at], np.ones(len(at)), nothing)[1:, 1:]
+        def within(some: Indices) -> Floats:
+            at = some.ravel()
+            whole = self.columns(at).cross(weights, centre[at], np.ones(len(at)), nothing)[1:, 1:]
+            return np.einsum("gigj->gij", whole.reshape(len(some), size, len(some), size))
 
-        return thread_map(within, sets)
+        step = max(1, _COLUMNS_PER_PRODUCT // size)
+        return np.concatenate(thread_map(within, np.split(sets, range(step, len(sets), step))))
 
     @abstractmethod
     def columns(self, index: Indices) -> "Matrix":

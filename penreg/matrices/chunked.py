@@ -146,15 +146,14 @@ class Chunked(Matrix):
     ) -> Floats:
         return self._sum(partial(_cross, centre, scale, rough), np.vstack([weights, Y]).T)[0]
 
-    def crosses(self, sets: list[Indices], weights: Floats, centre: Floats) -> list[Floats]:
+    def crosses(self, sets: Indices, weights: Floats, centre: Floats) -> Floats:
         if self.split_by_rows:
-            return list(self._sum(partial(_crosses, sets, centre), weights))
-        crosses, step = [], max(1, _ENTRIES_PER_FETCH // (self.shape[0] * len(sets[0])))
-        for some in (sets[at : at + step] for at in range(0, len(sets), step)):
-            index = np.concatenate(some)
-            within = [np.arange(at.start, at.stop) for at in _slices(list(map(len, some)))]
-            crosses += self.columns(index).crosses(within, weights, centre[index])
-        return crosses
+            return self._sum(partial(_crosses, sets, centre), weights)[0]
+        crosses, step = [], max(1, _ENTRIES_PER_FETCH // (self.shape[0] * sets.shape[1]))
+        for some in np.split(sets, range(step, len(sets), step)):
+            index, within = some.ravel(), np.arange(some.size).reshape(some.shape)
+            crosses.append(self.columns(index).crosses(within, weights, centre[index]))
+        return np.concatenate(crosses)
 
     def sum_over_rows(
         self, function: Callable[..., Sums], per_row: Any, *args: Any, in_tiles: bool = True
@@ -241,8 +240,8 @@ def _cross(centre: Floats, scale: Floats, rough: bool, tile: Matrix, per_row: Fl
     return (tile.cross(vectors[0], centre, scale, vectors[1:], rough),)
 
 
-def _crosses(sets: list[Indices], centre: Floats, tile: Matrix, weights: Floats) -> Sums:
-    return tuple(tile.crosses(sets, weights, centre))
+def _crosses(sets: Indices, centre: Floats, tile: Matrix, weights: Floats) -> Sums:
+    return (tile.crosses(sets, weights, centre),)
 
 
 def _entries(index: Indices, tile: Matrix, _: None) -> Sums:

@@ -16,14 +16,14 @@ from penreg.matrices.base import (
     origin_from_sample,
     sum_in_threads,
 )
-from penreg.matrices.gram import dense_gram
+from penreg.matrices.gram import add_set_products, dense_gram
 from penreg.matrices.products import add_moments, has_contiguous_lines, product
 from penreg.parallel import free_threads, thread_map
 
 # A tile that is copied stays in cache. One that is read in place only lets Ctrl-C through.
 _TILE_ENTRIES, _ENTRIES_IN_PLACE = 2**18, 2**23
 _ENTRIES_WORTH_THREADS, _PRODUCTS_WORTH_THREADS = 2**19, 5 * 10**7
-_SAMPLED_ROWS = 32
+_SAMPLED_ROWS, _LARGEST_SET_BY_PAIRS = 32, 16
 _ALL = slice(None)
 
 
@@ -101,6 +101,17 @@ class Dense(Matrix):
         n, p = self.shape
         is_heavy = n * p * p > _PRODUCTS_WORTH_THREADS
         return sum_in_threads(of_rows, self._slices(0, 2 * p, is_heavy))[0]
+
+    def crosses(self, sets: Indices, weights: Floats, centre: Floats) -> Floats:
+        if not self.is_plain or sets.shape[1] > _LARGEST_SET_BY_PAIRS:
+            return super().crosses(sets, weights, centre)
+
+        def of_rows(stored: Stored, rows: slice) -> Sums:
+            out = np.zeros((*sets.shape, sets.shape[1]))
+            add_set_products(stored.dense, sets.ravel(), np.array(weights[rows]), centre, out)
+            return (out,)
+
+        return self.sum_over_stored(of_rows)[0]
 
     def columns(self, index: Indices) -> "Dense":
         if self.values.flags.c_contiguous:

@@ -5,7 +5,17 @@ from typing import Any
 import numpy as np
 
 from penreg.arrays import Floats, Indices
-from penreg.compiled import ANY_MATRIX, OUT_MATRIX, VECTOR, inlined, kernel, kernel_for, subroutine
+from penreg.compiled import (
+    ANY_MATRIX,
+    INDICES,
+    OUT_MATRIX,
+    OUT_PANELS,
+    VECTOR,
+    inlined,
+    kernel,
+    kernel_for,
+    subroutine,
+)
 from penreg.lanes.blocks import add_block, transpose
 from penreg.lanes.panels import new_panels, read_panel
 from penreg.lanes.turns import await_turn, give_up_turn
@@ -104,6 +114,30 @@ def _gram_in(precision: Any) -> Any:
 
 
 _in_single, _in_double = _gram_in(np.float32), _gram_in(np.float64)
+
+
+@kernel_for(ANY_MATRIX, INDICES, VECTOR, VECTOR, OUT_PANELS)
+def add_set_products(
+    X: Floats, columns: Indices, weights: Floats, centre: Floats, out: Floats
+) -> None:
+    """Add to each square of `out` the products among the next few `columns` of `X - centre`."""
+    give_up_turn()
+    size = out.shape[1]
+    vectors = np.empty((size, _DEPTH))
+    for begin in range(0, len(X), _DEPTH):
+        rows, shares = X[begin : begin + _DEPTH], weights[begin:]
+        for at in range(len(out)):
+            for a in range(size):
+                j = columns[at * size + a]
+                given, vector, middle = rows[:, j], vectors[a], centre[j]
+                for i in range(len(rows)):
+                    vector[i] = given[i] - middle
+                for b in range(a + 1):
+                    other, running = vectors[b], 0.0
+                    for i in range(len(rows)):
+                        running += shares[i] * vector[i] * other[i]
+                    out[at, b, a] = out[at, a, b] = out[at, a, b] + running
+    await_turn()
 
 
 @kernel

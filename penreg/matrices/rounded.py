@@ -10,7 +10,7 @@ from penreg.compiled import ANY_MATRIX, OUT_VECTOR, kernel, kernel_for
 from penreg.lanes.panels import aligned_rows, new_panels, read_panel
 from penreg.lanes.rounding import LENGTH, WIDTH, multiply_rounded, round_panel
 from penreg.lanes.turns import await_turn, give_up_turn
-from penreg.lanes.vectors import LANES, filled, in_lane, larger, load, store, store_some
+from penreg.lanes.vectors import LANES, filled, in_lane, larger, load, load_some, store, store_some
 from penreg.matrices.base import even_slices
 from penreg.matrices.dense import Dense
 from penreg.parallel import free_threads, thread_map
@@ -52,13 +52,17 @@ class Rounded:
         threads = free_threads() if 2 * self.panels.size > _ENTRIES_WORTH_THREADS else 1
         return even_slices(len(self.panels), -(-len(self.panels) // threads))
 
-    def transpose_times(self, vectors: Floats) -> tuple[Floats, Floats]:
-        """Return about `vectors @ (X - centre)`, and a bound on each row's errors, in `units`."""
-        out, errors = np.empty((len(vectors), len(self.centre))), np.empty((2, len(vectors)))
+    def products(self, vectors: Floats, centre: Floats, scale: Floats) -> tuple[Floats, Floats]:
+        """Return about `vectors @ [1, (X - centre) * scale]`, and a bound on each row's errors.
+
+        The bound is in `units * scale`.
+        """
+        out, errors = np.empty((len(vectors), 1 + len(centre))), np.empty((2, len(vectors)))
+        out[:, 0], shift = vectors.sum(axis=1), self.centre - centre
 
         def multiply(some: slice) -> None:
             first, last, _ = some.indices(len(self.panels))
-            _multiply(self.panels, self.units, first, last, vectors, out, errors)
+            _multiply(self.panels, self.units, first, last, vectors, shift, scale, out, errors)
 
         thread_map(multiply, self._pieces())
         units, own = errors
@@ -91,10 +95,18 @@ def _round(matrix: Floats, is_centred: bool, panels: Any, centre: Floats, units:
 
 @kernel
 def _multiply(
-    panels: Any, units: Floats, begin: int, end: int, vectors: Floats, out: Floats, errors: Floats
+    panels: Any,
+    units: Floats,
+    begin: int,
+    end: int,
+    vectors: Floats,
+    shift: Floats,
+    scale: Floats,
+    out: Floats,
+    errors: Floats,
 ) -> None:
     give_up_turn()
-    (count, n), p = vectors.shape, out.shape[1]
+    (count, n), p = vectors.shape, len(scale)
     panel, blocks = new_panels(1, n + 1)[0], new_panels(1, WIDTH)[0]
     pairs, sums = np.empty((n // 2 + 1, LANES), np.int32), np.empty((LANES, WIDTH), np.int32)
     for first in range(0, count, LANES):
@@ -108,7 +120,8 @@ def _multiply(
                 panels[at : at + 1], units[at * WIDTH :], pairs, panel[0], sums, blocks
             )
             for j in range(at * WIDTH, (at + 1) * WIDTH, LANES):
-                for lane in range(min(LANES, count - first)):
-                    values = load(blocks, (j % WIDTH + lane) * LANES)
-                    store_some(out, (first + lane) * p + j, values, p - j)
+                shifts, scales = load_some(shift, j, 0, p - j), load_some(scale, j, 0, p - j)
+                for row in range(first, min(first + LANES, count)):
+                    values = load(blocks, (j % WIDTH + row - first) * LANES) + out[row, 0] * shifts
+                    store_some(out, row * (p + 1) + j + 1, values * scales, p - j)
     await_turn()

@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from penreg.arrays import Floats, Indices
+from penreg.matrices.base import Stored
 from penreg.matrices.products import standardize_products
 from penreg.matrices.sparse import Sparse
 
 # A direction of a group with less than this share of its largest variance is rounding error.
 _LEAST_VARIANCE_SHARE = 1e-12
-_COLUMNS_PER_PRODUCT = 48
 
-Covariances = Callable[[list[Indices]], list[Floats]]
+Covariances = Callable[[Indices], Floats]
 
 
 @dataclass(frozen=True)
@@ -82,37 +82,26 @@ class Scaling:
     ) -> tuple["Scaling", Indices]:
         """Return a scaling with orthonormal groups, and the group of each column that it makes.
 
-        `covariances` gives the cross-products about the centre within some sets of columns of X.
+        `covariances` gives the cross-products about the centre within each row of columns of X.
         """
-        from scipy import sparse
-
         order, sizes = np.argsort(groups, kind="stable"), np.bincount(groups)
-        begins = np.cumsum(sizes) - sizes
-        rows, columns, entries = [np.full(1, -1)], [np.full(1, -1)], [np.ones(1)]
-        for size in np.unique(sizes):
+        begins, lengths = np.cumsum(sizes) - sizes, np.append(1, sizes[groups[order]])
+        ends = np.append(0, np.cumsum(lengths))
+        places, entries = np.zeros(ends[-1], dtype=np.int32), np.ones(ends[-1])
+        is_kept = np.ones(len(lengths), dtype=bool)
+        for size in np.unique(sizes[sizes > 0]):
             slots = begins[sizes == size, None] + np.arange(size)
-            variances, axes = np.linalg.eigh(self._correlations(order[slots], covariances))
-            is_real = variances > _LEAST_VARIANCE_SHARE * variances[:, -1:]
-            axes *= (is_real / np.sqrt(np.where(is_real, variances, 1)))[:, None, :]
-            axes *= self.inverse_scale[order[slots], None] > 0
-            rows.append(np.repeat(order[slots], size))
-            columns.append(np.tile(slots, size).ravel())
-            entries.append(axes.ravel())
-        positions = (np.concatenate(rows) + 1, np.concatenate(columns) + 1)
-        basis = sparse.csc_array((np.concatenate(entries), positions), shape=(len(groups) + 1,) * 2)
-        basis.eliminate_zeros()
-        kept = np.flatnonzero(np.diff(basis.indptr))
-        return replace(self, basis=Sparse.of(basis).columns(kept)), groups[order[kept[1:] - 1]]
-
-    def _correlations(self, members: Indices, covariances: Covariances) -> Floats:
-        """Return the scaled cross-products within each row of `members`."""
-        count, size = members.shape
-        step = max(1, _COLUMNS_PER_PRODUCT // size)
-        blocks = [
-            np.einsum("gigj->gij", whole.reshape(len(whole) // size, size, -1, size))
-            for whole in covariances(
-                [members[at : at + step].ravel() for at in range(0, count, step)]
-            )
-        ]
-        scales = self.inverse_scale[members]
-        return np.concatenate(blocks) * scales[:, :, None] * scales[:, None, :]
+            members = order[slots]
+            scales = self.inverse_scale[members][:, None, :]
+            variances, axes = np.linalg.eigh(covariances(members) * scales * scales.swapaxes(1, 2))
+            is_kept[1 + slots] = is_real = variances > _LEAST_VARIANCE_SHARE * variances[:, -1:]
+            axes = axes.swapaxes(1, 2) / np.sqrt(np.where(is_real, variances, 1))[:, :, None]
+            at = ends[1 + slots, None] + np.arange(size)
+            places[at], entries[at] = 1 + members[:, None, :], axes * (scales > 0)
+        # A column that is left out must not look used, and the first of a line stands for it.
+        is_entry = entries != 0
+        ends = np.append(0, np.cumsum(is_entry))[ends]
+        lines = Stored(Stored().dense, ends, places[is_entry], entries[is_entry], False)
+        (kept,) = is_kept.nonzero()
+        basis = Sparse(lines, (len(lengths),) * 2).columns(kept)
+        return replace(self, basis=basis), groups[order[kept[1:] - 1]]

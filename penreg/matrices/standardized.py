@@ -51,9 +51,8 @@ class Standardized:
         """Return about `transpose_times`, and each row's largest error in `rounding_units`."""
         assert isinstance(self.matrix, Dense)
         rounded, scaling = Rounded.of(self.matrix), self.scaling
-        raw, errors = rounded.transpose_times(vectors)
-        about = Scaling(scaling.centre - rounded.centre, scaling.inverse_scale, scaling.basis)
-        return about.products(vectors.sum(axis=1), raw), errors
+        products, errors = rounded.products(vectors, scaling.centre, scaling.inverse_scale)
+        return scaling.rotated(products), errors
 
     def rounding_units(self) -> Floats:
         assert isinstance(self.matrix, Dense)

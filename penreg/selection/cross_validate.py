@@ -10,6 +10,7 @@ from penreg.arrays import Floats, Indices
 from penreg.errors import PenregError
 from penreg.families import Family, Outcome
 from penreg.matrices.base import Matrix, Sums
+from penreg.parallel import single_threaded_blas
 from penreg.progress import Progress
 from penreg.selection import measures
 from penreg.selection.folds import Fold
@@ -64,13 +65,16 @@ def _part(matrix: Matrix, rows: Indices, columns: Indices) -> Matrix:
     return matrix.rows(rows).columns(columns)
 
 
-def problem_on(problem: Problem, fold: Fold) -> tuple[Problem, CrossProducts | None]:
+def problem_on(
+    problem: Problem, fold: Fold, wants_held_out: bool = True
+) -> tuple[Problem, CrossProducts | None]:
     """Return the problem on the fold's training rows, and the held-out rows' cross-products."""
     matrix, outcome, whole = problem.matrix, problem.outcome, problem.products
     held_out = None
     if whole is not None and fold.train is None:
         held_out = CrossProducts.of(matrix.rows(fold.test), outcome[fold.test], whole.origin)
-        rest = _remainder(problem, fold, whole, held_out)
+        rest = _remainder(problem, fold, whole, whole - held_out)
+        held_out = held_out if wants_held_out else None
         if rest is not None:
             return pose(matrix, outcome, problem.family, problem.settings, rest), held_out
     training = outcome.reweighted(fold.training_mask(matrix.shape[0]))
@@ -80,13 +84,12 @@ def problem_on(problem: Problem, fold: Fold) -> tuple[Problem, CrossProducts | N
 
 
 def _remainder(
-    problem: Problem, fold: Fold, whole: CrossProducts, held_out: CrossProducts
+    problem: Problem, fold: Fold, whole: CrossProducts, rest: CrossProducts
 ) -> CrossProducts | None:
     """Return the whole less the fold, unless the fold's rows are so extreme that it is inexact."""
-    rest = whole - held_out
     variations = rest.sums.diagonal() - rest.sums[0] ** 2 / rest.weight
     is_doubtful = variations < 1e-6 * whole.sums.diagonal()
-    if not is_doubtful[1:].any():
+    if not np.count_nonzero(is_doubtful[1:]):
         return rest
     if is_doubtful[whole.of_y].any():
         return None
@@ -199,9 +202,12 @@ def _added_deviances(
 
 
 def _padded(values: Any, length: int) -> Any:
-    return None if values is None else np.append(values, np.full(length - len(values), np.nan))
+    if values is None or len(values) == length:
+        return values
+    return np.append(values, np.full(length - len(values), np.nan))
 
 
+@single_threaded_blas()
 def cross_validate(
     problem: Problem,
     curves: Sequence[Candidates],
@@ -215,7 +221,9 @@ def cross_validate(
 
     def run(fold: Fold) -> list[FoldScores]:
         try:
-            trained, products = problem_on(problem, fold)
+            # A few rows take less room than their cross-products, and are scored sooner.
+            has_few_rows = len(fold.test) + 200 < matrix.shape[1] and not matrix.passes_are_costly
+            trained, products = problem_on(problem, fold, not has_few_rows)
         except PenregError as error:
             raise PenregError(f"Without fold {fold.label}: {error} Or use other folds.") from None
         results = []
@@ -230,7 +238,8 @@ def cross_validate(
                 if not problem.family.is_sum_over_rows:
                     blend = varied.with_deviances(blend)
             result = _score(problem, trained, fold, products, blend, measure, by_row)
-            result.scores[np.isnan(blend.intercepts[:, 0])] = np.nan
+            if refits is not None:
+                result.scores[np.isnan(blend.intercepts[:, 0])] = np.nan
             padded = (
                 _padded(values, len(curve.lambdas)) for values in (result.scores, result.squares)
             )

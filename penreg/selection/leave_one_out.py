@@ -18,7 +18,7 @@ _ROWS_AT_ONCE = 4096
 
 def left_out_predictors(problem: Problem, lambdas: Floats) -> Floats:
     """Return the linear predictor of each row from the fit without it, as (lambdas, 1, rows)."""
-    l2 = problem.strengths(lambdas).l2
+    l2 = problem.strengths(lambdas)[1]
     spectrum, outcome = RidgeSpectrum(problem, l2), problem.outcome
     loss, gains = spectrum.problem.loss, spectrum.gains(l2)
     pull = -loss.evaluate(np.zeros((1, len(loss.variables))))[1][0]

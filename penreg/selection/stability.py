@@ -87,7 +87,7 @@ def _solved_from_gram(half: Problem, batches: Iterable[Floats]) -> Iterator[tupl
     gram, targets = half.loss.gram, half.loss.targets
     factor, start = empty_factor(gram, 1e-12 * (gram.diagonal() + 1)), half.base.x
     for lambdas in batches:
-        strengths = np.array(half.strengths(lambdas))
+        strengths = half.strengths(lambdas)
         centres, points, gradients = np.zeros((3, len(lambdas), len(gram)))
         points[0], gradients[0] = start, -targets
         minimize_quadratics(

@@ -103,7 +103,9 @@ class GramLoss(Loss):
             stacked = _swapped(points, len(self.gram), self.outputs).reshape(-1, len(self.gram))
             gradients = _swapped(product(stacked, self.gram.T), self.outputs, len(self.gram))
         gradients -= self.targets
-        losses = np.einsum("ij,ij->i", points, gradients - self.targets) / 2 + self.constant
+        losses = (points[:, None] @ (gradients - self.targets)[:, :, None])[
+            :, 0, 0
+        ] / 2 + self.constant
         return losses, gradients
 
     def hessian(self, point: Floats, rough: bool = False) -> Floats:
@@ -221,7 +223,7 @@ def _hessian(
     rough: bool,
 ) -> Sums:
     n, size, coefficients = matrix.shape[0], len(point), coordinates.coefficients(point[None])
-    rank = max(8, min(size, max(2**18, matrix.matrix.stored // 8) // n))
+    rank = max(8, min(size, max(2**16, matrix.matrix.stored // 8) // n))
     terms, averages = family.curvature(_predictors(matrix, outcome, coefficients)[0], outcome, rank)
     if coordinates.shape == (1, size):
         hessian = matrix.gram(next(iter(terms))[0], rough)
@@ -329,6 +331,9 @@ class RowLoss(Loss):
         is_square = self.matrix.shape[0] < 4 * self.matrix.shape[1]
         if is_square and self._may_copy(count):
             return count <= 0.8 * len(self.variables)
+        if not self.matrix.matrix.is_sparse and self.matrix.matrix.stored > 2 * _SMALL_COPY:
+            # Folds hold a copy each, and two while it grows.
+            return 3 * count <= len(self.variables)
         return super().is_worth_restricting(count)
 
     def part(self, variables: Indices, earlier: Loss | None = None) -> "RowLoss":

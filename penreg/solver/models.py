@@ -36,6 +36,11 @@ class Model(ABC):
     #: A search has stalled when this many iterations have not halved a violation.
     patience = 60
 
+    @classmethod
+    def depth(cls, loss: Loss) -> int:
+        """Return how many past steps are worth combining, which is fewer the truer the model."""
+        return 2 if loss.is_quadratic or cls is MatrixFree else 4
+
     @abstractmethod
     def __init__(self, loss: Loss, penalty: Penalty, point: Floats, rough: bool) -> None:
         """Model the loss around `point`. `rough` allows single precision."""

@@ -4,11 +4,9 @@ Only gradients need be exact, so the lambdas share one model of the loss, which 
 iterations that it has wasted would have paid for a new one.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
-from penreg.arrays import Floats, Indices
+from penreg.arrays import Floats
 from penreg.parallel import check_cancelled
 from penreg.penalty import Penalty
 from penreg.solver.losses import CALL, Loss
@@ -19,17 +17,6 @@ from penreg.solver.steps import Search, Task, new_search, review
 _USUAL_ITERATIONS = 2
 # With no violation above this multiple of its tolerance, the old Hessian will do for one more step.
 _NEARLY_SOLVED = 8
-
-
-class Strengths(NamedTuple):
-    """For each of some decreasing lambdas: the penalty's two parts, and the violation allowed."""
-
-    l1: Floats
-    l2: Floats
-    tolerances: Floats
-
-    def at(self, rows: slice | Indices) -> "Strengths":
-        return Strengths(self.l1[rows], self.l2[rows], self.tolerances[rows])
 
 
 class Newton:
@@ -48,20 +35,25 @@ class Newton:
         explicit = explicit_kind(self.loss, self.penalty) if self.wants_hessian else None
         return explicit or best_kind(self.loss, self.penalty, count)
 
+    def forget_model(self) -> None:
+        self._model, self._wasted = None, 0.0
+
     def minimize(
         self,
-        strengths: Strengths,
+        strengths: Floats,
         starts: Floats,
         guesses: Floats | None = None,
         evaluated: tuple[Floats, Floats] | None = None,
     ) -> Search:
         """Return the search, in which each violation is within its tolerance unless it stalled.
 
+        `strengths` has rows of l1, l2 and tolerances, with a column for each decreasing lambda.
         `starts` has a point of finite loss for the first lambdas, and the last serves the rest;
         `evaluated` may give their losses and gradients. `guesses`, one per lambda, may be closer.
         """
-        count = len(strengths.l1)
-        kind, (search, task) = self.kind(count), new_search(np.array(strengths), starts.shape[1])
+        count = strengths.shape[1]
+        kind = self.kind(count)
+        search, task = new_search(strengths, starts.shape[1], kind.depth(self.loss))
         first, values = starts, evaluated
         if guesses is not None and (
             kind.needs_a_guess or not self.loss.is_quadratic and not values
@@ -113,7 +105,7 @@ class Newton:
                 self._remake(kind, search.points[task.rows[count // 2]], rough=remade < 3)
 
     def _remake(self, kind: type[Model], point: Floats, rough: bool) -> None:
-        self._model, self._wasted = None, 0.0
+        self.forget_model()
         is_worth_rounding = rough and self.loss.hessian_cost() > 3 * CALL
         with np.errstate(over="ignore", invalid="ignore"):
             self._model = kind(self.loss, self.penalty, point, is_worth_rounding)

@@ -1,7 +1,6 @@
 """The path loop: screen, solve a block of lambdas on a working set, check all columns, repeat."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,17 +10,18 @@ from penreg.families import Multinomial
 from penreg.lanes.vectors import LANES
 from penreg.solver.losses import GramLoss, RowLoss
 from penreg.solver.models import MatrixFree
-from penreg.solver.newton import Newton, Strengths
+from penreg.solver.newton import Newton
 from penreg.solver.problem import Problem
 from penreg.solver.screening import Point, Trail, first_miss, with_candidates
 from penreg.solver.steps import Search
 
 # A block shares a Hessian and a working set, so its lambdas lie within this factor.
 _BLOCK_SPAN = 4.5
+_NOTHING = np.zeros(0, dtype=np.intp)
 
 
 class Block(NamedTuple):
-    """Certified solutions at consecutive lambdas, on the variables that any of them uses."""
+    """Certified solutions at consecutive lambdas, on variables among which are all that they use."""
 
     variables: Indices
     points: Floats
@@ -50,8 +50,7 @@ class PathLoop:
         self.strengths, self.trail = problem.strengths(lambdas), Trail(start)
         if isinstance(problem.family, Multinomial) and problem.outputs % 2 == 0:
             # The shift in `Problem.identify` may gather the violations of all classes in one.
-            tolerances = self.strengths.tolerances / problem.outputs
-            self.strengths = self.strengths._replace(tolerances=tolerances)
+            self.strengths[2] /= problem.outputs
         self.newton: Newton | None = None
         #: The working set's blocks; None once it is everything.
         self.blocks: Mask | None = None
@@ -90,77 +89,92 @@ class PathLoop:
             # Here the calls cost more than the arithmetic.
             most, span = 3 * LANES, 10
         elif isinstance(self.loss, RowLoss) and (
-            self.blocks is not None or matrix.is_sparse or self.problem.outputs > 1
+            self.blocks is not None or matrix.is_sparse or self.problem.outputs > 1 or self.hints
         ):
             # A long block would often miss a column, and its lambdas would differ much in curvature.
             most = LANES
         elif self.newton and self.newton.kind(most) is MatrixFree:
             most = LANES
-        within = self.lambdas[position : position + most] * span >= self.lambdas[position]
-        return int(np.count_nonzero(within))
+        lambdas = self.lambdas[position : position + most].tolist()
+        return sum(lam * span >= lambdas[0] for lam in lambdas)
 
     def __iter__(self) -> Iterator[Block]:
         """Yield solutions in order, ending early at a lambda that cannot be solved."""
         position, count, is_cautious = 0, 1, False
         while position < len(self.lambdas):
             rows = slice(position, position + (1 if is_cautious else self._block_size(position)))
-            strengths = self.strengths.at(rows)
-            newton, search = self._search(rows, strengths, may_drop=count > 0)
-            is_stalled = not search.violations[0] <= strengths.tolerances[0]
+            block, is_stalled = self._solve(rows, may_drop=count > 0)
             if is_stalled and is_cautious:
                 return
-            gradients, violations = self._check(newton, search, strengths)
-            accuracies = violations / strengths.tolerances
-            is_solved = accuracies <= 1
-            count = len(is_solved) if is_solved.all() else int(is_solved.argmin())
+            count = len(block.points)
             position, is_cautious = position + count, is_stalled or is_cautious and not count
-            if position < len(self.lambdas):
-                point_at = partial(self._point, self.lambdas[rows], newton, search, gradients)
-                self.trail.extend(point_at, count, count if is_stalled else len(is_solved))
-            del gradients
             if count:
-                (used,) = search.points[:count].any(axis=0).nonzero()
-                points, losses = search.points[:count].take(used, axis=1), search.losses[:count]
-                yield Block(newton.loss.variables[used], points, losses, accuracies[:count])
+                yield block
 
-    def _point(
-        self, lambdas: Floats, newton: Newton, search: Search, gradients: Floats, row: int
-    ) -> Point:
-        x = np.zeros(gradients.shape[1])
-        x[newton.loss.variables] = search.points[row]
-        return Point(lambdas[row], x, gradients[row].copy(), search.losses[row])
+    def _solve(self, rows: slice, may_drop: bool) -> tuple[Block, bool]:
+        """Return the lambdas that are solved before any is not, and whether the first stalled."""
+        strengths = self.strengths[:, rows].copy()
+        search = self._search(rows, strengths, may_drop)
+        assert self.newton is not None
+        variables, trail = self.newton.loss.variables, self.trail
+        is_stalled = not search.violations[0] <= strengths[2, 0]
+        gradients, violations, missed = self._check(search)
+        accuracies = violations / strengths[2]
+        is_solved = (accuracies <= 1).tolist()
+        count = is_solved.index(False) if False in is_solved else len(is_solved)
 
-    def _search(self, rows: slice, strengths: Strengths, may_drop: bool) -> tuple[Newton, Search]:
+        def point_at(row: int) -> Point:
+            x = np.zeros(gradients.shape[1])
+            x[variables] = search.points[row]
+            return Point(self.lambdas[rows][row], x, gradients[row].copy(), search.losses[row])
+
+        if is_stalled:
+            trail.starts, trail.missed = trail.starts[:1], missed[:0]
+        elif rows.start + count < len(self.lambdas):
+            kept = slice(count, None) if len(missed) else slice(count - 1, count)
+            trail.variables, trail.starts, trail.missed = (
+                variables,
+                search.points[kept].copy(),
+                missed,
+            )
+            trail.extend(point_at, len(is_solved) if len(missed) else count)
+        points = search.points[:count].copy()
+        return Block(variables, points, search.losses[:count], accuracies[:count]), is_stalled
+
+    def _search(self, rows: slice, strengths: Floats, may_drop: bool) -> Search:
         lambdas, hinted = self.lambdas[rows], None if self.hints is None else self.hints(rows)
-        self.newton = newton = self._on_working_set(lambdas, strengths.l1, may_drop, hinted)
-        variables = newton.loss.variables
+        self.newton = newton = self._on_working_set(lambdas, strengths[0], may_drop, hinted)
+        variables, trail = newton.loss.variables, self.trail
         if hinted is not None:
-            return newton, newton.minimize(strengths, hinted.take(variables, axis=1))
-        known, guesses, evaluated = self.trail.starts(len(lambdas)), None, None
+            return newton.minimize(strengths, hinted.take(variables, axis=1))
+        starts, guesses, evaluated = trail.starts_on(variables, len(lambdas)), None, None
         if not self.loss.is_quadratic or newton.kind(len(lambdas)).needs_a_guess:
-            guesses = self.trail.guesses(lambdas, variables, newton.penalty)
-        if self._rounded is None:
-            gradients = np.array([point.gradient[variables] for point in known])
-            evaluated = np.array([point.loss for point in known]), gradients
-        starts = np.array([point.x[variables] for point in known])
-        return newton, newton.minimize(strengths, starts, guesses, evaluated)
+            guesses = trail.guesses(lambdas, variables, newton.penalty)
+        if self._rounded is None and np.array_equal(starts[0], trail.front.x[variables]):
+            starts, evaluated = (
+                starts[:1],
+                (np.array([trail.front.loss]), trail.front.gradient[variables][None]),
+            )
+        return newton.minimize(strengths, starts, guesses, evaluated)
 
-    def _check(self, newton: Newton, search: Search, strengths: Strengths) -> tuple[Floats, Floats]:
-        """Return the gradients on all variables, and the violations up to the first too large."""
+    def _check(self, search: Search) -> tuple[Floats, Floats, Indices]:
+        """Return the gradients on all variables, the violations as far as the first that is too
+        large, and the blocks outside the working set that are at fault there."""
         if self.blocks is None:
-            return search.gradients, search.violations
+            return search.gradients, search.violations, _NOTHING
+        assert self.newton is not None
         if self._rounded is None:
-            gradients = self.loss.gradients_at(newton.loss, search.points)
+            gradients = self.loss.gradients_at(self.newton.loss, search.points)
             errors = np.zeros(len(gradients))
         else:
-            gradients, errors = self._rounded.rounded_gradients_at(newton.loss, search.points)
+            gradients, errors = self._rounded.rounded_gradients_at(self.newton.loss, search.points)
         violations, excesses = search.violations.copy(), np.empty(gradients.shape[1])
-        first_miss(
-            self.penalty, self._by_block, self.blocks, strengths, gradients, errors, violations,
-            excesses,
+        has_failed = first_miss(
+            self.penalty, self._by_block, self.blocks, search.strengths, gradients, errors,
+            violations, excesses,
         )  # fmt: skip
-        (self.trail.missed,) = (excesses[: len(self.blocks)] != 0).nonzero()
-        return gradients, violations
+        missed = (excesses[: len(self.blocks)] != 0).nonzero()[0] if has_failed else _NOTHING
+        return gradients, violations, missed
 
     def _on_working_set(
         self, lambdas: Floats, l1: Floats, may_drop: bool, hinted: Floats | None
@@ -178,6 +192,8 @@ class PathLoop:
             if earlier is not None and not (blocks > self.blocks).any():
                 return earlier
             variables = penalty.variables_of(blocks)
+            if earlier is not None:
+                earlier.forget_model()
             if loss.is_worth_restricting(len(variables)) or matrix.passes_are_costly:
                 loss = loss.part(variables, earlier.loss if earlier else None)
                 self.blocks, penalty = blocks, penalty.part(blocks)

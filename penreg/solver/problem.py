@@ -13,7 +13,7 @@ from penreg.matrices.base import Matrix
 from penreg.matrices.standardized import Standardized
 from penreg.solver.cross_products import CrossProducts
 from penreg.solver.losses import GramLoss, Loss, RowLoss
-from penreg.solver.newton import Newton, Strengths
+from penreg.solver.newton import Newton
 from penreg.solver.screening import Point, entry_strengths, pulls
 from penreg.solver.settings import Settings
 from penreg.solver.solutions import Solutions
@@ -29,8 +29,8 @@ class NoOptimum(PenregError):
     """An unpenalized fit has no finite solution, or none that can be reached."""
 
 
-def _no_strengths(tolerance: float) -> Strengths:
-    return Strengths(*np.array([[0.0], [0.0], [tolerance]]))
+def _no_strengths(tolerance: float) -> Floats:
+    return np.array([[0.0], [0.0], [tolerance]])
 
 
 def _refuse_separation(loss: RowLoss, rough: Floats, fine: Floats) -> None:
@@ -75,8 +75,11 @@ class Problem(StandardForm):
 
     def varied(self, *, alpha: float | None = None, tol: float = 1.0) -> "Problem":
         """Return the same problem with another alpha, or a tolerance of at most `tol`."""
-        varied, settings = copy.copy(self), self.settings
+        settings = self.settings
         alpha = settings.alpha if alpha is None else alpha
+        if alpha == settings.alpha and tol >= settings.tol:
+            return self
+        varied = copy.copy(self)
         varied.settings = replace(settings, alpha=alpha, tol=min(tol, settings.tol))
         varied.rates = varied._rates()
         return varied
@@ -129,6 +132,8 @@ class Problem(StandardForm):
 
     def _fit_base(self) -> Point:
         """Fit the unpenalized columns alone."""
+        if np.count_nonzero(self.penalty.lasso) == len(self.penalty.lasso) - self.outputs:
+            return self.null
         blocks = self.penalty.unpenalized()
         variables = self.penalty.variables_of(blocks)
         if not len(variables) or variables[-1] < self.outputs:
@@ -179,12 +184,13 @@ class Problem(StandardForm):
         """Return the number of rows with weight."""
         return int(self.products.rows if self.products else np.count_nonzero(self.outcome.weights))
 
-    def strengths(self, lambdas: Floats) -> Strengths:
-        l1, l2, scale = self.rates[0] * lambdas, self.rates[1] * lambdas, self.gradient_scale
-        clamped = np.minimum(
-            np.maximum(l1 + l2 * self.ridge_divisor, SMALLEST_LAMBDA_SHARE * scale), scale
-        )
-        return Strengths(l1, l2, self.settings.tol * clamped)
+    def strengths(self, lambdas: Floats) -> Floats:
+        """Return rows of the penalty's two parts, l1 and l2, and of the violations allowed."""
+        (l1, l2), tol = self.rates, self.settings.tol
+        strengths = np.array([[l1], [l2], [tol * (l1 + l2 * self.ridge_divisor)]]) * lambdas
+        allowed = np.maximum(strengths[2], self.least_tolerance)
+        np.minimum(allowed, tol * self.gradient_scale, out=strengths[2])
+        return strengths
 
     @property
     def least_tolerance(self) -> float:
@@ -208,7 +214,8 @@ class Problem(StandardForm):
     def explained(self, losses: Floats) -> Floats:
         """Return the share of the null deviance that fits with these losses explain."""
         shares = (self.null_loss - losses) / (self.null_loss - self.least_loss or 1.0)
-        return np.where(np.abs(shares) < 1e-13, 0.0, np.minimum(shares, 1.0))
+        shares[np.abs(shares) < 1e-13] = 0
+        return np.minimum(shares, 1.0)
 
     def excess_losses(self, explained: Floats) -> Floats:
         """Return half the deviance per unit of weight, given the shares explained."""
@@ -232,13 +239,16 @@ class Problem(StandardForm):
         lasso, _, lower, upper, _ = (
             v[variables].reshape(-1, self.outputs) for v in self.penalty[1:]
         )
-        is_free = (lasso[:, 0] == 0) | is_unpenalized[:, None]
-        is_tied = self.settings.alpha == 1 and not self.settings.adaptive and self.outputs % 2 == 0
-        is_tied = is_tied and not self.family.groups_outputs
-        at: Any = slice(None) if is_tied else np.flatnonzero(is_free.any(axis=0))
+        is_lasso = self.settings.alpha == 1 and not self.settings.adaptive
+        is_lasso = is_lasso and not self.family.groups_outputs
+        is_forced = lasso[:, 0] == 0
+        is_open = is_unpenalized.any() or is_lasso and self.outputs % 2 == 0
+        at: Any = slice(None) if is_open else is_forced
         some, lower, upper = values[:, at], lower[at], upper[at]
-        shifts = np.where(
-            is_free[:, at], some.mean(axis=2), np.median(some, axis=2) if is_tied else 0
+        means = some.mean(axis=2)
+        others = (
+            np.median(some, axis=2) if is_lasso and is_open else means * is_unpenalized[:, None]
         )
+        shifts = np.where(is_forced[at], means, others)
         shifts = np.clip(shifts, (some - upper).max(axis=2), (some - lower).min(axis=2))
         values[:, at] = np.clip(some - shifts[:, :, None], lower, upper)

@@ -1,5 +1,6 @@
 """Find the blocks that a solution has missed, and predict those that the next lambdas need."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,8 @@ from penreg.penalty import Penalty
 
 # Blocks are candidates once their predicted gradient is this share of the threshold.
 _CANDIDATE_SHARE, _CANDIDATE_SHARE_IF_SPARSE, _CANDIDATE_SHARE_ON_DISK = 0.97, 0.94, 0.85
-_POINTS_REMEMBERED = 4
+# The path is extrapolated from its slope over so many lambdas.
+_BASELINE = 2
 
 
 class Point(NamedTuple):
@@ -24,61 +26,70 @@ class Point(NamedTuple):
 
 
 class Trail:
-    """The last solutions, then those `ahead` that were right on their working set only."""
+    """What the lambdas so far tell about the next ones."""
 
     def __init__(self, start: Point) -> None:
-        self.solved, self.ahead = [start], list[Point]()
-        #: The blocks that the first of those is known to need.
-        self.missed = np.zeros(0, dtype=np.intp)
+        #: The furthest point known, and an earlier one to extrapolate from.
+        self.front, self.behind = start, start
+        #: Where the next block starts, on `variables`: at the last solution or, if `missed` lists
+        #: blocks that the working set lacked, at the points that were right on it alone.
+        (self.variables,) = start.x.nonzero()
+        self.starts, self.missed = start.x[self.variables][None], np.zeros(0, dtype=np.intp)
 
-    def extend(self, point_at: Any, solved: int, known: int) -> None:
-        """Take the first `solved` points of a block as final, and the rest of `known` as ahead."""
-        latest = map(point_at, range(max(0, solved - _POINTS_REMEMBERED), solved))
-        self.solved = [*self.solved, *latest][-_POINTS_REMEMBERED:]
-        self.ahead = list(map(point_at, range(solved, known)))
+    def extend(self, point_at: Callable[[int], Point], known: int) -> None:
+        """Move on to the last of a block's `known` points."""
+        front = point_at(known - 1)
+        behind = point_at(max(0, known - _BASELINE - 1)) if known > 1 else self.front
+        self.front, self.behind = front, behind if behind.lam > front.lam else self.behind
 
-    def starts(self, count: int) -> list[Point]:
-        return self.ahead[:count] or self.solved[-1:]
-
-    def _ends(self) -> tuple[Point, Point | None]:
-        """Return the furthest point known, and an earlier one to extrapolate from."""
-        known = (self.solved + self.ahead)[-_POINTS_REMEMBERED:]
-        return known[-1], known[0] if known[-1].lam * 1.001 < known[0].lam else None
+    def _has_a_slope(self) -> bool:
+        return self.front.lam * 1.001 < self.behind.lam
 
     def in_use(self, penalty: Penalty) -> Mask:
-        is_used = self.solved[-1].x != 0
-        for point in self.ahead:
-            is_used |= point.x != 0
+        is_used = np.zeros(len(penalty.lasso), dtype=bool)
+        is_used[self.variables] = self.starts.any(axis=0)
         return penalty.any_in_block(is_used)
+
+    def starts_on(self, variables: Indices, count: int) -> Floats:
+        """Return at most `count` starts, on a working set that has all that are in use."""
+        if variables is self.variables:
+            return self.starts[:count]
+        whole, starts = (
+            np.zeros(len(self.front.x)),
+            np.empty((min(count, len(self.starts)), len(variables))),
+        )
+        for row, start in zip(starts, self.starts, strict=False):
+            whole[self.variables] = start
+            whole.take(variables, out=row)
+        return starts
 
     def scores(self, penalty: Penalty, lambdas: Floats, l1: Floats) -> Floats:
         """Return each block's predicted gradient at the last lambda, as a share of its threshold.
 
         Blocks that the last working set is known to have missed outrank all others.
         """
-        front, behind = self._ends()
-        gradient = front.gradient
-        if behind is not None:
+        front, behind, gradient = self.front, self.behind, self.front.gradient
+        if self._has_a_slope():
             reach = (front.lam - lambdas[-1]) / (behind.lam - front.lam)
             gradient = gradient + reach * (gradient - behind.gradient)
         scores = entry_strengths(penalty, gradient, l1[-1])
-        if self.ahead:
-            at_front = entry_strengths(penalty, front.gradient, l1[: len(self.ahead)][-1])
+        if len(self.missed):
+            at_front = entry_strengths(penalty, front.gradient, l1[: len(self.starts)][-1])
             np.maximum(scores, at_front, out=scores)
             scores[self.missed] += scores.max() + 2
         return scores
 
     def guesses(self, lambdas: Floats, variables: Indices, penalty: Penalty) -> Floats | None:
         """Extend the path on a working set, without crossing 0 or a bound."""
-        front, behind = self._ends()
-        if behind is None:
+        front, behind = self.front, self.behind
+        if not self._has_a_slope():
             return None
         # A lasso is linear in lambda, and a fit near separation in its log; the root lies between.
         reach = (np.sqrt(lambdas) - front.lam**0.5) / (front.lam**0.5 - behind.lam**0.5)
         guesses = np.empty((len(lambdas), len(variables)))
         _extrapolate(penalty, variables, front.x, behind.x, reach, guesses)
-        for row, point in enumerate(self.ahead[: len(guesses)]):
-            guesses[row] = point.x[variables]
+        if len(self.missed):
+            guesses[: len(self.starts)] = self.starts_on(variables, len(lambdas))
         return guesses
 
 
@@ -162,13 +173,13 @@ def first_miss(
     penalty: Penalty,
     by_block: Floats,
     is_inside: Mask,
-    strengths: Any,
+    strengths: Floats,
     gradients: Floats,
     errors: Floats,
     violations: Floats,
     excesses: Floats,
-) -> None:
-    """Raise `violations` to those outside a working set, as far as the first row that fails.
+) -> bool:
+    """Raise `violations` to those outside a working set, until a row fails; say if one did.
 
     `excesses` is left with that row's violation by block. The rows of `by_block` are the lasso
     weights, the units, and what a gradient may be off by for each 1 of its `errors`.
@@ -178,11 +189,12 @@ def first_miss(
         _fill_pulls(penalty, gradients[row], excesses)
         # Sizes order as their bits do, and a maximum of integers vectorizes.
         bits: Any = np.float64(violations[row]).view(np.int64)
-        l1, error = strengths.l1[row], errors[row]
+        l1, error = strengths[0, row], errors[row]
         for block in range(len(lasso)):
             excess = (excesses[block] + error * doubts[block] - l1 * lasso[block]) * units[block]
             excesses[block] = 0.0 if is_inside[block] or excess <= 0 else abs(excess)
             bits = max(bits, np.float64(excesses[block]).view(np.int64))
         violations[row] = np.int64(bits).view(np.float64)
-        if not violations[row] <= strengths.tolerances[row]:
-            return
+        if not violations[row] <= strengths[2, row]:
+            return True
+    return False

@@ -1,8 +1,9 @@
 """Solve a problem at the lambdas asked for, and report in the data's units."""
 
+import copy
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -45,7 +46,7 @@ def pose(
 
 def _adaptive_weights(problem: Problem) -> Floats:
     """Divide the lasso weights by the sizes of a ridge fit, which nears the MLE as n / p grows."""
-    penalty, first = problem.penalty, problem.varied(alpha=0.0, tol=1e-7)
+    penalty, first = problem.penalty, copy.copy(problem.varied(alpha=0.0, tol=1e-7))
     first.penalty = penalty._replace(ridge=(penalty.lasso > 0).astype(float))
     is_penalized = (penalty.lasso > 0) & (penalty.lower < penalty.upper)
     if not is_penalized.any():
@@ -81,11 +82,11 @@ def _blocks(problem: Problem, lambdas: Floats, start: Point) -> Iterator[Block]:
     return iter(PathLoop(problem, lambdas, start, hints))
 
 
-def _bridged(problem: Problem, lambdas: Floats, origin: float) -> tuple[Floats, Indices]:
-    """Return the lambdas with steps between distant ones, and where the given ones are."""
+def _bridged(problem: Problem, lambdas: Floats, origin: float) -> tuple[Floats, Indices | None]:
+    """Return the lambdas with steps between distant ones and, if so, where the given ones are."""
     above = np.minimum(np.concatenate([[origin], lambdas[:-1]]), origin)
-    if problem.settings.alpha == 0 or (lambdas > _LEAST_STEP * above).all():
-        return lambdas, np.arange(len(lambdas))
+    if problem.settings.alpha == 0 or not np.count_nonzero(lambdas <= _LEAST_STEP * above):
+        return lambdas, None
     below = np.maximum(lambdas, 1e-6 * origin)
     extra = np.floor(np.log(np.minimum(below / above, 1)) / np.log(_LEAST_STEP)).astype(np.intp)
     steps = [
@@ -97,28 +98,30 @@ def _bridged(problem: Problem, lambdas: Floats, origin: float) -> tuple[Floats, 
 
 
 def _solutions(
-    problem: Problem, lambdas: Floats, blocks: list[Block], are_refits: bool = False
+    problem: Problem, lambdas: Floats, blocks: list[Block], are_refits: bool = False, **end: Any
 ) -> Solutions:
     is_used = np.zeros(len(problem.loss.variables), dtype=bool)
     for block in blocks:
-        is_used[block.variables] = True
+        is_used[block.variables[block.points.any(axis=0)]] = True
     if is_softmax := isinstance(problem.family, Multinomial):
         is_used = is_used.reshape(-1, problem.outputs).any(axis=1).repeat(problem.outputs)
     (variables,) = is_used.nonzero()
-    points = np.zeros((sum(len(block.points) for block in blocks), len(variables)))
-    losses, accuracies = np.empty((2, len(points)))
-    done = 0
+    points = np.zeros((sum([len(block.points) for block in blocks]), len(variables)))
+    figures, done = np.empty((2, len(points))), 0
     while blocks:
         block = blocks.pop(0)
-        rows = slice(done, done := done + len(block.points))
-        points[rows, variables.searchsorted(block.variables)] = block.points
-        losses[rows], accuracies[rows] = block.losses, block.accuracies
+        rows, kept = slice(done, done := done + len(block.points)), is_used[block.variables]
+        if len(block.variables) == len(variables) == np.count_nonzero(kept):
+            points[rows] = block.points
+        else:
+            points[rows, variables.searchsorted(block.variables[kept])] = block.points[:, kept]
+        figures[0, rows], figures[1, rows] = block.losses, block.accuracies
     if is_softmax:
         problem.identify(points, variables, (lambdas[:done] == 0) | are_refits)
     sizes = problem.features_in(points != 0, variables)
-    kkt = accuracies * problem.settings.tol
+    explained, kkt = problem.explained(figures[0]), figures[1] * problem.settings.tol
     coefficients = problem.in_data_units(points, variables)
-    return Solutions(lambdas[:done], *coefficients, problem.explained(losses), kkt, sizes)
+    return Solutions(lambdas[:done], *coefficients, explained, kkt, sizes, **end)
 
 
 def _unpenalized(
@@ -151,26 +154,30 @@ def solve(
         first = problem.point_at(start.lambdas[0], x[0])
     kept: list[Block] = []
     explained: list[float] = []
-    ending, has_failed = None, False
+    ending, has_failed, done = None, False, 0
     try:
         for block in _reported(problem, lambdas, first):
             count, ending = _under_cap(problem, block, most_features)
-            for taken, share in enumerate(problem.explained(block.losses[:count]).tolist(), 1):
+            for share in problem.explained(block.losses[:count]).tolist() if may_level_off else ():
                 explained.append(share)
-                may_end = may_level_off and _FEWEST_LAMBDAS <= len(explained) < len(lambdas)
+                may_end = _FEWEST_LAMBDAS <= len(explained) < len(lambdas)
                 if may_end and (share > _MOST_EXPLAINED or problem.family.has_levelled(explained)):
-                    count, ending = taken, "the deviance explained has levelled off."
+                    count, ending = (
+                        len(explained) - done,
+                        "the deviance explained has levelled off.",
+                    )
                     break
-            kept.append(block.at(slice(count)))
+            kept.append(block.at(slice(count)) if ending else block)
+            done += count
             if progress:
                 progress.advance(count)
             if ending:
                 break
     except NoOptimum as error:
-        ending, has_failed = f"at lambda {lambdas[len(explained)]:.4g}, {error}", True
+        ending, has_failed = f"at lambda {lambdas[done]:.4g}, {error}", True
     if progress:
-        progress.advance(len(lambdas) - len(explained))
-    return replace(_solutions(problem, lambdas, kept), ending=ending, has_failed=has_failed)
+        progress.advance(len(lambdas) - done)
+    return _solutions(problem, lambdas, kept, ending=ending, has_failed=has_failed)
 
 
 def _under_cap(problem: Problem, block: Block, most: int | None) -> tuple[int, str | None]:
@@ -197,16 +204,15 @@ def require_solved(solutions: Solutions) -> None:
 
 def _reported(problem: Problem, lambdas: Floats, first: Point) -> Iterator[Block]:
     """Yield the solutions at exactly these lambdas, or raise `NoOptimum`."""
-    positive = lambdas[lambdas > 0]
+    positive = lambdas[: np.count_nonzero(lambdas)]
     if len(positive):
         steps, wanted = _bridged(problem, positive, first.lam)
         done = 0
         for block in _blocks(problem, steps, first):
             begin, done = done, done + len(block.points)
-            rows = wanted[(wanted >= begin) & (wanted < done)] - begin
-            if len(rows) == len(block.points):
+            if wanted is None:
                 yield block
-            elif len(rows):
+            elif len(rows := wanted[(wanted >= begin) & (wanted < done)] - begin):
                 yield block.at(rows)
         if done < len(steps):
             raise NoOptimum(f"the fit does not converge to tol={problem.settings.tol:g}.")

@@ -8,7 +8,8 @@ from penreg.arrays import Floats, Indices, Mask
 from penreg.errors import PenregError, listing
 from penreg.families import Family, Gaussian, Outcome
 from penreg.matrices.base import Matrix
-from penreg.matrices.gram import square_of, standardize_gram
+from penreg.matrices.dense import Dense
+from penreg.matrices.gram import standardize_gram
 from penreg.matrices.scaling import Scaling
 from penreg.matrices.standardized import Standardized
 from penreg.penalty import Penalty
@@ -19,6 +20,8 @@ from penreg.solver.settings import Settings
 # A variance below this share of the mean square is rounding error.
 _LEAST_VARIANCE_SHARE = 1e-13
 _ENTRIES_WORTH_COPYING = 2**17
+# A column's part in each field of a `Penalty`, unless an option says otherwise.
+_PLAIN_PENALTY = np.array([[1], [1], [-np.inf], [np.inf], [1]])
 
 
 class NotFinite(PenregError):
@@ -39,7 +42,7 @@ class Moments:
     @classmethod
     def of(cls, means: Floats, squares: Floats) -> "Moments":
         is_usable = (squares < np.inf) & ((squares > 1e-290) | (means == 0))
-        if not is_usable.all():
+        if np.count_nonzero(is_usable) < len(means):
             raise NotFinite(np.flatnonzero(~is_usable))
         variances = squares - means * means
         return cls(means, np.sqrt(variances * (variances > _LEAST_VARIANCE_SHARE * squares)))
@@ -91,26 +94,24 @@ class StandardForm:
             if not settings.standardize:
                 scales = np.hypot(scales, centre + origin)
             centre = -origin
-        is_used = (
-            scales > 0 if settings.factors is None else (scales > 0) & (settings.factors < np.inf)
-        )
-        scaling = Scaling(centre, np.reciprocal(scales, where=is_used, out=np.zeros(len(scales))))
+        is_used = scales > 0
+        if settings.factors is not None:
+            is_used &= settings.factors < np.inf
+        scaling = Scaling(centre, 1 / np.where(is_used, scales, np.inf))
         if settings.groups is None:
             return scaling, None
         return scaling.orthonormalized(settings.groups, self._covariances)
 
-    def _covariances(self, sets: list[Indices]) -> list[Floats]:
+    def _covariances(self, sets: Indices) -> Floats:
         means, products = self.moments.means, self.products
         if not products:
             return self.matrix.crosses(sets, self.outcome.weights, means)
-        return [
-            square_of(products.sums, at + 1) / products.weight - np.outer(means[at], means[at])
-            for at in sets
-        ]
+        rows, columns = sets[:, :, None], sets[:, None, :]
+        return products.sums[rows + 1, columns + 1] / products.weight - means[rows] * means[columns]
 
     def _set_response_scales(self, means: Floats, squares: Floats) -> None:
         assert isinstance(self.family, Gaussian)
-        if not np.isfinite(squares).all() or 0 < squares.max() < 1e-280:
+        if not (largest := squares.max()) < np.inf or 0 < largest < 1e-280:
             raise PenregError(
                 f"The response {listing(self.outcome.names)} is too large or too small to square "
                 "in floating point. Give it in other units."
@@ -141,48 +142,52 @@ class StandardForm:
                 self._set_response_scales(y @ outcome.weights, y**2 @ outcome.weights)
             outcome = replace(outcome, y=y / self.y_scales[:, None], offset=None)
         columns, matrix = Standardized(self.matrix, self.scaling), self.matrix
-        if matrix.stored <= _ENTRIES_WORTH_COPYING and not matrix.passes_are_costly:
+        is_awkward = isinstance(matrix, Dense) and not (matrix.is_plain and self.groups is None)
+        if is_awkward and matrix.stored <= _ENTRIES_WORTH_COPYING:
             columns = columns.columns(np.arange(self.scaling.width))
         return RowLoss(columns, outcome, self.family, np.arange(self.scaling.width * self.outputs))
 
     def _penalty(self) -> Penalty:
         settings, inverse_scale = self.settings, self.scaling.inverse_scale
-        is_used = inverse_scale > 0
-        factors = np.where(is_used, 1.0 if settings.factors is None else settings.factors, 1.0)
-        lasso = ridge = factors
-        scales = 1 / np.where(is_used, inverse_scale, 1)
-        if not settings.standardize:
-            lasso, ridge = factors / scales, factors / scales**2
-        room = np.where(is_used, np.inf, 0.0)
-        lower, upper = -room, room
-        if settings.bounds is not None:
-            lower, upper = np.clip(settings.bounds * scales, lower, upper)
-        units = np.ones(len(scales)) if settings.standardize else scales
-        per_column, starts = np.array([lasso, ridge, lower, upper, units]), None
-        if self.groups is not None and self.scaling.basis is not None:
-            lines = self.scaling.basis.lines
-            per_column = per_column[:, lines.places[lines.begins[1:-1]] - 1]
-            per_column[:2] *= np.sqrt(np.bincount(self.groups)[self.groups])
-            starts = np.append(0, 1 + np.flatnonzero(np.diff(self.groups, prepend=-1, append=-1)))
-        intercept_room = np.inf if settings.intercept else 0.0
-        table = np.empty((5, self.scaling.width, self.outputs))
-        table[:, 0] = np.array([0, 0, -intercept_room, intercept_room, 1])[:, None]
-        table[:, 1:] = per_column[:, :, None]
-        table[2:4] /= self.y_scales
-        size = table[0].size
-        if starts is None:
-            starts = np.arange(0, size + 1, self.outputs if self.family.groups_outputs else 1)
-        return Penalty(starts, *table.reshape(5, size))
+        table, is_used = np.empty((5, 1 + len(inverse_scale))), inverse_scale > 0
+        room = np.inf if settings.intercept else 0.0
+        table[:, :1], table[:, 1:] = ((0,), (0,), (-room,), (room,), (1,)), _PLAIN_PENALTY
+        columns = table[:, 1:]
+        if settings.factors is not None:
+            columns[:2] = np.where(is_used, settings.factors, 1.0)
+        if not settings.standardize or settings.bounds is not None:
+            scales = 1 / np.where(is_used, inverse_scale, 1)
+            if not settings.standardize:
+                columns[0], columns[1], columns[4] = (
+                    columns[0] / scales,
+                    columns[1] / scales**2,
+                    scales,
+                )
+            if settings.bounds is not None:
+                columns[2:4] = settings.bounds * scales
+        if np.count_nonzero(is_used) < len(is_used):
+            columns[2:4, ~is_used] = 0
+        if self.family.has_many_outputs:
+            table = table.repeat(self.outputs, axis=1)
+            table[2:4] /= np.tile(self.y_scales, self.scaling.width)
+        if self.groups is None or self.scaling.basis is None:
+            size = self.outputs if self.family.groups_outputs else 1
+            return Penalty(np.arange(0, table.shape[1] + 1, size), *table)
+        lines = self.scaling.basis.lines
+        table = table.take(lines.places[lines.begins[:-1]], axis=1)
+        table[:2, 1:] *= np.sqrt(np.bincount(self.groups)[self.groups])
+        starts = np.append(0, 1 + np.flatnonzero(np.diff(self.groups, prepend=-1, append=-1)))
+        return Penalty(starts, *table)
 
     def features_in(self, is_nonzero: Mask, variables: Indices) -> Indices:
         """Count the columns, or groups, that each row of flags on `variables` uses."""
-        first = int(np.searchsorted(variables, self.outputs))
+        first = variables.searchsorted(self.outputs)
         flags = is_nonzero[:, first:]
         if (self.outputs > 1 or self.groups is not None) and flags.size:
             features = variables[first:] // self.outputs - 1
             features = features if self.groups is None else self.groups[features]
             flags = np.logical_or.reduceat(flags, np.flatnonzero(np.diff(features, prepend=-1)), 1)
-        return np.count_nonzero(flags, axis=1)
+        return flags.sum(axis=1)
 
     def in_data_units(self, points: Floats, variables: Indices) -> tuple[Indices, Floats, Floats]:
         """Return the columns of X, the slopes and the intercepts of points on `variables`."""

@@ -8,9 +8,6 @@ from penreg.arrays import Floats, Indices, Mask
 from penreg.compiled import kernel, subroutine
 from penreg.penalty import Penalty
 
-# How many past steps the acceleration combines.
-_DEPTH = 4
-
 
 class Search(NamedTuple):
     """The state of several problems that differ only in their strengths, a row each."""
@@ -46,9 +43,9 @@ class Task(NamedTuple):
     is_shortened: Mask
 
 
-def new_search(strengths: Floats, size: int) -> tuple[Search, Task]:
+def new_search(strengths: Floats, size: int, depth: int) -> tuple[Search, Task]:
     count = strengths.shape[1]
-    vectors, history = np.zeros((6, count, size)), np.zeros((2, count, _DEPTH, size))
+    vectors, history = np.zeros((6, count, size)), np.zeros((2, count, depth, size))
     numbers, counts = np.empty((6, count)), np.empty(count, dtype=np.intp)
     numbers.fill(np.inf)
     counts.fill(-1)
@@ -132,7 +129,11 @@ def _consider(
     space: Floats,
 ) -> bool:
     """Accept or reject a trial, and note the step to it; return whether it was accepted."""
-    x, slopes, slot = search.points[row], space[2], max(search.counts[row], 0) % _DEPTH
+    x, slopes, slot = (
+        search.points[row],
+        space[2],
+        max(search.counts[row], 0) % search.steps.shape[1],
+    )
     l1, l2 = search.strengths[0, row], search.strengths[1, row]
     violation, value = _judge(penalty, l1, l2, trial, gradient, slopes, space)
     objective, rounding = loss + value, noise + 1e-14 * abs(loss)
@@ -206,7 +207,7 @@ def _move(start: Floats, history: Floats, count: int, amounts: Floats, out: Floa
     for j in range(len(out)):
         out[j] = start[j]
     for a in range(len(amounts)):
-        step, amount = history[(count - 1 - a) % _DEPTH], amounts[a]
+        step, amount = history[(count - 1 - a) % len(history)], amounts[a]
         for j in range(len(out)):
             out[j] -= amount * step[j]
 
@@ -217,12 +218,13 @@ def _best_amounts(search: Search, penalty: Penalty, row: int, system: Floats, sp
 
     The steps' changes in gradient are the true curvature along them, whatever Hessian proposed them.
     """
-    _fill_system(search, penalty, row, system[:_DEPTH], space)
-    depth = _eliminate(system, min(search.counts[row], _DEPTH))
+    most = len(system) - 1
+    _fill_system(search, penalty, row, system[:most], space)
+    depth = _eliminate(system, min(search.counts[row], most))
     for a in range(depth - 1, -1, -1):
-        system[_DEPTH, a] = system[a, _DEPTH] / system[a, a]
+        system[most, a] = system[a, most] / system[a, a]
         for b in range(a):
-            system[b, _DEPTH] -= system[b, a] * system[_DEPTH, a]
+            system[b, most] -= system[b, a] * system[most, a]
     return depth
 
 
@@ -242,7 +244,8 @@ def review(
     Return how many rows are unsolved and how many shortened, and their least and greatest violation
     as a multiple of its tolerance.
     """
-    space, system = np.zeros((3, trials.shape[1])), np.zeros((_DEPTH + 1, _DEPTH + 1))
+    _, most, m = search.steps.shape
+    space, system = np.zeros((3, m)), np.zeros((most + 1, most + 1))
     unsolved, shortened, closest, furthest = 0, 0, np.inf, 0.0
     for at in range(count):
         row, own = task.rows[at], min(at, len(trials) - 1)
@@ -259,15 +262,15 @@ def review(
             search.gradients[row],
             search.changes[row],
             steps,
-            system[_DEPTH, :depth],
+            system[most, :depth],
             task.gradients[unsolved],
         )
         task.is_shortened[unsolved] = is_shortened = not is_kept and before == 0
         if is_shortened:
-            depth, steps, system[_DEPTH, 0], shortened = 1, 1, -0.25, shortened + 1
+            depth, steps, system[most, 0], shortened = 1, 1, -0.25, shortened + 1
         for amounts, out in (
-            (system[_DEPTH, :depth], task.centres),
-            (system[_DEPTH, :0], task.trials),
+            (system[most, :depth], task.centres),
+            (system[most, :0], task.trials),
         ):
             _move(search.points[row], search.steps[row], steps, amounts, out[unsolved])
         for k in range(3):
