@@ -130,9 +130,11 @@ def thread_map(
         try:
             work()
             for other in others:
-                other.result()
+                # One that has not yet woken would find nothing left to do.
+                if not other.cancel():
+                    other.result()
         except BaseException:
             cancelled.set()
-            wait(others)
+            wait([other for other in others if not other.cancel()])
             raise
     return results

@@ -53,7 +53,7 @@ def by_lasso(cosines: Floats, columns: Indices, is_free: Mask, n_rows: float) ->
         point, variance = zeros.copy(), 1.0
         for _ in range(_MOST_RESCALINGS):
             l1 = _LAMBDA_SHARE * rate * np.sqrt(variance)
-            strengths, gradient = np.array([[l1], [0], [0.1 * l1]]), -cosines[j : j + 1]
+            strengths, gradient = np.array([[l1], [0], [0.1 * l1], [np.inf]]), -cosines[j : j + 1]
             minimize_quadratics(factor, penalty, strengths, 0.0, zeros, gradient, False, point)
             used = np.flatnonzero(point[0])
             support, values = np.append(used, j), np.append(-point[0, used], 1.0)

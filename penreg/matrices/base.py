@@ -119,6 +119,10 @@ class Matrix(ABC):
         """
         return function(self, per_row, *args)
 
+    def in_one_piece(self) -> Stored | None:
+        """Return a matrix in memory as it lies, if `sum_over_stored` would not cut it."""
+        return None
+
     def sum_over_stored(self, function: Callable[[Stored, slice], Sums]) -> Sums:
         """Return the sum of `function(X[rows], rows)` over long slices of a matrix in memory."""
         raise NotImplementedError

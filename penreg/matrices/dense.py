@@ -22,7 +22,8 @@ from penreg.parallel import free_threads, thread_map
 
 # A tile that is copied stays in cache. One that is read in place only lets Ctrl-C through.
 _TILE_ENTRIES, _ENTRIES_IN_PLACE = 2**18, 2**23
-_ENTRIES_WORTH_THREADS, _PRODUCTS_WORTH_THREADS = 2**19, 5 * 10**7
+# Each is about a millisecond of work, as waking a thread may take that long.
+_ENTRIES_WORTH_THREADS, _PRODUCTS_WORTH_THREADS = 2**21, 2 * 10**8
 _SAMPLED_ROWS, _LARGEST_SET_BY_PAIRS = 32, 16
 _ALL = slice(None)
 
@@ -140,7 +141,9 @@ class Dense(Matrix):
             even_slices(n, step),
         )
 
+    def in_one_piece(self) -> Stored | None:
+        is_small = self.values.size <= _ENTRIES_WORTH_THREADS
+        return Stored(self.values) if self.is_plain and is_small else None
+
     def sum_over_stored(self, function: Callable[[Stored, slice], Sums]) -> Sums:
-        if self.values.size <= _TILE_ENTRIES:
-            return function(Stored(self.tile()), _ALL)
         return sum_in_threads(lambda rows: function(Stored(self.tile(rows)), rows), self._slices(0))

@@ -15,7 +15,8 @@ from penreg.matrices.base import even_slices
 from penreg.matrices.dense import Dense
 from penreg.parallel import free_threads, thread_map
 
-_ENTRIES_WORTH_THREADS = 2**22
+ROUNDED_PANELS = types.Array(types.int32, 3, "C")
+_ENTRIES_WORTH_THREADS = 2**23
 
 
 class Rounded:
@@ -69,7 +70,7 @@ class Rounded:
         return out, units * (LENGTH * self._error + (LENGTH + self._error) * own)
 
 
-@kernel_for(ANY_MATRIX, types.boolean, types.Array(types.int32, 3, "C"), OUT_VECTOR, OUT_VECTOR)
+@kernel_for(ANY_MATRIX, types.boolean, ROUNDED_PANELS, OUT_VECTOR, OUT_VECTOR)
 def _round(matrix: Floats, is_centred: bool, panels: Any, centre: Floats, units: Floats) -> float:
     give_up_turn()
     n, worst = len(matrix), filled(0)

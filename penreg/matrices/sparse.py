@@ -20,7 +20,7 @@ from penreg.matrices.gram import add_sparse_gram, standardize_gram
 from penreg.matrices.products import add_sparse_moments, multiply_sparse
 from penreg.parallel import free_threads
 
-_ENTRIES_WORTH_THREADS, _ENTRIES_AT_ONCE = 2**17, 2**23
+_ENTRIES_WORTH_THREADS, _ENTRIES_AT_ONCE = 2**19, 2**23
 
 
 class Sparse(Matrix):
@@ -60,12 +60,6 @@ class Sparse(Matrix):
     @property
     def stored(self) -> int:
         return int(self.lines.begins[-1] - self.lines.begins[0])
-
-    @property
-    def is_short(self) -> bool:
-        """Whether a pass should take whole columns, and hold its predictors for every row."""
-        has_few_rows = self.shape[0] <= max(TILE_ROWS, self.shape[1])
-        return has_few_rows and self.stored < _ENTRIES_AT_ONCE and not self.lines.lines_are_rows
 
     def _in_scipy(self) -> Any:
         from scipy import sparse
@@ -124,9 +118,12 @@ class Sparse(Matrix):
 
         return sum_in_threads(of_tile, self._row_slices(step))
 
+    def in_one_piece(self) -> Stored | None:
+        # A pass by whole columns holds its predictors for every row.
+        is_short = self.shape[0] <= max(TILE_ROWS, self.shape[1]) and self.stored < _ENTRIES_AT_ONCE
+        return self.lines if is_short and not self.lines.lines_are_rows else None
+
     def sum_over_stored(self, function: Callable[[Stored, slice], Sums]) -> Sums:
-        if self.is_short:
-            return function(self.lines, slice(None))
         return sum_in_threads(lambda piece: function(*piece), self._long_row_slices())
 
     def cross(

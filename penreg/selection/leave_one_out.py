@@ -10,8 +10,8 @@ from penreg.arrays import Floats
 from penreg.matrices.standardized import Standardized
 from penreg.solver.cross_products import shifted_response
 from penreg.solver.degrees import RidgeSpectrum
-from penreg.solver.losses import RowLoss
 from penreg.solver.problem import Problem
+from penreg.solver.row_loss import RowLoss
 
 _ROWS_AT_ONCE = 4096
 

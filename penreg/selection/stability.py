@@ -87,11 +87,10 @@ def _solved_from_gram(half: Problem, batches: Iterable[Floats]) -> Iterator[tupl
     gram, targets = half.loss.gram, half.loss.targets
     factor, start = empty_factor(gram, 1e-12 * (gram.diagonal() + 1)), half.base.x
     for lambdas in batches:
-        strengths = half.strengths(lambdas)
-        centres, points, gradients = np.zeros((3, len(lambdas), len(gram)))
-        points[0], gradients[0] = start, -targets
+        strengths = np.vstack([half.strengths(lambdas), np.full(len(lambdas), np.inf)])
+        points, centre = np.tile(start, (len(lambdas), 1)), np.zeros((1, len(gram)))
         minimize_quadratics(
-            factor, half.penalty, strengths, -1.0, centres[:1], gradients, False, points
+            factor, half.penalty, strengths, -1.0, centre, -targets[None], False, points
         )
         yield np.arange(len(gram) - 1), points[:, 1:] ** 2
         start = points[-1]

@@ -26,6 +26,8 @@ from penreg.penalty import Penalty
 
 # A variable that the free ones explain to within this many dampings adds no new direction.
 _DEPENDENT = 30.0
+# A step seldom changes a gradient by more than this many times the worst violation.
+_REACH = 2.0
 # The rows of `Factor.vectors`.
 _INVERSES, _FORWARD, _GOAL, _STOPS, _TURNS = range(5)
 
@@ -180,17 +182,20 @@ def _shift(target: Floats, factor: float, values: Floats) -> None:
 
 
 @subroutine
-def _find_slopes(factor: Factor, ridge: Floats, q: Floats, x: Floats, slopes: Floats) -> None:
-    """Make `slopes` right for the fixed variables, by whichever reads fewer rows."""
-    free = factor.vectors[_GOAL, : len(x)]
+def _find_slopes(
+    factor: Factor, ridge: Floats, q: Floats, x: Floats, is_far: Mask, slopes: Floats
+) -> None:
+    """Make `slopes` right for the fixed variables, by whichever reads fewer rows, or 0 if far."""
+    free, others = factor.vectors[_GOAL, : len(x)], 0
     for j in range(len(x)):
         free[j] = x[j] if factor.is_member[j] else 0.0
         slopes[j] = (factor.damping[j] + factor.strength[0] * ridge[j]) * x[j] - q[j]
+        others += not (factor.is_member[j] | is_far[j])
     for j in range(len(x)):
-        if 3 * factor.size[0] < len(x):
+        if factor.size[0] < others:
             _shift(slopes, free[j], factor.hessian[j])
         elif not factor.is_member[j]:
-            slopes[j] += _dot(factor.hessian[j], free)
+            slopes[j] = 0.0 if is_far[j] else slopes[j] + _dot(factor.hessian[j], free)
 
 
 @subroutine
@@ -255,21 +260,20 @@ def _start_at(
 
 
 @subroutine
-def _find_targets(factor: Factor, centres: Floats, gradients: Floats, out: Floats) -> None:
-    """Overwrite `gradients` with `centres @ H - gradients`; the last centre serves the rest."""
-    (known, m), sides = centres.shape, factor.sides
+def _find_targets(
+    factor: Factor, centres: Floats, gradients: Floats, out: Floats, panel: Floats
+) -> None:
+    """Fill `out` with `centres @ H - gradients`."""
+    known, m = centres.shape
     for row in range(known):
         if known > 2 and row % LANES == 0:
-            read_panel(centres.T, row, sides)
-            clear(out)
-            add_product(factor.hessian, sides, out, 0)
+            read_panel(centres.T, row, factor.sides)
+            clear(panel)
+            add_product(factor.hessian, factor.sides, panel, 0)
         for j in range(m):
-            gradients[row, j] = (out[j, row % LANES] if known > 2 else 0.0) - gradients[row, j]
+            out[row, j] = (panel[j, row % LANES] if known > 2 else 0.0) - gradients[row, j]
         for j in range(m if known <= 2 else 0):
-            _shift(gradients[row], centres[row, j], factor.hessian[j])
-    for row in range(known, len(gradients)):
-        for j in range(m):
-            gradients[row, j] = gradients[known - 1, j]
+            _shift(out[row], centres[row, j], factor.hessian[j])
 
 
 @kernel
@@ -285,26 +289,31 @@ def minimize_quadratics(
 ) -> None:
     """Overwrite each of `points` with the minimizer of the penalized quadratic about its centre.
 
-    `strengths` has rows of l1, l2 and tolerances, and `gradients` are spoilt. A point without a
-    centre of its own shares the last, and starts from the point before. The factor holds
-    `factor_ridge` or, if that is negative, each l2. Damping and any surplus ridge pull towards the
-    centre, so they vanish at a fixed point.
+    `strengths` has rows of l1, l2, tolerances and the violations so far. A variable at 0 is left
+    there if its gradient is several violations short of its kink. A point without a centre of its own shares the last, and
+    starts from the point before. The factor holds `factor_ridge` or, if that is negative, each l2.
+    Damping and any surplus ridge pull towards the centre, so they vanish at a fixed point.
     """
     give_up_turn()
-    m, known = points.shape[1], len(centres)
-    signs, slopes, joining = np.empty(m), np.empty(m), np.empty(m, dtype=np.intp)
-    _find_targets(factor, centres, gradients[: len(points)], new_panels(1, m)[0])
+    (known, m), space = centres.shape, np.empty((len(centres) + 3, points.shape[1]))
+    signs, slopes, q, targets = space[0], space[1], space[2], space[3:]
+    joining, is_far = np.empty(m, dtype=np.intp), np.empty(m, dtype=np.bool_)
+    _find_targets(factor, centres, gradients, targets, new_panels(1, m)[0])
     for turn in range(len(points)):
         row = len(points) - 1 - turn if backwards else turn
         l1, l2, slack = strengths[0, row], strengths[1, row], 0.01 * strengths[2, row]
-        ridge, centre = l2 if factor_ridge < 0 else factor_ridge, centres[min(row, known - 1)]
-        # q is the target, less the pull of the variables that are fixed at a bound.
-        x, q = points[row], gradients[row]
+        x, own, ridge = points[row], min(row, known - 1), l2 if factor_ridge < 0 else factor_ridge
+        centre, reach = centres[own], _REACH * strengths[3, row] if row < known else np.inf
         for j in range(m if row >= known else 0):
             x[j] = points[row - 1, j]
         for j in range(m):
-            q[j] += (factor.damping[j] + (ridge - l2) * penalty.ridge[j]) * centre[j]
-            signs[j] = np.float64(x[j] > 0) - np.float64(x[j] < 0) if l1 * penalty.lasso[j] else 0.0
+            # q is the target, less the pull of the variables that are fixed at a bound.
+            q[j] = (
+                targets[own, j] + (factor.damping[j] + (ridge - l2) * penalty.ridge[j]) * centre[j]
+            )
+            kink = l1 * penalty.lasso[j]
+            signs[j] = np.float64(x[j] > 0) - np.float64(x[j] < 0) if kink else 0.0
+            is_far[j] = (x[j] == 0) & ((kink - abs(gradients[own, j])) * penalty.units[j] > reach)
         count = _start_at(factor, penalty, q, l1, ridge, x, joining)
         for attempt in range(50 + 2 * m):
             solved = before = factor.size[0] if attempt else 0
@@ -313,7 +322,7 @@ def minimize_quadratics(
                 _shift(q, x[j], factor.hessian[j])
                 solved = solved if x[j] == 0 else 0
             _descend(factor, penalty, q, signs, l1, x, solved)
-            _find_slopes(factor, penalty.ridge, q, x, slopes)
+            _find_slopes(factor, penalty.ridge, q, x, is_far, slopes)
             count = _violators(factor, penalty, slopes, l1, slack, x, signs, joining)
             if count == 0:
                 break

@@ -5,12 +5,22 @@ that step and the last move between centres, so that away from kinks this is con
 All it asks of the Hessian is one product a step.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from penreg.arrays import Floats, Indices
-from penreg.compiled import inlined, kernel, subroutine
+from penreg.compiled import (
+    ANY_MATRIX,
+    INDICES,
+    OUT_MATRIX,
+    OUT_PANELS,
+    call,
+    inlined,
+    kernel,
+    routine,
+    subroutine,
+)
 from penreg.lanes.panels import add_product, clear, read_panel
 from penreg.lanes.turns import await_turn, give_up_turn
 from penreg.lanes.vectors import LANES, any_lane, filled, larger, lesser, load, sqrt, store, where
@@ -22,6 +32,15 @@ LASSO, RIDGE, LOWER, UPPER, UNITS, DIAGONAL, INVERSE_DIAGONAL = range(7)
 #: The rows of `lanes`. A step takes the curvature to be `STIFFNESS` times the diagonal. A trial may
 #: raise the objective by `SLACK`, which is half of what the earlier ones have gained.
 L1, L2, GOAL, STIFFNESS, VIOLATION, SLACK, PENALTY, IS_PLAIN = range(8)
+#: The last arguments of a `Source`: a step's end, the step, the gradient at its start, the answer.
+PANELS = (OUT_MATRIX,) * 4
+
+
+class Source(NamedTuple):
+    """A routine that finds how a step changes the gradient, and its own first arguments."""
+
+    address: int
+    operands: tuple[Any, ...]
 
 
 @inlined
@@ -179,45 +198,60 @@ def start(points: Floats, centres: Floats, gradients: Floats, state: Floats) -> 
         _set(state, STEP, j, _at(state, TRIAL, j) - _at(state, STEP, j))
 
 
-@kernel
-def advance(
-    state: Floats, starts: Indices, table: Floats, lanes: Floats, hessian: Floats, most: int
-) -> tuple[int, float]:
-    """Step until every lane has met its goal; return how often, and the worst multiple of a goal.
+@routine(OUT_PANELS, INDICES, OUT_MATRIX, OUT_MATRIX)
+def _advance(state: Floats, starts: Indices, table: Floats, lanes: Floats) -> None:
+    # Each call is compiled apart, so that a lasso does not pay for the loops over groups.
+    has_groups = len(starts) <= table.shape[1]
+    if has_groups:
+        violation, penalty, rise, back, aside = _judge(state, starts, table, lanes, True)
+    else:
+        violation, penalty, rise, back, aside = _judge(state, starts, table, lanes, False)
+    before, slack = load(lanes, VIOLATION * LANES), load(lanes, SLACK * LANES)
+    rise += penalty - load(lanes, PENALTY * LANES)
+    is_open = before > load(lanes, GOAL * LANES)
+    is_kept = is_open & ((rise <= slack + 1e-14 * penalty) | (before == np.inf))
+    store(lanes, VIOLATION * LANES, where(is_kept, violation, before))
+    store(lanes, PENALTY * LANES, where(is_kept, penalty, load(lanes, PENALTY * LANES)))
+    store(lanes, SLACK * LANES, where(is_kept & (before < np.inf), (slack - rise) * 0.5, slack))
+    # A step from the point itself can fail only by being too long.
+    failures = where(is_kept, 0.0, where(is_open, load(lanes, IS_PLAIN * LANES), 0.0))
+    store(lanes, STIFFNESS * LANES, load(lanes, STIFFNESS * LANES) * (1.0 + 3.0 * failures))
+    store(lanes, IS_PLAIN * LANES, where(is_kept, 0.0, 1.0))
+    if has_groups:
+        _step(state, starts, table, lanes, True, (is_kept, back, aside))
+    else:
+        _step(state, starts, table, lanes, False, (is_kept, back, aside))
 
-    Without a `hessian`, the caller must fill `STEP_CHANGE` for each step.
-    """
+
+@kernel
+def _run(
+    advance: int, arrays: Any, source: int, operands: Any, until: float, most: int
+) -> tuple[int, bool]:
     give_up_turn()
-    count, distance, has_groups = 0, np.inf, len(starts) <= table.shape[1]
-    while count < most and distance > 1:
-        if len(hessian):
-            clear(state[STEP_CHANGE])
-            add_product(hessian, state[STEP], state[STEP_CHANGE], 0)
-        # Each call is compiled apart, so that a lasso does not pay for the loops over groups.
-        violation, penalty, rise, back, aside = (
-            _judge(state, starts, table, lanes, True)
-            if has_groups
-            else _judge(state, starts, table, lanes, False)
-        )
-        before, slack = load(lanes, VIOLATION * LANES), load(lanes, SLACK * LANES)
-        rise += penalty - load(lanes, PENALTY * LANES)
-        is_open = before > load(lanes, GOAL * LANES)
-        is_kept = is_open & ((rise <= slack + 1e-14 * penalty) | (before == np.inf))
-        violation = where(is_kept, violation, before)
-        store(lanes, VIOLATION * LANES, violation)
-        store(lanes, PENALTY * LANES, where(is_kept, penalty, load(lanes, PENALTY * LANES)))
-        store(lanes, SLACK * LANES, where(is_kept & (before < np.inf), (slack - rise) * 0.5, slack))
-        # A step from the point itself can fail only by being too long.
-        failures = where(is_kept, 0.0, where(is_open, load(lanes, IS_PLAIN * LANES), 0.0))
-        store(lanes, STIFFNESS * LANES, load(lanes, STIFFNESS * LANES) * (1.0 + 3.0 * failures))
-        store(lanes, IS_PLAIN * LANES, where(is_kept, 0.0, 1.0))
-        if has_groups:
-            _step(state, starts, table, lanes, True, (is_kept, back, aside))
-        else:
-            _step(state, starts, table, lanes, False, (is_kept, back, aside))
-        count, distance = count + 1, 0.0
-        for lane in range(LANES):
-            if lanes[GOAL, lane] > 0:
-                distance = max(distance, lanes[VIOLATION, lane] / lanes[GOAL, lane])
+    state, lanes, count, is_far = arrays[0], arrays[3], 0, True
+    panels = (state[TRIAL], state[STEP], state[CENTRE_GRADIENT], state[STEP_CHANGE])
+    while is_far and count < most:
+        if source:
+            call(source, operands + panels)
+        call(advance, arrays)
+        is_far = any_lane(load(lanes, VIOLATION * LANES) > until * load(lanes, GOAL * LANES))
+        count += 1
     await_turn()
-    return count, distance
+    return count, is_far
+
+
+def run(
+    state: Floats, starts: Indices, table: Floats, lanes: Floats, source: Source | None,
+    until: float, most: int,
+) -> tuple[int, bool]:  # fmt: skip
+    """Step until each lane is within `until` times its goal; return how often, and if one is not.
+
+    Without a `source`, the caller must fill `STEP_CHANGE` for each step.
+    """
+    return _run(_advance(), (state, starts, table, lanes), *(source or (0, ())), until, most)
+
+
+@routine(ANY_MATRIX, *PANELS)
+def by_hessian(hessian: Floats, end: Floats, step: Floats, known: Floats, out: Floats) -> None:
+    clear(out)
+    add_product(hessian, step, out, 0)

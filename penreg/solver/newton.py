@@ -9,14 +9,34 @@ import numpy as np
 from penreg.arrays import Floats
 from penreg.parallel import check_cancelled
 from penreg.penalty import Penalty
-from penreg.solver.losses import CALL, Loss
-from penreg.solver.models import MatrixFree, Model, best_kind, explicit_kind, factor_cost
+from penreg.solver.iterated import Grouped, MatrixFree
+from penreg.solver.losses import CALL, FLOP, Loss
+from penreg.solver.models import LARGEST_HESSIAN, Factored, Model, factor_cost
 from penreg.solver.steps import Search, Task, new_search, review
 
 # The iterations that a block takes with a fresh Hessian.
 _USUAL_ITERATIONS = 2
 # With no violation above this multiple of its tolerance, the old Hessian will do for one more step.
 _NEARLY_SOLVED = 8
+# Conjugate steps for a block cost about as much as this many evaluations of its loss.
+_MATRIX_FREE_EVALUATIONS = 16
+
+
+def explicit_kind(loss: Loss, penalty: Penalty) -> type[Model] | None:
+    """Return the kind of model that uses this loss's Hessian, if that is not too large."""
+    if len(loss.variables) > LARGEST_HESSIAN:
+        return None
+    return Grouped if penalty.has_groups else Factored
+
+
+def best_kind(loss: Loss, penalty: Penalty, count: int) -> type[Model]:
+    """Return the kind of model that should solve a block of `count` lambdas soonest."""
+    if penalty.has_groups:
+        cost = loss.hessian_cost() + 130 * FLOP * count * len(loss.variables) ** 2
+    else:
+        cost = factor_cost(loss) / 2 if loss.hessian_cost() else 0.0
+    is_cheap = cost < _MATRIX_FREE_EVALUATIONS * loss.evaluation_cost(count)
+    return is_cheap and explicit_kind(loss, penalty) or MatrixFree
 
 
 class Newton:
@@ -77,7 +97,7 @@ class Newton:
         until_hessian = 2 * factor_cost(loss) if isinstance(self._model, MatrixFree) else np.inf
         while (model := self._model) is not None and waited < model.patience:
             check_cancelled()
-            model.propose(search, task, count, known)
+            model.propose(task, count, known)
             if shortened:
                 task.trials[task.is_shortened] = task.centres[task.is_shortened]
             trials = task.trials[:count]

@@ -17,6 +17,7 @@ from penreg.compiled import (
     call,
     inlined,
     kernel_for,
+    routine,
     subroutine,
 )
 from penreg.families import Outcome
@@ -37,8 +38,8 @@ from penreg.lanes.panels import (
 from penreg.lanes.turns import await_turn, give_up_turn
 from penreg.lanes.vectors import LANES, filled, load, store, store_some
 from penreg.matrices.base import Stored, Sums
-from penreg.matrices.sparse import Sparse
 from penreg.matrices.standardized import Standardized
+from penreg.solver.conjugate import PANELS, Source
 
 # `Stored`; the centre and the scale; the loss's address, y, the weights and the offset.
 _DATA = (
@@ -52,47 +53,50 @@ _ENTRIES_AT_ONCE, _FEWEST_ROWS = 2**15, 32
 _LENGTHS_SORTED = 32
 
 
-def _data(matrix: Standardized, outcome: Outcome, loss: int, stored: Stored, rows: slice) -> Sums:
-    offset = _NO_OFFSET if outcome.offset is None else outcome.offset[:, rows]
-    scaling, per_row = matrix.scaling, (outcome.y[:, rows], outcome.weights[rows], offset)
-    return *stored, scaling.centre, scaling.inverse_scale, loss, *per_row
-
-
-def evaluate_in_one_pass(
-    matrix: Standardized, outcome: Outcome, loss: int, coefficients: Floats
-) -> Sums:
-    """Return the loss of each model, and its gradient in the shape of `coefficients`."""
-    plain = np.ascontiguousarray(matrix.scaling.unrotated(coefficients))
-
-    def of_rows(stored: Stored, rows: slice) -> Sums:
-        sums = np.empty(len(plain) // len(outcome.y)), np.empty(plain.shape)
-        _evaluate(*_data(matrix, outcome, loss, stored, rows), plain, *sums)
-        return sums
-
-    losses, gradients = matrix.matrix.sum_over_stored(of_rows)
-    return losses, matrix.scaling.rotated(gradients)
-
-
-class PanelGradients:
-    """For a sparse matrix so short that the copies around a pass would cost as much as it does.
-
-    The variables are every output of every column, and there are no groups.
-    """
+class OnePass:
+    """Evaluates a compiled loss on a matrix in memory."""
 
     def __init__(self, matrix: Standardized, outcome: Outcome, loss: int) -> None:
-        assert isinstance(matrix.matrix, Sparse)
-        self._data, outputs = (
-            _data(matrix, outcome, loss, matrix.matrix.lines, slice(None)),
-            len(outcome.y),
-        )
-        self._space = [
-            aligned_rows(np.zeros, outputs * (length + 2 * LANES)).reshape(outputs, -1, LANES)
-            for length in (*matrix.shape, matrix.shape[1])
-        ]
+        self._matrix, self._outcome, self._loss = matrix, outcome, loss
+        whole = matrix.matrix.in_one_piece()
+        self._whole = whole and self._data(whole, slice(None))
 
-    def less(self, points: Floats, known: Floats, out: Floats) -> None:
-        """Fill the panel `out` with the gradients at `points`, less `known` ones."""
-        _gradients_less(*self._data, *self._space, points, known, out)
+    def _data(self, stored: Stored, rows: slice) -> Sums:
+        scaling, outcome = self._matrix.scaling, self._outcome
+        offset = _NO_OFFSET if outcome.offset is None else outcome.offset[:, rows]
+        per_row = (outcome.y[:, rows], outcome.weights[rows], offset)
+        return *stored, scaling.centre, scaling.inverse_scale, self._loss, *per_row
+
+    def _on(self, data: Sums, plain: Floats) -> Sums:
+        sums = np.empty(len(plain) // len(self._outcome.y)), np.empty(plain.shape)
+        _evaluate(*data, plain, *sums)
+        return sums
+
+    def evaluate(self, coefficients: Floats) -> Sums:
+        """Return the loss of each model, and its gradient in the shape of `coefficients`."""
+        scaling = self._matrix.scaling
+        plain = np.ascontiguousarray(scaling.unrotated(coefficients))
+        if self._whole:
+            losses, gradients = self._on(self._whole, plain)
+        else:
+            losses, gradients = self._matrix.matrix.sum_over_stored(
+                lambda stored, rows: self._on(self._data(stored, rows), plain)
+            )
+        return losses, scaling.rotated(gradients)
+
+    def source(self) -> Source | None:
+        """Return the true gradient on panels, for variables that are every output of every column.
+
+        That is for a sparse matrix so short that the copies around a pass cost as much as it does.
+        """
+        (n, width), outputs = self._matrix.shape, len(self._outcome.y)
+        if not (self._whole and self._matrix.matrix.is_sparse) or self._matrix.scaling.basis:
+            return None
+        panels = [
+            aligned_rows(np.zeros, outputs * (length + 2 * LANES)).reshape(outputs, -1, LANES)
+            for length in (n, width, width)
+        ]
+        return Source(_change_in_gradient(), (*self._whole, *panels))
 
 
 @inlined
@@ -184,22 +188,20 @@ def _evaluate(
     await_turn()
 
 
-@kernel_for(*_DATA, OUT_PANELS, OUT_PANELS, OUT_PANELS, OUT_MATRIX, OUT_MATRIX, OUT_MATRIX)
-def _gradients_less(
+@routine(*_DATA, OUT_PANELS, OUT_PANELS, OUT_PANELS, *PANELS)
+def _change_in_gradient(
     dense: Floats, begins: Indices, places: Any, data: Floats, lines_are_rows: bool,
     centre: Floats, scale: Floats, loss: int, y: Floats, weights: Floats, offset: Floats,
-    eta: Floats, slopes: Floats, sums: Floats, points: Floats, known: Floats, out: Floats,
+    eta: Floats, slopes: Floats, sums: Floats, end: Floats, step: Floats, known: Floats, out: Floats,
 ) -> None:  # fmt: skip
-    give_up_turn()
     clear(sums)
     for k in range(len(y)):
-        unscale(points[k:], len(y), centre, scale, slopes[k])
+        unscale(end[k:], len(y), centre, scale, slopes[k])
     _through_rows(
-        dense, begins, places, data, np.empty(0, np.intp), 0,
+        dense, begins, places, data, begins[:0], 0,
         loss, y, weights, offset, slopes, eta, eta[0, -1], sums,
     )  # fmt: skip
     for k in range(len(y)):
         standardize(sums[k], centre, scale, len(y), out[k:])
     for at in range(0, len(y) * (len(centre) + 1) * LANES, LANES):
         store(out, at, load(out, at) - load(known, at))
-    await_turn()

@@ -8,10 +8,11 @@ import numpy as np
 from penreg.arrays import Floats, Indices, Mask
 from penreg.families import Multinomial
 from penreg.lanes.vectors import LANES
-from penreg.solver.losses import GramLoss, RowLoss
-from penreg.solver.models import MatrixFree
+from penreg.solver.iterated import MatrixFree
+from penreg.solver.losses import GramLoss
 from penreg.solver.newton import Newton
 from penreg.solver.problem import Problem
+from penreg.solver.row_loss import RowLoss
 from penreg.solver.screening import Point, Trail, first_miss, with_candidates
 from penreg.solver.steps import Search
 
@@ -61,6 +62,8 @@ class PathLoop:
     def _start_screening(self) -> None:
         loss, penalty = self.loss, self.penalty
         self.blocks, self._forced = np.zeros(len(penalty.starts) - 1, bool), penalty.unpenalized()
+        # With the intercepts, used or not, a working set has every variable of its matrix.
+        self._forced[: 1 if penalty.has_groups else self.problem.outputs] = True
         self._by_block = np.zeros((3, len(self.blocks)))
         firsts = penalty.starts[:-1] if penalty.has_groups else slice(None)
         self._by_block[0], self._by_block[1] = penalty.lasso[firsts], penalty.units[firsts]

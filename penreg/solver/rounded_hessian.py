@@ -3,33 +3,29 @@
 from typing import Any
 
 import numpy as np
+from numba import types
 
 from penreg.arrays import Floats
-from penreg.compiled import kernel, subroutine
+from penreg.compiled import OUT_MATRIX, VECTOR, routine, subroutine
 from penreg.lanes.blocks import transpose
 from penreg.lanes.panels import aligned_rows
 from penreg.lanes.rounding import WIDTH, multiply_rounded, round_panel
-from penreg.lanes.turns import await_turn, give_up_turn
 from penreg.lanes.vectors import LANES, filled, load, store
 from penreg.matrices.dense import Dense
-from penreg.matrices.rounded import Rounded
+from penreg.matrices.rounded import ROUNDED_PANELS, Rounded
+from penreg.solver.conjugate import PANELS, Source
 
 
-class RoundedHessian:
-    """For variables that are every output of every column of a standardized copy.
+def rounded_source(copy: Dense, weights: Floats, outputs: int) -> Source:
+    """The variables are every output of the ones and of every column of a standardized copy.
 
     Only in such a copy are a row's entries on one scale, so that rows can be rounded too.
     """
-
-    def __init__(self, copy: Dense, weights: Floats, outputs: int) -> None:
-        rows, columns = Rounded(Dense(copy.values.T)), Rounded(copy)
-        panels = (aligned_rows(np.zeros, length + 2 * WIDTH) for length in copy.shape)
-        pairs = np.empty((max(copy.shape) // 2 + 1 + WIDTH, LANES), dtype=np.int32)
-        matrix = (rows.panels, rows.units, columns.panels, columns.units, copy.shape[1])
-        self._fixed = (*matrix, np.array(weights), outputs, pairs, *panels)
-
-    def multiply(self, steps: Floats, out: Floats) -> None:
-        _product(*self._fixed, steps, out)
+    rows, columns = Rounded(Dense(copy.values.T)), Rounded(copy)
+    matrix = (rows.panels, rows.units, columns.panels, columns.units, copy.shape[1])
+    pairs = np.empty((max(copy.shape) // 2 + 1 + WIDTH, LANES), dtype=np.int32)
+    panels = (aligned_rows(np.zeros, length + 2 * WIDTH) for length in copy.shape)
+    return Source(_product(), (*matrix, np.array(weights), outputs, pairs, *panels))
 
 
 @subroutine
@@ -42,17 +38,20 @@ def _multiply(
         transpose(out, first * LANES)
 
 
-@kernel
+@routine(
+    ROUNDED_PANELS, VECTOR, ROUNDED_PANELS, VECTOR, types.intp, VECTOR, types.intp,
+    types.Array(types.int32, 2, "C"), OUT_MATRIX, OUT_MATRIX, *PANELS,
+)  # fmt: skip
 def _product(
     rows: Any, row_units: Floats, columns: Any, column_units: Floats, p: int, weights: Floats,
-    outputs: int, pairs: Any, eta: Floats, slopes: Floats, steps: Floats, out: Floats,
+    outputs: int, pairs: Any, eta: Floats, slopes: Floats,
+    end: Floats, step: Floats, known: Floats, out: Floats,
 ) -> None:  # fmt: skip
-    give_up_turn()
     for k in range(outputs):
         for j in range(p):
-            store(slopes, j * LANES, load(steps, ((j + 1) * outputs + k) * LANES))
+            store(slopes, j * LANES, load(step, ((j + 1) * outputs + k) * LANES))
         _multiply(rows, row_units, pairs, slopes, p, eta)
-        intercepts, sums = load(steps, k * LANES), filled(0)
+        intercepts, sums = load(step, k * LANES), filled(0)
         for i in range(len(weights)):
             values = weights[i] * (load(eta, i * LANES) + intercepts)
             store(eta, i * LANES, values)
@@ -61,4 +60,3 @@ def _product(
         store(out, k * LANES, sums)
         for j in range(p):
             store(out, ((j + 1) * outputs + k) * LANES, load(slopes, j * LANES))
-    await_turn()

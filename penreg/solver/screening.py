@@ -124,7 +124,7 @@ def with_candidates(kept: Mask, scores: Floats, matrix: Matrix, block_size: floa
     (candidates,) = ((scores > share) > kept).nonzero()
     if len(candidates) > most:
         candidates = candidates[np.argpartition(scores[candidates], -most)[-most:]]
-    kept[candidates if count or len(candidates) else scores.argmax()] = True
+    kept[candidates] = True
     return kept
 
 

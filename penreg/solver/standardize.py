@@ -14,7 +14,8 @@ from penreg.matrices.scaling import Scaling
 from penreg.matrices.standardized import Standardized
 from penreg.penalty import Penalty
 from penreg.solver.cross_products import CrossProducts, are_worth_forming, shifted_response
-from penreg.solver.losses import GramLoss, Loss, RowLoss
+from penreg.solver.losses import GramLoss, Loss
+from penreg.solver.row_loss import RowLoss
 from penreg.solver.settings import Settings
 
 # A variance below this share of the mean square is rounding error.

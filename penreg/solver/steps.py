@@ -33,6 +33,7 @@ class Task(NamedTuple):
     """What a model needs to propose trials. The first entries are those of the unsolved `rows`."""
 
     rows: Indices
+    #: Those of `Search`, and then the violation.
     strengths: Floats
     #: A copy of each point, for the model to overwrite with its trial.
     trials: Floats
@@ -46,7 +47,7 @@ class Task(NamedTuple):
 def new_search(strengths: Floats, size: int, depth: int) -> tuple[Search, Task]:
     count = strengths.shape[1]
     vectors, history = np.zeros((6, count, size)), np.zeros((2, count, depth, size))
-    numbers, counts = np.empty((6, count)), np.empty(count, dtype=np.intp)
+    numbers, counts = np.empty((7, count)), np.empty(count, dtype=np.intp)
     numbers.fill(np.inf)
     counts.fill(-1)
     search = Search(
@@ -275,6 +276,7 @@ def review(
             _move(search.points[row], search.steps[row], steps, amounts, out[unsolved])
         for k in range(3):
             task.strengths[k, unsolved] = search.strengths[k, row]
+        task.strengths[3, unsolved] = search.violations[row]
         task.rows[unsolved], unsolved = row, unsolved + 1
         closest, furthest = min(closest, distance), max(furthest, distance)
     return unsolved, shortened, closest, furthest

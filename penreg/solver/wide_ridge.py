@@ -12,9 +12,9 @@ from penreg.arrays import Floats, Indices
 from penreg.matrices.base import Sums, sum_in_threads
 from penreg.matrices.standardized import Standardized
 from penreg.penalty import Penalty
-from penreg.solver.losses import RowLoss
 from penreg.solver.models import LARGEST_HESSIAN
 from penreg.solver.problem import Problem
+from penreg.solver.row_loss import RowLoss
 
 
 def is_wide_ridge(problem: Problem) -> bool:

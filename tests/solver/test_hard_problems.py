@@ -22,7 +22,7 @@ from reference.adapter import fit_problem
 from scipy import sparse
 
 import penreg
-from penreg.solver import models
+from penreg.solver import iterated, newton
 
 over_tolerances = pytest.mark.parametrize("tol", [1e-4, 1e-8])
 
@@ -141,9 +141,9 @@ def test_tight_bounds_on_correlated_columns(family, tol, p):
 @over_families(MAIN_FAMILIES)
 @over_tolerances
 def test_working_sets_too_large_for_a_hessian(family, tol, monkeypatch):
-    monkeypatch.setattr(models, "LARGEST_HESSIAN", 10)
-    propose = create_autospec(models.MatrixFree.propose, side_effect=models.MatrixFree.propose)
-    monkeypatch.setattr(models.MatrixFree, "propose", propose)
+    monkeypatch.setattr(newton, "LARGEST_HESSIAN", 10)
+    propose = create_autospec(iterated.MatrixFree.propose, side_effect=iterated.MatrixFree.propose)
+    monkeypatch.setattr(iterated.MatrixFree, "propose", propose)
     problem = simulated(family, X=columns(150, 200, 0.5), alpha=0.9, weights=True)
 
     certified(problem, tol, n_lambdas=10, lambda_min_ratio=0.05)

@@ -1,0 +1,165 @@
+"""The models that are solved by conjugate steps: for groups, and for large working sets."""
+
+from abc import abstractmethod
+
+import numpy as np
+
+from penreg.arrays import Floats
+from penreg.lanes.panels import aligned_rows
+from penreg.lanes.vectors import LANES
+from penreg.matrices.gram import square_of
+from penreg.parallel import check_cancelled
+from penreg.penalty import Penalty
+from penreg.solver import conjugate
+from penreg.solver.conjugate import Source
+from penreg.solver.losses import CALL, FLOP, Loss
+from penreg.solver.models import Model, positive
+from penreg.solver.steps import Task
+
+_MOST_GROUP_DROPS, _MOST_STEPS = 20, 200
+# When violations are this many times their goal, a rounded gradient is made exact again.
+_DISTANCE_AT_REFRESH = 15.0
+# Ctrl-C gets through between two runs of steps.
+_SECONDS_A_RUN = 0.1
+
+
+def _block_maxima(penalty: Penalty, values: Floats) -> Floats:
+    if not penalty.has_groups:
+        return values
+    return np.repeat(np.maximum.reduceat(values, penalty.starts[:-1]), np.diff(penalty.starts))
+
+
+class _Iterated(Model):
+    """A quadratic that is solved roughly, by conjugate steps for eight lambdas at a time."""
+
+    def __init__(self, loss: Loss, penalty: Penalty, diagonal: Floats, is_true: bool) -> None:
+        self._loss, self._penalty, self._stiffness = loss, penalty, 2.0
+        # A model that is not true to the loss leaves about this share of a violation anyway.
+        self._gain = 0.0 if is_true else 0.03
+        diagonal = _block_maxima(penalty, positive(diagonal))
+        self._table = np.array([*penalty[1:], diagonal, 1 / diagonal])
+        # An odd number of blocks keeps the panels from competing for the same cache sets.
+        length = (len(diagonal) // LANES + 1 | 1) * LANES
+        self._state = aligned_rows(np.empty, 8 * length).reshape(8, length, LANES)
+
+    @abstractmethod
+    def _iterate(self, lanes: Floats) -> float:
+        """Step until the goals are met, or for long enough; return the rough seconds spent."""
+
+    def _run(
+        self, lanes: Floats, source: Source | None, until: float, most: int
+    ) -> tuple[int, bool]:
+        check_cancelled()
+        return conjugate.run(
+            self._state, self._penalty.starts, self._table, lanes, source, until, most
+        )
+
+    def propose(self, task: Task, count: int, known: int) -> None:
+        spent, size = 0.0, task.trials.shape[1]
+        for first in range(0, count, LANES):
+            some, lanes = slice(first, min(first + LANES, count)), np.zeros((8, LANES))
+            used = lanes[:, : some.stop - first]
+            used[conjugate.L1], used[conjugate.L2], tolerances, violations = task.strengths[:, some]
+            used[conjugate.GOAL] = np.maximum(0.9 * tolerances, self._gain * violations)
+            lanes[conjugate.STIFFNESS], used[conjugate.VIOLATION] = self._stiffness, np.inf
+            conjugate.start(
+                task.trials[some], task.centres[some], task.gradients[some], self._state
+            )
+            spent += self._iterate(lanes)
+            task.trials[some] = self._state[conjugate.POINT, :size, : used.shape[1]].T
+            self._stiffness = min(lanes[conjugate.STIFFNESS, 0], size)
+        self.step_cost = spent / count
+
+
+class Grouped(_Iterated):
+    """A Hessian, for groups."""
+
+    def __init__(self, loss: Loss, penalty: Penalty, point: Floats, rough: bool) -> None:
+        self._hessian = loss.hessian(point, rough and not loss.is_quadratic)
+        super().__init__(loss, penalty, self._hessian.diagonal(), loss.is_quadratic)
+        self.cost = np.inf if loss.is_quadratic else loss.hessian_cost() + CALL
+
+    def _iterate(self, lanes: Floats) -> float:
+        state, m = self._state, len(self._hessian)
+        # Steps crawl on correlated groups. Once they have cost a few factorizations, make those.
+        step_cost = FLOP * LANES * m * (2 * m + 100)
+        most = int(30 + 4 * (4 * CALL + 3 * FLOP * m**3) / step_cost)
+        count = self._run(lanes, Source(conjugate.by_hessian(), (self._hessian,)), 1.0, most)[0]
+        for lane in np.flatnonzero(lanes[conjugate.VIOLATION] > lanes[conjugate.GOAL]):
+            l1, l2 = lanes[conjugate.L1, lane], lanes[conjugate.L2, lane]
+            x, gradient = state[conjugate.POINT, :m, lane], state[conjugate.GRADIENT, :m, lane]
+            for _ in range(_MOST_GROUP_DROPS):
+                if not self._newton_step(l1, l2, x, gradient):
+                    break
+        return count * step_cost
+
+    def _newton_step(self, l1: float, l2: float, x: Floats, gradient: Floats) -> bool:
+        """Step on the nonzero groups, in place; return whether a group or a bound cut it short."""
+        penalty, hessian, sizes = self._penalty, self._hessian, np.diff(self._penalty.starts)
+        norms = np.repeat(penalty.block_norms(x), sizes)
+        is_inside = (penalty.lower < x) & (x < penalty.upper)
+        free = np.flatnonzero(((norms > 0) | (penalty.lasso == 0)) & is_inside)
+        outward = x / np.where(norms > 0, norms, 1)
+        slopes = gradient + l2 * penalty.ridge * x + l1 * penalty.lasso * outward
+        system = square_of(hessian, free) + penalty.curvature(l1, l2, x, free)
+        system.flat[:: len(free) + 1] += 1e-10 * self._table[conjugate.DIAGONAL, free]
+        step = np.zeros(len(x))
+        step[free] = np.linalg.solve(system, -slopes[free])
+        inward = -np.repeat(np.add.reduceat(step * outward, penalty.starts[:-1]), sizes)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            to_zero = np.where((inward > 0) & (penalty.lasso > 0), norms / inward, np.inf)
+            to_bound = (np.where(step > 0, penalty.upper, penalty.lower) - x) / step
+        first, before = (
+            min(1.0, to_zero.min(), to_bound[step != 0].min(initial=1)),
+            penalty.value(l1, l2, x),
+        )
+        for share in (1.0, first, first / 2, first / 8, first / 64):
+            moved = np.clip((x + share * step) * (share < to_zero), penalty.lower, penalty.upper)
+            change = hessian @ (moved - x)
+            if (gradient + change / 2) @ (moved - x) + penalty.value(l1, l2, moved) < before:
+                x[:] = moved
+                gradient += change
+                return first < 1 and share >= first
+        return False
+
+
+class MatrixFree(_Iterated):
+    """For large working sets: products with a rounded Hessian, or else the true gradient."""
+
+    @classmethod
+    def depth(cls, loss: Loss) -> int:
+        return 2
+
+    def __init__(self, loss: Loss, penalty: Penalty, point: Floats, rough: bool) -> None:
+        rounded = loss.rounded_source(point) if rough else None
+        self._source, self._is_rounded = rounded or loss.true_source(), rounded is not None
+        super().__init__(loss, penalty, loss.diagonal(point), loss.is_quadratic or not rounded)
+        self.cost = (20 if rounded else np.inf) * loss.evaluation_cost(1)
+        self._product_cost = loss.evaluation_cost(LANES) / (3 if rounded else 1)
+
+    def _gradients_less(self, points: int, known: int) -> Floats:
+        """Fill the panel of changes with the gradients at one panel, less another."""
+        state = self._state[:, : self._table.shape[1]]
+        gradients = self._loss.evaluate(state[points].T.copy())[1]
+        return np.subtract(gradients.T, state[known], out=state[conjugate.STEP_CHANGE])
+
+    def _step_until(self, lanes: Floats, until: float) -> int:
+        most = int(min(_MOST_STEPS, 1 + _SECONDS_A_RUN / self._product_cost)) if self._source else 1
+        count, is_far = 0, True
+        while is_far and count < _MOST_STEPS:
+            if not self._source:
+                self._gradients_less(conjugate.TRIAL, conjugate.CENTRE_GRADIENT)
+            more, is_far = self._run(lanes, self._source, until, most)
+            count += more
+        return count
+
+    def _iterate(self, lanes: Floats) -> float:
+        count = 0
+        if self._is_rounded and self._loss.is_quadratic:
+            # Rounding errors add up to about the goal. Late on, little way is left to add more.
+            count = self._step_until(lanes, _DISTANCE_AT_REFRESH)
+            drift = self._gradients_less(conjugate.POINT, conjugate.GRADIENT)
+            for panel in (conjugate.GRADIENT, conjugate.CENTRE_GRADIENT):
+                self._state[panel, : len(drift)] += drift
+            lanes[conjugate.VIOLATION, lanes[conjugate.GOAL] > 0] = np.inf
+        return (count + self._step_until(lanes, 1.0)) * self._product_cost

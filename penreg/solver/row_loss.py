@@ -1,0 +1,227 @@
+"""A family's loss on the rows of a matrix, and its derivatives."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from penreg.arrays import Floats, Indices
+from penreg.families import Family, Outcome
+from penreg.lanes.vectors import LANES
+from penreg.matrices.base import Sums
+from penreg.matrices.dense import Dense
+from penreg.matrices.gram import square_of
+from penreg.matrices.standardized import Standardized, positions_in
+from penreg.solver.conjugate import Source
+from penreg.solver.coordinates import Coordinates, add_by_output, is_first_of_run
+from penreg.solver.losses import CALL, FLOP, Loss
+from penreg.solver.passes import OnePass
+from penreg.solver.rounded_hessian import rounded_source
+
+_SMALL_COPY = 2**19
+
+
+def _predictors(matrix: Standardized, outcome: Outcome, coefficients: Floats) -> Floats:
+    eta = np.ascontiguousarray(matrix.times(coefficients)).reshape(-1, *outcome.y.shape)
+    if outcome.offset is not None:
+        eta += outcome.offset
+    return eta
+
+
+def _one_pass(matrix: Standardized, outcome: Outcome, family: Family) -> OnePass | None:
+    loss = family.compiled_loss
+    return (
+        OnePass(matrix, outcome, loss()) if loss and not matrix.matrix.passes_are_costly else None
+    )
+
+
+def _evaluate(matrix: Standardized, outcome: Outcome, family: Family, coefficients: Floats) -> Sums:
+    if one_pass := _one_pass(matrix, outcome, family):
+        return one_pass.evaluate(coefficients)
+    eta = _predictors(matrix, outcome, coefficients)
+    # A trial may overflow; the safeguard then rejects it.
+    with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
+        losses = family.evaluate(eta, outcome)
+        return losses, matrix.transpose_times(eta.reshape(len(coefficients), -1))
+
+
+def _hessian(
+    matrix: Standardized,
+    outcome: Outcome,
+    family: Family,
+    coordinates: Coordinates,
+    point: Floats,
+    rough: bool,
+) -> Sums:
+    n, size, coefficients = matrix.shape[0], len(point), coordinates.coefficients(point[None])
+    rank = max(8, min(size, max(2**16, matrix.matrix.stored // 8) // n))
+    terms, averages = family.curvature(_predictors(matrix, outcome, coefficients)[0], outcome, rank)
+    if coordinates.shape == (1, size):
+        hessian = matrix.gram(next(iter(terms))[0], rough)
+    else:
+        hessian, (columns, outputs) = np.zeros((size, size)), coordinates.columns_and_outputs()
+        for weights, mixing in terms:
+            used = np.flatnonzero(mixing.diagonal()[outputs])
+            at, part = columns[used], matrix
+            if 1.5 * len(used) < matrix.shape[1]:
+                needed = np.union1d(0, at)
+                at, part = np.searchsorted(needed, at), matrix.columns(needed)
+            add_by_output(part.gram(weights, rough), mixing, used, at, outputs[used], hessian)
+    if averages is not None:
+        means = coordinates.of_variables(matrix.transpose_times(averages))
+        hessian -= means.T @ means
+    return (hessian,)
+
+
+def _diagonal(matrix: Standardized, outcome: Outcome, family: Family, coefficients: Floats) -> Sums:
+    eta = _predictors(matrix, outcome, coefficients)[0]
+    terms = family.curvature(eta, outcome, 1).terms
+    weights = sum(np.outer(mixing.diagonal(), weights) for weights, mixing in terms)
+    return (np.array([matrix.squares(row) for row in np.asarray(weights)]),)
+
+
+class RowLoss(Loss):
+    """A family's loss on a matrix with all columns, or only the ones and those of `variables`."""
+
+    def __init__(
+        self, matrix: Standardized, outcome: Outcome, family: Family, variables: Indices
+    ) -> None:
+        self.matrix, self.outcome, self.family, self.variables = matrix, outcome, family, variables
+        self.is_quadratic = family.is_quadratic
+        self.coordinates = Coordinates(variables, (len(outcome.y), matrix.shape[1]))
+        self._pass = _one_pass(matrix, outcome, family)
+        self._earlier_gram: tuple[Indices, Floats] | None = None
+        # Not a cached_property, which on Python 3.11 makes all folds wait for one lock.
+        self._gram: Floats | None = None
+
+    def _sum(self, function: Callable[..., Sums], *args: object, in_tiles: bool = False) -> Sums:
+        if self._pass or not self.family.is_sum_over_rows:
+            return function(self.matrix, self.outcome, self.family, *args)
+        return self.matrix.sum_over_rows(
+            function, self.outcome, self.family, *args, in_tiles=in_tiles
+        )
+
+    def predictors(self, points: Floats) -> Floats:
+        return _predictors(self.matrix, self.outcome, self.coordinates.coefficients(points))
+
+    def evaluate(self, points: Floats) -> tuple[Floats, Floats]:
+        coefficients = self.coordinates.coefficients(points)
+        if self._pass:
+            losses, gradients = self._pass.evaluate(coefficients)
+        else:
+            in_tiles = not self.family.compiled_loss
+            losses, gradients = self._sum(_evaluate, coefficients, in_tiles=in_tiles)
+        return losses, self.coordinates.of_variables(gradients)
+
+    def hessian(self, point: Floats, rough: bool = False) -> Floats:
+        if self.is_quadratic and self.coordinates.shape == (1, len(point)):
+            self._gram = self._new_gram() if self._gram is None else self._gram
+            return self._gram
+        return self._sum(_hessian, self.coordinates, point, rough)[0]
+
+    def _new_gram(self) -> Floats:
+        """The Hessian of squared error, of which an earlier working set may know the most."""
+        earlier, self._earlier_gram = self._earlier_gram, None
+        if earlier is None or self.matrix.copied is None:
+            return self.matrix.gram(self.outcome.weights)
+        positions, is_known = positions_in(earlier[0], self.variables)
+        new = np.flatnonzero(~is_known)
+        if 2 * len(new) > len(is_known):
+            return self.matrix.gram(self.outcome.weights)
+        gram = square_of(earlier[1], positions)
+        products = self.matrix.transpose_times(self.matrix.vectors(new) * self.outcome.weights)
+        gram[new], gram[:, new] = products, products.T
+        return gram
+
+    def diagonal(self, point: Floats) -> Floats:
+        (squares,) = self._sum(_diagonal, self.coordinates.coefficients(point[None]))
+        return self.coordinates.of_variables(squares)[0]
+
+    def rounded_source(self, point: Floats) -> Source | None:
+        outputs, family, storage = len(self.outcome.y), self.family, self.matrix.matrix
+        has_weights = family.is_sum_over_rows and (self.is_quadratic or outputs == 1)
+        is_copy = self.matrix.copied is not None and self.coordinates.is_whole
+        if not (has_weights and is_copy and isinstance(storage, Dense)):
+            return None
+        weights = self.outcome.weights
+        if not self.is_quadratic:
+            terms = family.curvature(self.predictors(point[None])[0], self.outcome, 1).terms
+            weights = next(iter(terms))[0]
+        return rounded_source(storage, weights, outputs)
+
+    def true_source(self) -> Source | None:
+        return self._pass.source() if self._pass and self.coordinates.is_whole else None
+
+    def _may_copy(self, columns: int) -> bool:
+        (n, width), storage = self.matrix.shape, self.matrix.matrix
+        is_small = 2 * columns <= width or n * columns <= _SMALL_COPY
+        return is_small or storage.is_sparse or storage.passes_are_costly
+
+    def is_worth_restricting(self, count: int) -> bool:
+        is_square = self.matrix.shape[0] < 4 * self.matrix.shape[1]
+        if is_square and self._may_copy(count):
+            return count <= 0.8 * len(self.variables)
+        if not self.matrix.matrix.is_sparse and self.matrix.matrix.stored > 2 * _SMALL_COPY:
+            # Folds hold a copy each, and two while it grows.
+            return 3 * count <= len(self.variables)
+        return super().is_worth_restricting(count)
+
+    def part(self, variables: Indices, earlier: Loss | None = None) -> "RowLoss":
+        columns = variables
+        if len(self.outcome.y) > 1 or variables[0] > 0:
+            columns = np.append(0, variables // len(self.outcome.y))
+            columns = columns[is_first_of_run(columns)]
+        known = earlier if isinstance(earlier, RowLoss) and earlier is not self else None
+        matrix = self.matrix
+        if self._may_copy(len(columns)):
+            is_copy = known is not None and known.matrix is not matrix
+            matrix = matrix.columns(columns, known.matrix if known and is_copy else None)
+        part = RowLoss(matrix, self.outcome, self.family, variables)
+        if known and known._gram is not None:
+            part._earlier_gram = (known.variables, known._gram)
+        return part
+
+    def gradients_at(self, part: Loss, points: Floats) -> Floats:
+        if self._pass and self.matrix.matrix.is_sparse and not self.matrix.matrix.in_one_piece():
+            # Here a pass costs mostly by the row, so the other columns add little.
+            return super().gradients_at(part, points)
+        products = self.matrix.transpose_times(self._residuals(part, points))
+        return self.coordinates.of_variables(products)
+
+    def rounded_gradients_at(self, part: Loss, points: Floats) -> tuple[Floats, Floats]:
+        """Return about those gradients, and each one's largest error in `rounding_units`."""
+        products, errors = self.matrix.rounded_transpose_times(self._residuals(part, points))
+        return self.coordinates.of_variables(products), errors.reshape(len(points), -1).max(axis=1)
+
+    def rounding_units(self) -> Floats:
+        return np.repeat(self.matrix.rounding_units(), len(self.outcome.y))
+
+    def _residuals(self, part: Loss, points: Floats) -> Floats:
+        assert isinstance(part, RowLoss)
+        eta = part.predictors(points)
+        self.family.evaluate(eta, self.outcome)
+        return eta.reshape(-1, eta.shape[2])
+
+    def evaluation_cost(self, count: int) -> float:
+        storage, vectors = self.matrix.matrix, -(-count // LANES) * LANES * len(self.outcome.y)
+        if storage.passes_are_costly:
+            return 750 * FLOP * storage.stored
+        per_entry, per_row = (
+            22 if storage.is_sparse else 4.5,
+            110 if self.family.compiled_loss else 400,
+        )
+        return CALL + FLOP * vectors * (per_entry * storage.stored + per_row * storage.shape[0])
+
+    def hessian_cost(self) -> float:
+        storage, size, outputs = self.matrix.matrix, len(self.variables), len(self.outcome.y)
+        n, terms = (
+            storage.shape[0],
+            1 if self.is_quadratic else max(1, outputs * (outputs - 1) // 2),
+        )
+        if storage.is_sparse:
+            products, copies = 0.0, storage.stored * (200 + 40 * storage.stored / n)
+        else:
+            products, copies = 0.75 * n * size**2, 50 * storage.stored
+        if not self.family.is_sum_over_rows:
+            products *= 4
+        per_term = CALL + FLOP * (copies + 80 * size**2)
+        return self.evaluation_cost(1) / 2 + terms * per_term + FLOP * products
