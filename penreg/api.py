@@ -17,6 +17,7 @@ from penreg.inputs.arrays import ArrayEncoder, as_matrix, encode_arrays
 from penreg.inputs.lazy import FrameEncoder, computed, is_dask_frame, require_servable
 from penreg.inputs.options import Options, require_flag
 from penreg.inputs.rows import response_of
+from penreg.parallel import single_threaded_blas
 from penreg.results.description import Description
 from penreg.results.path import Path, Request, solve_path
 from penreg.results.training import ENTRIES_WORTH_COPYING, Training, snapshot
@@ -176,6 +177,7 @@ def fit_xy(
     return fit_design(call, *encoded, options, snapshot(X) if isinstance(X, pd.DataFrame) else None)
 
 
+@single_threaded_blas()
 def fit_design(
     call: str,
     encoder: Encoder | ArrayEncoder,

@@ -22,8 +22,7 @@ from penreg.parallel import free_threads, thread_map
 
 # A tile that is copied stays in cache. One that is read in place only lets Ctrl-C through.
 _TILE_ENTRIES, _ENTRIES_IN_PLACE = 2**18, 2**23
-# Each is about a millisecond of work, as waking a thread may take that long.
-_ENTRIES_WORTH_THREADS, _PRODUCTS_WORTH_THREADS = 2**21, 2 * 10**8
+_ENTRIES_WORTH_THREADS, _PRODUCTS_WORTH_THREADS = 2**19, 5 * 10**7
 _SAMPLED_ROWS, _LARGEST_SET_BY_PAIRS = 32, 16
 _ALL = slice(None)
 

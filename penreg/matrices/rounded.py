@@ -16,7 +16,7 @@ from penreg.matrices.dense import Dense
 from penreg.parallel import free_threads, thread_map
 
 ROUNDED_PANELS = types.Array(types.int32, 3, "C")
-_ENTRIES_WORTH_THREADS = 2**23
+_ENTRIES_WORTH_THREADS = 2**21
 
 
 class Rounded:

@@ -20,7 +20,7 @@ from penreg.matrices.gram import add_sparse_gram, standardize_gram
 from penreg.matrices.products import add_sparse_moments, multiply_sparse
 from penreg.parallel import free_threads
 
-_ENTRIES_WORTH_THREADS, _ENTRIES_AT_ONCE = 2**19, 2**23
+_ENTRIES_WORTH_THREADS, _ENTRIES_AT_ONCE = 2**17, 2**23
 
 
 class Sparse(Matrix):

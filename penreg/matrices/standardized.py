@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from penreg.arrays import Floats, Indices
+from penreg.compiled import kernel
 from penreg.matrices.base import Matrix, Sums
 from penreg.matrices.dense import Dense
 from penreg.matrices.products import copy_columns
@@ -98,9 +99,12 @@ class Standardized:
         if scaling.basis is None:
             copy_columns(values, columns, scaling.centre, scaling.inverse_scale, rows, out)
             return
-        plain, rows_in_plain = np.ones((1 + len(columns), len(values))), 1 + np.arange(len(columns))
-        copy_columns(values, columns, scaling.centre, scaling.inverse_scale, rows_in_plain, plain)
-        out[rows] = scaling.rotated(plain.T)[:, 1:].T
+        plain = np.empty((len(columns), len(values)))
+        copy_columns(
+            values, columns, scaling.centre, scaling.inverse_scale, np.arange(len(plain)), plain
+        )
+        lines = scaling.basis.lines
+        _combine(lines.begins[1:], lines.places - 1, lines.data, plain, rows, out)
 
     def columns(self, index: Indices, earlier: "Standardized | None" = None) -> "Standardized":
         """Return these columns, in increasing order from 0. `earlier` may hold some already."""
@@ -115,6 +119,21 @@ class Standardized:
         if len(rows):
             self._copy(index[1:][rows], rows, values)
         return Standardized.as_it_is(values.T, index)
+
+
+@kernel
+def _combine(
+    begins: Indices, places: Any, data: Floats, given: Floats, rows: Indices, out: Floats
+) -> None:
+    """Fill these `rows` of `out` with a sparse matrix times `given`."""
+    for at in range(len(rows)):
+        row = out[rows[at]]
+        for i in range(len(row)):
+            row[i] = 0.0
+        for k in range(begins[at], begins[at + 1]):
+            other, share = given[places[k]], data[k]
+            for i in range(len(row)):
+                row[i] += share * other[i]
 
 
 def positions_in(known: Indices, wanted: Indices) -> tuple[Indices, Any]:

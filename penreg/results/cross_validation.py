@@ -12,7 +12,7 @@ from penreg import report
 from penreg.arrays import Floats
 from penreg.errors import PenregError, require_choice, require_number
 from penreg.inputs.options import as_floats, require_alpha
-from penreg.parallel import thread_count
+from penreg.parallel import single_threaded_blas, thread_count
 from penreg.results.assessment import Assessment
 from penreg.results.model import Model, coefficient_table
 from penreg.results.training import Training
@@ -38,6 +38,7 @@ def _on_used_rows(folds: Any, training: Training) -> Any:
     return training.labels("folds", folds) if np.ndim(folds) else folds
 
 
+@single_threaded_blas()
 def run_cross_validation(
     path: "Path",
     folds: Any,

@@ -10,7 +10,6 @@ from penreg.arrays import Floats, Indices
 from penreg.errors import PenregError
 from penreg.families import Family, Outcome
 from penreg.matrices.base import Matrix, Sums
-from penreg.parallel import single_threaded_blas
 from penreg.progress import Progress
 from penreg.selection import measures
 from penreg.selection.folds import Fold
@@ -207,7 +206,6 @@ def _padded(values: Any, length: int) -> Any:
     return np.append(values, np.full(length - len(values), np.nan))
 
 
-@single_threaded_blas()
 def cross_validate(
     problem: Problem,
     curves: Sequence[Candidates],

@@ -89,6 +89,8 @@ class RowLoss(Loss):
         self.is_quadratic = family.is_quadratic
         self.coordinates = Coordinates(variables, (len(outcome.y), matrix.shape[1]))
         self._pass = _one_pass(matrix, outcome, family)
+        #: The Hessian's diagonal, where standardizing has made it 1 for every column in use.
+        self.known_diagonal: Floats | None = None
         self._earlier_gram: tuple[Indices, Floats] | None = None
         # Not a cached_property, which on Python 3.11 makes all folds wait for one lock.
         self._gram: Floats | None = None
@@ -133,6 +135,8 @@ class RowLoss(Loss):
         return gram
 
     def diagonal(self, point: Floats) -> Floats:
+        if self.known_diagonal is not None:
+            return self.known_diagonal
         (squares,) = self._sum(_diagonal, self.coordinates.coefficients(point[None]))
         return self.coordinates.of_variables(squares)[0]
 
@@ -176,6 +180,8 @@ class RowLoss(Loss):
             is_copy = known is not None and known.matrix is not matrix
             matrix = matrix.columns(columns, known.matrix if known and is_copy else None)
         part = RowLoss(matrix, self.outcome, self.family, variables)
+        if self.known_diagonal is not None:
+            part.known_diagonal = self.known_diagonal[variables]
         if known and known._gram is not None:
             part._earlier_gram = (known.variables, known._gram)
         return part

@@ -146,7 +146,10 @@ class StandardForm:
         is_awkward = isinstance(matrix, Dense) and not (matrix.is_plain and self.groups is None)
         if is_awkward and matrix.stored <= _ENTRIES_WORTH_COPYING:
             columns = columns.columns(np.arange(self.scaling.width))
-        return RowLoss(columns, outcome, self.family, np.arange(self.scaling.width * self.outputs))
+        loss = RowLoss(columns, outcome, self.family, np.arange(self.scaling.width * self.outputs))
+        if self.family.is_quadratic and self.settings.intercept:
+            loss.known_diagonal = np.ones(len(loss.variables))
+        return loss
 
     def _penalty(self) -> Penalty:
         settings, inverse_scale = self.settings, self.scaling.inverse_scale
