@@ -66,14 +66,18 @@ class Penalty(NamedTuple):
             l1 * self.lasso[self.starts[:-1]] @ self.block_norms(x) + l2 * self.ridge @ x**2 / 2
         )
 
-    def curvature(self, l1: float, l2: float, x: Floats, free: Indices) -> Floats:
-        """Return the second derivative in these variables, at none of which is a kink."""
-        curvature = np.diag(l2 * self.ridge[free])
-        if self.has_groups and l1 > 0:
-            block = np.searchsorted(self.starts, free, side="right") - 1
-            norms = self.block_norms(x)[block]
-            norms[norms == 0] = 1
-            direction = x[free] / norms
-            across = np.eye(len(free)) - np.outer(direction, direction) * (block[:, None] == block)
-            curvature += across * (l1 * self.lasso[free] / norms)
-        return curvature
+    def curvature(self, l1: float, l2: float, x: Floats, free: Indices) -> tuple[Floats, Floats]:
+        """Return the second derivative in these variables, at none of which is a kink.
+
+        It is `diag(diagonal) - radial.T @ radial`, where `radial` has a row for each group.
+        """
+        diagonal = l2 * self.ridge[free]
+        if not (self.has_groups and l1 > 0):
+            return diagonal, np.zeros((0, len(free)))
+        block = self.starts.searchsorted(free, side="right") - 1
+        norms = self.block_norms(x)[block]
+        norms[norms == 0] = 1
+        bends, (used, row) = l1 * self.lasso[free] / norms, np.unique(block, return_inverse=True)
+        radial = np.zeros((len(used), len(free)))
+        radial[row, np.arange(len(free))] = np.sqrt(bends) * x[free] / norms
+        return diagonal + bends, radial

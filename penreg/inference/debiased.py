@@ -75,7 +75,7 @@ class Step:
         self.cosines *= self._scales[:, None]
         self._scores = -self._matrix.transpose_times(slopes[None])[0, self.variables] * self._scales
         self._units = np.append(0, problem.scaling.inverse_scale)[self.variables] * self._scales
-        point = problem.as_points(start.columns, start.slopes, start.intercepts)[0, self.variables]
+        point = problem.as_points(start)[0, self.variables]
         self.point = point / self._scales
         self.active = np.flatnonzero((point != 0) | self.is_free)
 

@@ -73,11 +73,11 @@ def solve_block_back(
 
 
 @subroutine
-def solve_panel_forward(R: Floats, inverses: Floats, size: int, sides: Floats) -> None:
-    """Do as `solve_forward` does to a panel of sides; the solutions come out negated."""
-    for base in range(0, size, LANES):
+def solve_panel_forward(R: Floats, inverses: Floats, begin: int, size: int, sides: Floats) -> None:
+    """Do as `solve_forward` does to a panel that is 0 before `begin`; it comes out negated."""
+    for base in range(begin // LANES * LANES, size, LANES):
         panel, rows = R[_start(base) :], sides[base:]
-        add_block(panel[:base].T, 0, sides, rows, 0)
+        add_block(panel[begin:base].T, 0, sides[begin:], rows, 0)
         for lane in range(min(LANES, size - base)):
             solved = -inverses[base + lane] * load(rows, lane * LANES)
             store(rows, lane * LANES, solved)

@@ -7,7 +7,8 @@ import numpy as np
 from penreg.arrays import Floats
 from penreg.errors import PenregError
 from penreg.selection.criteria import usable_columns
-from penreg.solver.degrees import LARGEST_TRACE, degrees_of_freedom
+from penreg.solver.degrees import degrees_of_freedom
+from penreg.solver.hat_traces import LARGEST_TRACE
 from penreg.solver.problem import Problem
 from penreg.solver.solutions import Solutions
 from penreg.solver.solve import solve, solve_near

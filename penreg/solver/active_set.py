@@ -85,7 +85,7 @@ def _add(factor: Factor, ridge: Floats, joining: Indices, x: Floats, may_swap: b
             entries = factor.hessian[batch[lane]]
             for i in range(size):
                 sides[i, lane] = entries[np.uintp(members[i])]
-        solve_panel_forward(root, inverses, size, sides)
+        solve_panel_forward(root, inverses, 0, size, sides)
         add_block(sides[:size].T, 0, sides, explained, 0)
         for lane in range(len(batch)):
             j, size = batch[lane], factor.size[0]

@@ -2,15 +2,14 @@
 
 import numpy as np
 
-from penreg.arrays import Floats, Indices, Mask
+from penreg.arrays import Floats
 from penreg.families import Multinomial
+from penreg.parallel import single_threaded_blas
+from penreg.solver.hat_traces import REGULAR, HatTraces
 from penreg.solver.models import LARGEST_HESSIAN
 from penreg.solver.problem import Problem
 from penreg.solver.solutions import Solutions
 from penreg.solver.wide_ridge import is_wide_ridge, reduction_of
-
-#: With more nonzero coefficients than this, a trace that needs its own factorization is NaN.
-LARGEST_TRACE = 2500
 
 
 def are_counts(problem: Problem) -> bool:
@@ -30,6 +29,7 @@ def free_coefficients(problem: Problem, solutions: Solutions) -> Floats:
     return np.minimum(counts, most).astype(float)
 
 
+@single_threaded_blas()
 def degrees_of_freedom(problem: Problem, solutions: Solutions) -> Floats:
     if are_counts(problem):
         return free_coefficients(problem, solutions)
@@ -40,47 +40,20 @@ def degrees_of_freedom(problem: Problem, solutions: Solutions) -> Floats:
     if is_linear_smoother(problem):
         spectrum = RidgeSpectrum(problem, l2, with_axes=False)
         return np.maximum(spectrum.gains(l2) @ spectrum.shares - intercepts, 0)
-    points = problem.as_points(solutions.columns, solutions.slopes, solutions.intercepts)
     if is_wide_ridge(problem):
         ridge = reduction_of(problem)
-        points, problem = ridge.reduce(points), ridge.reduced(problem)
-    penalty = problem.penalty
-    is_free = (
-        ((points != 0) | (penalty.lasso == 0)) & (penalty.lower < points) & (points < penalty.upper)
-    )
-    is_small = is_free.sum(axis=1) <= LARGEST_TRACE
-    loss, variables, shared = problem.loss, problem.loss.variables, None
-    if loss.is_quadratic:
-        variables, shared = _hessian_of(problem, points[0], is_free[is_small].any(axis=0))
-
-    def trace(row: int) -> float:
-        if not is_small[row]:
-            return np.nan
-        x, free = points[row], np.flatnonzero(is_free[row])
-        known, hessian = (
-            _hessian_of(problem, x, is_free[row]) if shared is None else (variables, shared)
-        )
-        at = np.searchsorted(known, free)
-        hessian = hessian.take(at, axis=0).take(at, axis=1)
-        stiffened = hessian + penalty.curvature(l1[row], l2[row], x, free)
-        return float(np.vdot(np.linalg.inv(_regular(stiffened)), hessian))
-
-    traces = problem.matrix.in_parallel(trace, range(len(points)), None)
-    return np.maximum(np.array(traces) - intercepts, 0)
-
-
-def _hessian_of(problem: Problem, x: Floats, wanted: Mask) -> tuple[Indices, Floats]:
-    """Return some variables, among which are those wanted, and their Hessian at `x`."""
-    blocks = problem.penalty.any_in_block(wanted | (x != 0))
-    blocks[0] = True
-    variables = problem.penalty.variables_of(blocks)
-    loss = problem.loss if blocks.all() else problem.loss.part(variables)
-    return variables, loss.hessian(x[variables])
+        points, problem = ridge.reduce(problem.as_points(solutions)), ridge.reduced(problem)
+        variables = problem.loss.variables
+    else:
+        variables, points = problem.as_compact_points(solutions)
+    traces = HatTraces(problem, variables, points)
+    each = problem.matrix.in_parallel(lambda k: traces.at(k, l1[k], l2[k]), range(len(l1)), None)
+    return np.maximum(np.array(each) - intercepts, 0)
 
 
 def _regular(matrix: Floats) -> Floats:
     """Make flat directions, such as softmax's shift, count as nothing."""
-    matrix[np.diag_indices(len(matrix))] += 1e-11 * matrix.diagonal() + 1e-300
+    matrix[np.diag_indices(len(matrix))] += REGULAR * matrix.diagonal() + 1e-300
     return matrix
 
 

@@ -101,8 +101,9 @@ class Grouped(_Iterated):
         free = np.flatnonzero(((norms > 0) | (penalty.lasso == 0)) & is_inside)
         outward = x / np.where(norms > 0, norms, 1)
         slopes = gradient + l2 * penalty.ridge * x + l1 * penalty.lasso * outward
-        system = square_of(hessian, free) + penalty.curvature(l1, l2, x, free)
-        system.flat[:: len(free) + 1] += 1e-10 * self._table[conjugate.DIAGONAL, free]
+        diagonal, radial = penalty.curvature(l1, l2, x, free)
+        system = square_of(hessian, free) - radial.T @ radial
+        system.flat[:: len(free) + 1] += diagonal + 1e-10 * self._table[conjugate.DIAGONAL, free]
         step = np.zeros(len(x))
         step[free] = np.linalg.solve(system, -slopes[free])
         inward = -np.repeat(np.add.reduceat(step * outward, penalty.starts[:-1]), sizes)

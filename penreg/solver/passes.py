@@ -20,7 +20,7 @@ from penreg.compiled import (
     routine,
     subroutine,
 )
-from penreg.families import Outcome
+from penreg.families import Family, Outcome
 from penreg.families.kernels import ROWS_AT_ONCE
 from penreg.lanes.panels import (
     add_product,
@@ -41,11 +41,12 @@ from penreg.matrices.base import Stored, Sums
 from penreg.matrices.standardized import Standardized
 from penreg.solver.conjugate import PANELS, Source
 
-# `Stored`; the centre and the scale; the loss's address, y, the weights and the offset.
+# The loss's address; `Stored`; the centre and the scale; y, the weights and the offset.
 _DATA = (
+    types.intp,
     *(ANY_MATRIX, INDICES, types.Array(types.int32, 1, "C", readonly=True), VECTOR, types.boolean),
     *(VECTOR, VECTOR),
-    *(types.intp, ANY_MATRIX, ANY_VECTOR, ANY_MATRIX),
+    *(ANY_MATRIX, ANY_VECTOR, ANY_MATRIX),
 )
 _NO_OFFSET = np.zeros((0, 0))
 # Rows are read twice, and stay in cache in between.
@@ -56,20 +57,26 @@ _LENGTHS_SORTED = 32
 class OnePass:
     """Evaluates a compiled loss on a matrix in memory."""
 
-    def __init__(self, matrix: Standardized, outcome: Outcome, loss: int) -> None:
-        self._matrix, self._outcome, self._loss = matrix, outcome, loss
+    def __init__(self, matrix: Standardized, outcome: Outcome, family: Family) -> None:
+        # The loss's address is not kept, as it would be wrong once this is unpickled.
+        self._matrix, self._outcome, self._family = matrix, outcome, family
         whole = matrix.matrix.in_one_piece()
         self._whole = whole and self._data(whole, slice(None))
+
+    def _loss(self) -> int:
+        loss = self._family.compiled_loss
+        assert loss is not None
+        return loss()
 
     def _data(self, stored: Stored, rows: slice) -> Sums:
         scaling, outcome = self._matrix.scaling, self._outcome
         offset = _NO_OFFSET if outcome.offset is None else outcome.offset[:, rows]
         per_row = (outcome.y[:, rows], outcome.weights[rows], offset)
-        return *stored, scaling.centre, scaling.inverse_scale, self._loss, *per_row
+        return *stored, scaling.centre, scaling.inverse_scale, *per_row
 
     def _on(self, data: Sums, plain: Floats) -> Sums:
         sums = np.empty(len(plain) // len(self._outcome.y)), np.empty(plain.shape)
-        _evaluate(*data, plain, *sums)
+        _evaluate(self._loss(), *data, plain, *sums)
         return sums
 
     def evaluate(self, coefficients: Floats) -> Sums:
@@ -96,7 +103,7 @@ class OnePass:
             aligned_rows(np.zeros, outputs * (length + 2 * LANES)).reshape(outputs, -1, LANES)
             for length in (n, width, width)
         ]
-        return Source(_change_in_gradient(), (*self._whole, *panels))
+        return Source(_change_in_gradient(), (self._loss(), *self._whole, *panels))
 
 
 @inlined
@@ -146,8 +153,8 @@ def _through_rows(
 
 @kernel_for(*_DATA, ANY_MATRIX, OUT_VECTOR, OUT_MATRIX)
 def _evaluate(
-    dense: Floats, begins: Indices, places: Any, data: Floats, lines_are_rows: bool,
-    centre: Floats, scale: Floats, loss: int, y: Floats, weights: Floats, offset: Floats,
+    loss: int, dense: Floats, begins: Indices, places: Any, data: Floats, lines_are_rows: bool,
+    centre: Floats, scale: Floats, y: Floats, weights: Floats, offset: Floats,
     coefficients: Floats, losses: Floats, gradients: Floats,
 ) -> None:  # fmt: skip
     give_up_turn()
@@ -190,8 +197,8 @@ def _evaluate(
 
 @routine(*_DATA, OUT_PANELS, OUT_PANELS, OUT_PANELS, *PANELS)
 def _change_in_gradient(
-    dense: Floats, begins: Indices, places: Any, data: Floats, lines_are_rows: bool,
-    centre: Floats, scale: Floats, loss: int, y: Floats, weights: Floats, offset: Floats,
+    loss: int, dense: Floats, begins: Indices, places: Any, data: Floats, lines_are_rows: bool,
+    centre: Floats, scale: Floats, y: Floats, weights: Floats, offset: Floats,
     eta: Floats, slopes: Floats, sums: Floats, end: Floats, step: Floats, known: Floats, out: Floats,
 ) -> None:  # fmt: skip
     clear(sums)

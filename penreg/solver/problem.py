@@ -224,9 +224,7 @@ class Problem(StandardForm):
 
     def with_deviances(self, solutions: Solutions) -> Solutions:
         """Return coefficients that were not solved for, with their share of deviance explained."""
-        points = self.as_points(
-            solutions.columns, solutions.slopes, np.nan_to_num(solutions.intercepts)
-        )
+        points = self.as_points(solutions)
         batches = np.array_split(points, 1 + len(points) // 16)
         losses = np.concatenate([self.loss.evaluate(batch)[0] for batch in batches])
         return replace(solutions, explained=self.explained(losses))

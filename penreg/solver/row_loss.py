@@ -28,10 +28,8 @@ def _predictors(matrix: Standardized, outcome: Outcome, coefficients: Floats) ->
 
 
 def _one_pass(matrix: Standardized, outcome: Outcome, family: Family) -> OnePass | None:
-    loss = family.compiled_loss
-    return (
-        OnePass(matrix, outcome, loss()) if loss and not matrix.matrix.passes_are_costly else None
-    )
+    can_fuse = family.compiled_loss and not matrix.matrix.passes_are_costly
+    return OnePass(matrix, outcome, family) if can_fuse else None
 
 
 def _evaluate(matrix: Standardized, outcome: Outcome, family: Family, coefficients: Floats) -> Sums:
@@ -146,11 +144,14 @@ class RowLoss(Loss):
         is_copy = self.matrix.copied is not None and self.coordinates.is_whole
         if not (has_weights and is_copy and isinstance(storage, Dense)):
             return None
-        weights = self.outcome.weights
-        if not self.is_quadratic:
-            terms = family.curvature(self.predictors(point[None])[0], self.outcome, 1).terms
-            weights = next(iter(terms))[0]
-        return rounded_source(storage, weights, outputs)
+        return rounded_source(storage, self.row_curvatures(point), outputs)
+
+    def row_curvatures(self, point: Floats) -> Floats:
+        """Return the weight of each row in the Hessian, for a family that has only one a row."""
+        if self.is_quadratic:
+            return self.outcome.weights
+        terms = self.family.curvature(self.predictors(point[None])[0], self.outcome, 1).terms
+        return next(iter(terms))[0]
 
     def true_source(self) -> Source | None:
         return self._pass.source() if self._pass and self.coordinates.is_whole else None

@@ -12,8 +12,6 @@ from penreg.penalty import Penalty
 
 # Blocks are candidates once their predicted gradient is this share of the threshold.
 _CANDIDATE_SHARE, _CANDIDATE_SHARE_IF_SPARSE, _CANDIDATE_SHARE_ON_DISK = 0.97, 0.94, 0.85
-# The path is extrapolated from its slope over so many lambdas.
-_BASELINE = 2
 
 
 class Point(NamedTuple):
@@ -39,7 +37,7 @@ class Trail:
     def extend(self, point_at: Callable[[int], Point], known: int) -> None:
         """Move on to the last of a block's `known` points."""
         front = point_at(known - 1)
-        behind = point_at(max(0, known - _BASELINE - 1)) if known > 1 else self.front
+        behind = point_at(known - 2) if known > 1 else self.front
         self.front, self.behind = front, behind if behind.lam > front.lam else self.behind
 
     def _has_a_slope(self) -> bool:

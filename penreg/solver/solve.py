@@ -26,7 +26,6 @@ from penreg.solver.wide_ridge import is_wide_ridge, reduction_of
 _LEAST_STEP = 0.6
 _MOST_EXPLAINED = 0.999
 _FEWEST_LAMBDAS = 5
-_POINTS_AT_ONCE = 8
 
 
 @single_threaded_blas()
@@ -150,7 +149,7 @@ def solve(
     """
     first = problem.base._replace(lam=problem.largest_lambda())
     if start is not None and 0 < start.lambdas[0] < first.lam:
-        x = problem.as_points(start.columns, start.slopes, start.intercepts)
+        x = problem.as_points(start)
         first = problem.point_at(start.lambdas[0], x[0])
     kept: list[Block] = []
     explained: list[float] = []
@@ -230,20 +229,17 @@ def refit(problem: Problem, solutions: Solutions) -> Solutions:
     nothing = np.full(1, np.nan)
     missing = Block(np.zeros(0, dtype=np.intp), np.zeros((1, 0)), nothing, nothing)
     blocks, earlier, refitted = list[Block](), None, problem.base.x
+    variables, points = problem.as_compact_points(solutions)
     supports, forced = solutions.slopes.any(axis=1), penalty.unpenalized()
     changes = np.diff(supports.astype(np.int8), axis=0, prepend=0)
     has_changed, has_shrunk = changes.any(axis=1), (changes < 0).any(axis=1)
     for row in range(len(solutions)):
-        if row % _POINTS_AT_ONCE == 0:
-            some = slice(row, row + _POINTS_AT_ONCE)
-            points = problem.as_points(
-                solutions.columns, solutions.slopes[some], solutions.intercepts[some]
-            )
         # More columns cannot undo separation.
         if row and not (has_changed[row] and (has_shrunk[row] or blocks[-1] is not missing)):
             blocks.append(blocks[-1])
             continue
-        x, block = points[row % _POINTS_AT_ONCE], missing
+        x, block = np.zeros(len(refitted)), missing
+        x[variables] = points[row]
         is_used = x.reshape(-1, outputs).any(axis=1).repeat(outputs)
         is_used[:outputs] = True
         if np.count_nonzero(supports[row]) <= most:

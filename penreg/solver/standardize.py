@@ -17,6 +17,7 @@ from penreg.solver.cross_products import CrossProducts, are_worth_forming, shift
 from penreg.solver.losses import GramLoss, Loss
 from penreg.solver.row_loss import RowLoss
 from penreg.solver.settings import Settings
+from penreg.solver.solutions import Solutions
 
 # A variance below this share of the mean square is rounding error.
 _LEAST_VARIANCE_SHARE = 1e-13
@@ -211,14 +212,29 @@ class StandardForm:
             slopes = _snapped(slopes, *self.settings.bounds[:, used])
         return used, slopes, intercepts.reshape(-1, self.outputs) * self.y_scales + self.y_origin
 
-    def as_points(self, columns: Indices, slopes: Floats, intercepts: Floats) -> Floats:
-        """Undo `in_data_units`, on all variables."""
-        whole = np.zeros((intercepts.size, self.matrix.shape[1]))
-        whole[:, columns] = slopes.reshape(len(whole), len(columns))
-        scaled = self.scaling.scaled((intercepts - self.y_origin).ravel(), whole)
-        stacked = scaled.reshape(len(slopes), self.outputs, -1) / self.y_scales[:, None]
-        points = stacked.transpose(0, 2, 1).reshape(len(slopes), -1)
-        return _snapped(points, self.penalty.lower, self.penalty.upper)
+    def as_compact_points(self, solutions: Solutions) -> tuple[Indices, Floats]:
+        """Undo `in_data_units`: return some variables, and the points on them."""
+        index = 1 + solutions.columns
+        if self.groups is not None and self.settings.groups is not None:
+            index = 1 + np.flatnonzero(
+                np.isin(self.groups, self.settings.groups[solutions.columns])
+            )
+        columns, scaling = self.scaling.part(index)
+        slopes = solutions.on_columns(columns).reshape(solutions.intercepts.size, len(columns))
+        scaled = scaling.scaled(np.nan_to_num(solutions.intercepts - self.y_origin).ravel(), slopes)
+        stacked = scaled.reshape(len(solutions), self.outputs, -1) / self.y_scales[:, None]
+        points = stacked.transpose(0, 2, 1).reshape(len(solutions), -1)
+        variables = (np.append(0, index)[:, None] * self.outputs + np.arange(self.outputs)).ravel()
+        return variables, _snapped(
+            points, self.penalty.lower[variables], self.penalty.upper[variables]
+        )
+
+    def as_points(self, solutions: Solutions) -> Floats:
+        """Do the same, on all variables."""
+        variables, compact = self.as_compact_points(solutions)
+        points = np.zeros((len(solutions), len(self.loss.variables)))
+        points[:, variables] = compact
+        return points
 
 
 def _snapped(values: Floats, lower: Floats, upper: Floats) -> Floats:
