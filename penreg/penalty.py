@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from penreg.arrays import Floats, Indices, Mask
+from penreg.compiled import kernel
 
 
 class Penalty(NamedTuple):
@@ -81,3 +82,13 @@ class Penalty(NamedTuple):
         radial = np.zeros((len(used), len(free)))
         radial[row, np.arange(len(free))] = np.sqrt(bends) * x[free] / norms
         return diagonal + bends, radial
+
+
+@kernel
+def subtract_radial(system: Floats, radial: Floats) -> None:
+    """Subtract `radial.T @ radial`, for rows as sparse as those of `Penalty.curvature`."""
+    for row in radial:
+        for i in range(len(row)):
+            if row[i] != 0:
+                for j in range(len(row)):
+                    system[i, j] -= row[i] * row[j]

@@ -8,6 +8,7 @@ All it asks of the Hessian is one product a step.
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba import types
 
 from penreg.arrays import Floats, Indices
 from penreg.compiled import (
@@ -21,7 +22,7 @@ from penreg.compiled import (
     routine,
     subroutine,
 )
-from penreg.lanes.panels import add_product, clear, read_panel
+from penreg.lanes.panels import add_product, aligned_rows, clear, read_panel
 from penreg.lanes.turns import await_turn, give_up_turn
 from penreg.lanes.vectors import LANES, any_lane, filled, larger, lesser, load, sqrt, store, where
 
@@ -251,7 +252,26 @@ def run(
     return _run(_advance(), (state, starts, table, lanes), *(source or (0, ())), until, most)
 
 
-@routine(ANY_MATRIX, *PANELS)
-def by_hessian(hessian: Floats, end: Floats, step: Floats, known: Floats, out: Floats) -> None:
-    clear(out)
-    add_product(hessian, step, out, 0)
+def hessian_source(hessian: Floats, outputs: int = 1) -> Source:
+    """With several outputs, `hessian` is that of each, and they do not interact."""
+    space = aligned_rows(np.zeros, 2 * (len(hessian) + LANES)).reshape(2, -1, LANES)
+    return Source(_by_hessian(), (hessian, outputs, space))
+
+
+@routine(ANY_MATRIX, types.intp, OUT_PANELS, *PANELS)
+def _by_hessian(
+    hessian: Floats,
+    outputs: int,
+    space: Floats,
+    end: Floats,
+    step: Floats,
+    known: Floats,
+    out: Floats,
+) -> None:
+    for k in range(outputs):
+        clear(space[1])
+        for j in range(len(hessian)):
+            store(space[0], j * LANES, load(step, (j * outputs + k) * LANES))
+        add_product(hessian, space[0], space[1], 0)
+        for j in range(len(hessian)):
+            store(out, (j * outputs + k) * LANES, load(space[1], j * LANES))

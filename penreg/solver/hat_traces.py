@@ -12,6 +12,7 @@ from penreg.lanes.triangles import append_column, packed_rows, solve_panel_forwa
 from penreg.lanes.vectors import LANES, filled, load, store_some
 from penreg.matrices.gram import dense_gram, square_of
 from penreg.matrices.products import product
+from penreg.penalty import subtract_radial
 from penreg.solver.problem import Problem
 from penreg.solver.row_loss import RowLoss
 
@@ -54,8 +55,7 @@ class HatTraces:
             return self._on_rows(x, free, diagonal, radial)
         system = self._hessian_on(x, free)
         diagonal += REGULAR * (system.diagonal() + diagonal) + 1e-300
-        if len(radial):
-            system -= radial.T @ radial
+        subtract_radial(system, radial)
         system.flat[:: len(free) + 1] += diagonal
         own, along = _inverse_forms(system, radial)
         return float(len(free) - diagonal @ own + along.sum())

@@ -9,8 +9,9 @@ from penreg.lanes.panels import aligned_rows
 from penreg.lanes.vectors import LANES
 from penreg.matrices.gram import square_of
 from penreg.parallel import check_cancelled
-from penreg.penalty import Penalty
+from penreg.penalty import Penalty, subtract_radial
 from penreg.solver import conjugate
+from penreg.solver.active_set import solve_positive
 from penreg.solver.conjugate import Source
 from penreg.solver.losses import CALL, FLOP, Loss
 from penreg.solver.models import Model, positive
@@ -72,26 +73,31 @@ class _Iterated(Model):
 
 
 class Grouped(_Iterated):
-    """A Hessian, for groups."""
+    """A Hessian, for groups. Where conjugate steps crawl, it also allows Newton's."""
 
     def __init__(self, loss: Loss, penalty: Penalty, point: Floats, rough: bool) -> None:
-        self._hessian = loss.hessian(point, rough and not loss.is_quadratic)
-        super().__init__(loss, penalty, self._hessian.diagonal(), loss.is_quadratic)
+        self._hessian = hessian = loss.hessian(point, rough and not loss.is_quadratic)
+        super().__init__(loss, penalty, hessian.diagonal(), loss.is_quadratic)
         self.cost = np.inf if loss.is_quadratic else loss.hessian_cost() + CALL
+        # Squared error has the same Hessian for each output, and none between them.
+        gap = loss.outputs if loss.is_quadratic else 1
+        self._source = conjugate.hessian_source(np.ascontiguousarray(hessian[::gap, ::gap]), gap)
+        self._product_cost = FLOP * LANES * len(point) * (2.5 * len(point) / gap + 150)
 
     def _iterate(self, lanes: Floats) -> float:
-        state, m = self._state, len(self._hessian)
-        # Steps crawl on correlated groups. Once they have cost a few factorizations, make those.
-        step_cost = FLOP * LANES * m * (2 * m + 100)
-        most = int(30 + 4 * (4 * CALL + 3 * FLOP * m**3) / step_cost)
-        count = self._run(lanes, Source(conjugate.by_hessian(), (self._hessian,)), 1.0, most)[0]
+        state, is_used = self._state[:, : len(self._hessian)], lanes[conjugate.GOAL] > 0
+        free = np.count_nonzero(state[conjugate.TRIAL].any(axis=1))
+        newton_cost = 6 * CALL + FLOP * free**2 * (0.5 * free + 300)
+        most = int(30 + np.count_nonzero(is_used) * newton_cost / self._product_cost)
+        spent = self._run(lanes, self._source, 1.0, most)[0] * self._product_cost
         for lane in np.flatnonzero(lanes[conjugate.VIOLATION] > lanes[conjugate.GOAL]):
+            x, gradient = state[conjugate.POINT, :, lane], state[conjugate.GRADIENT, :, lane]
             l1, l2 = lanes[conjugate.L1, lane], lanes[conjugate.L2, lane]
-            x, gradient = state[conjugate.POINT, :m, lane], state[conjugate.GRADIENT, :m, lane]
             for _ in range(_MOST_GROUP_DROPS):
+                spent += newton_cost
                 if not self._newton_step(l1, l2, x, gradient):
                     break
-        return count * step_cost
+        return spent
 
     def _newton_step(self, l1: float, l2: float, x: Floats, gradient: Floats) -> bool:
         """Step on the nonzero groups, in place; return whether a group or a bound cut it short."""
@@ -102,10 +108,11 @@ class Grouped(_Iterated):
         outward = x / np.where(norms > 0, norms, 1)
         slopes = gradient + l2 * penalty.ridge * x + l1 * penalty.lasso * outward
         diagonal, radial = penalty.curvature(l1, l2, x, free)
-        system = square_of(hessian, free) - radial.T @ radial
+        system = square_of(hessian, free)
+        subtract_radial(system, radial)
         system.flat[:: len(free) + 1] += diagonal + 1e-10 * self._table[conjugate.DIAGONAL, free]
         step = np.zeros(len(x))
-        step[free] = np.linalg.solve(system, -slopes[free])
+        step[free] = solve_positive(system, -slopes[free])
         inward = -np.repeat(np.add.reduceat(step * outward, penalty.starts[:-1]), sizes)
         with np.errstate(divide="ignore", invalid="ignore"):
             to_zero = np.where((inward > 0) & (penalty.lasso > 0), norms / inward, np.inf)

@@ -7,7 +7,7 @@ import numpy as np
 from penreg.arrays import Floats, Indices
 from penreg.matrices.gram import square_of
 from penreg.matrices.products import product
-from penreg.solver.conjugate import Source
+from penreg.solver.conjugate import Source, hessian_source
 from penreg.solver.coordinates import swapped
 
 # Rough seconds for a call from Python, and for an operation in a matrix product. Only their ratios
@@ -20,6 +20,7 @@ class Loss(ABC):
     """Points and gradients are rows, over `variables`, a sorted subset of the whole problem's."""
 
     variables: Indices
+    outputs: int
     is_quadratic: bool
 
     @abstractmethod
@@ -39,7 +40,7 @@ class Loss(ABC):
         return None
 
     def true_source(self) -> Source | None:
-        """Return the gradient in a form that is quicker than `evaluate`, if this loss has one."""
+        """Return exact changes in the gradient, if there is a quicker way than `evaluate`."""
         return None
 
     @abstractmethod
@@ -91,6 +92,9 @@ class GramLoss(Loss):
             if self.outputs == 1
             else np.kron(self.gram, np.eye(self.outputs)).astype(float, copy=False)
         )
+
+    def true_source(self) -> Source:
+        return hessian_source(self.gram, self.outputs)
 
     def diagonal(self, point: Floats) -> Floats:
         return np.repeat(self.gram.diagonal(), self.outputs)

@@ -51,7 +51,7 @@ def _hessian(
     rough: bool,
 ) -> Sums:
     n, size, coefficients = matrix.shape[0], len(point), coordinates.coefficients(point[None])
-    rank = max(8, min(size, max(2**16, matrix.matrix.stored // 8) // n))
+    rank = max(8, min(size, max(2**18, matrix.matrix.stored // 8) // n))
     terms, averages = family.curvature(_predictors(matrix, outcome, coefficients)[0], outcome, rank)
     if coordinates.shape == (1, size):
         hessian = matrix.gram(next(iter(terms))[0], rough)
@@ -84,7 +84,7 @@ class RowLoss(Loss):
         self, matrix: Standardized, outcome: Outcome, family: Family, variables: Indices
     ) -> None:
         self.matrix, self.outcome, self.family, self.variables = matrix, outcome, family, variables
-        self.is_quadratic = family.is_quadratic
+        self.outputs, self.is_quadratic = len(outcome.y), family.is_quadratic
         self.coordinates = Coordinates(variables, (len(outcome.y), matrix.shape[1]))
         self._pass = _one_pass(matrix, outcome, family)
         #: The Hessian's diagonal, where standardizing has made it 1 for every column in use.
@@ -139,7 +139,7 @@ class RowLoss(Loss):
         return self.coordinates.of_variables(squares)[0]
 
     def rounded_source(self, point: Floats) -> Source | None:
-        outputs, family, storage = len(self.outcome.y), self.family, self.matrix.matrix
+        outputs, family, storage = self.outputs, self.family, self.matrix.matrix
         has_weights = family.is_sum_over_rows and (self.is_quadratic or outputs == 1)
         is_copy = self.matrix.copied is not None and self.coordinates.is_whole
         if not (has_weights and is_copy and isinstance(storage, Dense)):
@@ -172,8 +172,8 @@ class RowLoss(Loss):
 
     def part(self, variables: Indices, earlier: Loss | None = None) -> "RowLoss":
         columns = variables
-        if len(self.outcome.y) > 1 or variables[0] > 0:
-            columns = np.append(0, variables // len(self.outcome.y))
+        if self.outputs > 1 or variables[0] > 0:
+            columns = np.append(0, variables // self.outputs)
             columns = columns[is_first_of_run(columns)]
         known = earlier if isinstance(earlier, RowLoss) and earlier is not self else None
         matrix = self.matrix
@@ -200,7 +200,7 @@ class RowLoss(Loss):
         return self.coordinates.of_variables(products), errors.reshape(len(points), -1).max(axis=1)
 
     def rounding_units(self) -> Floats:
-        return np.repeat(self.matrix.rounding_units(), len(self.outcome.y))
+        return np.repeat(self.matrix.rounding_units(), self.outputs)
 
     def _residuals(self, part: Loss, points: Floats) -> Floats:
         assert isinstance(part, RowLoss)
@@ -209,7 +209,7 @@ class RowLoss(Loss):
         return eta.reshape(-1, eta.shape[2])
 
     def evaluation_cost(self, count: int) -> float:
-        storage, vectors = self.matrix.matrix, -(-count // LANES) * LANES * len(self.outcome.y)
+        storage, vectors = self.matrix.matrix, -(-count // LANES) * LANES * self.outputs
         if storage.passes_are_costly:
             return 750 * FLOP * storage.stored
         per_entry, per_row = (
@@ -219,7 +219,7 @@ class RowLoss(Loss):
         return CALL + FLOP * vectors * (per_entry * storage.stored + per_row * storage.shape[0])
 
     def hessian_cost(self) -> float:
-        storage, size, outputs = self.matrix.matrix, len(self.variables), len(self.outcome.y)
+        storage, size, outputs = self.matrix.matrix, len(self.variables), self.outputs
         n, terms = (
             storage.shape[0],
             1 if self.is_quadratic else max(1, outputs * (outputs - 1) // 2),
