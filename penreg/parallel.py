@@ -6,13 +6,14 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import ContextDecorator, contextmanager
-from typing import Any, TypeVar
+from contextlib import contextmanager
+from typing import Any, ParamSpec, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
 from penreg.errors import require_count
 
+Given = ParamSpec("Given")
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
@@ -73,11 +74,20 @@ def _pool(process_id: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(max_workers=4 * CORES, thread_name_prefix="penreg")
 
 
-class single_threaded_blas(ContextDecorator):
+class single_threaded_blas:
     """Hold BLAS to one thread, as its idle ones spin on the cores that ours need.
 
     The limit is process-wide, so the last holder out restores it.
     """
+
+    def __call__(self, function: Callable[Given, Result]) -> Callable[Given, Result]:
+        # With a frame of contextlib in between, warnings would point there and not to the user.
+        @functools.wraps(function)
+        def held(*arguments: Given.args, **options: Given.kwargs) -> Result:
+            with self:
+                return function(*arguments, **options)
+
+        return held
 
     def __enter__(self) -> None:
         global _blas_holders

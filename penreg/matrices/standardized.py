@@ -14,8 +14,8 @@ from penreg.matrices.rounded import Rounded
 from penreg.matrices.scaling import Scaling
 from penreg.matrices.sparse import Sparse
 
-# The bound on a rounded product grows with the rows: at this many, it is over 1% of a lasso's kink.
-_MOST_ROWS_ROUNDED, _FEWEST_ENTRIES_ROUNDED = 2000, 2**18
+# The bound on a rounded product grows with the rows: at this many, it is 5% of a lasso's kink.
+_MOST_ROWS_ROUNDED, _FEWEST_ENTRIES_ROUNDED = 8000, 2**18
 
 
 class Standardized:
@@ -42,7 +42,9 @@ class Standardized:
     def is_worth_rounding(self, passes: int) -> bool:
         """Say whether so many more passes should go to `rounded_transpose_times`."""
         matrix = self.matrix
-        if not isinstance(matrix, Dense) or matrix.shape[0] > _MOST_ROWS_ROUNDED:
+        if not isinstance(matrix, Dense) or matrix.shape[0] > min(
+            _MOST_ROWS_ROUNDED, 2 * matrix.shape[1]
+        ):
             return False
         return matrix.stored > _FEWEST_ENTRIES_ROUNDED and (
             passes > 4 or matrix.rounded is not None

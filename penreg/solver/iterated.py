@@ -14,10 +14,12 @@ from penreg.solver import conjugate
 from penreg.solver.active_set import solve_positive
 from penreg.solver.conjugate import Source
 from penreg.solver.losses import CALL, FLOP, Loss
-from penreg.solver.models import Model, positive
+from penreg.solver.models import Model, factor_cost, positive
 from penreg.solver.steps import Task
 
-_MOST_GROUP_DROPS, _MOST_STEPS = 20, 200
+_MOST_GROUP_DROPS = 20
+# The Newton loop takes stock after so many steps, depending on their cost.
+_FEWEST_STEPS, _MOST_STEPS = 60, 400
 # When violations are this many times their goal, a rounded gradient is made exact again.
 _DISTANCE_AT_REFRESH = 15.0
 # Ctrl-C gets through between two runs of steps.
@@ -28,6 +30,12 @@ def _block_maxima(penalty: Penalty, values: Floats) -> Floats:
     if not penalty.has_groups:
         return values
     return np.repeat(np.maximum.reduceat(values, penalty.starts[:-1]), np.diff(penalty.starts))
+
+
+def hessian_budget(loss: Loss, penalty: Penalty, count: int) -> float:
+    """Return the rough seconds of steps on `count` lambdas that would have paid for a Hessian."""
+    # Groups need a factorization for each lambda.
+    return 2 * factor_cost(loss) * (count if penalty.has_groups else 1)
 
 
 class _Iterated(Model):
@@ -144,6 +152,8 @@ class MatrixFree(_Iterated):
         super().__init__(loss, penalty, loss.diagonal(point), loss.is_quadratic or not rounded)
         self.cost = (20 if rounded else np.inf) * loss.evaluation_cost(1)
         self._product_cost = loss.evaluation_cost(LANES) / (3 if rounded else 1)
+        affordable = hessian_budget(loss, penalty, LANES) / self._product_cost
+        self._most_steps = int(min(max(affordable, _FEWEST_STEPS), _MOST_STEPS))
 
     def _gradients_less(self, points: int, known: int) -> Floats:
         """Fill the panel of changes with the gradients at one panel, less another."""
@@ -152,9 +162,13 @@ class MatrixFree(_Iterated):
         return np.subtract(gradients.T, state[known], out=state[conjugate.STEP_CHANGE])
 
     def _step_until(self, lanes: Floats, until: float) -> int:
-        most = int(min(_MOST_STEPS, 1 + _SECONDS_A_RUN / self._product_cost)) if self._source else 1
+        most = (
+            int(min(self._most_steps, 1 + _SECONDS_A_RUN / self._product_cost))
+            if self._source
+            else 1
+        )
         count, is_far = 0, True
-        while is_far and count < _MOST_STEPS:
+        while is_far and count < self._most_steps:
             if not self._source:
                 self._gradients_less(conjugate.TRIAL, conjugate.CENTRE_GRADIENT)
             more, is_far = self._run(lanes, self._source, until, most)

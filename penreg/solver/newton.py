@@ -9,7 +9,7 @@ import numpy as np
 from penreg.arrays import Floats
 from penreg.parallel import check_cancelled
 from penreg.penalty import Penalty
-from penreg.solver.iterated import Grouped, MatrixFree
+from penreg.solver.iterated import Grouped, MatrixFree, hessian_budget
 from penreg.solver.losses import CALL, FLOP, Loss
 from penreg.solver.models import LARGEST_HESSIAN, Factored, Model, factor_cost
 from penreg.solver.steps import Search, Task, new_search, review
@@ -94,7 +94,11 @@ class Newton:
         loss, shortened = self.loss, 0
         usual = 1 if loss.is_quadratic else _USUAL_ITERATIONS
         best, waited, spent, remade = np.inf, 0, 0.0, 0
-        until_hessian = 2 * factor_cost(loss) if isinstance(self._model, MatrixFree) else np.inf
+        until_hessian = (
+            hessian_budget(loss, self.penalty, count)
+            if isinstance(self._model, MatrixFree)
+            else np.inf
+        )
         while (model := self._model) is not None and waited < model.patience:
             check_cancelled()
             model.propose(task, count, known)
@@ -109,7 +113,7 @@ class Newton:
             usual, waited = usual - 1, waited + 1
             if closest < best / 2 or known < count:
                 best, waited, count = closest, 0, known
-            if usual > 0:
+            if usual > 0 and until_hessian == np.inf:
                 continue
             cost = loss.evaluation_cost(count) + count * model.step_cost
             self._wasted, spent = self._wasted + cost, spent + cost

@@ -11,11 +11,12 @@ from penreg.errors import PenregError, listing
 from penreg.families import Family, Outcome
 from penreg.matrices.base import Matrix
 from penreg.matrices.standardized import Standardized
+from penreg.solver.checks import entry_strengths, pulls
 from penreg.solver.cross_products import CrossProducts
 from penreg.solver.losses import GramLoss, Loss
 from penreg.solver.newton import Newton
 from penreg.solver.row_loss import RowLoss
-from penreg.solver.screening import Point, entry_strengths, pulls
+from penreg.solver.screening import Point
 from penreg.solver.settings import Settings
 from penreg.solver.solutions import Solutions
 from penreg.solver.standardize import StandardForm

@@ -191,22 +191,25 @@ class RowLoss(Loss):
         if self._pass and self.matrix.matrix.is_sparse and not self.matrix.matrix.in_one_piece():
             # Here a pass costs mostly by the row, so the other columns add little.
             return super().gradients_at(part, points)
-        products = self.matrix.transpose_times(self._residuals(part, points))
-        return self.coordinates.of_variables(products)
+        return self.gradients(self.residuals_at(part, points))
 
-    def rounded_gradients_at(self, part: Loss, points: Floats) -> tuple[Floats, Floats]:
-        """Return about those gradients, and each one's largest error in `rounding_units`."""
-        products, errors = self.matrix.rounded_transpose_times(self._residuals(part, points))
-        return self.coordinates.of_variables(products), errors.reshape(len(points), -1).max(axis=1)
-
-    def rounding_units(self) -> Floats:
-        return np.repeat(self.matrix.rounding_units(), self.outputs)
-
-    def _residuals(self, part: Loss, points: Floats) -> Floats:
+    def residuals_at(self, part: Loss, points: Floats) -> Floats:
+        """Return the gradient in the predictor, with a row for each point and output."""
         assert isinstance(part, RowLoss)
         eta = part.predictors(points)
         self.family.evaluate(eta, self.outcome)
         return eta.reshape(-1, eta.shape[2])
+
+    def gradients(self, residuals: Floats) -> Floats:
+        return self.coordinates.of_variables(self.matrix.transpose_times(residuals))
+
+    def rounded_gradients(self, residuals: Floats) -> tuple[Floats, Floats]:
+        """Return about `gradients`, and each one's largest error in `rounding_units`."""
+        products, errors = self.matrix.rounded_transpose_times(residuals)
+        return self.coordinates.of_variables(products), errors.reshape(-1, self.outputs).max(axis=1)
+
+    def rounding_units(self) -> Floats:
+        return self.matrix.rounding_units().repeat(self.outputs)
 
     def evaluation_cost(self, count: int) -> float:
         storage, vectors = self.matrix.matrix, -(-count // LANES) * LANES * self.outputs

@@ -1,14 +1,15 @@
-"""Find the blocks that a solution has missed, and predict those that the next lambdas need."""
+"""Predict, from the path so far, which blocks the next lambdas need and where they will lie."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from penreg.arrays import Floats, Indices, Mask
-from penreg.compiled import kernel, subroutine
+from penreg.compiled import kernel
 from penreg.matrices.base import Matrix
 from penreg.penalty import Penalty
+from penreg.solver.checks import entry_strengths
 
 # Blocks are candidates once their predicted gradient is this share of the threshold.
 _CANDIDATE_SHARE, _CANDIDATE_SHARE_IF_SPARSE, _CANDIDATE_SHARE_ON_DISK = 0.97, 0.94, 0.85
@@ -124,75 +125,3 @@ def with_candidates(kept: Mask, scores: Floats, matrix: Matrix, block_size: floa
         candidates = candidates[np.argpartition(scores[candidates], -most)[-most:]]
     kept[candidates] = True
     return kept
-
-
-@subroutine
-def _fill_pulls(penalty: Penalty, gradient: Floats, out: Floats) -> None:
-    """Fill `out`, which has room for every variable, as `pulls` does."""
-    starts, lower, upper = penalty.starts, penalty.lower, penalty.upper
-    for j in range(len(gradient)):
-        out[j] = max(gradient[j] if lower[j] < 0 else 0.0, -gradient[j] if upper[j] > 0 else 0.0)
-    if len(starts) > len(gradient):
-        return
-    for block in range(len(starts) - 1):
-        j, end, total = np.uintp(starts[block]), np.uintp(starts[block + 1]), 0.0
-        # The second exit stops LLVM from vectorizing a loop too short to gain by it.
-        while j < end and total != np.inf:
-            total += out[j] * out[j]
-            j += np.uintp(1)
-        out[block] = total
-    for block in range(len(starts) - 1):
-        out[block] = np.sqrt(out[block])
-
-
-@kernel
-def _pulls(penalty: Penalty, gradient: Floats, l1: float, out: Floats) -> None:
-    _fill_pulls(penalty, gradient, out)
-    for block in range(len(penalty.starts) - 1 if l1 else 0):
-        lasso = penalty.lasso[
-            np.uintp(penalty.starts[block]) if len(out) >= len(penalty.starts) else np.uintp(block)
-        ]
-        out[block] = out[block] / (l1 * lasso) if lasso > 0 else 0.0
-
-
-def entry_strengths(penalty: Penalty, gradient: Floats, l1: float = 1.0) -> Floats:
-    """Return the share of `l1` below which each penalized block leaves 0, at this gradient."""
-    _pulls(penalty, gradient, l1, out := np.empty(len(gradient)))
-    return out[: len(penalty.starts) - 1]
-
-
-def pulls(penalty: Penalty, gradient: Floats) -> Floats:
-    """Return the size of each block's gradient at 0, in the directions that bounds allow."""
-    return entry_strengths(penalty, gradient, 0.0)
-
-
-@kernel
-def first_miss(
-    penalty: Penalty,
-    by_block: Floats,
-    is_inside: Mask,
-    strengths: Floats,
-    gradients: Floats,
-    errors: Floats,
-    violations: Floats,
-    excesses: Floats,
-) -> bool:
-    """Raise `violations` to those outside a working set, until a row fails; say if one did.
-
-    `excesses` is left with that row's violation by block. The rows of `by_block` are the lasso
-    weights, the units, and what a gradient may be off by for each 1 of its `errors`.
-    """
-    lasso, units, doubts = by_block[0], by_block[1], by_block[2]
-    for row in range(len(gradients)):
-        _fill_pulls(penalty, gradients[row], excesses)
-        # Sizes order as their bits do, and a maximum of integers vectorizes.
-        bits: Any = np.float64(violations[row]).view(np.int64)
-        l1, error = strengths[0, row], errors[row]
-        for block in range(len(lasso)):
-            excess = (excesses[block] + error * doubts[block] - l1 * lasso[block]) * units[block]
-            excesses[block] = 0.0 if is_inside[block] or excess <= 0 else abs(excess)
-            bits = max(bits, np.float64(excesses[block]).view(np.int64))
-        violations[row] = np.int64(bits).view(np.float64)
-        if not violations[row] <= strengths[2, row]:
-            return True
-    return False
