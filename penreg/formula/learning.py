@@ -243,7 +243,8 @@ class Learner:
         constant: dict[Part, str] = {}
         for part, variable in self.roles.predictors.items():
             if isinstance(value := self.values[variable], Factor):
-                factor = Factor(np.where(kept, value.codes, -1), value.labels).used()
+                codes = value.codes if kept.all() else np.where(kept, value.codes, -1)
+                factor = Factor(codes, value.labels).used()
                 self.values[variable], variable.levels = factor, list(factor.levels)
                 if len(factor.levels) == 1:
                     constant[part] = "one level"

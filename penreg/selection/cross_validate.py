@@ -22,7 +22,7 @@ from penreg.solver.solve import pose, refit, solve
 GAMMAS = (1.0, 0.75, 0.5, 0.25, 0.0)
 _PREDICTORS_AT_ONCE = 2**17
 # Smaller fits spend their time in Python, where threads only queue for the interpreter.
-_WORK_WORTH_THREADS = 60_000
+_WORK_WORTH_THREADS = 20_000
 
 
 @dataclass(frozen=True)
