@@ -35,6 +35,7 @@ _OPTIONS: dict[str, Any] = {
 _KERNEL_OPTIONS: dict[str, Any] = _OPTIONS | {"nogil": True, "no_cfunc_wrapper": True}
 # Without reference counts a slice costs nothing, but no array can be made or returned.
 _SUBROUTINE_OPTIONS: dict[str, Any] = _KERNEL_OPTIONS | {"no_cpython_wrapper": True, "_nrt": False}
+_ROUTINE_OPTIONS: dict[str, Any] = _OPTIONS | {"_nrt": False}
 _SHARED_FILES = [Path(__file__), *sorted(Path(__file__).with_name("lanes").glob("*.py"))]
 _SHARED_CHECKSUM = zlib.crc32(b"".join(path.read_bytes() for path in _SHARED_FILES))
 
@@ -97,7 +98,7 @@ def routine(*argument_types: Any) -> Callable[[Function], Callable[[], int]]:
 
     def decorate(function: Function) -> Callable[[], int]:
         signature = types.void(*argument_types)
-        compiler = functools.partial(numba.cfunc, signature, _nrt=False, **_OPTIONS)
+        compiler = functools.partial(numba.cfunc, signature, **_ROUTINE_OPTIONS)
         compiled = functools.cache(lambda: _cached(compiler, function))
         return lambda: compiled().address
 

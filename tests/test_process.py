@@ -1,6 +1,7 @@
 """How penreg behaves in a program: imports, threads, compiled code, the terminal and Ctrl-C."""
 
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -11,6 +12,8 @@ from numpy.testing import assert_allclose
 from problems import simulated
 from reference.adapter import fit_problem
 from threadpoolctl import threadpool_info
+
+import penreg
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs signals and pseudo-terminals")
 
@@ -51,6 +54,22 @@ def test_a_second_process_compiles_nothing_and_prints_nothing():
     )
     second = run(watched)
     assert (second.stdout, second.stderr) == ("0\n", "")
+
+
+def test_a_pickled_path_cross_validates_alike_in_another_process(tmp_path):
+    path, file = fit_problem(simulated("binomial"), n_lambdas=5), tmp_path / "path.pickle"
+    file.write_bytes(pickle.dumps(path))
+
+    script = f"import pickle; print(*pickle.load(open({str(file)!r}, 'rb')).cv(3).table['mean'])"
+    assert_allclose(list(map(float, run(script).stdout.split())), path.cv(3).table["mean"])
+
+
+def test_a_warning_from_a_fit_points_to_the_users_line():
+    problem = simulated("gaussian", 10, 30)
+
+    with pytest.warns(penreg.PenregWarning, match="one of many") as caught:
+        penreg.fit_xy(problem.X, problem.y, lambdas=[0])
+    assert caught[0].filename == __file__
 
 
 def test_fits_on_user_threads_give_their_own_results_and_restore_blas():

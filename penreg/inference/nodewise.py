@@ -39,10 +39,8 @@ def by_lasso(cosines: Floats, columns: Indices, is_free: Mask, n_rows: float) ->
     from scipy import sparse
 
     size = len(cosines)
-    factor, rate = (
-        empty_factor(cosines, np.full(size, _DAMPING)),
-        np.sqrt(2 * np.log(size) / n_rows),
-    )
+    factor = empty_factor(cosines, np.full(size, _DAMPING))
+    rate = np.sqrt(2 * np.log(size) / n_rows)
     lower, upper, zeros = np.full(size, -np.inf), np.full(size, np.inf), np.zeros((1, size))
     lasso = np.where(is_free, 0.0, 1.0)
     penalty = Penalty(np.arange(size + 1), lasso, zeros[0], lower, upper, np.ones(size))

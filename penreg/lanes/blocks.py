@@ -57,7 +57,7 @@ def _add_rows(context: Any, builder: Any, kinds: Any, given: Any, rows: range) -
         column = _opaque(builder, builder.gep(data, [builder.mul(loop.index, along)]))
         fetch(builder, builder.gep(data, [builder.add(ahead, builder.mul(loop.index, stride))]))
         at = builder.mul(loop.index, number(width))
-        lanes = builder.load(pointer(context, builder, kinds[2], b, at, width), align=1)
+        lanes = builder.load(pointer(context, builder, kinds[2], (b, at), width), align=1)
         for offset, running in zip(offsets, sums, strict=True):
             entry = builder.bitcast(builder.gep(column, [offset]), vector.element.as_pointer())
             factors = repeated(builder, builder.load(entry, align=1), width)
@@ -67,7 +67,7 @@ def _add_rows(context: Any, builder: Any, kinds: Any, given: Any, rows: range) -
                 else builder.fmul(factors, lanes)
             )
             builder.store(add(builder.load(running), term), running)
-    corner = pointer(context, builder, kinds[3], out, builder.mul(first, number(width)), width)
+    corner = pointer(context, builder, kinds[3], (out, builder.mul(first, number(width))), width)
     corner = _opaque(builder, corner)
     for row, running in zip(rows, sums, strict=True):
         place = builder.gep(corner, [number(row)])
@@ -77,7 +77,7 @@ def _add_rows(context: Any, builder: Any, kinds: Any, given: Any, rows: range) -
 def _transpose(typing_context: Any, array: Any, start: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, given: Any) -> None:
         starts = [builder.add(given[1], given[1].type(row * LANES)) for row in range(LANES)]
-        places = [pointer(context, builder, array, given[0], at, LANES) for at in starts]
+        places = [pointer(context, builder, array, (given[0], at)) for at in starts]
         rows, order = [builder.load(at, align=1) for at in places], ir.VectorType(ir.IntType(32), 8)
         for gap in (1, 2, 4):
             # Swap the corners off the diagonal of every square whose side is twice the gap.

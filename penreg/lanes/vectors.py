@@ -146,16 +146,16 @@ def _in_lane(typing_context: Any, values: Any, lane: Any) -> Any:
 in_lane: Any = intrinsic(_in_lane)
 
 
-def pointer(context: Any, builder: Any, kind: Any, array: Any, position: Any, count: int) -> Any:
-    """Return a pointer to `count` entries from a position in the memory of an array."""
-    data = context.make_array(kind)(context, builder, array).data
+def pointer(context: Any, builder: Any, kind: Any, place: Any, count: int = LANES) -> Any:
+    """Return a pointer to `count` entries at `place`, an array and a position in it."""
+    data, position = context.make_array(kind)(context, builder, place[0]).data, place[1]
     vector = ir.VectorType(context.get_data_type(kind.dtype), count)
     return builder.bitcast(builder.gep(data, [position]), vector.as_pointer())
 
 
 def _load(typing_context: Any, array: Any, start: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, given: Any) -> Any:
-        values = builder.load(pointer(context, builder, array, *given, LANES), align=1)
+        values = builder.load(pointer(context, builder, array, given), align=1)
         widen = {types.float32: builder.fpext, types.int32: builder.sitofp}.get(array.dtype)
         return widen(values, DOUBLES) if widen else values
 
@@ -164,7 +164,7 @@ def _load(typing_context: Any, array: Any, start: Any) -> Any:
 
 def _store(typing_context: Any, array: Any, start: Any, values: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, given: Any) -> None:
-        place, lanes = pointer(context, builder, array, *given[:2], LANES), given[2]
+        place, lanes = pointer(context, builder, array, given), given[2]
         kind = ir.VectorType(context.get_data_type(array.dtype), LANES)
         if array.dtype != types.float64:
             lanes = (builder.fptrunc if array.dtype == types.float32 else builder.fptosi)(
@@ -183,10 +183,8 @@ def _within(builder: Any, begin: Any, end: Any) -> Any:
 
 def _load_some(typing_context: Any, array: Any, start: Any, begin: Any, end: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, given: Any) -> Any:
-        place, flags = (
-            pointer(context, builder, array, *given[:2], LANES),
-            _within(builder, *given[2:]),
-        )
+        place = pointer(context, builder, array, given)
+        flags = _within(builder, *given[2:])
         arguments = (place, ir.IntType(32)(1), flags, constant(DOUBLES, 0))
         return llvm(builder, "masked.load.v8f64.p0", DOUBLES, *arguments)
 
@@ -195,7 +193,7 @@ def _load_some(typing_context: Any, array: Any, start: Any, begin: Any, end: Any
 
 def _store_some(typing_context: Any, array: Any, start: Any, values: Any, end: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, given: Any) -> None:
-        place = pointer(context, builder, array, *given[:2], LANES)
+        place = pointer(context, builder, array, given)
         flags = _within(builder, given[3].type(0), given[3])
         arguments = (given[2], place, ir.IntType(32)(1), flags)
         llvm(builder, "masked.store.v8f64.p0", ir.VoidType(), *arguments)
@@ -210,7 +208,7 @@ def fetch(builder: Any, place: Any) -> None:
 
 def _prefetch(typing_context: Any, array: Any, position: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, given: Any) -> None:
-        fetch(builder, pointer(context, builder, array, *given, 1))
+        fetch(builder, pointer(context, builder, array, given, 1))
 
     return types.void(array, types.intp), generate
 

@@ -90,11 +90,9 @@ def _gram_in(precision: Any) -> Any:
         size, unit = len(gram), 1e-300
         for i in range(len(weights)):
             unit = max(unit, weights[i])
-        count, roots, panel = (
-            (size + width - 1) // width,
-            np.empty(_DEPTH),
-            new_panels(1, _DEPTH)[0],
-        )
+        count = (size + width - 1) // width
+        roots = np.empty(_DEPTH)
+        panel = new_panels(1, _DEPTH)[0]
         packed: Any = new_panels(count, min(len(X), _DEPTH)).view(precision)
         sums: Any = new_panels(count * (count + 1) // 2, width).view(precision)
         for begin in range(0, len(X), _DEPTH):

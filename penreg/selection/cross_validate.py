@@ -85,7 +85,7 @@ def problem_on(
 def _remainder(
     problem: Problem, fold: Fold, whole: CrossProducts, rest: CrossProducts
 ) -> CrossProducts | None:
-    """Return the whole less the fold, unless the fold's rows are so extreme that it is inexact."""
+    """Return `rest`, the whole less the fold, unless extreme rows in the fold make it inexact."""
     variations = rest.sums.diagonal() - rest.sums[0] ** 2 / rest.weight
     is_doubtful = variations < 1e-6 * whole.sums.diagonal()
     if not np.count_nonzero(is_doubtful[1:]):

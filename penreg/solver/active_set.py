@@ -170,11 +170,11 @@ def _descend(
         first, reach = _find_goal(factor, penalty, signs, x)
         solved = size
         for position in range(size - 1, first - 1, -1):
-            i = np.uintp(position)
-            j = np.uintp(members[i])
-            way = goal[i] - x[j]
-            if stops[i] != goal[i] and not (stops[i] - x[j]) / way > reach * (1 + 1e-12):
-                x[j] = stops[i]
+            at = np.uintp(position)
+            j, stop = np.uintp(members[at]), stops[at]
+            way = goal[at] - x[j]
+            if stop != goal[at] and not (stop - x[j]) / way > reach * (1 + 1e-12):
+                x[j] = stop
                 _drop(factor, position)
                 _shift(q, -x[j], factor.hessian[j])
                 solved = max(solved - 1, 0) if x[j] == 0 else 0
@@ -300,9 +300,10 @@ def minimize_quadratics(
     """Overwrite each of `points` with the minimizer of the penalized quadratic about its centre.
 
     `strengths` has rows of l1, l2, tolerances and the violations so far. A variable at 0 is left
-    there if its gradient is several violations short of its kink. A point without a centre of its own shares the last, and
-    starts from the point before. The factor holds `factor_ridge` or, if that is negative, each l2.
-    Damping and any surplus ridge pull towards the centre, so they vanish at a fixed point.
+    there if its gradient is several violations short of its kink. A point without a centre of its
+    own shares the last, and starts from the point before. The factor holds `factor_ridge` or, if
+    that is negative, each l2. Damping and any surplus ridge pull towards the centre, so they vanish
+    at a fixed point.
     """
     give_up_turn()
     (known, m), space = centres.shape, np.empty((len(centres) + 3, points.shape[1]))

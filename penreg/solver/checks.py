@@ -82,11 +82,11 @@ def _fill_pulls(penalty: Penalty, gradient: Floats, out: Floats) -> None:
     if len(starts) > len(gradient):
         return
     for block in range(len(starts) - 1):
-        j, end, total = np.uintp(starts[block]), np.uintp(starts[block + 1]), 0.0
+        at, end, total = np.uintp(starts[block]), np.uintp(starts[block + 1]), 0.0
         # The second exit stops LLVM from vectorizing a loop too short to gain by it.
-        while j < end and total != np.inf:
-            total += out[j] * out[j]
-            j += np.uintp(1)
+        while at < end and total != np.inf:
+            total += out[at] * out[at]
+            at += np.uintp(1)
         out[block] = total
     for block in range(len(starts) - 1):
         out[block] = np.sqrt(out[block])
@@ -95,10 +95,9 @@ def _fill_pulls(penalty: Penalty, gradient: Floats, out: Floats) -> None:
 @kernel
 def _pulls(penalty: Penalty, gradient: Floats, l1: float, out: Floats) -> None:
     _fill_pulls(penalty, gradient, out)
+    has_groups = len(penalty.starts) <= len(gradient)
     for block in range(len(penalty.starts) - 1 if l1 else 0):
-        lasso = penalty.lasso[
-            np.uintp(penalty.starts[block]) if len(out) >= len(penalty.starts) else np.uintp(block)
-        ]
+        lasso = penalty.lasso[np.uintp(penalty.starts[block] if has_groups else block)]
         out[block] = out[block] / (l1 * lasso) if lasso > 0 else 0.0
 
 

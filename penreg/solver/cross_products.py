@@ -26,9 +26,8 @@ def shifted_response(outcome: Outcome, origin: Floats) -> Floats:
 
 def _sums_of_rows(matrix: Matrix, outcome: Outcome, origin: Floats) -> Sums:
     y, p = shifted_response(outcome, origin), matrix.shape[1]
-    return matrix.cross(outcome.weights, np.zeros(p), np.ones(p), y), np.count_nonzero(
-        outcome.weights
-    )
+    sums = matrix.cross(outcome.weights, np.zeros(p), np.ones(p), y)
+    return sums, np.count_nonzero(outcome.weights)
 
 
 @dataclass(frozen=True)

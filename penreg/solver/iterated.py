@@ -125,10 +125,8 @@ class Grouped(_Iterated):
         with np.errstate(divide="ignore", invalid="ignore"):
             to_zero = np.where((inward > 0) & (penalty.lasso > 0), norms / inward, np.inf)
             to_bound = (np.where(step > 0, penalty.upper, penalty.lower) - x) / step
-        first, before = (
-            min(1.0, to_zero.min(), to_bound[step != 0].min(initial=1)),
-            penalty.value(l1, l2, x),
-        )
+        first = min(1.0, to_zero.min(), to_bound[step != 0].min(initial=1))
+        before = penalty.value(l1, l2, x)
         for share in (1.0, first, first / 2, first / 8, first / 64):
             moved = np.clip((x + share * step) * (share < to_zero), penalty.lower, penalty.upper)
             change = hessian @ (moved - x)

@@ -23,8 +23,6 @@ class Model(ABC):
     step_cost = 0.0
     #: Whether its steps gain from a start that already follows the path.
     needs_a_guess = True
-    #: A search has stalled when this many iterations have not halved a violation.
-    patience = 60
 
     @classmethod
     def depth(cls, loss: Loss) -> int:

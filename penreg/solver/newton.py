@@ -14,6 +14,11 @@ from penreg.solver.losses import CALL, FLOP, Loss
 from penreg.solver.models import LARGEST_HESSIAN, Factored, Model, factor_cost
 from penreg.solver.steps import Search, Task, new_search, review
 
+#: Losses and gradients.
+Values = tuple[Floats, Floats]
+
+# A search has stalled when this many iterations have not halved a violation.
+_PATIENCE = 60
 # The iterations that a block takes with a fresh Hessian.
 _USUAL_ITERATIONS = 2
 # With no violation above this multiple of its tolerance, the old Hessian will do for one more step.
@@ -63,7 +68,7 @@ class Newton:
         strengths: Floats,
         starts: Floats,
         guesses: Floats | None = None,
-        evaluated: tuple[Floats, Floats] | None = None,
+        evaluated: Values | None = None,
     ) -> Search:
         """Return the search, in which each violation is within its tolerance unless it stalled.
 
@@ -74,14 +79,7 @@ class Newton:
         count = strengths.shape[1]
         kind = self.kind(count)
         search, task = new_search(strengths, starts.shape[1], kind.depth(self.loss))
-        first, values = starts, evaluated
-        if guesses is not None and (
-            kind.needs_a_guess or not self.loss.is_quadratic and not values
-        ):
-            first, values = guesses, self.loss.evaluate(guesses)
-            if not np.isfinite(values[0].sum() + values[1].sum()):
-                first, values = starts, evaluated
-        values = values or self.loss.evaluate(first)
+        first, values = self._first_trials(kind, starts, guesses, evaluated)
         unsolved = review(search, task, self.penalty, count, first, *values, self._noise)[0]
         if unsolved:
             if self._model is None or self._wasted >= self._model.cost / 2:
@@ -90,16 +88,24 @@ class Newton:
             self._iterate(search, task, unsolved, known)
         return search
 
+    def _first_trials(
+        self, kind: type[Model], starts: Floats, guesses: Floats | None, evaluated: Values | None
+    ) -> tuple[Floats, Values]:
+        # If the starts need evaluating anyway, the guesses cost no more.
+        is_free = not (evaluated or self.loss.is_quadratic)
+        if guesses is not None and (kind.needs_a_guess or is_free):
+            values = self.loss.evaluate(guesses)
+            if np.isfinite(values[0]).all() and np.isfinite(values[1]).all():
+                return guesses, values
+        return starts, evaluated or self.loss.evaluate(starts)
+
     def _iterate(self, search: Search, task: Task, count: int, known: int) -> None:
-        loss, shortened = self.loss, 0
+        loss, shortened, until_hessian = self.loss, 0, np.inf
         usual = 1 if loss.is_quadratic else _USUAL_ITERATIONS
+        if isinstance(self._model, MatrixFree):
+            usual, until_hessian = 1, hessian_budget(loss, self.penalty, count)
         best, waited, spent, remade = np.inf, 0, 0.0, 0
-        until_hessian = (
-            hessian_budget(loss, self.penalty, count)
-            if isinstance(self._model, MatrixFree)
-            else np.inf
-        )
-        while (model := self._model) is not None and waited < model.patience:
+        while (model := self._model) is not None and waited < _PATIENCE:
             check_cancelled()
             model.propose(task, count, known)
             if shortened:
@@ -113,19 +119,19 @@ class Newton:
             usual, waited = usual - 1, waited + 1
             if closest < best / 2 or known < count:
                 best, waited, count = closest, 0, known
-            if usual > 0 and until_hessian == np.inf:
+            if usual > 0:
                 continue
             cost = loss.evaluation_cost(count) + count * model.step_cost
             self._wasted, spent = self._wasted + cost, spent + cost
-            is_due = spent > max(model.cost, 2.5 * cost) and (
-                furthest > _NEARLY_SOLVED or waited > 1
-            )
+            is_nearly_done = furthest <= _NEARLY_SOLVED and waited <= 1
+            is_due = spent > max(model.cost, 2.5 * cost) and not is_nearly_done
             kind, until_hessian = type(model), until_hessian - cost
             if kind is MatrixFree and until_hessian < 0:
                 kind = explicit_kind(loss, self.penalty) or MatrixFree
                 self.wants_hessian = kind is not MatrixFree
             if (is_due or kind is not type(model)) and not shortened:
-                remade, spent, usual, model = remade + 1, 0.0, 1, None
+                del model  # So that two Hessians are never held at once.
+                remade, spent, usual = remade + 1, 0.0, 1
                 self._remake(kind, search.points[task.rows[count // 2]], rough=remade < 3)
 
     def _remake(self, kind: type[Model], point: Floats, rough: bool) -> None:

@@ -127,7 +127,7 @@ def _through_rows(
     loss: int, y: Floats, weights: Floats, offset: Floats,
     slopes: Floats, eta: Floats, totals: Floats, sums: Floats,
 ) -> None:  # fmt: skip
-    """Add the rows' losses to `totals`, and their gradients to `sums`. Sparse rows have an order."""
+    """Add the rows' losses to `totals` and their gradients to `sums`. Sparse rows need an order."""
     for k in range(len(eta)):
         for i in range(len(weights)):
             store(eta[k], i * LANES, load(slopes[k], 0) + (offset[k, i] if len(offset) else 0.0))
@@ -166,19 +166,15 @@ def _evaluate(
     slopes = new_panels(stacks * outputs, 1 + len(centre))
     sums = new_panels(stacks * outputs, 1 + len(centre) + LANES)
     eta, totals = new_panels(outputs, height), new_panels(1, stacks)[0]
-    space, has_rows = (
-        np.empty(_LENGTHS_SORTED + ROWS_AT_ONCE, np.intp),
-        len(begins) and lines_are_rows,
-    )
+    space = np.empty(_LENGTHS_SORTED + ROWS_AT_ONCE, np.intp)
+    has_rows = len(begins) and lines_are_rows
     for at in range(len(slopes)):
         read_panel(coefficients[at % outputs :: outputs].T, at // outputs * LANES, slopes[at])
         unscale(slopes[at], 1, centre, scale, slopes[at])
     for begin in range(0, n, height):
         end = min(begin + height, n)
-        lines, order = (
-            begins[begin:] if has_rows else begins,
-            space[: end - begin if has_rows else 0],
-        )
+        lines = begins[begin:] if has_rows else begins
+        order = space[: end - begin if has_rows else 0]
         _order_by_length(lines, space[ROWS_AT_ONCE:], order)
         for stack in range(stacks):
             first, ahead = stack * outputs, height * dense.strides[0] * (stack == 0)
@@ -199,7 +195,8 @@ def _evaluate(
 def _change_in_gradient(
     loss: int, dense: Floats, begins: Indices, places: Any, data: Floats, lines_are_rows: bool,
     centre: Floats, scale: Floats, y: Floats, weights: Floats, offset: Floats,
-    eta: Floats, slopes: Floats, sums: Floats, end: Floats, step: Floats, known: Floats, out: Floats,
+    eta: Floats, slopes: Floats, sums: Floats,
+    end: Floats, step: Floats, known: Floats, out: Floats,
 ) -> None:  # fmt: skip
     clear(sums)
     for k in range(len(y)):

@@ -20,7 +20,7 @@ _BLOCK_SPAN = 4.5
 
 
 class Block(NamedTuple):
-    """Certified solutions at consecutive lambdas, on variables among which are all that they use."""
+    """Certified solutions at consecutive lambdas. All variables but these are 0."""
 
     variables: Indices
     points: Floats
@@ -33,7 +33,7 @@ class Block(NamedTuple):
 
 
 class PathLoop:
-    """Solves decreasing positive lambdas from `start`. For a ridge, `hints` may give near-solutions."""
+    """Solves decreasing positive lambdas from `start`. A ridge may have `hints` of solutions."""
 
     def __init__(
         self,
@@ -107,11 +107,9 @@ class PathLoop:
         """Return the lambdas that are solved before any is not, and whether the first stalled."""
         lambdas, strengths = self.lambdas[rows], self.strengths[:, rows].copy()
         self.newton = newton = self._on_working_set(lambdas, strengths[0], may_drop)
-        search, variables, trail = (
-            self._search(newton, rows, strengths),
-            newton.loss.variables,
-            self.trail,
-        )
+        search = self._search(newton, rows, strengths)
+        variables = newton.loss.variables
+        trail = self.trail
         verdict = Verdict(search.gradients, search.violations)
         if self.blocks is not None:
             verdict = self._checker.verdict(newton.loss, self.blocks, search)

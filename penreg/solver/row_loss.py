@@ -215,18 +215,14 @@ class RowLoss(Loss):
         storage, vectors = self.matrix.matrix, -(-count // LANES) * LANES * self.outputs
         if storage.passes_are_costly:
             return 750 * FLOP * storage.stored
-        per_entry, per_row = (
-            22 if storage.is_sparse else 4.5,
-            110 if self.family.compiled_loss else 400,
-        )
+        per_entry = 22 if storage.is_sparse else 4.5
+        per_row = 110 if self.family.compiled_loss else 400
         return CALL + FLOP * vectors * (per_entry * storage.stored + per_row * storage.shape[0])
 
     def hessian_cost(self) -> float:
         storage, size, outputs = self.matrix.matrix, len(self.variables), self.outputs
-        n, terms = (
-            storage.shape[0],
-            1 if self.is_quadratic else max(1, outputs * (outputs - 1) // 2),
-        )
+        n = storage.shape[0]
+        terms = 1 if self.is_quadratic else max(1, outputs * (outputs - 1) // 2)
         if storage.is_sparse:
             products, copies = 0.0, storage.stored * (200 + 40 * storage.stored / n)
         else:

@@ -53,10 +53,8 @@ class Trail:
         """Return at most `count` starts, on a working set that has all that are in use."""
         if variables is self.variables:
             return self.starts[:count]
-        whole, starts = (
-            np.zeros(len(self.front.x)),
-            np.empty((min(count, len(self.starts)), len(variables))),
-        )
+        whole = np.zeros(len(self.front.x))
+        starts = np.empty((min(count, len(self.starts)), len(variables)))
         for row, start in zip(starts, self.starts, strict=False):
             whole[self.variables] = start
             whole.take(variables, out=row)

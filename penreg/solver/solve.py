@@ -161,10 +161,8 @@ def solve(
                 explained.append(share)
                 may_end = _FEWEST_LAMBDAS <= len(explained) < len(lambdas)
                 if may_end and (share > _MOST_EXPLAINED or problem.family.has_levelled(explained)):
-                    count, ending = (
-                        len(explained) - done,
-                        "the deviance explained has levelled off.",
-                    )
+                    count = len(explained) - done
+                    ending = "the deviance explained has levelled off."
                     break
             kept.append(block.at(slice(count)) if ending else block)
             done += count
@@ -230,8 +228,8 @@ def refit(problem: Problem, solutions: Solutions) -> Solutions:
     missing = Block(np.zeros(0, dtype=np.intp), np.zeros((1, 0)), nothing, nothing)
     blocks, earlier, refitted = list[Block](), None, problem.base.x
     variables, points = problem.as_compact_points(solutions)
-    supports, forced = solutions.slopes.any(axis=1), penalty.unpenalized()
-    changes = np.diff(supports.astype(np.int8), axis=0, prepend=0)
+    supports, forced = np.count_nonzero(solutions.slopes, axis=1) > 0, penalty.unpenalized()
+    changes: Any = np.diff(supports.astype(np.int8), axis=0, prepend=0)
     has_changed, has_shrunk = changes.any(axis=1), (changes < 0).any(axis=1)
     for row in range(len(solutions)):
         # More columns cannot undo separation.

@@ -127,12 +127,9 @@ class StandardForm:
         (means, squares), scaling = products.moments(products.of_y), self.scaling
         self._set_response_scales(means, squares)
         gram = np.empty((1 + len(scaling.centre),) * 2)
-        standardize_gram(
-            products.sums, products.weight, scaling.centre, scaling.inverse_scale, gram
-        )
-        targets = scaling.products(
-            means, products.sums[products.of_y, products.of_x] / products.weight
-        )
+        sums, weight = products.sums, products.weight
+        standardize_gram(sums, weight, scaling.centre, scaling.inverse_scale, gram)
+        targets = scaling.products(means, sums[products.of_y, products.of_x] / weight)
         constant = float(squares @ self.y_scales**-2) / 2
         return GramLoss(scaling.rotated_gram(gram), (targets.T / self.y_scales).ravel(), constant)
 
@@ -163,11 +160,8 @@ class StandardForm:
         if not settings.standardize or settings.bounds is not None:
             scales = 1 / np.where(is_used, inverse_scale, 1)
             if not settings.standardize:
-                columns[0], columns[1], columns[4] = (
-                    columns[0] / scales,
-                    columns[1] / scales**2,
-                    scales,
-                )
+                columns[:2] /= scales, scales**2
+                columns[4] = scales
             if settings.bounds is not None:
                 columns[2:4] = settings.bounds * scales
         if np.count_nonzero(is_used) < len(is_used):
@@ -216,18 +210,16 @@ class StandardForm:
         """Undo `in_data_units`: return some variables, and the points on them."""
         index = 1 + solutions.columns
         if self.groups is not None and self.settings.groups is not None:
-            index = 1 + np.flatnonzero(
-                np.isin(self.groups, self.settings.groups[solutions.columns])
-            )
+            used = self.settings.groups[solutions.columns]
+            index = 1 + np.flatnonzero(np.isin(self.groups, used))
         columns, scaling = self.scaling.part(index)
         slopes = solutions.on_columns(columns).reshape(solutions.intercepts.size, len(columns))
         scaled = scaling.scaled(np.nan_to_num(solutions.intercepts - self.y_origin).ravel(), slopes)
         stacked = scaled.reshape(len(solutions), self.outputs, -1) / self.y_scales[:, None]
         points = stacked.transpose(0, 2, 1).reshape(len(solutions), -1)
         variables = (np.append(0, index)[:, None] * self.outputs + np.arange(self.outputs)).ravel()
-        return variables, _snapped(
-            points, self.penalty.lower[variables], self.penalty.upper[variables]
-        )
+        lower, upper = self.penalty.lower[variables], self.penalty.upper[variables]
+        return variables, _snapped(points, lower, upper)
 
     def as_points(self, solutions: Solutions) -> Floats:
         """Do the same, on all variables."""

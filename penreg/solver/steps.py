@@ -130,11 +130,9 @@ def _consider(
     space: Floats,
 ) -> bool:
     """Accept or reject a trial, and note the step to it; return whether it was accepted."""
-    x, slopes, slot = (
-        search.points[row],
-        space[2],
-        max(search.counts[row], 0) % search.steps.shape[1],
-    )
+    x = search.points[row]
+    slopes = space[2]
+    slot = max(search.counts[row], 0) % search.steps.shape[1]
     l1, l2 = search.strengths[0, row], search.strengths[1, row]
     violation, value = _judge(penalty, l1, l2, trial, gradient, slopes, space)
     objective, rounding = loss + value, noise + 1e-14 * abs(loss)
@@ -168,10 +166,8 @@ def _fill_system(search: Search, penalty: Penalty, row: int, system: Floats, spa
         for j in range(len(x)):
             inverse_norms[j] = 1 / np.sqrt(max(along[j], 1e-200)) if along[j] > 0 else 0.0
     for a in range(min(count, most)):
-        step, change = (
-            search.steps[row, (count - 1 - a) % most],
-            search.changes[row, (count - 1 - a) % most],
-        )
+        step = search.steps[row, (count - 1 - a) % most]
+        change = search.changes[row, (count - 1 - a) % most]
         if has_groups:
             _block_products(penalty.starts, x, step, along)
         slope = 0.0
@@ -217,7 +213,7 @@ def _move(start: Floats, history: Floats, count: int, amounts: Floats, out: Floa
 def _best_amounts(search: Search, penalty: Penalty, row: int, system: Floats, space: Floats) -> int:
     """Put in the last row of `system` how far to go back along each step; return how many count.
 
-    The steps' changes in gradient are the true curvature along them, whatever Hessian proposed them.
+    The steps' changes in gradient are the true curvature along them, whatever model proposed them.
     """
     most = len(system) - 1
     _fill_system(search, penalty, row, system[:most], space)

@@ -1,0 +1,87 @@
+"""Problems large enough to be screened on a rounded copy, or solved without a Hessian."""
+
+from dataclasses import replace
+from unittest.mock import create_autospec
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from problems import certified, columns, over_families, simulated, violations
+from reference.adapter import fit_problem
+from scipy import sparse, special
+
+from penreg.solver import newton, row_loss
+
+WIDE = 3001
+OPTIONS = {
+    "plain": {},
+    "no intercept": {"intercept": False, "weights": True, "offset": True},
+    "own units": {"standardize": False, "penalty_factor": np.resize([1, 1e-3, 2, 1], WIDE)},
+    "bounds": {"lower": np.resize([0, -np.inf], WIDE), "upper": np.resize([np.inf, 0, 0.1], WIDE)},
+}
+
+
+def watched(monkeypatch, owner, name):
+    spy = create_autospec(getattr(owner, name), side_effect=getattr(owner, name))
+    monkeypatch.setattr(owner, name, spy)
+    return spy
+
+
+@over_families(["gaussian", "binomial", "multinomial", "mgaussian"])
+@pytest.mark.parametrize("options", OPTIONS)
+def test_screening_on_a_rounded_copy_misses_no_column(family, options, monkeypatch):
+    spy = watched(monkeypatch, row_loss.RowLoss, "rounded_gradients")
+    problem = simulated(family, X=columns(91, WIDE) + 1, **OPTIONS[options])
+
+    certified(problem, 1e-6, n_lambdas=40, lambda_min_ratio=0.05)
+    assert spy.called
+
+
+@pytest.mark.parametrize("group", [None, np.arange(WIDE) // 5])
+def test_columns_that_rounding_cannot_tell_apart_are_checked_exactly(group, monkeypatch):
+    spy, X = watched(monkeypatch, row_loss.RowLoss, "rounded_gradients"), columns(91, WIDE)
+    X[:, 750:1500] = X[:, :750] + 1e-5 * X[:, 750:1500]
+    X[5, 1500::7] = 1e6
+    weights = np.arange(91) != 5
+
+    certified(simulated("gaussian", X=X, weights=weights, group=group), 1e-7, n_lambdas=40)
+    assert spy.called
+
+
+@over_families(["gaussian", "binomial", "mgaussian", "multinomial_grouped"])
+@pytest.mark.parametrize("storage", ["dense", "sparse"])
+@pytest.mark.parametrize("options", ["plain", "no intercept", "bounds"])
+def test_conjugate_steps_reach_a_tight_tolerance(family, storage, options, monkeypatch):
+    monkeypatch.setattr(newton, "LARGEST_HESSIAN", 0)
+    spy = watched(monkeypatch, newton.MatrixFree, "propose")
+    X = columns(300, WIDE, 0.0) * (np.random.default_rng(0).random((300, WIDE)) < 0.1)
+    problem = simulated(family, X=X, alpha=0.9, **OPTIONS[options])
+
+    given = replace(problem, X=sparse.csc_array(X) if storage == "sparse" else X)
+    path = fit_problem(given, tol=1e-8, n_lambdas=6, lambda_min_ratio=0.15)
+    assert violations(problem, path).max() < 2e-8
+    assert spy.called
+
+
+@over_families(["gaussian", "binomial"])
+@pytest.mark.parametrize("size", [1, 4])
+def test_df_is_the_trace_of_the_hat_matrix_when_coefficients_outnumber_rows(family, size):
+    n, p, alpha = 60, 800, 0.02
+    X = columns(n, p).reshape(n, -1, size)
+    # Orthonormal groups, so that the penalty is on the coefficients themselves.
+    X = np.sqrt(n) * np.hstack([np.linalg.qr(g - g.mean(axis=0))[0] for g in X.swapaxes(0, 1)])
+    problem = simulated(family, X=X, alpha=alpha, group=np.arange(p) // size if size > 1 else None)
+    path = fit_problem(problem, lambdas=[0.3], lambda_scale="mean", tol=1e-9)
+
+    coef = path.coef(0.3).to_numpy()
+    used, chances = np.flatnonzero(coef), special.expit(coef[0] + X @ coef[1:])
+    weights = np.ones(n) if family == "gaussian" else chances * (1 - chances)
+    design = np.column_stack([np.ones(n), X])[:, used]
+    hessian, curvature = design.T * weights @ design / n, np.zeros((len(used), len(used)))
+    for at in np.arange(1, len(used)).reshape(-1, size):
+        norm, own = np.linalg.norm(coef[used[at]]), coef[used[at]]
+        across = (np.eye(size) - np.outer(own, own) / norm**2) / norm
+        curvature[np.ix_(at, at)] = 0.3 * size**0.5 * (alpha * across + (1 - alpha) * np.eye(size))
+    assert len(used) > 2 * n
+    expected = np.trace(np.linalg.solve(hessian + curvature, hessian)) - 1
+    assert_allclose(path.table["df"], expected, rtol=1e-6)
