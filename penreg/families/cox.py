@@ -14,6 +14,7 @@ from penreg.families.base import LEAST_GAIN, ONE_OUTPUT, Curvature, Family, Outc
 from penreg.families.kernels import exponentiate
 from penreg.families.response import Response
 from penreg.families.risk_sets import RiskSets
+from penreg.families.ties import less_those_gone, spare, sum_over_ties
 
 # Of a linear predictor. Exponentials overflow 700 from the middle, and vanish in a sum at 37 apart.
 _WIDEST_SPAN, _WIDEST_GAP = 1300.0, 60.0
@@ -32,7 +33,7 @@ class Events:
         self.rows = rows[np.argsort(self.risk_sets.last[rows], kind="stable")]
         self.time = self.risk_sets.last[self.rows] - 1
         ties = np.bincount(self.time)
-        self.begins = np.cumsum(ties) - ties
+        self.begins = np.append(0, np.cumsum(ties))
         self.are_tied = len(ties) < len(rows)
         self.observed = survival.weights * is_event
         self.weight_of_time = self.by_time(survival.weights[self.rows])
@@ -41,7 +42,7 @@ class Events:
         self.gone = (np.arange(len(rows)) - self.begins[self.time]) / ties[self.time]
 
     def by_time(self, per_event: Floats) -> Floats:
-        return np.add.reduceat(per_event, self.begins, axis=-1) if self.are_tied else per_event
+        return np.add.reduceat(per_event, self.begins[:-1], axis=-1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -135,24 +136,26 @@ class Cox(Family):
     def start(self, outcome: Outcome) -> Floats:
         return np.zeros(1)
 
-    def _is_efron(self, events: Events) -> bool:
-        return self.ties == "efron" and events.are_tied
+    def _gone(self, events: Events) -> Floats:
+        return events.gone * (self.ties == "efron")
 
     def _denominators(self, risks: Floats, events: Events) -> Floats:
         """Return the total risk that each event competes with."""
         totals = events.risk_sets.total_at_risk(risks)
-        if events.are_tied:
-            totals = totals.take(events.time, axis=1)
-        if self._is_efron(events):
-            tied = events.by_time(risks.take(events.rows, axis=1))
-            totals -= events.gone * tied.take(events.time, axis=1)
-        return totals
+        if not events.are_tied:
+            return totals
+        out = np.empty((len(risks), len(events.rows)))
+        less_those_gone(totals, risks, events.rows, events.begins, self._gone(events), out)
+        return out
 
     def _exposures(self, hazards: Floats, events: Events) -> Floats:
         """Return each row's cumulative hazard, given the hazard of each event."""
-        exposures = events.risk_sets.exposure(events.by_time(hazards))
-        if self._is_efron(events):
-            exposures[:, events.rows] -= events.by_time(hazards * events.gone)[:, events.time]
+        if not events.are_tied:
+            return events.risk_sets.exposure(hazards)
+        by_time, spared = np.empty((2, len(hazards), len(events.begins) - 1))
+        sum_over_ties(hazards, events.begins, self._gone(events), by_time, spared)
+        exposures = events.risk_sets.exposure(by_time)
+        spare(spared, events.rows, events.time, exposures)
         return exposures
 
     def evaluate(self, eta: Floats, outcome: Any) -> Floats:
@@ -171,7 +174,7 @@ class Cox(Family):
 
     def least_loss(self, outcome: Any) -> float:
         events = outcome.events
-        remaining = 1 - events.gone if self._is_efron(events) else 1.0
+        remaining = 1 - self._gone(events)
         return float(np.log(events.weight_of_time[events.time] * remaining) @ events.mean_weight)
 
     def curvature(self, eta: Floats, outcome: Any, rank: int) -> Curvature:

@@ -92,7 +92,7 @@ class Encoder:
         code_of = variable.code_of_level
         codes = np.array([code_of.get(label, -1) for label in value.labels], dtype=np.intp)
         if unseen == "raise" and (codes < 0).any():
-            strange = np.flatnonzero((codes < 0) & (value.counts() > 0))
+            strange = np.flatnonzero((codes < 0) & (value.counts > 0))
             if len(strange):
                 raise PenregError(
                     f"{variable.label!r} has the level {listing(value.labels[k] for k in strange)} "

@@ -18,6 +18,7 @@ from penreg.formula.variables import Variable
 
 _SPARSE_FROM_ENTRIES = 2**20
 _SPARSE_BELOW_DENSITY = 0.15
+_MOST_DUMMIES_COMPARED = 8
 
 
 def build_matrix(
@@ -50,6 +51,10 @@ def build_matrix(
     def write(piece: Plain | Product, out: Floats) -> Floats:
         if isinstance(piece, Plain):
             _copy_columns(table, piece.names, kept, fill, out)
+        elif _is_few_dummies(piece, values) and out.strides[0] == out.itemsize:
+            codes: Any = values[piece[0].variable].codes.astype(np.int8)  # type: ignore[union-attr]
+            for level, column in enumerate(out.T, not piece[0].full):
+                np.equal(codes, level, out=column)
         else:
             for rows, columns, entries in _entries(piece, values):
                 out[rows, columns] = entries
@@ -75,6 +80,12 @@ def build_matrix(
             where = rows.astype(np.int32), columns.astype(np.int32)
             parts.append(sparse.csc_array((entries, where), shape=(n_rows, width)))
     return sparse.hstack(parts, format="csc")
+
+
+def _is_few_dummies(piece: Product, values: Mapping[Variable, Value]) -> bool:
+    """Say whether comparing with each level is quicker than placing each row's entry."""
+    is_factor = len(piece) == 1 and isinstance(values[piece[0].variable], Factor)
+    return is_factor and piece[0].width <= _MOST_DUMMIES_COMPARED
 
 
 def _entries_per_row(piece: Plain | Product) -> int:

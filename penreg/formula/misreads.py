@@ -40,7 +40,7 @@ def check_text(
     factor = table.column(name)
     if not isinstance(factor, Factor) or factor.is_logical:
         return
-    counts = factor.counts()
+    counts = factor.counts
     declared = isinstance(table.series(name).dtype, pd.CategoricalDtype)
     if not declared:
         _refuse_repeated_header(table, name, factor)
@@ -84,7 +84,7 @@ def _refuse_repeated_header(table: Table, name: str, factor: Factor) -> None:
 
 
 def _refuse_numbers(table: Table, name: str, factor: Factor, as_factor: str) -> None:
-    labels, counts = factor.labels, factor.counts()
+    labels, counts = factor.labels, factor.counts
     numeric = np.array([_WRITTEN_NUMBER.fullmatch(label) is not None for label in labels], bool)
     others = [label for label, is_number in zip(labels, numeric, strict=True) if not is_number]
     if len(labels) <= _FEW_LEVELS:
@@ -173,7 +173,7 @@ def check_totals(table: Table, names: Iterable[str], row: int) -> None:
         column = table.column(name)
         if isinstance(column, Factor):
             code = column.codes[row]
-            if code >= 0 and _TOTAL.fullmatch(column.labels[code]) and column.counts()[code] == 1:
+            if code >= 0 and _TOTAL.fullmatch(column.labels[code]) and column.counts[code] == 1:
                 raise _totals_error(table, row, f"{name!r} is {column.labels[code]!r} there")
             continue
         if misses > len(sums) + 1:

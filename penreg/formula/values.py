@@ -45,6 +45,7 @@ class Factor:
     def is_logical(self) -> bool:
         return len(self.levels) == 2 and self.levels[0] is False and self.levels[1] is True
 
+    @functools.cached_property
     def counts(self) -> Indices:
         return np.bincount(self.codes + 1, minlength=len(self.levels) + 1)[1:]
 
@@ -61,7 +62,7 @@ class Factor:
 
     def used(self) -> "Factor":
         """Return this factor without the levels that no row has."""
-        present = self.counts() > 0
+        present = self.counts > 0
         if present.all():
             return self
         return self.recoded(np.cumsum(present) - 1, list(itertools.compress(self.levels, present)))

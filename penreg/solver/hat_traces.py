@@ -6,12 +6,9 @@ It is found on the free variables or, where they outnumber the rows, on the rows
 import numpy as np
 
 from penreg.arrays import Floats, Indices
-from penreg.compiled import kernel
-from penreg.lanes.panels import aligned_rows, clear, new_panels, read_panel
-from penreg.lanes.triangles import append_column, packed_rows, solve_panel_forward
-from penreg.lanes.vectors import LANES, filled, load, store_some
 from penreg.matrices.gram import dense_gram, square_of
 from penreg.matrices.products import product
+from penreg.matrices.triangular import forward_solved
 from penreg.penalty import subtract_radial
 from penreg.solver.problem import Problem
 from penreg.solver.row_loss import RowLoss
@@ -93,30 +90,6 @@ class HatTraces:
 
 def _inverse_forms(system: Floats, vectors: Floats) -> tuple[Floats, Floats]:
     """Return the diagonal of the inverse of a positive definite system, and `v @ inverse @ v`."""
-    size = len(system)
-    forms = np.empty(size), np.empty(len(vectors))
-    _fill_forms(
-        np.linalg.cholesky(system), aligned_rows(np.zeros, packed_rows(size)), vectors, *forms
-    )
-    return forms
-
-
-@kernel
-def _fill_forms(lower: Floats, R: Floats, vectors: Floats, own: Floats, along: Floats) -> None:
-    size = len(lower)
-    inverses, sides = np.empty(size), new_panels(1, size)[0]
-    for j in range(size):
-        append_column(R, inverses, j, -lower[j, :j], lower[j, j])
-    for out, is_unit in ((own, True), (along, False)):
-        for first in range(0, len(out), LANES):
-            clear(sides)
-            if is_unit:
-                for lane in range(min(LANES, size - first)):
-                    sides[first + lane, lane] = 1.0
-            else:
-                read_panel(vectors.T, first, sides)
-            solve_panel_forward(R, inverses, first * is_unit, size, sides)
-            squares = filled(0)
-            for i in range(first * is_unit, size):
-                squares += load(sides, i * LANES) * load(sides, i * LANES)
-            store_some(out, first, squares, len(out) - first)
+    solved = forward_solved(np.linalg.cholesky(system), np.vstack([np.eye(len(system)), vectors]))
+    forms = np.einsum("ij,ij->i", solved, solved)
+    return forms[: len(system)], forms[len(system) :]

@@ -10,7 +10,9 @@ import numpy as np
 
 from penreg.arrays import Floats, Indices
 from penreg.matrices.base import Sums, sum_in_threads
+from penreg.matrices.products import product
 from penreg.matrices.standardized import Standardized
+from penreg.matrices.triangular import forward_solved
 from penreg.penalty import Penalty
 from penreg.solver.models import LARGEST_HESSIAN
 from penreg.solver.problem import Problem
@@ -43,7 +45,7 @@ class WideRidge:
         kernel = self._kernel()
         kernel[np.diag_indices(n)] += 1e-13 * np.trace(kernel) / np.sqrt(n) or 1.0
         root = np.linalg.cholesky(kernel)
-        self._inverse_root = np.linalg.inv(root)
+        self._inverse_root = forward_solved(root, np.eye(n)).T
         columns = np.column_stack([matrix.vectors(self._kept[1:]).T, root])
 
         self._head = (self._kept[:, None] * outputs + np.arange(outputs)).ravel()
@@ -84,7 +86,7 @@ class WideRidge:
         """Return the original problem's points, given points of the reduced one."""
         count, (width, outputs) = len(points), self._columns
         tails = points[:, len(self._head) :].reshape(count, -1, outputs).transpose(0, 2, 1)
-        duals = tails.reshape(count * outputs, -1) @ self._inverse_root
+        duals = product(tails.reshape(count * outputs, -1), self._inverse_root)
         slopes = self._loss.matrix.transpose_times(duals) * self._softness
         whole = slopes.reshape(count, outputs, width).transpose(0, 2, 1).reshape(count, -1)
         whole[:, self._head] = points[:, : len(self._head)]
