@@ -163,6 +163,7 @@ SUITES = {
         Workload("binomial", 5_000, 80, alpha=0),
         Workload("binomial", 300, 3_000, alpha=0),
         Workload("gaussian", 400, 8_000, options=("group",)),
+        Workload("gaussian", 400, 4_000, "latent-factor", options=("group",)),
         Workload("binomial", 10_000, 60, options=("group",)),
         Workload("gaussian", 200, 1_000, options=("relaxed",)),
         Workload("binomial", 2_000, 30, options=("relaxed",)),
