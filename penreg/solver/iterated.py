@@ -52,7 +52,7 @@ class _Iterated(Model):
         self._state = aligned_rows(np.empty, 8 * length).reshape(8, length, LANES)
 
     @abstractmethod
-    def _iterate(self, lanes: Floats) -> float:
+    def _iterate(self, lanes: Floats, centres: Floats, gradients: Floats) -> float:
         """Step until the goals are met, or for long enough; return the rough seconds spent."""
 
     def _run(
@@ -71,10 +71,9 @@ class _Iterated(Model):
             used[conjugate.L1], used[conjugate.L2], tolerances, violations = task.strengths[:, some]
             used[conjugate.GOAL] = np.maximum(0.9 * tolerances, self._gain * violations)
             lanes[conjugate.STIFFNESS], used[conjugate.VIOLATION] = self._stiffness, np.inf
-            conjugate.start(
-                task.trials[some], task.centres[some], task.gradients[some], self._state
-            )
-            spent += self._iterate(lanes)
+            model = task.centres[some], task.gradients[some]
+            conjugate.start(task.trials[some], *model, self._state)
+            spent += self._iterate(lanes, *model)
             task.trials[some] = self._state[conjugate.POINT, :size, : used.shape[1]].T
             self._stiffness = min(lanes[conjugate.STIFFNESS, 0], size)
         self.step_cost = spent / count
@@ -92,14 +91,16 @@ class Grouped(_Iterated):
         self._source = conjugate.hessian_source(np.ascontiguousarray(hessian[::gap, ::gap]), gap)
         self._product_cost = FLOP * LANES * len(point) * (2.5 * len(point) / gap + 150)
 
-    def _iterate(self, lanes: Floats) -> float:
+    def _iterate(self, lanes: Floats, centres: Floats, gradients: Floats) -> float:
         state, is_used = self._state[:, : len(self._hessian)], lanes[conjugate.GOAL] > 0
         free = np.count_nonzero(state[conjugate.TRIAL].any(axis=1))
         newton_cost = 6 * CALL + FLOP * free**2 * (0.5 * free + 300)
         most = int(30 + np.count_nonzero(is_used) * newton_cost / self._product_cost)
         spent = self._run(lanes, self._source, 1.0, most)[0] * self._product_cost
         for lane in np.flatnonzero(lanes[conjugate.VIOLATION] > lanes[conjugate.GOAL]):
-            x, gradient = state[conjugate.POINT, :, lane], state[conjugate.GRADIENT, :, lane]
+            x = state[conjugate.POINT, :, lane]
+            # The steps' own gradient drifts, which would send a flat direction far away.
+            gradient = gradients[lane] + self._hessian @ (x - centres[lane])
             l1, l2 = lanes[conjugate.L1, lane], lanes[conjugate.L2, lane]
             for _ in range(_MOST_GROUP_DROPS):
                 spent += newton_cost
@@ -173,7 +174,7 @@ class MatrixFree(_Iterated):
             count += more
         return count
 
-    def _iterate(self, lanes: Floats) -> float:
+    def _iterate(self, lanes: Floats, centres: Floats, gradients: Floats) -> float:
         count = 0
         if self._is_rounded and self._loss.is_quadratic:
             # Rounding errors add up to about the goal. Late on, little way is left to add more.

@@ -128,6 +128,14 @@ def test_groups_with_dependent_columns(family, tol, n, p):
     certified(problem, tol, n_lambdas=15)
 
 
+@pytest.mark.parametrize("seed", [0, 1, 3])
+def test_a_forced_column_does_not_drift_along_the_shift_that_softmax_cannot_see(seed):
+    X, factors = columns(700, 90, 0.99, seed), np.r_[0, np.ones(89)]
+    problem = simulated("multinomial_grouped", X=X, seed=seed, penalty_factor=factors)
+
+    certified(problem, 1e-8, n_lambdas=12)
+
+
 @over_families([*MAIN_FAMILIES, "multinomial_grouped"])
 @over_tolerances
 @pytest.mark.parametrize("p", [8, 160])
