@@ -124,3 +124,25 @@ def delete_column(
                 solved[i + 1] = cosines[at] * second - sines[at] * first
             store(panel, i * LANES, cosines[at] * carried + sines[at] * below)
             carried = cosines[at] * below - sines[at] * carried
+
+
+@subroutine
+def solve_with_identity(lower: Floats, size: int, sides: Floats) -> None:
+    """In each lane, solve `(I + A) x = side` in place, for a positive semidefinite A of its own.
+
+    `lower` has the rows of A's lower triangle end to end, and is spoilt.
+    """
+    for last in range(size - 1, -1, -1):
+        row = last * (last + 1) // 2
+        inverse = 1.0 / (1.0 + load(lower, (row + last) * LANES))
+        for i in range(last - 1, -1, -1):
+            share, own = load(lower, (row + i) * LANES) * inverse, i * (i + 1) // 2
+            store(sides, i * LANES, load(sides, i * LANES) - share * load(sides, last * LANES))
+            for j in range(i + 1):
+                rest = load(lower, (own + j) * LANES) - share * load(lower, (row + j) * LANES)
+                store(lower, (own + j) * LANES, rest)
+    for i in range(size):
+        row, rest = i * (i + 1) // 2, load(sides, i * LANES)
+        for j in range(i):
+            rest -= load(lower, (row + j) * LANES) * load(sides, j * LANES)
+        store(sides, i * LANES, rest / (1.0 + load(lower, (row + i) * LANES)))

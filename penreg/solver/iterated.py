@@ -8,13 +8,15 @@ from penreg.arrays import Floats
 from penreg.lanes.panels import aligned_rows
 from penreg.lanes.vectors import LANES
 from penreg.matrices.gram import square_of
+from penreg.matrices.products import product
 from penreg.parallel import check_cancelled
 from penreg.penalty import Penalty, subtract_radial
 from penreg.solver import conjugate
 from penreg.solver.active_set import solve_positive
-from penreg.solver.conjugate import Source
 from penreg.solver.losses import CALL, FLOP, Loss
 from penreg.solver.models import Model, factor_cost, positive
+from penreg.solver.sources import Source, hessian_source
+from penreg.solver.spikes import find_spikes
 from penreg.solver.steps import Task
 
 _MOST_GROUP_DROPS = 20
@@ -22,6 +24,8 @@ _MOST_GROUP_DROPS = 20
 _FEWEST_STEPS, _MOST_STEPS = 60, 400
 # When violations are this many times their goal, a rounded gradient is made exact again.
 _DISTANCE_AT_REFRESH = 15.0
+# Uncorrelated columns seldom need a stiffness above this. A search for spikes costs so many steps.
+_STIFFNESS_OF_SPIKES, _STEPS_FOR_SPIKES = 15.0, 12
 # Ctrl-C gets through between two runs of steps.
 _SECONDS_A_RUN = 0.1
 
@@ -41,6 +45,8 @@ def hessian_budget(loss: Loss, penalty: Penalty, count: int) -> float:
 class _Iterated(Model):
     """A quadratic that is solved roughly, by conjugate steps for eight lambdas at a time."""
 
+    _product_cost: float
+
     def __init__(self, loss: Loss, penalty: Penalty, diagonal: Floats, is_true: bool) -> None:
         self._loss, self._penalty, self._stiffness = loss, penalty, 2.0
         # A model that is not true to the loss leaves about this share of a violation anyway.
@@ -49,19 +55,39 @@ class _Iterated(Model):
         self._table = np.array([*penalty[1:], diagonal, 1 / diagonal])
         # An odd number of blocks keeps the panels from competing for the same cache sets.
         length = (len(diagonal) // LANES + 1 | 1) * LANES
-        self._state = aligned_rows(np.empty, 8 * length).reshape(8, length, LANES)
+        self._state = aligned_rows(np.empty, 9 * length).reshape(9, length, LANES)
+        self._spikes, self._may_have_spikes = conjugate.Spikes(), True
 
     @abstractmethod
     def _iterate(self, lanes: Floats, centres: Floats, gradients: Floats) -> float:
         """Step until the goals are met, or for long enough; return the rough seconds spent."""
 
+    @abstractmethod
+    def _times(self, rows: Floats) -> Floats:
+        """Return the rows times the Hessian."""
+
     def _run(
         self, lanes: Floats, source: Source | None, until: float, most: int
     ) -> tuple[int, bool]:
-        check_cancelled()
-        return conjugate.run(
-            self._state, self._penalty.starts, self._table, lanes, source, until, most
-        )
+        arrays, count, is_far = (self._state, self._penalty.starts, self._table, lanes), 0, True
+        while is_far and count < most:
+            check_cancelled()
+            steps = 1 + _SECONDS_A_RUN / self._product_cost
+            if self._may_have_spikes:
+                steps = min(steps, _STEPS_FOR_SPIKES + 10 * CALL / self._product_cost)
+            more, is_far = conjugate.run(
+                arrays, source, self._spikes, until, int(min(steps, most - count))
+            )
+            count += more
+            stiffnesses = lanes[
+                conjugate.STIFFNESS, lanes[conjugate.VIOLATION] > lanes[conjugate.GOAL]
+            ]
+            if self._may_have_spikes and is_far and stiffnesses.max() > _STIFFNESS_OF_SPIKES:
+                self._spikes = find_spikes(
+                    self._times, self._table[conjugate.DIAGONAL], self._loss.outputs
+                )
+                self._may_have_spikes = False
+        return count, is_far
 
     def propose(self, task: Task, count: int, known: int) -> None:
         spent, size = 0.0, task.trials.shape[1]
@@ -88,7 +114,7 @@ class Grouped(_Iterated):
         self.cost = np.inf if loss.is_quadratic else loss.hessian_cost() + CALL
         # Squared error has the same Hessian for each output, and none between them.
         gap = loss.outputs if loss.is_quadratic else 1
-        self._source = conjugate.hessian_source(np.ascontiguousarray(hessian[::gap, ::gap]), gap)
+        self._source = hessian_source(np.ascontiguousarray(hessian[::gap, ::gap]), gap)
         self._product_cost = FLOP * LANES * len(point) * (2.5 * len(point) / gap + 150)
 
     def _iterate(self, lanes: Floats, centres: Floats, gradients: Floats) -> float:
@@ -107,6 +133,9 @@ class Grouped(_Iterated):
                 if not self._newton_step(l1, l2, x, gradient):
                     break
         return spent
+
+    def _times(self, rows: Floats) -> Floats:
+        return product(rows, self._hessian.T)
 
     def _newton_step(self, l1: float, l2: float, x: Floats, gradient: Floats) -> bool:
         """Step on the nonzero groups, in place; return whether a group or a bound cut it short."""
@@ -149,10 +178,17 @@ class MatrixFree(_Iterated):
         rounded = loss.rounded_source(point) if rough else None
         self._source, self._is_rounded = rounded or loss.true_source(), rounded is not None
         super().__init__(loss, penalty, loss.diagonal(point), loss.is_quadratic or not rounded)
+        # The true gradient of a curved loss has no one Hessian.
+        self._point, self._may_have_spikes = point.copy(), loss.is_quadratic or self._is_rounded
         self.cost = (20 if rounded else np.inf) * loss.evaluation_cost(1)
         self._product_cost = loss.evaluation_cost(LANES) / (3 if rounded else 1)
         affordable = hessian_budget(loss, penalty, LANES) / self._product_cost
         self._most_steps = int(min(max(affordable, _FEWEST_STEPS), _MOST_STEPS))
+
+    def _times(self, rows: Floats) -> Floats:
+        size = (np.abs(self._point).max() or 1.0) * (1.0 if self._loss.is_quadratic else 1e-6)
+        gradients = self._loss.evaluate(np.vstack([self._point, self._point + size * rows]))[1]
+        return (gradients[1:] - gradients[0]) / size
 
     def _gradients_less(self, points: int, known: int) -> Floats:
         """Fill the panel of changes with the gradients at one panel, less another."""
@@ -161,17 +197,12 @@ class MatrixFree(_Iterated):
         return np.subtract(gradients.T, state[known], out=state[conjugate.STEP_CHANGE])
 
     def _step_until(self, lanes: Floats, until: float) -> int:
-        most = (
-            int(min(self._most_steps, 1 + _SECONDS_A_RUN / self._product_cost))
-            if self._source
-            else 1
-        )
+        if self._source:
+            return self._run(lanes, self._source, until, self._most_steps)[0]
         count, is_far = 0, True
         while is_far and count < self._most_steps:
-            if not self._source:
-                self._gradients_less(conjugate.TRIAL, conjugate.CENTRE_GRADIENT)
-            more, is_far = self._run(lanes, self._source, until, most)
-            count += more
+            self._gradients_less(conjugate.TRIAL, conjugate.CENTRE_GRADIENT)
+            count, is_far = count + 1, self._run(lanes, None, until, 1)[1]
         return count
 
     def _iterate(self, lanes: Floats, centres: Floats, gradients: Floats) -> float:

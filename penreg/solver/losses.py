@@ -7,8 +7,8 @@ import numpy as np
 from penreg.arrays import Floats, Indices
 from penreg.matrices.gram import square_of
 from penreg.matrices.products import product
-from penreg.solver.conjugate import Source, hessian_source
 from penreg.solver.coordinates import swapped
+from penreg.solver.sources import Source, hessian_source
 
 # Rough seconds for a call from Python, and for an operation in a matrix product. Only their ratios
 # matter: they decide when a Hessian is worth making.

@@ -39,7 +39,7 @@ from penreg.lanes.turns import await_turn, give_up_turn
 from penreg.lanes.vectors import LANES, filled, load, store, store_some
 from penreg.matrices.base import Stored, Sums
 from penreg.matrices.standardized import Standardized
-from penreg.solver.conjugate import PANELS, Source
+from penreg.solver.sources import PANELS, Source
 
 # The loss's address; `Stored`; the centre and the scale; y, the weights and the offset.
 _DATA = (

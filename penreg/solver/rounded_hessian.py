@@ -13,7 +13,7 @@ from penreg.lanes.rounding import WIDTH, multiply_rounded, round_panel
 from penreg.lanes.vectors import LANES, filled, load, store
 from penreg.matrices.dense import Dense
 from penreg.matrices.rounded import ROUNDED_PANELS, Rounded
-from penreg.solver.conjugate import PANELS, Source
+from penreg.solver.sources import PANELS, Source
 
 
 def rounded_source(copy: Dense, weights: Floats, outputs: int) -> Source:

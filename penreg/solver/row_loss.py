@@ -11,11 +11,11 @@ from penreg.matrices.base import Sums
 from penreg.matrices.dense import Dense
 from penreg.matrices.gram import square_of
 from penreg.matrices.standardized import Standardized, positions_in
-from penreg.solver.conjugate import Source
 from penreg.solver.coordinates import Coordinates, add_by_output, is_first_of_run
 from penreg.solver.losses import CALL, FLOP, Loss
 from penreg.solver.passes import OnePass
 from penreg.solver.rounded_hessian import rounded_source
+from penreg.solver.sources import Source
 
 _SMALL_COPY = 2**19
 

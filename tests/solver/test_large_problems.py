@@ -10,7 +10,7 @@ from problems import certified, columns, over_families, simulated, violations
 from reference.adapter import fit_problem
 from scipy import sparse, special
 
-from penreg.solver import newton, row_loss
+from penreg.solver import conjugate, newton, row_loss
 
 WIDE = 3001
 OPTIONS = {
@@ -61,6 +61,26 @@ def test_conjugate_steps_reach_a_tight_tolerance(family, storage, options, monke
     path = fit_problem(given, tol=1e-8, n_lambdas=6, lambda_min_ratio=0.15)
     assert violations(problem, path).max() < 2e-8
     assert spy.called
+
+
+@pytest.mark.parametrize(
+    ("family", "options"),
+    [
+        ("gaussian", {"group": np.arange(WIDE) // 5}),
+        ("binomial", {"group": np.arange(WIDE) % 700, "weights": True}),
+        ("gaussian", {"alpha": 0.5, **OPTIONS["bounds"]}),
+        ("mgaussian", {}),
+        ("mgaussian", OPTIONS["bounds"]),
+    ],
+)
+def test_common_factors_in_the_columns_are_found_and_stepped_around(family, options, monkeypatch):
+    monkeypatch.setattr(newton, "LARGEST_HESSIAN", 0)
+    spy, rng = watched(monkeypatch, conjugate, "run"), np.random.default_rng(0)
+    X = rng.normal(size=(200, WIDE)) + rng.normal(size=(200, 3)) @ rng.normal(size=(3, WIDE))
+
+    certified(simulated(family, X=X, **options), 1e-7, n_lambdas=10, lambda_min_ratio=0.02)
+    found = {len(call.args[2].vectors) for call in spy.call_args_list}
+    assert (9 if family == "mgaussian" else 3) in found
 
 
 @over_families(["gaussian", "binomial"])
