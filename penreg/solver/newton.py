@@ -19,6 +19,8 @@ Values = tuple[Floats, Floats]
 
 # A search has stalled when this many iterations have not halved a violation.
 _PATIENCE = 60
+# A row that is being shortened holds off a new model for so many of those.
+_USUAL_WAIT = 3
 # The iterations that a block takes with a fresh Hessian.
 _USUAL_ITERATIONS = 2
 # With no violation above this multiple of its tolerance, the old Hessian will do for one more step.
@@ -129,7 +131,7 @@ class Newton:
             if kind is MatrixFree and until_hessian < 0:
                 kind = explicit_kind(loss, self.penalty) or MatrixFree
                 self.wants_hessian = kind is not MatrixFree
-            if (is_due or kind is not type(model)) and not shortened:
+            if (is_due or kind is not type(model)) and (not shortened or waited > _USUAL_WAIT):
                 del model  # So that two Hessians are never held at once.
                 remade, spent, usual = remade + 1, 0.0, 1
                 self._remake(kind, search.points[task.rows[count // 2]], rough=remade < 3)
