@@ -200,7 +200,8 @@ def main() -> None:
     with ExitStack() as stack:
         peers, versions = start_peers(stack)
         results = {
-            "arguments": sys.argv[1:],
+            # They are printed in the docs, where this machine's folders mean nothing.
+            "arguments": [Path(argument).name for argument in sys.argv[1:]],
             "seed": options.seed,
             "machine": describe_machine(),
             "peers": versions,
