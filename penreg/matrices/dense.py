@@ -37,6 +37,9 @@ class Dense(Matrix):
         #: Whether kernels can read `values` as they are.
         self.is_plain = origin is None and values.dtype == float and has_contiguous_lines(values)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Dense.__init__(self, state["values"], state["origin"])
+
     @classmethod
     def near_zero(cls, values: NDArray[Any]) -> "Dense":
         """Wrap `values`, with an origin for the columns that need one."""
