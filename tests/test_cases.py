@@ -10,15 +10,6 @@ from pandas.testing import assert_frame_equal
 import penreg
 
 
-@pytest.fixture
-def d():
-    rng = np.random.default_rng(0)
-    d = pd.DataFrame(rng.normal(size=(60, 3)), columns=["a", "b", "c"])
-    d["g"] = list("uvw") * 20
-    d["y"] = 2 * d.a - d.b + rng.normal(size=60)
-    return d
-
-
 def test_dot_uses_odd_names_and_leaves_out_the_weights(d):
     names = ["class", "body mass", "a-b", "C", "0", 'x")']
     data = pd.DataFrame(np.random.default_rng(1).normal(size=(60, 6)), columns=names)

@@ -37,6 +37,10 @@ class Dense(Matrix):
         #: Whether kernels can read `values` as they are.
         self.is_plain = origin is None and values.dtype == float and has_contiguous_lines(values)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out the rounded copy, which is made again when it is needed."""
+        return {"values": self.values, "origin": self.origin}
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         Dense.__init__(self, state["values"], state["origin"])
 

@@ -109,7 +109,9 @@ class Scaling:
         # A column that is left out must not look used, and the first of a line stands for it.
         is_entry = entries != 0
         ends = np.append(0, np.cumsum(is_entry))[ends]
-        lines = Stored(Stored().dense, ends, places[is_entry], entries[is_entry], False)
+        lines = Stored(
+            begins=ends, places=places[is_entry], data=entries[is_entry], lines_are_rows=False
+        )
         (kept,) = is_kept.nonzero()
         basis = Sparse(lines, (len(lengths),) * 2).columns(kept)
         return replace(self, basis=basis), groups[order[kept[1:] - 1]]

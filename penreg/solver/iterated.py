@@ -33,7 +33,7 @@ _SECONDS_A_RUN = 0.1
 def _block_maxima(penalty: Penalty, values: Floats) -> Floats:
     if not penalty.has_groups:
         return values
-    return np.repeat(np.maximum.reduceat(values, penalty.starts[:-1]), np.diff(penalty.starts))
+    return np.repeat(np.maximum.reduceat(values, penalty.starts[:-1]), penalty.sizes)
 
 
 def hessian_budget(loss: Loss, penalty: Penalty, count: int) -> float:
@@ -139,7 +139,7 @@ class Grouped(_Iterated):
 
     def _newton_step(self, l1: float, l2: float, x: Floats, gradient: Floats) -> bool:
         """Step on the nonzero groups, in place; return whether a group or a bound cut it short."""
-        penalty, hessian, sizes = self._penalty, self._hessian, np.diff(self._penalty.starts)
+        penalty, hessian, sizes = self._penalty, self._hessian, self._penalty.sizes
         norms = np.repeat(penalty.block_norms(x), sizes)
         is_inside = (penalty.lower < x) & (x < penalty.upper)
         free = np.flatnonzero(((norms > 0) | (penalty.lasso == 0)) & is_inside)

@@ -85,10 +85,8 @@ class GramLoss(Loss):
             stacked = swapped(points, len(self.gram), self.outputs).reshape(-1, len(self.gram))
             gradients = swapped(product(stacked, self.gram.T), self.outputs, len(self.gram))
         gradients -= self.targets
-        losses = (points[:, None] @ (gradients - self.targets)[:, :, None])[
-            :, 0, 0
-        ] / 2 + self.constant
-        return losses, gradients
+        doubled = points[:, None] @ (gradients - self.targets)[:, :, None]
+        return doubled[:, 0, 0] / 2 + self.constant, gradients
 
     def hessian(self, point: Floats, rough: bool = False) -> Floats:
         return (

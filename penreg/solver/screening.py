@@ -9,7 +9,7 @@ from penreg.arrays import Floats, Indices, Mask
 from penreg.compiled import kernel
 from penreg.matrices.base import Matrix
 from penreg.penalty import Penalty
-from penreg.solver.checks import entry_strengths
+from penreg.solver.checks import NOTHING, entry_strengths
 
 # Blocks are candidates once their predicted gradient is this share of the threshold.
 _CANDIDATE_SHARE, _CANDIDATE_SHARE_IF_SPARSE, _CANDIDATE_SHARE_ON_DISK = 0.97, 0.94, 0.85
@@ -33,7 +33,7 @@ class Trail:
         #: Where the next block starts, on `variables`: at the last solution or, if `missed` lists
         #: blocks that the working set lacked, at the points that were right on it alone.
         (self.variables,) = start.x.nonzero()
-        self.starts, self.missed = start.x[self.variables][None], np.zeros(0, dtype=np.intp)
+        self.starts, self.missed = start.x[self.variables][None], NOTHING
 
     def extend(self, point_at: Callable[[int], Point], known: int) -> None:
         """Move on to the last of a block's `known` points."""

@@ -56,7 +56,7 @@ def _adaptive_weights(problem: Problem) -> Floats:
     x = problem.base.x.copy()
     for block in _blocks(first, np.ones(1), problem.base):
         x[block.variables] = block.points[0]
-    sizes = np.diff(penalty.starts)
+    sizes = penalty.sizes
     magnitudes = np.repeat(penalty.block_norms(x * is_penalized) / np.sqrt(sizes), sizes)
     largest = magnitudes.max() or 1.0
     return penalty.lasso * largest / np.maximum(magnitudes, 1e-12 * largest)
