@@ -2,35 +2,43 @@ import lzma
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from saved import pickled
 
-CASES = pickled.arguments()
+RELEASES = {
+    file.name.partition(".")[0]: pickle.loads(lzma.decompress(file.read_bytes()))
+    for file in sorted(pickled.FOLDER.glob("*.pickle.xz"))
+}
+CASES = [(release, *key) for release, stored in RELEASES.items() for key in stored["results"]]
 
 
-@pytest.fixture(scope="module", params=["0.1.0"])
-def released(request):
-    with lzma.open(pickled.FOLDER / f"{request.param}.pickle.xz") as file:
-        return pickle.load(file)
+def major(version):
+    return int(version.partition(".")[0])
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_a_released_pickle_opens_whole_and_solves_like_a_new_fit(released, name):
-    (path, cv, coefficients), (X, y, options) = released[name], CASES[name]
-    fresh = pickled.fit(X, y, options)
+def assert_says(kind, name, result, wanted):
+    said = pickled.said_by(kind, name, result)
+    assert said.keys() == wanted.keys()
+    for key, values in wanted.items():
+        # These two are solved for after opening, so they agree to the tolerance of a fit.
+        tolerance = 1e-5 if key in ("between", "cv") else 1e-8
+        np.testing.assert_allclose(said[key], values, tolerance, tolerance, err_msg=key)
 
-    def assert_predicts_alike(got, wanted):
-        got, wanted = (model.predict(X, offset=options.get("offset")) for model in (got, wanted))
-        np.testing.assert_allclose(got, wanted, atol=1e-5)
 
-    np.testing.assert_array_equal(path.coef().to_numpy(), coefficients)
-    assert "lambda" in str(path.summary()).lower()
+def test_every_kind_of_result_is_stored_for_the_first_release():
+    assert {kind for release, kind, _ in CASES if release == "49d4e34"} == set(pickled.SAYS)
 
-    between = 0.9 * path.lambdas[-1]
-    assert_predicts_alike(path.at(between), fresh.at(between))
-    wanted = fresh.cv(3)
-    for got in (cv, path.cv(3)):
-        assert_predicts_alike(got, wanted)
-        np.testing.assert_allclose(
-            got.table.select_dtypes("number"), wanted.table.select_dtypes("number"), 1e-4, 1e-6
-        )
+
+@pytest.mark.parametrize(("release", "kind", "name"), CASES)
+def test_a_released_pickle_says_what_it_did_and_can_be_pickled_again(release, kind, name):
+    if major(pd.__version__) < major(RELEASES[release]["pandas"]):
+        pytest.skip("pandas does not open the frames of its later releases")
+    content, wanted = RELEASES[release]["results"][kind, name]
+
+    result = pickle.loads(content)
+
+    assert_says(kind, name, result, wanted)
+    assert_says(kind, name, pickle.loads(pickle.dumps(result)), wanted)
+    if hasattr(result, "summary"):
+        assert len(str(result.summary()).splitlines()) > 3

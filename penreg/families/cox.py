@@ -41,11 +41,6 @@ class Events:
         #: Under Efron, the share of its tied rows that each event no longer sees at risk.
         self.gone = (np.arange(len(rows)) - self.begins[self.time]) / ties[self.time]
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        # In a pickle from 0.1.0, the end of the last time's events is missing.
-        self.begins = np.append(self.begins[: len(self.weight_of_time)], len(self.rows))
-
     def by_time(self, per_event: Floats) -> Floats:
         return np.add.reduceat(per_event, self.begins[:-1], axis=-1)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -27,13 +26,6 @@ class Scaling:
     centre: Floats
     inverse_scale: Floats
     basis: Sparse | None = None
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        if not isinstance(state["basis"], Sparse | None):  # Pickled by 0.1.0, without the ones.
-            from scipy import sparse
-
-            vars(self)["basis"] = Sparse.of(sparse.block_diag([[[1.0]], state["basis"]], "csc"))
 
     @classmethod
     def identity(cls, columns: int) -> "Scaling":

@@ -32,11 +32,6 @@ class Sparse(Matrix):
         self.lines, self.shape, self.origin = lines, shape, origin
         self._turned: Stored | None = None
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if "values" in state:  # Pickled by 0.1.0.
-            state = vars(Sparse.of(state["values"], state["origin"]))
-        vars(self).update(state)
-
     @classmethod
     def of(cls, values: Any, origin: Floats | None = None) -> "Sparse":
         """Wrap a float64 CSC or CSR array."""

@@ -13,10 +13,6 @@ from penreg.matrices.products import copy_columns
 from penreg.matrices.rounded import Rounded
 from penreg.matrices.scaling import Scaling
 from penreg.matrices.sparse import Sparse
-from penreg.pickles import Superseded
-
-# Named by pickles from 0.1.0.
-Copied = Superseded
 
 # The bound on a rounded product grows with the rows: at this many, it is 5% of a lasso's kink.
 _MOST_ROWS_ROUNDED, _FEWEST_ENTRIES_ROUNDED = 8000, 2**18

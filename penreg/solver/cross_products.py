@@ -1,7 +1,6 @@
 """All that squared error needs of the rows. Sets of rows add and subtract, so CV takes one pass."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -39,14 +38,6 @@ class CrossProducts:
     sums: Floats
     #: How many have weight.
     rows: int
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if "xx" in state:  # Pickled by 0.1.0, without the unused products of two outputs.
-            weight, x, xx, y, yy, yx = (state[k] for k in ("weight", "x", "xx", "y", "yy", "yx"))
-            blocks = [[weight, x, y], [x[:, None], xx, yx.T], [y[:, None], yx, np.diag(yy)]]
-            sums = np.ascontiguousarray(np.block(blocks))
-            state = {"origin": state["origin"], "sums": sums, "rows": int(state["rows"])}
-        vars(self).update(state)
 
     @classmethod
     def of(cls, matrix: Matrix, outcome: Outcome, origin: Floats) -> "CrossProducts":

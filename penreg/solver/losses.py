@@ -7,7 +7,6 @@ import numpy as np
 from penreg.arrays import Floats, Indices
 from penreg.matrices.gram import square_of
 from penreg.matrices.products import product
-from penreg.pickles import Superseded
 from penreg.solver.coordinates import swapped
 from penreg.solver.sources import Source, hessian_source
 
@@ -15,9 +14,6 @@ from penreg.solver.sources import Source, hessian_source
 # matter: they decide when a Hessian is worth making.
 CALL = 3e-5
 FLOP = 1e-11
-
-# Named by pickles from 0.1.0.
-RowLoss = Coordinates = Superseded
 
 
 class Loss(ABC):

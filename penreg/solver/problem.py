@@ -11,7 +11,6 @@ from penreg.errors import PenregError, listing
 from penreg.families import Family, Outcome
 from penreg.matrices.base import Matrix
 from penreg.matrices.standardized import Standardized
-from penreg.pickles import Superseded
 from penreg.solver.checks import entry_strengths, pulls
 from penreg.solver.cross_products import CrossProducts
 from penreg.solver.losses import GramLoss, Loss
@@ -67,11 +66,6 @@ class Problem(StandardForm):
         self.noise = 1e-14 * (abs(self.null_loss) + self.null_loss - self.least_loss)
         self._set_gradient_scale()
         self.base = self._fit_base()
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        if isinstance(state["loss"], Superseded):
-            self.loss, self.reduction = self._row_loss(), None
 
     def _rates(self) -> tuple[float, float]:
         alpha, weight = self.settings.alpha, self.total_weight
