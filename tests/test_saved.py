@@ -214,7 +214,7 @@ def test_an_expression_outside_the_allow_list_is_refused(code, folder, file, mon
 
 
 @pytest.mark.parametrize(("name", "place", "value", "message"), [
-    ("gaussian", ("version",), 2, "newer penreg.*Upgrade"),
+    ("gaussian", ("version",), 99, "newer penreg.*Upgrade"),
     ("gaussian", ("version",), "1", "'version'"),
     ("gaussian", ("format",), "other", "not a saved penreg model"),
     ("gaussian", ("fit", "alpha"), 1.5, "'fit.alpha'"),

@@ -19,11 +19,11 @@ from penreg.inputs.lazy import FrameEncoder
 from penreg.results.description import Description
 from penreg.results.model import Coefficients, Model
 from penreg.results.saved_families import read_family, write_family
+from penreg.results.saved_migrations import VERSION, migrate
 from penreg.results.saved_values import Entries, write_labels
 from penreg.results.survival import Baseline
 
 FORMAT = "penreg model"
-VERSION = 1
 _BYTES_PER_COLUMN = 100
 
 
@@ -68,6 +68,7 @@ def load(file: str | os.PathLike[str], functions: Mapping[str, Function] | None 
             f"{str(file)!r} was saved by a newer penreg, in format version {version}, and this "
             f"release reads up to version {VERSION}. Upgrade penreg."
         )
+    migrate(entries, version)
     return _read_model(entries, functions)
 
 
