@@ -14,6 +14,7 @@ from penreg.errors import PenregError, listing
 from penreg.families import choose_family
 from penreg.formula import Encoder, Function, as_frame, caller_functions, encode
 from penreg.inputs.arrays import ArrayEncoder, as_matrix, encode_arrays
+from penreg.inputs.kept_rows import without_weightless
 from penreg.inputs.lazy import FrameEncoder, computed, is_dask_frame, require_servable
 from penreg.inputs.options import Options, require_flag
 from penreg.inputs.rows import response_of
@@ -103,10 +104,11 @@ def fit_formula(
                 formula, frame, weights=computed(weights), contrasts=contrasts,
                 missing=options.missing, functions=functions, assume_finite=assume_finite,
             )  # fmt: skip
-        # An encoding that drops a row has scanned every column, and has given its warning.
+        # An encoding that drops a row for a gap has scanned every column, and given its warning.
+        has_gaps = bool(omissions.incomplete_rows or omissions.empty_rows)
         return fit_design(
             call, FrameEncoder(encoder.recipe), design, omissions, options, kept_frame,
-            is_unscanned=assume_finite and bool(design.kept.all()),
+            is_unscanned=assume_finite and not has_gaps,
         )  # fmt: skip
 
     if options.missing != "mean":
@@ -198,6 +200,10 @@ def fit_design(
         response = response_of(design, encoder.response_name)
         outcome, family = family.read(response), family.fitted_to(response)
         family.require_information(outcome, encoder.response_name)
+        if not outcome.weights.all():
+            # Only the family knows that a row of counts with no trials has no weight.
+            design = without_weightless(design, outcome.weights == 0)
+            outcome = outcome[outcome.weights > 0]
         matrix = as_matrix(design.X)
     has_zero = request.lambdas is not None and not request.lambdas[-1]
     require_servable(matrix, family, len(outcome.y), settings, has_zero)
@@ -207,6 +213,8 @@ def fit_design(
     except NotFinite as error:
         raise _unusable(design, int(error.columns[0]), settings.names) from None
     omissions = _with_constant_columns(omissions, problem)
+    n_weightless = sum(len(rows.positions) for rows in design.weightless)
+    omissions = replace(omissions, weightless_rows=n_weightless)
     facts = report.data_facts(
         call=call,
         family=family.label,
@@ -224,7 +232,7 @@ def fit_design(
         settings.adaptive,
         tuple(facts),
     )
-    training = Training(problem, is_borrowed, design.index, design.kept, frame)
+    training = Training(problem, is_borrowed, design.index, design.kept, frame, design.weightless)
     return solve_path(description, training, problem, request)
 
 

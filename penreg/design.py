@@ -1,6 +1,6 @@
 """What the formula layer and the array interface both make of a user's data."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -47,6 +47,23 @@ class Omissions:
     imputed_by_column: dict[str, int] = field(default_factory=dict)
     empty_rows: int = 0
     reason_by_unused_column: dict[str, str] = field(default_factory=dict)
+    weightless_rows: int = 0
+
+
+@dataclass(frozen=True)
+class Weightless:
+    """Rows of weight 0. Nothing is learned from them: they are kept only to be predicted."""
+
+    #: Among all of the input rows.
+    positions: NDArray[np.intp]
+    #: Their own rows of these. A formula has no need of them, since it reads the frame.
+    X: Any = None
+    offset: NDArray[np.float64] | None = None
+
+
+def require_weight(is_weightless: NDArray[np.bool_]) -> None:
+    if is_weightless.all():
+        raise PenregError("Every row has weight 0, so none is left. Check the weights.")
 
 
 @dataclass(frozen=True)
@@ -62,3 +79,14 @@ class Design:
     offset: NDArray[np.float64] | None = None
     weights: NDArray[np.float64] | None = None
     strata: pd.Categorical | None = None
+    # The training rows that are not kept because they have no weight.
+    weightless: tuple[Weightless, ...] = ()
+
+    def with_weightless_rows(self, index: pd.Index, is_weightless: NDArray[np.bool_]) -> "Design":
+        """Give a place to the rows that were taken out of `index` before this was encoded."""
+        if not is_weightless.any():
+            return self
+        kept = ~is_weightless
+        kept[~is_weightless] = self.kept
+        weightless = Weightless(np.flatnonzero(is_weightless))
+        return replace(self, index=index, kept=kept, weightless=(weightless,))

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from penreg.arrays import Floats, Mask
-from penreg.design import Design, Omissions
+from penreg.design import Design, Omissions, require_weight
 from penreg.errors import PenregError, require_choice
 from penreg.formula import incomplete, misreads
 from penreg.formula.coding import Block, Plain, code_terms
@@ -47,12 +47,16 @@ def encode(
     """
     learner = Learner(formula, data, weights, contrasts, missing, functions, assume_finite)
     design = learner.encoder.assemble(learner.rows, learner.weights)
+    design = design.with_weightless_rows(learner.index, learner.is_weightless)
     learner.warn_of_dropped_rows()
     return learner.encoder, design, learner.omissions
 
 
 class Learner:
-    """Learns the `encoder`, and holds the `rows`, `weights` and `omissions` that it came from."""
+    """Learns the `encoder`, and holds the `rows`, `weights` and `omissions` that it came from.
+
+    Rows of weight 0 are taken out first. Only `index` and `is_weightless` cover them.
+    """
 
     def __init__(
         self,
@@ -67,9 +71,16 @@ class Learner:
         require_choice("contrasts", contrasts, ("treatment", "onehot"))
         if missing is not None:
             require_choice("missing", missing, MISSING_CHOICES)
-        self.table = table = Table(as_frame(data))
+        table = Table(as_frame(data))
         self.missing = missing
-        weights_name, self.weights = _read_weights(weights, table)
+        weights_name, self.weights = read_weights(weights, table)
+        self.index = table.frame.index
+        self.is_weightless = weightless_rows(table, weights_name, self.weights)
+        if self.is_weightless.any():
+            require_weight(self.is_weightless)
+            table = Table(table.frame.iloc[~self.is_weightless])
+            self.weights = None if self.weights is None else self.weights[~self.is_weightless]
+        self.table = table
         self.roles = roles = Roles(formula, table, weights_name, functions)
         if table.n_rows == 0:
             raise PenregError("The data has no rows.")
@@ -273,7 +284,15 @@ class Learner:
         return blocks
 
 
-def _read_weights(weights: Any, table: Table) -> tuple[str | None, Floats | None]:
+def weightless_rows(table: Table, name: str | None, weights: Floats | None) -> Mask:
+    """Return which rows have weight 0, given what `read_weights` returns."""
+    column = weights if name is None else table.column(name)
+    if column is None or (isinstance(column, Factor) and not column.is_logical):
+        return np.zeros(table.n_rows, dtype=bool)
+    return as_numbers(column) == 0
+
+
+def read_weights(weights: Any, table: Table) -> tuple[str | None, Floats | None]:
     """Return the name of the weights' column, or else their values."""
     if weights is None:
         return None, None

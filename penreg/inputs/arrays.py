@@ -1,7 +1,6 @@
 """The array interface's counterpart of a formula: columns are taken as they are."""
 
 import functools
-import sys
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -13,15 +12,12 @@ from penreg.arrays import Floats, Mask
 from penreg.design import Design, Layout, Omissions, Surv
 from penreg.errors import PenregError, listing, suggestion
 from penreg.formula import as_frame
+from penreg.inputs.kept_rows import is_sparse, per_row_parts, without_rows, without_weightless
 from penreg.inputs.lazy import computed, is_dask
 from penreg.inputs.options import as_floats
 from penreg.inputs.rows import one_per_row, per_row
 from penreg.matrices.base import Matrix
 from penreg.matrices.dense import Dense
-
-
-def is_sparse(X: Any) -> bool:
-    return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(X)
 
 
 def as_matrix(X: Any, near_zero: bool = True) -> Matrix:
@@ -140,7 +136,9 @@ class ArrayEncoder:
                 f"{len(self.columns):,}."
             )
         design = self.filled(_design(table, X, y, offset, weights, strata))
-        return _without(design, _gaps(design.X, design.index, self.columns) | _other_gaps(design))
+        return without_rows(
+            design, _gaps(design.X, design.index, self.columns) | _other_gaps(design)
+        )
 
     def _by_name(self, frame: pd.DataFrame) -> pd.DataFrame:
         names = _names(frame)
@@ -185,40 +183,12 @@ def _design(table: Any, X: Any, y: Any, offset: Any, weights: Any, strata: Any =
     return Design(X, rows[0], np.ones(X.shape[0], dtype=bool), y, offset, weights, strata)
 
 
-def _parts(design: Design) -> list[Any]:
-    y = design.response
-    return [
-        *([y.start, y.stop, y.status] if isinstance(y, Surv) else [y]),
-        design.offset,
-        design.weights,
-    ]
-
-
 def _other_gaps(design: Design) -> Mask:
-    gaps = np.zeros(len(design.kept), dtype=bool)
-    for part in _parts(design):
+    gaps = np.zeros(design.X.shape[0], dtype=bool)
+    for part in per_row_parts(design):
         if part is not None:
             gaps |= np.asarray(pd.isna(part)).any(axis=tuple(range(1, np.ndim(part))))
     return gaps
-
-
-def _without(design: Design, gaps: Mask) -> Design:
-    if not gaps.any():
-        return design
-    kept = ~gaps
-    *y, offset, weights, strata = (
-        p if p is None else p[kept] for p in [*_parts(design), design.strata]
-    )
-    response = y[0] if len(y) == 1 else Surv(*(part for part in y if part is not None))
-    return Design(_kept_rows(design.X, kept), design.index, kept, response, offset, weights, strata)
-
-
-def _kept_rows(X: Any, kept: Mask) -> Any:
-    if is_dask(X):
-        from penreg.inputs.dask_arrays import kept_rows
-
-        return kept_rows(X, kept)
-    return X.tocsr()[kept] if is_sparse(X) else X[kept]
 
 
 def _gap_counts_and_totals(X: Any) -> tuple[Any, Any]:
@@ -260,15 +230,17 @@ def encode_arrays(
     name = str(y.name) if isinstance(y, pd.Series) and y.name is not None else "y"
     encoder = ArrayEncoder(names, is_named, intercept, name, offset is not None)
     design = _design(table, values, y, offset, weights)
+    if design.weights is not None:
+        design = without_weightless(design, design.weights == 0)
     if missing in (None, "raise"):
         return encoder, design, Omissions()
-    counts, totals = _gap_counts_and_totals(values)
+    counts, totals = _gap_counts_and_totals(design.X)
     by_column = {names[j]: int(counts[j]) for j in np.flatnonzero(counts)}
     if missing == "mean":
-        encoder = replace(encoder, means=totals / np.maximum(values.shape[0] - counts, 1))
+        encoder = replace(encoder, means=totals / np.maximum(design.X.shape[0] - counts, 1))
         design = encoder.filled(design)
-    gaps = _gaps(design.X, design.index, names) | _other_gaps(design)
+    gaps = _gaps(design.X, design.index[design.kept], names) | _other_gaps(design)
     if gaps.all():
         raise PenregError(f"Every row has a missing value; see {listing(by_column or [name])}.")
     dropped, imputed = ({}, by_column) if missing == "mean" else (by_column, {})
-    return encoder, _without(design, gaps), Omissions(int(gaps.sum()), dropped, imputed)
+    return encoder, without_rows(design, gaps), Omissions(int(gaps.sum()), dropped, imputed)

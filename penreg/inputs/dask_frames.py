@@ -12,18 +12,20 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
+import dask
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 from dask.dataframe.dispatch import concat
 from dask.task_spec import Task, TaskRef
 
-from penreg.arrays import Mask
-from penreg.design import Design, Omissions, Surv
+from penreg.arrays import Indices, Mask
+from penreg.design import Design, Omissions, Surv, require_weight
 from penreg.formula import Encoder, misreads
 from penreg.formula.coding import Plain
 from penreg.formula.functions import Function
-from penreg.formula.learning import Learner
+from penreg.formula.learning import Learner, read_weights, weightless_rows
 from penreg.formula.roles import Roles
 from penreg.formula.table import Table
 from penreg.formula.values import as_numbers
@@ -40,10 +42,16 @@ def _partitions(frame: Any, names: Iterable[str]) -> list[Any]:
     return frame[columns].simplify().to_delayed(optimize_graph=False)
 
 
-def _on_partitions(function: Callable[[pd.DataFrame], Held], partitions: list[Any]) -> list[Any]:
+def _on_partitions(
+    function: Callable[..., Held], partitions: list[Any], *others: list[Held]
+) -> list[Any]:
+    """Return `function` of each partition, and of its entry in each of `others`."""
     graph = Graph(partitions[0].dask)
-    results = graph.compute([graph.add("read", function, TaskRef(part.key)) for part in partitions])
-    return [result.value for result in results]
+    tasks = [
+        graph.add("read", function, TaskRef(part.key), *entries)
+        for part, *entries in zip(partitions, *others, strict=True)
+    ]
+    return [result.value for result in graph.compute(tasks)]
 
 
 def _inputs(variables: Iterable[Variable]) -> list[str]:
@@ -69,19 +77,33 @@ def _require_unchanged(table: Table, checksums: dict[str, int]) -> None:
 
 
 class _Survey(NamedTuple):
-    """What the driver needs of one partition."""
+    """What the driver needs of one partition. Only the first three cover rows of weight 0."""
 
-    real: pd.DataFrame
+    labels: pd.Index
+    is_weightless: Mask
     checksums: dict[str, int]
+    real: pd.DataFrame
     #: A bit per row, for the other columns that have gaps.
     gaps: dict[str, Any]
     totals: dict[str, float]
 
 
 def _survey(
-    real: set[str], plain: set[str], checked: list[str], scans: bool, part: pd.DataFrame
+    real: set[str],
+    plain: set[str],
+    checked: list[str],
+    scans: bool,
+    weights_name: str | None,
+    part: pd.DataFrame,
+    weights: Held,
 ) -> Held:
     table = Table(part)
+    labels = part.index
+    checksums = _checksums(table, checked)
+    is_weightless = weightless_rows(table, weights_name, weights.value)
+    if is_weightless.any():
+        part = part.iloc[~is_weightless]
+        table = Table(part)
     kept = part.iloc[:, sorted(table.position[name] for name in real)].copy()
     gaps, totals = {}, {}
     for name in table.position.keys() - real if scans else ():
@@ -93,13 +115,24 @@ def _survey(
             is_gap = is_gap | column.str.strip().eq("").to_numpy(dtype=bool, na_value=True)
         if is_gap.any():
             gaps[name] = np.packbits(is_gap)
-    return Held(_Survey(kept, _checksums(table, checked), gaps, totals))
+    return Held(_Survey(labels, is_weightless, checksums, kept, gaps, totals))
+
+
+def _weights_by_partition(frame: Any, roles: Roles, weights: Any) -> list[Held] | None:
+    """Cut up weights that are given by row, if any is 0. That costs a pass over the response."""
+    if weights is None or roles.weights or not pd.Series(np.ravel(weights)).eq(0).any():
+        return None
+    parts = _on_partitions(Held, _partitions(frame, _inputs(roles.responses)))
+    _, values = read_weights(weights, Table(concat(parts)))
+    assert values is not None
+    ends = itertools.accumulate(map(len, parts[:-1]))
+    return [Held(piece) for piece in np.split(values, list(ends))]
 
 
 class TrainingFrame:
     """A Dask DataFrame, with the checksums that show whether a column is still as it was fitted."""
 
-    def __init__(self, frame: Any, roles: Roles, scans: bool) -> None:
+    def __init__(self, frame: Any, roles: Roles, scans: bool, weights: list[Held] | None) -> None:
         self._frame, self.columns, self._meta = frame, frame.columns, Table(frame._meta)
         meta, whole = self._meta, [*roles.responses, *roles.offsets, *roles.strata]
         whole += [roles.weights] if roles.weights else []
@@ -109,15 +142,27 @@ class TrainingFrame:
         # The passes over the design check the plain columns.
         plain = used - real
         checked = [name for name in meta.position if name not in plain]
+        weights_name = roles.weights.node.value if roles.weights else None
+        partitions = _partitions(frame, meta.names if scans else checked)
         self._surveys: list[_Survey] = _on_partitions(
-            partial(_survey, real, plain, checked, scans),
-            _partitions(frame, meta.names if scans else checked),
+            partial(_survey, real, plain, checked, scans, weights_name),
+            partitions,
+            weights or [Held(None)] * len(partitions),
         )
-        self.lengths = [len(survey.real) for survey in self._surveys]
+        self.lengths = [len(survey.labels) for survey in self._surveys]
         self.checksums = [survey.checksums for survey in self._surveys]
 
+    def weightless_rows(self) -> tuple[pd.Index, Mask] | None:
+        """Return the label of every row, and which have weight 0, if any has. Call this first."""
+        is_weightless = np.concatenate([survey.is_weightless for survey in self._surveys])
+        if not is_weightless.any():
+            return None
+        require_weight(is_weightless)
+        first, *others = (survey.labels for survey in self._surveys)
+        return first.append(others), is_weightless
+
     def take_thin(self) -> pd.DataFrame:
-        """Return the thin frame, and let go of its parts."""
+        """Return the thin frame, without the rows of weight 0, and let go of its parts."""
         surveys, self._surveys = self._surveys, []
         real = Table(concat([survey.real for survey in surveys]))
         columns = [
@@ -132,11 +177,13 @@ class TrainingFrame:
 
     def _stand_in(self, name: str, surveys: list[_Survey]) -> Any:
         """Return a column that has this one's gaps and mean, and takes at most a byte a row."""
-        n, total = sum(self.lengths), sum(survey.totals.get(name, 0.0) for survey in surveys)
+        lengths = [len(survey.real) for survey in surveys]
+        n = sum(lengths)
+        total = sum(survey.totals.get(name, 0.0) for survey in surveys)
         if not any(name in survey.gaps for survey in surveys):
             return np.broadcast_to(total / max(n, 1), n)
         none = np.zeros(1, dtype=np.uint8)
-        pairs = zip(surveys, self.lengths, strict=True)
+        pairs = zip(surveys, lengths, strict=True)
         gaps = np.concatenate([np.unpackbits(s.gaps.get(name, none), count=k) for s, k in pairs])
         mean = total / max(n - int(np.count_nonzero(gaps)), 1)
         return pd.arrays.FloatingArray(np.broadcast_to(mean, n), gaps.view(bool))
@@ -151,6 +198,18 @@ class TrainingFrame:
             _require_unchanged(Table(part), {name: checksums[name]} if name in checksums else {})
         values = concat(parts)[column]
         return values.array if values.dtype == "category" else values.to_numpy()
+
+    def take(self, positions: Indices) -> Any:
+        """Return these rows, given in increasing order, as a Dask DataFrame."""
+        begins = np.cumsum([0, *self.lengths[:-1]])
+        pieces = np.split(positions, positions.searchsorted(begins[1:]))
+        partitions = _partitions(self._frame, self._meta.names)
+        taken = [
+            dask.delayed(pd.DataFrame.take)(part, piece - begin)
+            for part, piece, begin in zip(partitions, pieces, begins, strict=True)
+            if len(piece)
+        ]
+        return dd.from_delayed(taken, meta=self._frame._meta, verify_meta=False)
 
 
 def encode_partitions(
@@ -173,19 +232,27 @@ def encode_partitions(
         formula, meta, meta.find(weights) if isinstance(weights, str) else None, functions
     )
 
-    def learn(scans: bool) -> tuple[Learner, TrainingFrame]:
-        surveyed = TrainingFrame(frame, roles, scans)
-        thin = surveyed.take_thin()
-        return Learner(formula, thin, weights, contrasts, missing, functions, not scans), surveyed
+    pieces = _weights_by_partition(frame, roles, weights)
+    if pieces is not None:
+        weights = np.concatenate([piece.value[piece.value != 0] for piece in pieces])
 
-    learner, surveyed = learn(scans=not assume_finite)
+    def learn(scans: bool) -> tuple[Learner, TrainingFrame, tuple[pd.Index, Mask] | None]:
+        surveyed = TrainingFrame(frame, roles, scans, pieces)
+        weightless = surveyed.weightless_rows()
+        thin = surveyed.take_thin()
+        learner = Learner(formula, thin, weights, contrasts, missing, functions, not scans)
+        return learner, surveyed, weightless
+
+    learner, surveyed, weightless = learn(scans=not assume_finite)
     if assume_finite and not learner.rows.kept.all():
         # An account of missing values must count them in every column.
         del learner, surveyed
-        learner, surveyed = learn(scans=True)
+        learner, surveyed, weightless = learn(scans=True)
     encoder, recipe = learner.encoder, learner.encoder.recipe
     without_columns = Encoder(replace(recipe, blocks=[Plain(()), Plain(())]))
     design = without_columns.assemble(learner.rows, learner.weights)
+    if weightless is not None:
+        design = design.with_weightless_rows(*weightless)
     # The response ties each partition's rows to those on the driver.
     responses = _inputs(recipe.responses)
     witnesses = [{name: sums[name] for name in responses} for sums in surveyed.checksums]

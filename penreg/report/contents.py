@@ -39,6 +39,8 @@ def data_facts(
         rows += f", {omissions.incomplete_rows:,} dropped for missing values"
     if omissions.empty_rows:
         rows += f", {counted(omissions.empty_rows, 'empty row')} ignored"
+    if omissions.weightless_rows:
+        rows += f", {omissions.weightless_rows:,} of weight 0 ignored"
     facts = [
         ("Call", shorten(" ".join(call.splitlines()), _LONGEST_CALL)),
         ("Family", family),

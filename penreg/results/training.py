@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from penreg.arrays import Mask
+from penreg.design import Weightless
 from penreg.errors import PenregError, listing, suggestion
 from penreg.inputs.rows import one_per_row
 from penreg.solver.problem import Problem
@@ -35,9 +36,18 @@ class Training:
     columns that folds or groups could name.
     """
 
+    weightless: tuple[Weightless, ...] = ()
+
     def __init__(
-        self, problem: Problem, is_borrowed: bool, index: pd.Index, kept: Mask, frame: Any = None
+        self,
+        problem: Problem,
+        is_borrowed: bool,
+        index: pd.Index,
+        kept: Mask,
+        frame: Any = None,
+        weightless: tuple[Weightless, ...] = (),
     ) -> None:
+        self.weightless = weightless
         self.index, self.kept, self.frame = index, kept, frame
         self._fingerprint = problem.matrix.fingerprint() if is_borrowed else None
         self._matrix, self._names = problem.matrix, problem.settings.names

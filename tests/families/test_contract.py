@@ -29,8 +29,9 @@ def family_and_outcome(name, n=24):
         y = np.column_stack([np.floor(stop * np.linspace(0, 0.9, n)), stop, problem.y[:, 1]])
         problem = replace(problem, y=y, strata=np.arange(n) % 2)
     family = choose_family(**family_arguments(name))
-    design = encode_arrays(problem.X, y_of(problem), None, problem.weights, True, None)[1]
-    outcome = family.read(response_of(design, "y"))
+    design = encode_arrays(problem.X, y_of(problem), None, None, True, None)[1]
+    # A fit drops rows of weight 0, but a fold gives that weight to the rows that it holds out.
+    outcome = family.read(response_of(replace(design, weights=problem.weights), "y"))
     return family, outcome, np.random.default_rng(0).normal(0, 0.3, outcome.y.shape)
 
 
