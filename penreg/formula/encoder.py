@@ -1,6 +1,7 @@
 """Apply a learned recipe to rows, whether the training rows or new ones."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,14 +10,15 @@ import pandas as pd
 
 from penreg.arrays import Floats, Mask
 from penreg.design import Design, Surv
-from penreg.errors import PenregError, listing, require_choice
+from penreg.errors import PenregError, require_choice
 from penreg.formula.coding import layout_of
 from penreg.formula.functions import Function
 from penreg.formula.matrix import build_matrix
+from penreg.formula.new_levels import UNSEEN_CHOICES, matched, refuse_new_levels
 from penreg.formula.recipe import Recipe, from_dict, to_dict
 from penreg.formula.table import Table, as_frame
 from penreg.formula.values import Factor, Value, as_factor, as_numbers, gaps_in, rows_of
-from penreg.formula.variables import MISSING_LEVEL, Variable
+from penreg.formula.variables import Variable
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ class Encoder:
         The strata, and with `response` the weights, are read if `new` has their columns. A class
         or a stratum keeps its label, whether or not the training rows had it.
         """
-        require_choice("unseen", unseen, ("raise", "nan"))
+        require_choice("unseen", unseen, UNSEEN_CHOICES)
         recipe = self.recipe
         table = Table(as_frame(new), recipe.kinds)
         required = recipe.offsets + (recipe.responses if response else [])
@@ -66,7 +68,7 @@ class Encoder:
         if response:
             required += strata + if_present([recipe.weights] if recipe.weights else [])
         values = {variable: variable.evaluate(table) for variable in required + strata}
-        values |= {v: self._predictor(v, table, unseen) for v in recipe.predictors}
+        values |= {variable: self._predictor(variable, table) for variable in recipe.predictors}
 
         table.make_numeric(recipe.plain)
         incomplete, counts = table.gaps(recipe.plain)
@@ -74,11 +76,27 @@ class Encoder:
         if recipe.means is not None:
             fill = {recipe.plain[k]: recipe.means[recipe.plain[k]] for k in np.flatnonzero(counts)}
             incomplete[:] = False
+        new_levels = {}
         for variable in recipe.predictors + required:
-            incomplete |= gaps_in(values[variable])
+            given = values[variable]
+            if variable.levels is None or not isinstance(given, Factor):
+                incomplete |= gaps_in(given)
+                continue
+            values[variable], is_new = matched(variable, given, unseen, recipe.means is not None)
+            if is_new is None:
+                incomplete |= gaps_in(values[variable])
+            else:
+                incomplete |= gaps_in(values[variable]) & ~is_new
+                new_levels[variable] = (given, is_new)
+        if new_levels and unseen != "nan":
+            # A level may be new only because its rows were dropped in training, for a gap.
+            excused = incomplete | _gaps_in_terms(recipe.whole, table)
+            refuse_new_levels(table, new_levels, ~excused, unseen)
+        for _, is_new in new_levels.values():
+            incomplete |= is_new
         return self.assemble(Rows(table, values, ~incomplete, fill))
 
-    def _predictor(self, variable: Variable, table: Table, unseen: str) -> Value:
+    def _predictor(self, variable: Variable, table: Table) -> Value:
         means, levels = self.recipe.means, variable.levels
         value = variable.evaluate(table, means if levels is None else None)
         if variable.own and gaps_in(value).all():
@@ -87,21 +105,7 @@ class Encoder:
             value = gaps.squeeze(1) if variable.width == 1 else gaps
             value = value if levels is None else as_factor(value)
         variable.check_kind(value)
-        if levels is None or not isinstance(value, Factor):
-            return value
-        code_of = variable.code_of_level
-        codes = np.array([code_of.get(label, -1) for label in value.labels], dtype=np.intp)
-        if unseen == "raise" and (codes < 0).any():
-            strange = np.flatnonzero((codes < 0) & (value.counts > 0))
-            if len(strange):
-                raise PenregError(
-                    f"{variable.label!r} has the level {listing(value.labels[k] for k in strange)} "
-                    f"({table.row_name(np.argmax(value.codes == strange[0]))}), which the model "
-                    f"was not fitted on. It knows {listing(levels, 8)}. Correct the level, or pass "
-                    "unseen='nan' to predict NaN for such rows."
-                )
-        gap = -1 if means is None else code_of.get(MISSING_LEVEL, -1)
-        return Factor(value.per_row(codes, gap), levels)
+        return value
 
     def assemble(self, rows: Rows, weights: Floats | None = None) -> Design:
         """Return the design of the complete rows, with whatever else `rows` has values for."""
@@ -143,6 +147,22 @@ class Encoder:
             return Surv(*columns)
         labels = (variable.label for variable in self.recipe.responses)
         return pd.DataFrame(dict(zip(labels, columns, strict=True)), copy=False)
+
+
+def _gaps_in_terms(recipe: Recipe | None, table: Table) -> Mask:
+    """Return the rows with a gap that is not filled, in those terms that the table can give."""
+    gaps = np.zeros(table.n_rows, dtype=bool)
+    if recipe is None:
+        return gaps
+    if recipe.means is None:
+        positions = [table.position[name] for name in recipe.plain if name in table.position]
+        gaps |= table.frame.iloc[:, positions].isna().to_numpy(dtype=bool).any(axis=1)
+    for variable in recipe.predictors:
+        is_filled = recipe.means is not None and variable.levels is not None
+        if not is_filled and variable.inputs.keys() <= table.position.keys():
+            with suppress(PenregError):
+                gaps |= gaps_in(variable.evaluate(table, recipe.means))
+    return gaps
 
 
 def _one_column(variable: Variable, value: Value, role: str) -> Floats:

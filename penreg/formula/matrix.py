@@ -30,6 +30,8 @@ def build_matrix(
 ) -> Any:
     """Return the design of the `kept` rows. `values` cover those rows; `fill` replaces gaps."""
     n_rows = int(np.count_nonzero(kept))
+    if not blocks:
+        return np.zeros((n_rows, 0))
     is_whole = n_rows == table.n_rows and not fill
     if is_whole and len(blocks) == 1 and isinstance(blocks[0], Plain):
         X = table.block(blocks[0].names)

@@ -8,17 +8,12 @@ import numpy as np
 import pandas as pd
 
 from penreg.errors import PenregError, listing
+from penreg.formula.problems import BadColumn, BadTable
+from penreg.formula.quantities import cells_to_blame
 from penreg.formula.syntax import spelled
 from penreg.formula.table import Table
 from penreg.formula.values import Factor
 
-# A number as people write it: 1,5  1 234.5  12%  $3  (4)  <0.1  '7
-_WRITTEN_NUMBER = re.compile(
-    r"""['=]?"?[-+−–(<>≤≥~]{0,2}\s?[$€£¥]?\s?[-−]?[.,]?\d[\d.,'’\s]*"""
-    r"""(?:[eE][-+]?\d+)?[%$€£¥]?[-)*"]?"""
-)
-_PLAIN_NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
-_WITH_UNIT = re.compile(r"[-+]?\d[\d.,]*\s?([^\d\s.,]{1,8})")
 _DATE = re.compile(
     r"(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{2,4}|\d\d?[- ][A-Za-z]{3,9}[- ]\d{2,4}"
     r"|[A-Za-z]{3,9} \d\d?, \d{4})(?:[T ]\d.*)?"
@@ -28,7 +23,6 @@ _GENOTYPE = re.compile(r"(?:([a-z])\1)+")
 _UNNAMED = re.compile(r"|Unnamed: \d+(?:\.\d+)*")
 _TOTAL = re.compile(r"(?:grand |sub)?totals?:?|sum|average|mean", re.IGNORECASE)
 _UNSEEN = re.compile(r"[\x00\xad\u200b\ufeff]")
-_FEW_LEVELS = 10
 
 ROW_LABELS = "row labels"
 
@@ -49,9 +43,11 @@ def check_text(
         keep = f"or keep it as a factor with '- {spelled(name)} + C({spelled(name)})'."
         dates = [] if declared else list(filter(_DATE.fullmatch, factor.labels))
         if len(dates) > len(factor.labels) / 2:
-            raise PenregError(
-                f"The column {name!r} holds dates, such as {dates[0]!r}. {leave_out}, "
-                f"convert it to numbers, {keep}"
+            raise BadColumn(
+                name,
+                f"holds dates, such as {dates[0]!r}",
+                f"{leave_out}, convert it to numbers, {keep}",
+                "To use dates, convert them to numbers, or add C(name) for a level per date.",
             )
     if not declared:
         as_factor = f"C({spelled(name)})"
@@ -61,9 +57,11 @@ def check_text(
         _refuse_spellings(table, name, factor, remedy)
     n_levels = np.count_nonzero(counts)
     if from_dot and n_levels > max(5, 0.8 * counts.sum()):
-        raise PenregError(
-            f"The column {name!r} has {n_levels:,} different values in {counts.sum():,} rows, "
-            f"like an identifier. {leave_out}, {keep}"
+        raise BadColumn(
+            name,
+            f"has {n_levels:,} different values in {counts.sum():,} rows, like an identifier",
+            f"{leave_out}, {keep}",
+            "To use such a column as a factor all the same, add C(name).",
         )
 
 
@@ -77,31 +75,16 @@ def _refuse_repeated_header(table: Table, name: str, factor: Factor) -> None:
     row = _first_row(factor, name)
     cells = zip(table.frame.iloc[row], table.names, strict=True)
     if sum(str(cell).strip() == column for cell, column in cells) > max(1, len(table.names) / 2):
-        raise PenregError(
+        raise BadTable(
             f"The header is repeated in {table.row_name(row)}, as when files are joined. Remove "
             "that line from the file and read it again."
         )
 
 
 def _refuse_numbers(table: Table, name: str, factor: Factor, as_factor: str) -> None:
-    labels, counts = factor.labels, factor.counts
-    numeric = np.array([_WRITTEN_NUMBER.fullmatch(label) is not None for label in labels], bool)
-    others = [label for label, is_number in zip(labels, numeric, strict=True) if not is_number]
-    if len(labels) <= _FEW_LEVELS:
-        # Classes such as 0, 1, 2, 3+ or <65, >65 are a factor; 0, 1, n/a is not.
-        rest = [label for label in labels if not label.isdecimal()]
-        is_classes = bool(rest) and all(
-            re.search(r"\d", label) and (label in others or label[0] in "<>≤≥") for label in rest
-        )
-        mostly_numbers = numeric.sum() >= max(2, len(others)) or counts @ numeric > counts.sum() / 2
-        suspect = mostly_numbers and not is_classes
-    else:
-        units = {match and match[1] for match in map(_WITH_UNIT.fullmatch, labels)}
-        with_one_unit = len(labels) > 2 * _FEW_LEVELS and len(units) == 1 and None not in units
-        suspect = numeric.mean() > 0.5 or with_one_unit
-    if not suspect:
+    culprits = cells_to_blame(factor)
+    if culprits is None:
         return
-    culprits = others or [label for label in labels if not _PLAIN_NUMBER.fullmatch(label)]
     cells = table.series(name)
     if culprits:
         row = _first_row(factor, culprits[0])
@@ -109,11 +92,12 @@ def _refuse_numbers(table: Table, name: str, factor: Factor, as_factor: str) -> 
         # A cell of spaces is enough to make a reader take a column for text.
         blank = (factor.codes < 0) & cells.notna().to_numpy()
         row = int(np.argmax(blank if blank.any() else factor.codes >= 0))
-    raise PenregError(
-        f"The column {name!r} looks like numbers, but is text: "
-        f"{table.row_name(row)} has {cells.iloc[row]!r}. Convert it to "
-        "numbers (pandas.read_csv takes na_values=, decimal= and thousands=), or write "
-        f"{as_factor} if it is a factor."
+    tools = "pandas.read_csv takes na_values=, decimal= and thousands="
+    raise BadColumn(
+        name,
+        f"looks like numbers, but is text: {table.row_name(row)} has {cells.iloc[row]!r}",
+        f"Convert it to numbers without a unit ({tools}), or write {as_factor} if it is a factor.",
+        f"Convert such text to numbers without a unit ({tools}), or add C(name) if it is a factor.",
     )
 
 
@@ -126,10 +110,12 @@ def _refuse_spellings(table: Table, name: str, factor: Factor, as_factor: str) -
     for word in map(folded, factor.labels):
         if word in seen and not _GENOTYPE.fullmatch(word):
             spellings = [text for text in table.series(name).unique() if folded(text) == word]
-            raise PenregError(
-                f"The column {name!r} spells one value in several ways: {listing(spellings)}. "
-                f"Make them agree, as with .str.strip().str.lower(), or write {as_factor} if they "
-                "do differ."
+            agree = "Make them agree, as with .str.strip().str.lower()"
+            raise BadColumn(
+                name,
+                f"spells one value in several ways: {listing(spellings)}",
+                f"{agree}, or write {as_factor} if they do differ.",
+                f"{agree}, or add C(name) if they do differ.",
             )
         seen.add(word)
 
@@ -158,7 +144,7 @@ def check_shift(table: Table, empty: Collection[object]) -> None:
     """Refuse a frame whose first column pandas took for the index, moving all names along."""
     index, last = table.frame.index, table.names[-1]
     if last in empty and index.name is None and index.inferred_type in ("floating", "string"):
-        raise PenregError(
+        raise BadTable(
             f"The last column, {last!r}, is empty and the index holds data, as when a file's lines "
             "end in a comma and pandas shifts the columns. Read it with index_col=False or, if the "
             f"columns are right, leave this one out with '- {spelled(last)}'."

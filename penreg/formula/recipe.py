@@ -4,11 +4,12 @@ import functools
 import itertools
 import sys
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
 
+from penreg.arrays import Floats, Mask
 from penreg.errors import PenregError
 from penreg.formula.coding import Block, Coded, CodedTerm, Plain
 from penreg.formula.functions import Function
@@ -32,6 +33,10 @@ class Recipe:
     kinds: dict[str, str]
     # With missing="mean", what fills the gaps of each numeric column. Otherwise None.
     means: dict[str, float] | None
+    # Each level's share of the training weight, by factor. It is NaN where it was not stored.
+    shares: dict[Variable, Floats] | None = None
+    # The recipe with all terms, if this one has only some.
+    whole: "Recipe | None" = None
 
     @functools.cached_property
     def plain(self) -> tuple[str, ...]:
@@ -42,6 +47,22 @@ class Recipe:
     def predictors(self) -> list[Variable]:
         terms = (block for block in self.blocks if isinstance(block, CodedTerm))
         return list({c.variable: None for term in terms for p in term.products for c in p})
+
+    @property
+    def factors(self) -> list[Variable]:
+        return [variable for variable in self.predictors if variable.levels is not None]
+
+    def with_terms(self, is_wanted: Mask) -> "Recipe":
+        """Return the recipe of some terms, each coded as it is among all."""
+        flags = iter(is_wanted.tolist())
+        blocks: list[Block] = []
+        for block in self.blocks:
+            if isinstance(block, CodedTerm):
+                if next(flags):
+                    blocks.append(block)
+            elif names := tuple(itertools.compress(block.names, flags)):
+                blocks.append(Plain(names))
+        return replace(self, blocks=blocks, whole=self)
 
     @property
     def variables(self) -> list[Variable]:

@@ -19,6 +19,8 @@ from penreg.formula.table import Table
 from penreg.formula.values import Factor, Value, rows_of
 
 MISSING_LEVEL = "(missing)"
+# No level of the data has this label, since blank text is a gap.
+AVERAGE_LEVEL = ""
 
 _PLACES = {
     "offset": "offset() must be a term of its own on the right side, as in y ~ x + offset(z).",
