@@ -46,6 +46,8 @@ def __getattr__(name: str) -> Any:
         try:
             return importlib.import_module("penreg.sklearn")
         except ModuleNotFoundError as error:
+            if (error.name or "").partition(".")[0] != "sklearn":
+                raise
             raise AttributeError(
                 "penreg.sklearn needs scikit-learn. Install it, or penreg's extra 'sklearn': "
                 'pip install ".[sklearn]" in the folder of penreg.'

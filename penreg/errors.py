@@ -11,6 +11,8 @@ from types import FrameType
 from typing import Any
 
 _PACKAGE_FOLDER = os.path.dirname(__file__) + os.sep
+# The share of letters that a name has in common with its misspelling.
+_LEAST_LIKENESS = 0.75
 
 
 class PenregError(ValueError):
@@ -31,10 +33,22 @@ def warn(message: str) -> None:
 
 
 def suggestion(name: object, known: Iterable[str]) -> str:
-    """Return " Did you mean 'x'?" for the known name nearest to `name`, or "" if there is none."""
+    """Return " Did you mean 'x'?" for a known name that `name` may be a slip for, or else ""."""
+    typed = str(name).casefold()
     by_folded_case = {candidate.casefold(): candidate for candidate in known}
-    nearest = difflib.get_close_matches(str(name).casefold(), by_folded_case, n=1, cutoff=0.0)
-    return f" Did you mean {by_folded_case[nearest[0]]!r}?" if nearest else ""
+    for candidate in difflib.get_close_matches(typed, by_folded_case):
+        if _is_slip(typed, candidate):
+            return f" Did you mean {by_folded_case[candidate]!r}?"
+    return ""
+
+
+def _is_slip(typed: str, meant: str) -> bool:
+    """Say whether two similar names are close. In three letters, a wrong one makes a new word."""
+    is_reordered = sorted(typed) == sorted(meant)
+    is_extended = typed.startswith(meant) or meant.startswith(typed)
+    is_off_by_one = is_extended and abs(len(typed) - len(meant)) == 1
+    is_alike = difflib.SequenceMatcher(None, typed, meant).ratio() >= _LEAST_LIKENESS
+    return is_reordered or is_off_by_one or is_alike
 
 
 def _shown(item: object) -> str:
