@@ -98,11 +98,16 @@ def fit_formula(
     shown = {"weights": weights, "contrasts": None if contrasts == "treatment" else contrasts}
     call = f"fit({', '.join([repr(formula), *options.as_call(shown)])})"
 
+    def check_response(design: Design, name: str) -> None:
+        family = choose_family(options.family, options.ties, isinstance(design.response, Surv))
+        family.require_information(family.read(response_of(design, name)), name)
+
     def attempt(assume_finite: bool) -> Path:
         with _suspecting_gaps(assume_finite):
             encoder, design, omissions, kept_frame = _encode(
                 formula, frame, weights=computed(weights), contrasts=contrasts,
                 missing=options.missing, functions=functions, assume_finite=assume_finite,
+                check_response=check_response,
             )  # fmt: skip
         # An encoding that drops a row for a gap has scanned every column, and given its warning.
         has_gaps = bool(omissions.incomplete_rows or omissions.empty_rows)
@@ -200,6 +205,8 @@ def fit_design(
         response = response_of(design, encoder.response_name)
         outcome, family = family.read(response), family.fitted_to(response)
         family.require_information(outcome, encoder.response_name)
+        if isinstance(encoder, Encoder):
+            encoder = encoder.with_shares(design, outcome.weights)
         if not outcome.weights.all():
             # Only the family knows that a row of counts with no trials has no weight.
             design = without_weightless(design, outcome.weights == 0)

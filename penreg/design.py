@@ -81,6 +81,10 @@ class Design:
     strata: pd.Categorical | None = None
     # The training rows that are not kept because they have no weight.
     weightless: tuple[Weightless, ...] = ()
+    # For each factor of a formula, the position of each row's level.
+    level_codes: dict[Any, NDArray[np.intp]] = field(default_factory=dict)
+    # Where incomplete rows are kept: the rows that lack each term, and hold zeros for it.
+    gaps_by_term: dict[int, NDArray[np.intp]] = field(default_factory=dict)
 
     def with_weightless_rows(self, index: pd.Index, is_weightless: NDArray[np.bool_]) -> "Design":
         """Give a place to the rows that were taken out of `index` before this was encoded."""

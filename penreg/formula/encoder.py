@@ -1,8 +1,8 @@
 """Apply a learned recipe to rows, whether the training rows or new ones."""
 
+import copy
 from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,8 @@ import pandas as pd
 from penreg.arrays import Floats, Mask
 from penreg.design import Design, Surv
 from penreg.errors import PenregError, require_choice
+from penreg.formula import new_gaps
+from penreg.formula.averages import level_shares
 from penreg.formula.coding import layout_of
 from penreg.formula.functions import Function
 from penreg.formula.matrix import build_matrix
@@ -47,11 +49,27 @@ class Encoder:
     def from_dict(cls, saved: Any, functions: Mapping[str, Function]) -> "Encoder":
         return cls(from_dict(saved, functions))
 
-    def transform(self, new: Any, *, unseen: str = "raise", response: bool = False) -> Design:
+    def with_shares(self, design: Design, weights: Floats) -> "Encoder":
+        """Return an encoder that knows each level's share of the training rows' weight."""
+        if not self.recipe.factors:
+            return self
+        shares = level_shares(self.recipe, design.level_codes, weights)
+        return self.with_known_shares(shares)
+
+    def with_known_shares(self, shares: dict[Variable, Floats]) -> "Encoder":
+        informed = copy.copy(self)
+        informed.recipe = replace(self.recipe, shares=shares)
+        return informed
+
+    def transform(
+        self, new: Any, *, unseen: str = "raise", response: bool = False, keep_gaps: bool = False
+    ) -> Design:
         """Encode new rows as the training rows were. `Design.kept` is false for incomplete ones.
 
         The strata, and with `response` the weights, are read if `new` has their columns. A class
         or a stratum keeps its label, whether or not the training rows had it.
+
+        With `keep_gaps`, a row that lacks a term stays, and is noted in `Design.gaps_by_term`.
         """
         require_choice("unseen", unseen, UNSEEN_CHOICES)
         recipe = self.recipe
@@ -90,11 +108,32 @@ class Encoder:
                 new_levels[variable] = (given, is_new)
         if new_levels and unseen != "nan":
             # A level may be new only because its rows were dropped in training, for a gap.
-            excused = incomplete | _gaps_in_terms(recipe.whole, table)
+            excused = incomplete | new_gaps.gaps_in_any_term(recipe.whole or recipe, table)
             refuse_new_levels(table, new_levels, ~excused, unseen)
         for _, is_new in new_levels.values():
             incomplete |= is_new
-        return self.assemble(Rows(table, values, ~incomplete, fill))
+        rows = Rows(table, values, ~incomplete, fill)
+        if keep_gaps and incomplete.any():
+            return self._assemble_with_gaps(rows, [recipe.plain[k] for k in np.flatnonzero(counts)])
+        return self.assemble(rows)
+
+    def _assemble_with_gaps(self, rows: Rows, gappy_plain: list[str]) -> Design:
+        recipe = self.recipe
+        values = dict(rows.values)
+        gaps: dict[str | Variable, Mask] = {}
+        fill = rows.fill
+        if recipe.means is None:
+            gaps |= {name: gaps_in(rows.table.column(name)) for name in gappy_plain}
+            fill = dict.fromkeys(gappy_plain, 0.0)
+        for variable in recipe.predictors:
+            # An infinity in a complete row stays, to be refused.
+            gaps[variable] = new_gaps.unusable_rows(values[variable]) & ~rows.kept
+            values[variable] = new_gaps.zeroed(values[variable], gaps[variable])
+        kept = np.ones_like(rows.kept)
+        for variable in recipe.offsets:
+            kept &= rows.kept | ~new_gaps.unusable_rows(values[variable])
+        design = self.assemble(Rows(rows.table, values, kept, fill))
+        return replace(design, gaps_by_term=new_gaps.gaps_by_term(recipe, gaps, kept))
 
     def _predictor(self, variable: Variable, table: Table) -> Value:
         means, levels = self.recipe.means, variable.levels
@@ -131,6 +170,7 @@ class Encoder:
             offset=np.sum(offsets, axis=0) if offsets else None,
             weights=None if weights is None else weights.copy(),
             strata=_crossed(strata) if strata else None,
+            level_codes={v: x.codes for v, x in values.items() if isinstance(x, Factor)},
         )
 
     def _response(self, values: Mapping[Variable, Value]) -> pd.DataFrame | Surv:
@@ -147,22 +187,6 @@ class Encoder:
             return Surv(*columns)
         labels = (variable.label for variable in self.recipe.responses)
         return pd.DataFrame(dict(zip(labels, columns, strict=True)), copy=False)
-
-
-def _gaps_in_terms(recipe: Recipe | None, table: Table) -> Mask:
-    """Return the rows with a gap that is not filled, in those terms that the table can give."""
-    gaps = np.zeros(table.n_rows, dtype=bool)
-    if recipe is None:
-        return gaps
-    if recipe.means is None:
-        positions = [table.position[name] for name in recipe.plain if name in table.position]
-        gaps |= table.frame.iloc[:, positions].isna().to_numpy(dtype=bool).any(axis=1)
-    for variable in recipe.predictors:
-        is_filled = recipe.means is not None and variable.levels is not None
-        if not is_filled and variable.inputs.keys() <= table.position.keys():
-            with suppress(PenregError):
-                gaps |= gaps_in(variable.evaluate(table, recipe.means))
-    return gaps
 
 
 def _one_column(variable: Variable, value: Value, role: str) -> Floats:

@@ -9,7 +9,8 @@ from penreg.design import Omissions
 from penreg.errors import PenregError, warn
 from penreg.formula.syntax import spelled
 from penreg.formula.table import Table
-from penreg.formula.values import gaps_in
+from penreg.formula.terms import Part
+from penreg.formula.values import Value, gaps_in
 from penreg.formula.variables import Variable
 
 
@@ -75,6 +76,22 @@ def check_loss(omissions: Omissions, n_rows: int, missing: str | None) -> None:
             f"{facts} That is over half. Leave columns out, as with '- {worst}', or pass "
             "missing='mean' to impute predictors or missing='drop' to go on with the rest."
         )
+
+
+def too_gappy(values: Mapping[Part, Value], lost_anyway: Mask, empty: Mask) -> list[Part]:
+    """Return the parts to leave out so that half of the rows are complete, if any will do."""
+    most_lost = np.count_nonzero(~empty) / 2
+    lost = lost_anyway & ~empty
+    if np.count_nonzero(lost) > most_lost:
+        return []
+    left_out = []
+    for part in sorted(values, key=lambda part: int(gaps_in(values[part]).sum())):
+        with_part = lost | (gaps_in(values[part]) & ~empty)
+        if np.count_nonzero(with_part) > most_lost:
+            left_out.append(part)
+        else:
+            lost = with_part
+    return left_out
 
 
 def warn_of_loss(omissions: Omissions, n_rows: int) -> None:

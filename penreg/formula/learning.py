@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from types import MappingProxyType
 from typing import Any, cast
 
@@ -17,6 +17,7 @@ from penreg.formula import incomplete, misreads
 from penreg.formula.coding import Block, Plain, code_terms
 from penreg.formula.encoder import Encoder, Rows
 from penreg.formula.functions import Function
+from penreg.formula.problems import Problems
 from penreg.formula.recipe import Recipe
 from penreg.formula.roles import Roles
 from penreg.formula.table import Table, as_frame
@@ -29,6 +30,9 @@ _NO_FUNCTIONS: Mapping[str, Function] = MappingProxyType({})
 _ALWAYS_SCANNED_ENTRIES = 2**18
 _COLUMNS_TRIED_FOR_TOTALS = 4
 
+#: Raises if the response of a design, given with its name, cannot be fitted.
+ResponseCheck = Callable[[Design, str], None] | None
+
 
 def encode(
     formula: str,
@@ -39,13 +43,18 @@ def encode(
     missing: str | None = None,
     functions: Mapping[str, Function] = _NO_FUNCTIONS,
     assume_finite: bool = False,
+    check_response: ResponseCheck = None,
 ) -> tuple[Encoder, Design, Omissions]:
     """Learn how to encode `data`, and encode it.
 
     `weights` is a column name or one value per row. With `assume_finite`, large numeric columns
     may reach the design unscanned: if it holds NaN or inf, call again without.
+
+    One error reports every problem. If there is any, `check_response` may add its own.
     """
-    learner = Learner(formula, data, weights, contrasts, missing, functions, assume_finite)
+    learner = Learner(
+        formula, data, weights, contrasts, missing, functions, assume_finite, check_response
+    )
     design = learner.encoder.assemble(learner.rows, learner.weights)
     design = design.with_weightless_rows(learner.index, learner.is_weightless)
     learner.warn_of_dropped_rows()
@@ -67,6 +76,7 @@ class Learner:
         missing: str | None,
         functions: Mapping[str, Function],
         assume_finite: bool,
+        check_response: ResponseCheck,
     ) -> None:
         require_choice("contrasts", contrasts, ("treatment", "onehot"))
         if missing is not None:
@@ -86,6 +96,8 @@ class Learner:
             raise PenregError("The data has no rows.")
         self.values: dict[Variable, Value] = {}
         self.means: dict[str, float] | None = {} if missing == "mean" else None
+        self.formula = formula
+        self.problems = Problems()
 
         self._pass_over_unnamed_columns()
         self._evaluate_variables()
@@ -93,25 +105,58 @@ class Learner:
         if self.means is not None:
             self._impute()
         kept, omissions = self._choose_rows()
-        self._check_rows(kept)
+        if kept.any():
+            self._check_rows(kept)
+        if self.problems.errors:
+            self._check_response(check_response)
+            raise self.problems.as_error(formula, has_terms_left=bool(roles.terms))
         self._learn_levels(kept)
         self.omissions = dataclasses.replace(omissions, reason_by_unused_column=roles.unused)
-        recipe = Recipe(
-            formula,
+        self.encoder = Encoder(self._recipe(self._blocks(onehot=contrasts == "onehot")))
+        fill = {name: self.means[name] for name in self.gappy} if self.means else {}
+        self.rows = Rows(table, self.values, kept, fill)
+
+    def _recipe(self, blocks: list[Block]) -> Recipe:
+        roles = self.roles
+        kinds = self.table.kinds
+        return Recipe(
+            self.formula,
             roles.intercept,
-            self._blocks(onehot=contrasts == "onehot"),
+            blocks,
             roles.offsets,
             roles.strata,
             roles.response_name,
             roles.is_survival,
             roles.responses,
             roles.weights,
-            {name: table.kinds.get(name, "factor") for v in self.values for name in v.inputs},
+            {name: kinds.get(name, "factor") for v in self.values for name in v.inputs},
             self.means,
         )
-        self.encoder = Encoder(recipe)
-        fill = {name: self.means[name] for name in self.gappy} if self.means else {}
-        self.rows = Rows(table, self.values, kept, fill)
+
+    def _check_response(self, check: ResponseCheck) -> None:
+        """Ask whether the response could be fitted once the predictors were put right."""
+        recipe = self._recipe([])
+        if check is None or not all(variable in self.values for variable in recipe.variables):
+            return
+        values = {variable: self.values[variable] for variable in recipe.variables}
+        kept = ~self._lost_anyway()
+        if kept.any():
+            with self.problems.noting():
+                design = Encoder(recipe).assemble(Rows(self.table, values, kept, {}), self.weights)
+                check(design, recipe.response_name)
+
+    def _lost_anyway(self) -> Mask:
+        """Return the rows that lack something other than a predictor."""
+        lost = np.zeros(self.table.n_rows, dtype=bool)
+        if self.weights is not None:
+            lost |= np.isnan(self.weights)
+        for variable in self.values.keys() - self.roles.predictors.values():
+            lost |= gaps_in(self.values[variable])
+        return lost
+
+    def _leave_out_unusable(self) -> None:
+        """Go on without the parts that have problems, to find those of the others."""
+        self._leave_out(dict.fromkeys(self.problems.parts, "unusable"))
 
     def warn_of_dropped_rows(self) -> None:
         if self.missing is None and self.omissions.incomplete_rows:
@@ -141,7 +186,8 @@ class Learner:
         reasons: dict[Part, str] = dict.fromkeys(names, "empty")
         for name, node in self.roles.named.items():
             if name in reasons:
-                raise node.error(f"The column {name!r} is empty. Take it out of the formula.")
+                message = f"The column {name!r} is empty. Take it out of the formula."
+                self.problems.add(node.error(message), name)
         misreads.check_shift(self.table, reasons)
         self._leave_out(reasons)
 
@@ -150,28 +196,36 @@ class Learner:
         reasons: dict[Part, str] = {}
         if unnamed := misreads.unnamed_columns(self.table):
             used = {*roles.terms, *roles.predictors} - roles.named.keys()
-            reasons = {
-                n: misreads.why_unnamed_is_unused(self.table, n) for n in unnamed if n in used
-            }
+            for name in unnamed:
+                if name in used:
+                    with self.problems.noting(name):
+                        reasons[name] = misreads.why_unnamed_is_unused(self.table, name)
         self._leave_out(reasons)
-        self.table.require_unique(roles.terms)
+        for name in sorted(self.table.repeated):
+            if name in roles.terms:
+                with self.problems.noting(name):
+                    self.table.require_unique([name])
+        self._leave_out_unusable()
 
     def _evaluate_variables(self) -> None:
         roles, table = self.roles, self.table
         weights = [roles.weights] if roles.weights else []
         for variable in (*roles.responses, *roles.offsets, *roles.strata, *weights):
-            self.values[variable] = variable.learn(table)
-            if variable.node.kind == "name":
-                misreads.check_text(
-                    table, variable.label, may_be_numbers=variable not in roles.strata
-                )
+            with self.problems.noting():
+                value = variable.learn(table)
+                if variable.node.kind == "name":
+                    may_be_numbers = variable not in roles.strata
+                    misreads.check_text(table, variable.label, may_be_numbers=may_be_numbers)
+                self.values[variable] = value
         empty = []
         for part, variable in roles.predictors.items():
-            self.values[variable] = value = variable.learn(table)
-            if isinstance(part, str):
-                misreads.check_text(table, part, from_dot=part not in roles.named)
-                if gaps_in(value).all():
-                    empty.append(part)
+            with self.problems.noting(part):
+                self.values[variable] = value = variable.learn(table)
+                if isinstance(part, str):
+                    misreads.check_text(table, part, from_dot=part not in roles.named)
+                    if gaps_in(value).all():
+                        empty.append(part)
+        self._leave_out_unusable()
         self._leave_out_empty(empty)
 
     def _scan_plain_columns(self, assume_finite: bool) -> tuple[str, ...]:
@@ -187,7 +241,16 @@ class Learner:
         ):
             return ()
         plain = self._plain()
-        _, counts = self.table.gaps(plain)
+        try:
+            _, counts = self.table.gaps(plain)
+        except PenregError:
+            # The scan stops at the first infinity, and other columns may have one too.
+            for name in plain:
+                with self.problems.noting(name):
+                    self.table.column(name)
+            self._leave_out_unusable()
+            plain = self._plain()
+            _, counts = self.table.gaps(plain)
         self._leave_out_empty(plain[k] for k in np.flatnonzero(counts == n_rows))
         return tuple(plain[k] for k in np.flatnonzero((counts > 0) & (counts < n_rows)))
 
@@ -231,8 +294,19 @@ class Learner:
         if count := int(np.count_nonzero(unweighted & dropped)):
             by_column["(weights)"] = count
         omissions = Omissions(int(dropped.sum()), by_column, imputed, int(empty.sum()))
-        incomplete.check_loss(omissions, table.n_rows, self.missing)
+        try:
+            incomplete.check_loss(omissions, table.n_rows, self.missing)
+        except PenregError as error:
+            self.problems.add(error, *self._too_gappy(unfilled, empty))
+            self._leave_out_unusable()
         return kept, omissions
+
+    def _too_gappy(self, plain: tuple[str, ...], empty: Mask) -> list[Part]:
+        if self.missing == "raise":
+            return []
+        values: dict[Part, Value] = {name: self.table.column(name) for name in plain}
+        values |= {part: self.values[variable] for part, variable in self.roles.predictors.items()}
+        return incomplete.too_gappy(values, self._lost_anyway(), empty)
 
     def _check_rows(self, kept: Mask) -> None:
         roles, table = self.roles, self.table
@@ -240,7 +314,10 @@ class Learner:
         read = [name for variable in self.values for name in variable.inputs if name in table.kinds]
         plain = (term for term in roles.terms if type(term) is str)
         some = itertools.islice(plain, _COLUMNS_TRIED_FOR_TOTALS)
-        misreads.check_totals(table, dict.fromkeys([*read, *some]), last)
+        with self.problems.noting():
+            misreads.check_totals(table, dict.fromkeys([*read, *some]), last)
+        if self.problems.errors:
+            return
         for variable in (*roles.predictors.values(), *roles.offsets, *roles.strata):
             if variable.own:
                 value = (

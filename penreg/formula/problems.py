@@ -55,13 +55,18 @@ class Problems:
             self.add(error, *parts)
 
     def as_error(self, formula: str, has_terms_left: bool) -> PenregError:
-        distinct = list({str(error): error for error in self.errors}.values())
+        by_cause: dict[object, PenregError] = {}
+        for error in self.errors:
+            cause = (error.name, error.finding) if isinstance(error, BadColumn) else str(error)
+            by_cause.setdefault(cause, error)
+        distinct = list(by_cause.values())
         text = str(distinct[0]) if len(distinct) == 1 else _account(distinct)
         mended = _without(formula, self.parts) if self.parts and has_terms_left else None
         if mended is not None:
-            when = "Once the rest is put right, this" if self._n_incurable else "This"
+            when = " once the rest is put right" if self._n_incurable else ""
             gap = "\n" if len(distinct) == 1 else "\n\n"
-            text += f"{gap}{when} formula works, by leaving out what cannot be used:\n    {mended}"
+            text += f"{gap}This formula leaves out what cannot be used, and works{when}:"
+            text += f"\n    {mended}"
         elif len(distinct) == 1:
             return distinct[0]
         return PenregError(text)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from penreg.arrays import Floats, Mask
+from penreg.arrays import Floats, Indices, Mask
 from penreg.design import Design, Layout, Omissions, Surv
 from penreg.errors import PenregError, listing, suggestion
 from penreg.formula import as_frame
@@ -80,8 +80,8 @@ def _numbers_of_frame(frame: pd.DataFrame, argument: str) -> Any:
     return frame.to_numpy(dtype=float, na_value=np.nan)
 
 
-def _gaps(X: Any, index: pd.Index, names: tuple[str, ...]) -> Mask:
-    """Return which rows have a NaN; raise for an infinity."""
+def _gaps(X: Any, index: pd.Index, names: tuple[str, ...], present: Indices | None = None) -> Mask:
+    """Return which rows have a NaN; raise for an infinity. X may have only some of the columns."""
     if is_dask(X):
         from penreg.inputs.dask_arrays import gaps_and_infinities
 
@@ -92,8 +92,10 @@ def _gaps(X: Any, index: pd.Index, names: tuple[str, ...]) -> Mask:
     for row in np.flatnonzero(suspects):
         values = X.tocsr()[[row]].toarray()[0] if is_sparse(X) else computed(X[row])
         if not np.isnan(values).any() or np.isinf(values).any():
+            place = np.nanargmax(np.abs(values))
+            name = names[place if present is None else present[place]]
             raise PenregError(
-                f"The column {names[np.nanargmax(np.abs(values))]!r} is infinite in row "
+                f"The column {name!r} is infinite in row "
                 f"{listing(index[[row]].tolist())}. Correct the value or leave the row out."
             )
     return gaps
@@ -110,14 +112,26 @@ class ArrayEncoder:
     has_offset: bool
     #: What fills a gap in each column, under missing="mean".
     means: Floats | None = None
+    #: The columns that a model needs, in order. None stands for all.
+    used: Indices | None = None
 
     @cached_property
     def layout(self) -> Layout:
         return Layout(self.columns, self.columns, np.arange(len(self.columns)), self.intercept)
 
     def transform(
-        self, new: Any, y: Any = None, offset: Any = None, weights: Any = None, strata: Any = None
+        self,
+        new: Any,
+        y: Any = None,
+        offset: Any = None,
+        weights: Any = None,
+        strata: Any = None,
+        keep_gaps: bool = False,
     ) -> Design:
+        """Return a design with all columns, or with just the `used` ones.
+
+        With `keep_gaps`, a row that lacks a column stays, and is noted in `Design.gaps_by_term`.
+        """
         if self.has_offset != (offset is not None):
             raise PenregError(
                 "The model was fitted with an offset, so pass offset= for the new rows."
@@ -127,35 +141,71 @@ class ArrayEncoder:
         if isinstance(new, pd.Series) and len(self.columns) > 1:
             new = new.to_frame().T
         table = _as_table(new)
-        if isinstance(table, pd.DataFrame) and self.is_named:
-            table = self._by_name(table)
+        present = np.arange(len(self.columns))
+        used = present if self.used is None else self.used
+        if isinstance(table, pd.DataFrame) and not self._is_as_in_training(table):
+            table = table.iloc[:, self._positions(table, used)]
+            present = used
         X = _numbers(table, "new")
-        if X.shape[1] != len(self.columns):
-            raise PenregError(
-                f"new has {X.shape[1]:,} columns, but the model was fitted on "
-                f"{len(self.columns):,}."
-            )
-        design = self.filled(_design(table, X, y, offset, weights, strata))
-        return without_rows(
-            design, _gaps(design.X, design.index, self.columns) | _other_gaps(design)
-        )
+        self._require_width(X.shape[1], len(present))
+        if len(used) < len(present) and (is_dask(X) or not _has_finite_sum(X)):
+            X = X.tocsc()[:, used] if is_sparse(X) else X[:, used]
+            present = used
+        design = self.filled(_design(table, X, y, offset, weights, strata), present)
+        gaps = _gaps(design.X, design.index, self.columns, present)
+        if keep_gaps and gaps.any():
+            return _keeping_gaps(without_rows(design, _other_gaps(design)), present)
+        return without_rows(design, gaps | _other_gaps(design))
 
-    def _by_name(self, frame: pd.DataFrame) -> pd.DataFrame:
-        names = _names(frame)
-        if names == self.columns:
-            return frame
-        position = {name: k for k, name in enumerate(names)}
-        if absent := [name for name in self.columns if name not in position]:
-            hint = suggestion(absent[0], set(names) - set(self.columns))
+    def _is_as_in_training(self, frame: pd.DataFrame) -> bool:
+        """Tell whether a frame can be taken whole, which needs no copy."""
+        has_names = not self.is_named or tuple(map(str, frame.columns.tolist())) == self.columns
+        return has_names and all(dtype.kind in "biuf" for dtype in set(frame.dtypes.tolist()))
+
+    def _positions(self, frame: pd.DataFrame, used: Indices) -> list[int]:
+        if not self.is_named:
+            self._require_width(frame.shape[1], len(self.columns))
+            return used.tolist()
+        wanted = [self.columns[j] for j in used.tolist()]
+        given = frame.columns.map(str)
+        positions = np.flatnonzero(given.isin(wanted))
+        position = dict(zip(_names(frame.iloc[:0, positions]), positions.tolist(), strict=True))
+        if absent := [name for name in wanted if name not in position]:
+            hint = suggestion(absent[0], set(given) - set(self.columns))
             raise PenregError(f"new lacks the column {listing(absent)}.{hint}")
-        return frame.iloc[:, [position[name] for name in self.columns]]
+        return [position[name] for name in wanted]
 
-    def filled(self, design: Design) -> Design:
+    @staticmethod
+    def _require_width(width: int, fitted: int) -> None:
+        if width != fitted:
+            raise PenregError(f"new has {width:,} columns, but the model was fitted on {fitted:,}.")
+
+    def filled(self, design: Design, present: Indices | slice = slice(None)) -> Design:
         if self.means is None:
             return design
         if is_sparse(design.X):
             raise PenregError("missing='mean' is not supported for a sparse X. Use missing='drop'.")
-        return replace(design, X=np.where(np.isnan(design.X), self.means, design.X))
+        return replace(design, X=np.where(np.isnan(design.X), self.means[present], design.X))
+
+
+def _has_finite_sum(X: Any) -> bool:
+    with np.errstate(invalid="ignore", over="ignore"):
+        return bool(np.isfinite(X.sum(dtype=float)))
+
+
+def _keeping_gaps(design: Design, present: Indices) -> Design:
+    """Put zeros in the gaps of X, whose columns are those `present`, and note where they were."""
+    X = design.X
+    if is_sparse(X):
+        X = X.tocoo(copy=True)
+        is_gap = np.isnan(X.data)
+        rows, places = X.row[is_gap], X.col[is_gap]
+        X.data[is_gap] = 0
+    else:
+        rows, places = computed(np.argwhere(np.isnan(X))).T
+        X = np.where(np.isnan(X), 0, X)
+    by_column = pd.Series(rows).groupby(present[places]).indices
+    return replace(design, X=X, gaps_by_term={j: rows[at] for j, at in by_column.items()})
 
 
 def _names(frame: pd.DataFrame) -> tuple[str, ...]:

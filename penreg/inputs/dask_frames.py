@@ -23,9 +23,9 @@ from dask.task_spec import Task, TaskRef
 from penreg.arrays import Indices, Mask
 from penreg.design import Design, Omissions, Surv, require_weight
 from penreg.formula import Encoder, misreads
-from penreg.formula.coding import Plain
 from penreg.formula.functions import Function
-from penreg.formula.learning import Learner, read_weights, weightless_rows
+from penreg.formula.learning import Learner, ResponseCheck, read_weights, weightless_rows
+from penreg.formula.new_levels import NewLevels
 from penreg.formula.roles import Roles
 from penreg.formula.table import Table
 from penreg.formula.values import as_numbers
@@ -221,6 +221,7 @@ def encode_partitions(
     missing: str | None,
     functions: Mapping[str, Function],
     assume_finite: bool,
+    check_response: ResponseCheck,
 ) -> tuple[Encoder, Design, Omissions, TrainingFrame]:
     """Return what `formula.encode` does, and the frame for later calls.
 
@@ -240,7 +241,9 @@ def encode_partitions(
         surveyed = TrainingFrame(frame, roles, scans, pieces)
         weightless = surveyed.weightless_rows()
         thin = surveyed.take_thin()
-        learner = Learner(formula, thin, weights, contrasts, missing, functions, not scans)
+        learner = Learner(
+            formula, thin, weights, contrasts, missing, functions, not scans, check_response
+        )
         return learner, surveyed, weightless
 
     learner, surveyed, weightless = learn(scans=not assume_finite)
@@ -249,7 +252,7 @@ def encode_partitions(
         del learner, surveyed
         learner, surveyed, weightless = learn(scans=True)
     encoder, recipe = learner.encoder, learner.encoder.recipe
-    without_columns = Encoder(replace(recipe, blocks=[Plain(()), Plain(())]))
+    without_columns = Encoder(replace(recipe, blocks=[]))
     design = without_columns.assemble(learner.rows, learner.weights)
     if weightless is not None:
         design = design.with_weightless_rows(*weightless)
@@ -268,38 +271,54 @@ def _needed(encoder: Encoder) -> list[str]:
     return [*recipe.plain, *_inputs([*recipe.predictors, *recipe.offsets])]
 
 
-def _design_of(encoder: Encoder, bits: Any, checksums: dict[str, int], part: pd.DataFrame) -> Any:
+def _design_of(
+    encoder: Encoder, bits: Any, checksums: dict[str, int], part: pd.DataFrame, **how: Any
+) -> Any:
     _require_unchanged(Table(part), checksums)
     rows = np.flatnonzero(np.unpackbits(bits))
-    return encoder.transform(part if len(rows) == len(part) else part.iloc[rows]).X
+    return encoder.transform(part if len(rows) == len(part) else part.iloc[rows], **how).X
 
 
 def _lazy_design(
-    encoder: Encoder, partitions: list[Any], kept: list[Mask], checksums: list[dict[str, int]]
+    encoder: Encoder,
+    partitions: list[Any],
+    kept: list[Mask],
+    checksums: list[dict[str, int]],
+    **how: Any,
 ) -> da.Array:
     if len(partitions) != len(kept):
         raise DataChanged.at("the number of partitions")
     name, tasks = f"penreg_encode-{uuid.uuid4().hex}", dict(partitions[0].dask)
     for k, (part, mask, sums) in enumerate(zip(partitions, kept, checksums, strict=True)):
-        encode = partial(_design_of, encoder, np.packbits(mask), sums)
+        encode = partial(_design_of, encoder, np.packbits(mask), sums, **how)
         tasks[name, k, 0] = Task((name, k, 0), encode, TaskRef(part.key))
     heights = tuple(int(np.count_nonzero(mask)) for mask in kept)
     return da.Array(tasks, name, (heights, (len(encoder.layout.columns),)), dtype=float)
 
 
-def _without_matrix(encoder: Encoder, unseen: str, response: bool, part: pd.DataFrame) -> Held:
-    design = encoder.transform(part, unseen=unseen, response=response)
-    return Held((replace(design, X=None), _checksums(Table(part), _needed(encoder))))
+def _without_matrix(encoder: Encoder, response: bool, part: pd.DataFrame, **how: Any) -> Held:
+    design = encoder.transform(part, response=response, **how)
+    return Held(
+        (replace(design, X=None, level_codes={}), _checksums(Table(part), _needed(encoder)))
+    )
 
 
-def transform_partitions(encoder: Encoder, frame: Any, unseen: str, response: bool) -> Design:
+def transform_partitions(encoder: Encoder, frame: Any, response: bool, **how: Any) -> Design:
     """Return what `Encoder.transform` does. One pass finds the complete rows."""
     # On no rows, this reports absent columns against all that the frame has.
-    encoder.transform(frame._meta, unseen=unseen, response=response)
+    encoder.transform(frame._meta, response=response, **how)
     recipe = encoder.recipe
     others = _inputs(recipe.variables if response else recipe.strata)
+    read = partial(_without_matrix, encoder, response, **how)
     partitions = _partitions(frame, [*_needed(encoder), *others])
-    found = _on_partitions(partial(_without_matrix, encoder, unseen, response), partitions)
+    try:
+        found = _on_partitions(read, partitions)
+    except NewLevels:
+        if recipe.whole is None:
+            raise
+        # A gap in a term that the model does not use can excuse a new level.
+        partitions = _partitions(frame, [*recipe.whole.plain, *_inputs(recipe.whole.variables)])
+        found = _on_partitions(read, partitions)
     designs = [design for design, _ in found]
     kept = [design.kept for design in designs]
     filled = [design for design in designs if design.kept.any()] or designs[:1]
@@ -307,9 +326,19 @@ def transform_partitions(encoder: Encoder, frame: Any, unseen: str, response: bo
         field: _stacked([getattr(design, field) for design in filled])
         for field in ("response", "offset", "weights", "strata")
     }
-    X = _lazy_design(encoder, partitions, kept, [checksums for _, checksums in found])
+    X = _lazy_design(encoder, partitions, kept, [checksums for _, checksums in found], **how)
     index = designs[0].index.append([design.index for design in designs[1:]])
-    return Design(X, index, np.concatenate(kept), **per_row)
+    return Design(X, index, np.concatenate(kept), gaps_by_term=_stacked_gaps(designs), **per_row)
+
+
+def _stacked_gaps(designs: Sequence[Design]) -> dict[int, Indices]:
+    pieces: dict[int, list[Indices]] = {}
+    top = 0
+    for design in designs:
+        for term, rows in design.gaps_by_term.items():
+            pieces.setdefault(term, []).append(top + rows)
+        top += int(np.count_nonzero(design.kept))
+    return {term: np.concatenate(rows) for term, rows in pieces.items()}
 
 
 def _stacked(parts: Sequence[Any]) -> Any:

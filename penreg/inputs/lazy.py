@@ -26,12 +26,14 @@ def computed(value: Any) -> Any:
 class FrameEncoder(Encoder):
     """A formula's encoder that also takes a Dask DataFrame, whose design it leaves lazy."""
 
-    def transform(self, new: Any, *, unseen: str = "raise", response: bool = False) -> Design:
+    def transform(
+        self, new: Any, *, unseen: str = "raise", response: bool = False, keep_gaps: bool = False
+    ) -> Design:
         if not is_dask_frame(new):
-            return super().transform(new, unseen=unseen, response=response)
+            return super().transform(new, unseen=unseen, response=response, keep_gaps=keep_gaps)
         from penreg.inputs.dask_frames import transform_partitions
 
-        return transform_partitions(self, new, unseen, response)
+        return transform_partitions(self, new, response, unseen=unseen, keep_gaps=keep_gaps)
 
 
 def require_servable(
