@@ -17,8 +17,10 @@ from penreg.formula import Encoder, as_frame, caller_functions, encode
 from penreg.inputs.options import Options
 from penreg.inputs.rows import response_of
 from penreg.progress import Progress
+from penreg.randomness import generator
 from penreg.report.text import counted
 from penreg.selection import measures
+from penreg.selection.curves import CHOICES
 from penreg.selection.folds import make_folds, strata_of
 
 if TYPE_CHECKING:
@@ -100,14 +102,14 @@ class _Candidate:
         return chosen[self.design.kept]
 
     def errors(
-        self, train: Indices, test: Indices, lam: float | str, measure: str, seed: int | None
+        self, train: Indices, test: Indices, lam: float | str | None, measure: str, seed: int | None
     ) -> list[float]:
         """Fit on the rows `train` of the data, and return the error on those and on `test`."""
         weights = self._among_kept(train).astype(float)
         weights *= 1.0 if self.design.weights is None else self.design.weights
         design = replace(self.design, weights=weights)
         path = fit_design("", self.encoder, design, self._omissions, self.options, None)
-        if isinstance(lam, str):
+        if lam is None or isinstance(lam, str):
             model = path.cv(min(10, len(train)), measure=measure, seed=seed).at(lam)
         else:
             model = path.at(lam)
@@ -122,7 +124,7 @@ def learning_curve(
     formulas: str | Sequence[str] | Mapping[str, str],
     data: Any,
     *,
-    lam: float | str = "1se",
+    lam: float | str | None = None,
     sizes: Sequence[int] | None = None,
     folds: int = 5,
     repeats: int = 1,
@@ -140,8 +142,8 @@ def learning_curve(
 
     Args:
         formulas: One formula, a list, or a dict by label. They share one response.
-        lam: A lambda (0 is the unpenalized fit), or "1se" or "min" to choose it by
-            cross-validation within each sample.
+        lam: A lambda (0 is the unpenalized fit), or "1se", "min" or "paired" to choose it by
+            cross-validation within each sample. By default it is the default of `cv().at()`.
         sizes: The numbers of training rows. By default eight, up to all that a fold leaves.
         options: Passed to `penreg.fit`, such as `alpha` or `family`.
     """
@@ -171,11 +173,17 @@ def learning_curve(
                 bar.advance(1)
     facts = (
         ("Family", first.family.label),
-        ("Lambda", f"lambda_{lam}, within each sample" if isinstance(lam, str) else f"{lam:g}"),
+        ("Lambda", _how_chosen(lam)),
         ("Rows", f"{len(rows):,}, in {folds} folds" + f", {repeats} times" * (repeats > 1)),
     )
     table = pd.DataFrame(records, columns=["formula", "size", "train", "held_out", "se"])
     return LearningCurve(measure, table, facts)
+
+
+def _how_chosen(lam: float | str | None) -> str:
+    if lam is None:
+        return "by cross-validation, within each sample"
+    return f"lambda_{lam}, within each sample" if isinstance(lam, str) else f"{lam:g}"
 
 
 def _se(errors: Any, folds: int) -> float:
@@ -189,8 +197,8 @@ def _options(lam: Any, options: dict[str, Any]) -> Options:
     if unknown := [name for name in options if name not in known]:
         raise PenregError(f"There is no option {unknown[0]!r}.{suggestion(unknown[0], known)}")
     if isinstance(lam, str):
-        require_choice("lam", lam, ("1se", "min"))
-    else:
+        require_choice("lam", lam, CHOICES)
+    elif lam is not None:
         options = options | {"lambdas": [require_number("lam", lam, 0, np.inf)]}
     return Options(**options, progress=False)
 
@@ -222,7 +230,7 @@ def _splits(
     """Return (train, test) pairs. Any first part of `train` is a sample balanced by class."""
     require_count("folds", folds, 2)
     n, strata = len(outcome.weights), strata_of(outcome)
-    rng, splits = np.random.default_rng(seed), []
+    rng, splits = generator(seed), []
     for fold in (f for one in make_folds(folds, outcome, None, repeats, seed) for f in one):
         train = rng.permutation(np.flatnonzero(fold.training_mask(n)))
         if strata is not None:

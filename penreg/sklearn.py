@@ -27,6 +27,8 @@ from penreg.inputs.options import Options
 from penreg.results.model import Model
 from penreg.results.path import Path
 from penreg.selection.criteria import CRITERIA
+from penreg.selection.curves import CHOICES
+from penreg.selection.folds import DEFAULT_FOLDS
 
 __all__ = ["PenalizedClassifier", "PenalizedRegressor"]
 
@@ -41,7 +43,7 @@ class _Penalized(BaseEstimator):
         self,
         *,
         alpha: float = 1.0,
-        lam: float | str = "1se",
+        lam: float | str | None = None,
         formula: str | None = None,
         functions: Mapping[str, Function] | None = None,
         family: Any = None,
@@ -121,10 +123,13 @@ class _Penalized(BaseEstimator):
         check_consistent_length(X, y)
         options = {name: getattr(self, name) for name in _PASSED_ON} | {"family": family}
         weights = None if sample_weight is None else _weights(sample_weight, len(y))
-        if self.relax and self.lam not in ("1se", "min"):
-            raise PenregError("relax=True needs lam='1se' or 'min': CV chooses how far to relax.")
+        if self.relax and self.lam not in (None, *CHOICES):
+            raise PenregError(
+                "relax=True needs lam='1se', 'min' or 'paired': CV chooses how far to relax."
+            )
         if isinstance(self.lam, str):
-            require_choice("lam", self.lam, ("1se", "min", *CRITERIA))
+            require_choice("lam", self.lam, (*CHOICES, *CRITERIA))
+        if self.lam is None or isinstance(self.lam, str):
             path = self._path(X, y, weights, options)
             chosen, table = self._choose(path, self.lam, len(y), groups)
             lam, gamma, chosen_by = chosen.lam, chosen.gamma, chosen.chosen_by
@@ -152,11 +157,12 @@ class _Penalized(BaseEstimator):
         return fit_formula(formula, data, settled, weights, self.contrasts, functions)
 
     def _choose(
-        self, path: Path, rule: str, n_rows: int, groups: Any
+        self, path: Path, rule: str | None, n_rows: int, groups: Any
     ) -> tuple[Model, pd.DataFrame | None]:
         if rule in CRITERIA:
             return path.at(criterion=rule), None
-        folds, groups = self.cv, None if groups is None else np.asarray(groups)
+        folds = DEFAULT_FOLDS if self.cv is None else self.cv
+        groups = None if groups is None else np.asarray(groups)
         if isinstance(folds, numbers.Integral):
             folds = min(int(folds), n_rows if groups is None else len(pd.unique(groups)))
         elif isinstance(folds, Iterable) and not hasattr(folds, "split"):
@@ -214,8 +220,9 @@ class PenalizedRegressor(RegressorMixin, _Penalized):
 
     Args:
         alpha: The lasso share of the penalty, which scikit-learn calls `l1_ratio`.
-        lam: The strength, which scikit-learn calls `alpha`: a number; "1se" or "min", to choose it
-            by cross-validation; or a criterion such as "bic".
+        lam: The strength, which scikit-learn calls `alpha`: a number; "1se", "min" or "paired",
+            to choose it by cross-validation; or a criterion such as "bic". By default it is the
+            default of `CrossValidation.at`.
         formula: The predictors, such as "~ . + poly(age, 2)". An array's columns are x0, x1, ...
         functions: Your own functions that the formula calls, such as {"hinge": hinge}.
         family: As for `penreg.fit`. By default "gaussian", or "mgaussian" for a y with columns.

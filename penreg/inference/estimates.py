@@ -8,8 +8,7 @@ import numpy as np
 from penreg.arrays import Floats, Indices
 from penreg.errors import PenregError
 from penreg.families import Outcome, Survival
-from penreg.selection.cross_validate import Candidates
-from penreg.selection.curves import held_out_curves
+from penreg.selection.validator import Scheme, held_out_curves
 from penreg.solver.problem import Problem
 from penreg.solver.solutions import Solutions
 from penreg.solver.solve import require_solved, solve
@@ -64,9 +63,20 @@ def best_by_cv(problem: Problem, lambdas: Floats, most_columns: int, tuning: Tun
             f"Too many columns have penalty_factor 0 for inference on {problem.rows_used():,} "
             f"rows: at most {most_columns:,} can be in the model. Force fewer in."
         )
-    candidates = [Candidates(problem.settings.alpha, lambdas[:count])]
-    curves = held_out_curves(problem, candidates, FOLDS, None, "deviance", 1, *tuning)
-    return solutions[curves.choices["min"][1]]
+    alpha = problem.settings.alpha
+    scheme = Scheme(
+        FOLDS, "deviance", seed=tuning.rng, n_threads=tuning.n_threads, progress=tuning.progress
+    )
+    curves, paths = held_out_curves(
+        problem,
+        {alpha: solutions[:count]},
+        scheme,
+        may_continue=count == len(solutions) and not solutions.has_failed,
+        most_features=most_columns,
+    )
+    path = paths[alpha]
+    is_small = np.count_nonzero(path.slopes[:, 0], axis=1) <= most_columns
+    return path[int(np.where(is_small, curves.losses(0), np.inf).argmin())]
 
 
 def needs_sandwich(problem: Problem) -> bool:

@@ -1,4 +1,4 @@
-"""Held-out error along a path, and the two models that it chooses."""
+"""Held-out error along a path, and the models that it chooses."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -11,6 +11,7 @@ import pandas as pd
 from penreg import report
 from penreg.arrays import Floats
 from penreg.errors import PenregError, require_choice, require_number
+from penreg.families import Outcome
 from penreg.inputs.options import as_floats, require_alpha
 from penreg.parallel import single_threaded_blas, thread_count
 from penreg.results.assessment import Assessment
@@ -18,8 +19,10 @@ from penreg.results.model import Model, coefficient_table
 from penreg.results.training import Training
 from penreg.selection import measures
 from penreg.selection.cross_validate import GAMMAS, Candidates, training_scores
-from penreg.selection.curves import Curves, held_out_curves
-from penreg.selection.folds import Splits
+from penreg.selection.curves import CHOICES, Choice, Curves
+from penreg.selection.folds import DEFAULT_FOLDS, Splits, split_by
+from penreg.selection.validator import Scheme, held_out_curves
+from penreg.solver.solve import refit
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -27,15 +30,23 @@ if TYPE_CHECKING:
     from penreg.results.path import Path
 
 
-def _on_used_rows(folds: Any, training: Training) -> Any:
+def _on_used_rows(folds: Any, groups: Any, training: Training, outcome: Outcome) -> Any:
     """Restate labels or splits, which cover all of the user's rows."""
-    if isinstance(folds, str):
-        return folds if folds == "loo" else training.labels("folds", folds)
+    if folds is None:
+        return DEFAULT_FOLDS
+    if isinstance(folds, str) and folds == "loo":
+        return folds
+    if hasattr(folds, "split") and not isinstance(folds, str):
+        return split_by(folds, outcome, groups, training.kept)
     if isinstance(folds, Iterator | list | tuple):
         folds = list(folds)
-        if folds and isinstance(folds[0], tuple | list):
-            return Splits.of(folds, training.kept)
-    return training.labels("folds", folds) if np.ndim(folds) else folds
+    elif not isinstance(folds, str) and not np.ndim(folds):
+        return folds
+    if groups is not None:
+        raise PenregError("Give either your own folds, or groups with a number of folds.")
+    if isinstance(folds, list) and folds and isinstance(folds[0], tuple | list):
+        return Splits.of(folds, training.kept)
+    return training.labels("folds", folds)
 
 
 @single_threaded_blas()
@@ -51,51 +62,92 @@ def run_cross_validation(
 ) -> "CrossValidation":
     problem, training, request = path._problem(reads_rows=True), path._training, path._request
     measure, n_threads = measures.choose_measure(problem.family, measure), thread_count(n_jobs)
-    folds = _on_used_rows(folds, training)
     groups = None if groups is None else training.labels("groups", groups)
+    folds = _on_used_rows(folds, groups, training, problem.outcome)
     wanted = [path.alpha] if alphas is None else np.ravel(as_floats("alphas", alphas)).tolist()
     if not wanted:
         raise PenregError("alphas is empty. Give values from 0 to 1, such as [0, 0.5, 1].")
     paths = {alpha: path._with_alpha(require_alpha(alpha)) for alpha in wanted}
-    candidates = [
-        Candidates(alpha, one.lambdas, gamma)
-        for alpha, one in paths.items()
-        for gamma in (GAMMAS if request.relax else GAMMAS[:1])
-    ]
-    curves = held_out_curves(
-        problem, candidates, folds, groups, measure, repeats, seed, n_threads, request.progress
+    curves, scored = held_out_curves(
+        problem,
+        {alpha: one._solutions for alpha, one in paths.items()},
+        Scheme(folds, measure, groups, repeats, seed, n_threads, request.progress),
+        gammas=GAMMAS if request.relax else GAMMAS[:1],
+        may_continue=request.is_open_ended,
+        most_features=problem.settings.max_features,
     )
-    return CrossValidation(measure, paths, curves, alphas is not None)
+    paths = {alpha: one._with_solutions(scored[alpha]) for alpha, one in paths.items()}
+    if request.relax:
+        curves = _without_impossible_choices(curves, paths)
+    default = _default_rule(curves, paths[curves.candidates[curves.best.curve].alpha])
+    return CrossValidation(measure, paths, curves, alphas is not None, default)
 
 
-def _choice_name(lam: str) -> str:
-    """Also take R's "lambda.min" and the attribute's "lambda_min"."""
-    name = lam.removeprefix("lambda").lstrip("._")
-    require_choice("lam", name, ("1se", "min"))
-    return name
+def _without_impossible_choices(curves: Curves, paths: dict[float, "Path"]) -> Curves:
+    """A relaxed model may have a fit in every fold, and yet none on all rows."""
+    while True:
+        for curve, row in {curves.choice(rule) for rule in CHOICES}:
+            candidates = curves.candidates[curve]
+            path = paths[candidates.alpha]
+            if candidates.gamma < 1 and np.isnan(refit(path._posed, path._solutions[row]).kkt[0]):
+                break
+        else:
+            return curves
+        means = [mean.copy() for mean in curves.means]
+        for relaxed in curves.of_alpha(candidates.alpha)[1:]:
+            means[relaxed][row] = np.nan
+        curves = replace(curves, means=means)
+
+
+def _default_rule(curves: Curves, path: "Path") -> str:
+    """Return "1se", unless its model is empty although the signal is plain.
+
+    That happens when folds differ widely in their loss, as they do with rare claims.
+    """
+    choice = curves.choice("1se")
+    used = path._solutions[choice.row].columns
+    factors = path._posed.settings.factors
+    is_empty = not len(used) or (factors is not None and not factors[used].any())
+    # A default grid starts at the empty model or, for ridge, at one that is all but empty.
+    is_empty = is_empty or (choice.row == 0 and path._request.lambdas is None)
+    return "paired" if is_empty and curves.is_plainly_beaten(choice) else "1se"
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class CrossValidation:
     """Held-out error at each lambda.
 
-    `lambda_min` has the best mean; `lambda_1se` is the largest within one standard error of it,
-    at the same alpha. `coef`, `predict` and `at` take "1se" (the default), "min" or a lambda.
+    `lambda_min` has the best mean. `lambda_1se` is the largest within one standard error of it,
+    and `lambda_paired` the largest whose fold-by-fold difference from it is within one standard
+    error of those differences. `coef`, `predict` and `at` take "1se", "min", "paired" or a lambda.
+    By default they take "1se", or "paired" if that model is empty and plainly worse than the best.
     """
 
     measure: str
     _paths: dict[float, "Path"]
     _curves: Curves
     _compares_alphas: bool
+    #: The rule that is taken when none is named.
+    _default: str = "1se"
 
     def __repr__(self) -> str:
-        return (
-            f"<penreg CrossValidation: {self._curves.scheme}, {self.measure}, lambda_min = "
-            f"{self.lambda_min:.4g}, lambda_1se = {self.lambda_1se:.4g}>"
-        )
+        lambdas = ", ".join(f"{label} = {lam:.4g}" for label, lam in self._marks().items())
+        if self._default != "1se":
+            lambdas += " (the default)"
+        return f"<penreg CrossValidation: {self._curves.scheme}, {self.measure}, {lambdas}>"
 
-    def _choice(self, name: str) -> tuple[Candidates, float]:
-        curve, row = self._curves.choices[name]
+    def _rule(self, lam: str | None) -> str:
+        """Also take R's "lambda.min" and the attribute's "lambda_min"."""
+        rule = self._default if lam is None else lam.removeprefix("lambda").lstrip("._")
+        require_choice("lam", rule, CHOICES)
+        return rule
+
+    @property
+    def _shown_rules(self) -> list[str]:
+        return list(dict.fromkeys(["min", "1se", self._default]))
+
+    def _choice(self, rule: str) -> tuple[Candidates, float]:
+        curve, row = self._curves.choice(rule)
         candidates = self._curves.candidates[curve]
         return candidates, float(candidates.lambdas[row])
 
@@ -106,6 +158,10 @@ class CrossValidation:
     @property
     def lambda_1se(self) -> float:
         return self._choice("1se")[1]
+
+    @property
+    def lambda_paired(self) -> float:
+        return self._choice("paired")[1]
 
     @property
     def gamma_min(self) -> float:
@@ -153,7 +209,7 @@ class CrossValidation:
         curves = self._curves
         labels = [(k, fold.label) for k, folds in enumerate(curves.rounds, 1) for fold in folds]
         columns = pd.MultiIndex.from_tuples(labels, names=["repeat", "fold"])
-        values = np.vstack([np.array([fold.scores for fold in one]).T for one in curves.scores])
+        values = np.vstack([curves.table_of(k).T for k in range(len(curves.candidates))])
         return pd.DataFrame(
             values, columns=columns if len(curves.rounds) > 1 else columns.droplevel()
         )
@@ -176,75 +232,76 @@ class CrossValidation:
         return self._per_repeat(results)
 
     def out_of_fold(
-        self, lam: str | float = "1se", *, type: str = "response"
+        self, lam: str | float | None = None, *, type: str = "response"
     ) -> pd.Series | pd.DataFrame:
         """Return each row's prediction from the fit that held it out; a column per repeat.
 
-        `lam` is "1se", "min" or one of the path's lambdas, and `type` "response" or "link".
+        `lam` is a rule such as "min" or one of the path's lambdas; `type` is "response" or "link".
         A Cox model's risks are relative to the fit's average row, so that folds are comparable.
         """
         require_choice("type", type, ("response", "link"))
-        curve, row = self._curves.choices[_choice_name(lam) if isinstance(lam, str) else "1se"]
-        if not isinstance(lam, str):
+        is_rule = lam is None or isinstance(lam, str)
+        curve, row = self._curves.choice(self._rule(lam if isinstance(lam, str) else None))
+        if not is_rule:
             lam = require_number("lam", lam, 0, np.inf)
             rows = np.flatnonzero(self._curves.candidates[curve].lambdas == lam)
             if not len(rows):
                 raise PenregError(
-                    f"lam must be '1se', 'min' or one of the path's lambdas, not {lam!r}."
+                    f"lam must be '1se', 'min', 'paired' or one of the path's lambdas, not {lam!r}."
                 )
             row = int(rows[0])
         path, results = self.path, []
         problem, training = path._problem(reads_rows=True), path._training
-        for eta in self._curves.predictors(problem, curve, row):
+        for eta in self._curves.predictors(problem, Choice(curve, row)):
             values = np.full((len(training.kept), len(eta)), np.nan)
             with np.errstate(over="ignore"):
                 values[training.kept] = (eta if type == "link" else problem.family.mean(eta)).T
             results.append(path._description.per_output(values, training.index))
         return self._per_repeat(results)
 
-    def at(self, lam: str | float = "1se") -> Model:
-        """Return the model on all rows at "1se", "min" or a lambda."""
-        if not isinstance(lam, str):
-            return self.path.at(lam, gamma=self.gamma_1se)
-        name = _choice_name(lam)
-        candidates, chosen = self._choice(name)
-        model = self.path.at(chosen, gamma=candidates.gamma)
-        return replace(model, chosen_by=f"lambda_{name} of {self._curves.scheme} cross-validation")
+    def at(self, lam: str | float | None = None) -> Model:
+        """Return the model on all rows at "1se", "min", "paired" or a lambda."""
+        if lam is not None and not isinstance(lam, str):
+            return self.path.at(lam, gamma=self._choice(self._default)[0].gamma)
+        rule = self._rule(lam)
+        candidates, chosen = self._choice(rule)
+        chosen_by = f"lambda_{rule} of {self._curves.scheme} cross-validation"
+        if lam is None and rule != "1se":
+            chosen_by += ", as the model at lambda_1se is empty and plainly worse"
+        return replace(self.path.at(chosen, gamma=candidates.gamma), chosen_by=chosen_by)
 
     def coef(
-        self, lam: str | float = "1se", *, standardized: bool = False
+        self, lam: str | float | None = None, *, standardized: bool = False
     ) -> pd.Series | pd.DataFrame:
         return self.at(lam).coef(standardized=standardized)
 
     def predict(
-        self, new: Any, lam: str | float = "1se", **options: Any
+        self, new: Any, lam: str | float | None = None, **options: Any
     ) -> pd.Series | pd.DataFrame:
         """Return `Model.predict` at `lam`."""
         return self.at(lam).predict(new, **options)
 
     @property
     def selected(self) -> list[str]:
-        """`Model.selected` at lambda_1se."""
+        """`Model.selected` at the default choice."""
         return self.at().selected
 
     def assess(
-        self, new: Any, y: Any = None, *, lam: str | float = "1se", **options: Any
+        self, new: Any, y: Any = None, *, lam: str | float | None = None, **options: Any
     ) -> Assessment:
         """Return `Model.assess` at `lam`."""
         return self.at(lam).assess(new, y, **options)
 
-    def _rows(self, points: Sequence[tuple[int, int]]) -> pd.DataFrame:
+    def _rows(self, points: Sequence[Choice]) -> pd.DataFrame:
         begins = np.cumsum([0] + [len(one.lambdas) for one in self._curves.candidates])
         return self._table.iloc[[begins[curve] + row for curve, row in points]]
 
     def summary(self) -> report.Summary:
-        """Return the two choices, and their coefficients on both scales."""
+        """Return the choices, and their coefficients on both scales."""
         curves, description = self._curves, self.path._description
-        names = {"lambda_min": "min", "lambda_1se": "1se"}
-        models = {label: self.at(name) for label, name in names.items()}
-        choices = self._rows([curves.choices[name] for name in names.values()]).set_axis(
-            list(names)
-        )
+        models = {f"lambda_{rule}": self.at(rule) for rule in self._shown_rules}
+        choices = self._rows([curves.choice(rule) for rule in self._shown_rules])
+        choices = choices.set_axis(list(models))
         tables = [report.Table(choices, "Choices")]
         if description.family.has_many_outputs:
             for label, model in reversed(models.items()):
@@ -260,26 +317,43 @@ class CrossValidation:
         return report.Summary(title, [*description.facts, *facts], tables, self._notes(models))
 
     def _notes(self, models: dict[str, Model]) -> list[str]:
-        notes, lambdas = list(self._curves.notes), self.path.lambdas
-        if len(lambdas) > 1 and self.lambda_min == lambdas[-1] > 0:
-            remedy = "A smaller lambda may do better: lower lambda_min_ratio, or give lambdas."
-            if self.path._solutions.ending:
-                remedy = f"The path ends there: {self.path._solutions.ending}"
-            notes.append(f"lambda_min is the smallest lambda on the grid. {remedy}")
-        elif len(lambdas) > 1 and self.lambda_min == lambdas[0] and models["lambda_min"].n_features:
+        notes = [*self._curves.notes, *self._notes_on_grid(models["lambda_min"])]
+        if self._default != "1se":
             notes.append(
-                "lambda_min is the largest lambda on the grid. A larger one may do better."
+                "The default model is the one at lambda_paired. The folds differ so much that "
+                "lambda_1se leaves out a plain signal: fold by fold, lambda_min beats it by over "
+                "three standard errors."
             )
+            return notes
         if empty := [label for label, model in models.items() if not model.n_features]:
             notes.append(f"The model at {' and '.join(empty)} is empty: it selects no feature.")
         return notes
 
+    def _notes_on_grid(self, best: Model) -> list[str]:
+        """Say where limits that the user has set keep the best model from being found."""
+        lambdas, request = self.path.lambdas, self.path._request
+        solutions = self.path._solutions
+        if len(lambdas) == 1:
+            return []
+        if best.lam == lambdas[0] and best.n_features and request.lambdas is not None:
+            return ["lambda_min is the largest of your lambdas. A larger one may do better."]
+        if not best.lam == lambdas[-1] > 0:
+            return []
+        at_the_end = "lambda_min is the smallest lambda on the grid."
+        is_capped = self.path._posed.settings.max_features is not None
+        if solutions.ending and (solutions.has_failed or is_capped):
+            return [f"{at_the_end} The path ends there: {solutions.ending}"]
+        if request.is_open_ended:
+            return []
+        limit = "lambda_min_ratio" if request.lambdas is None else "lambdas"
+        return [f"{at_the_end} A smaller one may do better: leave out {limit}, and cv() finds it."]
+
     def _marks(self) -> dict[str, float]:
-        return {"lambda_min": self.lambda_min, "lambda_1se": self.lambda_1se}
+        return {f"lambda_{rule}": self._choice(rule)[1] for rule in self._shown_rules}
 
     def plot(self, *, train: bool = False, ax: "Axes | None" = None) -> "Axes":
         """Plot the held-out error with its standard error; `train` adds the training error."""
-        curves, path, first = self._curves, self.path, self._curves.choices["min"][0]
+        curves, path, first = self._curves, self.path, self._curves.best.curve
         shown = [
             k
             for k, one in enumerate(curves.candidates)
@@ -306,6 +380,6 @@ class CrossValidation:
         )  # fmt: skip
 
     def plot_path(self, x: str = "lambda", **options: Any) -> "Axes":
-        """Return `Path.plot_path` with both lambdas marked."""
+        """Return `Path.plot_path` with the chosen lambdas marked."""
         options.setdefault("marks", self._marks())
         return self.path.plot_path(x, **options)

@@ -11,6 +11,7 @@ from penreg.errors import PenregError, require_choice, require_number
 from penreg.inference import debiased, split
 from penreg.inference.estimates import Estimates, Tuning
 from penreg.parallel import thread_count
+from penreg.randomness import generator
 from penreg.report.text import counted
 from penreg.solver.problem import Problem
 
@@ -62,7 +63,7 @@ def run_inference(
     if adjust is not None:
         require_choice("adjust", adjust, tuple(_ADJUSTMENTS))
     method, training = _choose_method(path._posed, method), path._training
-    tuning = Tuning(np.random.default_rng(seed), thread_count(n_jobs), path._request.progress)
+    tuning = Tuning(generator(seed), thread_count(n_jobs), path._request.progress)
     found = _METHODS[method][1](path._problem(reads_rows=True), tuning)
     frame = _frame(found, level, adjust, pd.Index(path._description.layout.columns))
     facts = [*path._description.facts, *found.facts]

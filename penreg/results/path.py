@@ -22,7 +22,15 @@ from penreg.results.model import Model
 from penreg.results.stability import Stability, run_stability
 from penreg.results.training import Training
 from penreg.selection import targets
-from penreg.selection.criteria import CRITERIA, criterion_values, warn_if_saturated
+from penreg.selection.continuation import continued, may_improve
+from penreg.selection.criteria import (
+    CRITERIA,
+    criterion_values,
+    dispersion,
+    is_saturated,
+    warn_if_saturated,
+)
+from penreg.selection.folds import DEFAULT_FOLDS
 from penreg.solver.degrees import are_counts, degrees_of_freedom, free_coefficients
 from penreg.solver.problem import Problem
 from penreg.solver.solutions import Solutions
@@ -46,6 +54,11 @@ class Request:
     def of(cls, options: Options) -> "Request":
         grid = (options.given_lambdas(), options.n_lambdas, options.lambda_min_ratio)
         return cls(*grid, bool(options.relax), options.progress)
+
+    @property
+    def is_open_ended(self) -> bool:
+        """Whether the user has left it to penreg where the grid ends."""
+        return self.lambdas is None and self.lambda_min_ratio is None
 
 
 def solve_path(
@@ -118,6 +131,11 @@ class Path:
             self._description, self._training, self._posed.varied(alpha=alpha), self._request
         )
 
+    def _with_solutions(self, solutions: Solutions) -> "Path":
+        if solutions is self._solutions:
+            return self
+        return replace(self, _solutions=solutions, _models={})
+
     @property
     def alpha(self) -> float:
         return self._posed.settings.alpha
@@ -184,8 +202,8 @@ class Path:
             hint = "For 'min' and '1se', use cv().at(...)." if isinstance(lam, str) else ""
             return self._at_lambda(require_number("lam", lam, 0, np.inf, hint), gamma)
         if criterion is not None:
-            best = self.criteria(criterion)[criterion].to_numpy().argmin()
-            model = self._at_lambda(self._solutions.lambdas[best], gamma)
+            path, values = self._continued_for([criterion])
+            model = path._at_lambda(path.lambdas[values[criterion].argmin()], gamma)
             warn_if_saturated(criterion, self._posed, model.df)
             return replace(
                 model, chosen_by=f"the best by {criterion.upper().replace('AICC', 'AICc')}"
@@ -239,17 +257,37 @@ class Path:
         return fitted.make_model(self._description, problem, solution, df, gamma, chosen_by)
 
     def criteria(self, *names: str) -> pd.DataFrame:
-        """Return information criteria along the path: those named, or all."""
-        for name in names:
-            require_choice("criterion", name, CRITERIA)
-        problem, solutions = self._problem(), self._solutions
-        values = criterion_values(names or CRITERIA, problem, solutions, self._df, self._best_by_cv)
-        return pd.DataFrame({"lambda": solutions.lambdas, "df": self._df, **values})
+        """Return information criteria along the path: those named, or all.
 
-    def _best_by_cv(self) -> int:
+        A default grid is continued for as long as one of them may still improve.
+        """
+        path, values = self._continued_for(names or CRITERIA)
+        return pd.DataFrame({"lambda": path.lambdas, "df": path._df, **values})
+
+    def _continued_for(self, criteria: Sequence[str]) -> tuple["Path", dict[str, Floats]]:
+        """Return the path as far as these criteria need it, and their values along it."""
+        for name in criteria:
+            require_choice("criterion", name, CRITERIA)
+        path, problem = self, self._problem()
+        while True:
+            solutions, df = path._solutions, path._df
+            values = criterion_values(criteria, problem, solutions, df, lambda: self._dispersion)
+            may_go_on = self._request.is_open_ended and not is_saturated(problem, df[-1])
+            if not (may_go_on and any(may_improve(problem, solutions, v) for v in values.values())):
+                return path, values
+            longer = continued(problem, solutions, problem.settings.max_features)
+            if longer is None:
+                return path, values
+            path = path._with_solutions(longer)
+
+    @cached_property
+    def _dispersion(self) -> float:
+        return dispersion(self._problem(), self._best_by_cv)
+
+    def _best_by_cv(self) -> Solutions:
         plain = replace(self, _request=replace(self._request, relax=False))
-        best = plain.cv(min(10, self._posed.rows_used())).lambda_min
-        return int(np.argmax(self._solutions.lambdas == best))
+        cv = plain.cv(min(DEFAULT_FOLDS, self._posed.rows_used()))
+        return cv.path._solutions[cv._curves.best.row]
 
     def coef(
         self, lam: float | None = None, *, standardized: bool = False, gamma: float = 1.0
@@ -328,19 +366,20 @@ class Path:
 
     def cv(
         self,
-        folds: Any = 10,
+        folds: Any = DEFAULT_FOLDS,
         *,
         groups: Any = None,
         measure: str | None = None,
         alphas: Sequence[float] | None = None,
         repeats: int = 1,
-        seed: int | None = 0,
+        seed: Any = 0,
         n_jobs: int | None = None,
     ) -> CrossValidation:
         """Return the held-out error at each lambda.
 
         `folds` is a count, "loo", a label per row, a column name or a scikit-learn splitter. Rows
         with the same label in `groups` stay together. `alphas` are compared on the same folds.
+        A default grid is continued while its best lambda is at its end.
         """
         return run_cross_validation(self, folds, groups, measure, alphas, repeats, seed, n_jobs)
 

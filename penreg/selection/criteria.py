@@ -7,7 +7,7 @@ import numpy as np
 from penreg.arrays import Floats
 from penreg.errors import PenregError, warn
 from penreg.families import Survival
-from penreg.solver.degrees import free_coefficients
+from penreg.solver.degrees import degrees_of_freedom, free_coefficients
 from penreg.solver.models import LARGEST_HESSIAN
 from penreg.solver.problem import Problem
 from penreg.solver.solutions import Solutions
@@ -21,9 +21,15 @@ def usable_columns(problem: Problem) -> int:
     return int(np.count_nonzero(problem.scaling.inverse_scale))
 
 
+def is_saturated(problem: Problem, df: float) -> bool:
+    """Say whether a model is on its way to fitting every row, where criteria can mislead."""
+    n = problem.rows_used()
+    return df > n * problem.outputs / 2 and usable_columns(problem) >= n
+
+
 def warn_if_saturated(criterion: str, problem: Problem, df: float) -> None:
     n = problem.rows_used()
-    if df > n * problem.outputs / 2 and usable_columns(problem) >= n:
+    if is_saturated(problem, df):
         warn(
             f"criterion={criterion!r} chose {df:.4g} degrees of freedom for {n:,} rows. With more "
             "columns than rows it can favour a model that fits the noise; compare with cv()."
@@ -34,9 +40,7 @@ def deviances(problem: Problem, solutions: Solutions) -> Floats:
     return 2 * problem.total_weight * problem.excess_losses(solutions.explained)
 
 
-def dispersion(
-    problem: Problem, solutions: Solutions, df: Floats, best_by_cv: Callable[[], int]
-) -> float:
+def dispersion(problem: Problem, best_by_cv: Callable[[], Solutions]) -> float:
     """Return the deviance per residual degree of freedom of a fit with little bias.
 
     That is the unpenalized fit if it leaves enough of them. Otherwise it is the fit that
@@ -49,7 +53,8 @@ def dispersion(
     if n - p > max(5, n / 5) and p <= LARGEST_HESSIAN and len(full := solve(problem, np.zeros(1))):
         return float(deviances(problem, full)[0] / (left - free_coefficients(problem, full)[0]))
     best = best_by_cv()
-    return float(deviances(problem, solutions)[best] / max(left - df[best], 1))
+    df = degrees_of_freedom(problem, best)[0]
+    return float(deviances(problem, best)[0] / max(left - df, 1))
 
 
 def criterion_values(
@@ -57,7 +62,7 @@ def criterion_values(
     problem: Problem,
     solutions: Solutions,
     df: Floats,
-    best_by_cv: Callable[[], int],
+    dispersion: Callable[[], float],
 ) -> dict[str, Floats]:
     """Return each criterion at each lambda; inf where a fit leaves too few degrees of freedom."""
     outcome, n = problem.outcome, problem.rows_used()
@@ -70,7 +75,7 @@ def criterion_values(
     deviance, left = deviances(problem, solutions), np.where(is_defined, size - used, 2)
     values = {"gcv": deviance * size / left**2}
     if set(names) != {"gcv"}:
-        noise = max(dispersion(problem, solutions, df, best_by_cv), 1e-15 * deviance.max(), 1e-300)
+        noise = max(dispersion(), 1e-15 * deviance.max(), 1e-300)
         informative = len(outcome.events.rows) if isinstance(outcome, Survival) else n
         values["aic"] = deviance / noise + 2 * used
         values["aicc"] = deviance / noise + 2 * used * size / (left - 1)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,25 @@ class FoldScores:
     squares: Floats | None
     #: The fold's solutions or, if they take less room, their predictors for the held-out rows.
     kept: Solutions | Floats
+    #: The solution at the last lambda, from which the curve would go on.
+    last: Solutions | None = None
+
+    @property
+    def has_no_pairs(self) -> bool:
+        """Whether there are models, but no two held-out rows for a ranking to compare."""
+        return len(self.kept) > 0 and bool(np.isnan(self.scores).all())
+
+    def followed_by(self, more: "FoldScores") -> "FoldScores":
+        scores = np.append(self.scores, more.scores)
+        squares = None
+        if self.squares is not None and more.squares is not None:
+            squares = np.append(self.squares, more.squares)
+        parts: Any = [self.kept, more.kept]
+        if not len(more.kept):
+            return FoldScores(scores, squares, self.kept)
+        if isinstance(self.kept, Solutions):
+            return FoldScores(scores, squares, Solutions.joined(parts), more.last)
+        return FoldScores(scores, squares, np.concatenate(parts), more.last)
 
     def predictors(self, problem: Problem, fold: Fold, row: int) -> Floats:
         """Return the held-out rows' linear predictors, (outputs, rows), at one lambda."""
@@ -130,26 +150,67 @@ def _in_batches(
         yield rows, solutions.predictors(matrix, outcome.offset, rows)
 
 
-def _score(
-    problem: Problem,
-    trained: Problem,
-    fold: Fold,
-    products: CrossProducts | None,
-    solutions: Solutions,
-    measure: str,
-    by_row: bool,
-) -> FoldScores:
-    family, outcome = problem.family, problem.outcome
-    if products is not None and measure != "mae" and not by_row:
-        return FoldScores(products.mean_squared_errors(solutions), None, solutions)
-    held_out = outcome[fold.test]
-    if measure == "deviance" and not family.is_sum_over_rows:
-        return FoldScores(_added_deviances(problem, trained, fold, solutions), None, solutions)
-    matrix = _part(problem.matrix, fold.test, solutions.columns)
-    scores, squares = _scores_on(matrix, held_out, family, measure, solutions, by_row)
-    if len(fold.test) < len(solutions.columns):
-        return FoldScores(scores, squares, solutions.predictors(matrix, held_out.offset))
-    return FoldScores(scores, squares, solutions)
+class _FoldScorer:
+    """Fits the rows outside one fold, and scores the fold."""
+
+    def __init__(self, problem: Problem, fold: Fold, measure: str, by_row: bool) -> None:
+        self._problem = problem
+        self._fold = fold
+        self._measure = measure
+        self._by_row = by_row
+        matrix = problem.matrix
+        # A few rows take less room than their cross-products, and are scored sooner.
+        has_few_rows = len(fold.test) + 200 < matrix.shape[1] and not matrix.passes_are_costly
+        try:
+            self._trained, self._products = problem_on(problem, fold, not has_few_rows)
+        except PenregError as error:
+            raise PenregError(f"Without fold {fold.label}: {error} Or use other folds.") from None
+
+    def of_alpha(
+        self, curves: Sequence[Candidates], known: Sequence[FoldScores], progress: Progress
+    ) -> list[FoldScores]:
+        """Score one alpha at each gamma, the first being 1. `known` may have the first lambdas."""
+        lambdas = curves[0].lambdas[len(known[0].scores) if known else 0 :]
+        if not len(lambdas):
+            return list(known)
+        trained = self._trained.varied(alpha=curves[0].alpha)
+        start = known[0].last if known else None
+        solutions = solve(trained, lambdas, start=start, progress=progress)
+        last = solutions[len(solutions) - 1] if len(solutions) else None
+        keeps_rows = len(self._fold.test) < len(solutions.columns)
+        if known:
+            keeps_rows = not isinstance(known[0].kept, Solutions)
+        results = [self._score(solutions, keeps_rows)]
+        if len(curves) > 1:
+            refits = refit(trained, solutions)
+            for curve in curves[1:]:
+                blend = solutions.blended(refits, curve.gamma)
+                if not trained.family.is_sum_over_rows:
+                    blend = trained.with_deviances(blend)
+                results.append(self._score(blend, keeps_rows))
+                results[-1].scores[np.isnan(blend.intercepts[:, 0])] = np.nan
+        count = len(lambdas)
+        results = [
+            FoldScores(_padded(one.scores, count), _padded(one.squares, count), one.kept, last)
+            for one in results
+        ]
+        return list(map(FoldScores.followed_by, known, results)) if known else results
+
+    def _score(self, solutions: Solutions, keeps_rows: bool) -> FoldScores:
+        problem, fold, measure = self._problem, self._fold, self._measure
+        if self._products is not None and measure != "mae" and not self._by_row:
+            return FoldScores(self._products.mean_squared_errors(solutions), None, solutions)
+        if measure == "deviance" and not problem.family.is_sum_over_rows:
+            deviances = _added_deviances(problem, self._trained, fold, solutions)
+            return FoldScores(deviances, None, solutions)
+        held_out = problem.outcome[fold.test]
+        matrix = _part(problem.matrix, fold.test, solutions.columns)
+        scores, squares = _scores_on(
+            matrix, held_out, problem.family, measure, solutions, self._by_row
+        )
+        if keeps_rows and len(solutions):
+            return FoldScores(scores, squares, solutions.predictors(matrix, held_out.offset))
+        return FoldScores(scores, squares, solutions)
 
 
 def _scores_on(
@@ -210,60 +271,31 @@ def cross_validate(
     problem: Problem,
     curves: Sequence[Candidates],
     folds: Sequence[Fold],
+    known: Sequence[Sequence[FoldScores]] | None,
+    *,
     measure: str,
     by_row: bool,
     n_threads: int | None,
     progress: Progress,
 ) -> list[list[FoldScores]]:
-    """Return the scores of each curve on each fold. Curves of one alpha are consecutive."""
+    """Return the scores of each curve on each fold, given any that are `known` at first lambdas.
 
-    def run(fold: Fold) -> list[FoldScores]:
-        try:
-            # A few rows take less room than their cross-products, and are scored sooner.
-            has_few_rows = len(fold.test) + 200 < matrix.shape[1] and not matrix.passes_are_costly
-            trained, products = problem_on(problem, fold, not has_few_rows)
-        except PenregError as error:
-            raise PenregError(f"Without fold {fold.label}: {error} Or use other folds.") from None
-        results = []
-        for curve in curves:
-            if curve.gamma == 1:
-                varied = trained.varied(alpha=curve.alpha)
-                blend = solutions = solve(varied, curve.lambdas, progress=progress)
-                refits = None
-            else:
-                refits = refit(varied, solutions) if refits is None else refits
-                blend = solutions.blended(refits, curve.gamma)
-                if not problem.family.is_sum_over_rows:
-                    blend = varied.with_deviances(blend)
-            result = _score(problem, trained, fold, products, blend, measure, by_row)
-            if refits is not None:
-                result.scores[np.isnan(blend.intercepts[:, 0])] = np.nan
-            padded = (
-                _padded(values, len(curve.lambdas)) for values in (result.scores, result.squares)
-            )
-            results.append(FoldScores(*padded, result.kept))  # type: ignore[call-arg]
+    The curves of one alpha are consecutive.
+    """
+
+    def run(number: int) -> list[FoldScores]:
+        scorer = _FoldScorer(problem, folds[number], measure, by_row)
+        results: list[FoldScores] = []
+        for _, run_of_alpha in groupby(curves, key=lambda curve: curve.alpha):
+            same_alpha = list(run_of_alpha)
+            positions = slice(len(results), len(results) + len(same_alpha))
+            earlier = [curve[number] for curve in known[positions]] if known else []
+            results += scorer.of_alpha(same_alpha, earlier, progress)
         return results
 
     matrix = problem.matrix
     work = matrix.stored * (matrix.shape[1] / 300 if problem.products else 4 * problem.outputs)
     if n_threads is None and work < _WORK_WORTH_THREADS and not matrix.passes_are_costly:
         n_threads = 1
-    by_fold = matrix.in_parallel(run, folds, n_threads)
+    by_fold = matrix.in_parallel(run, range(len(folds)), n_threads)
     return [list(scores) for scores in zip(*by_fold, strict=True)]
-
-
-def mean_and_se(
-    scores: Sequence[FoldScores], weights: Floats, n_rows: int
-) -> tuple[Floats, Floats]:
-    """Combine the folds of one repeat, as glmnet does. A fold with no score at all is left out."""
-    table = np.array([fold.scores for fold in scores])
-    counted = ~np.isnan(table).all(axis=1)
-    if counted.sum() < 2:
-        return np.full((2, table.shape[1]), np.nan)  # type: ignore[return-value]
-    shares = weights[counted] / weights[counted].sum()
-    with np.errstate(invalid="ignore", over="ignore"):
-        mean = (shares[:, None] * table[counted]).sum(axis=0)
-        if scores[0].squares is None:
-            return mean, np.sqrt(shares @ (table[counted] - mean) ** 2 / (len(shares) - 1))
-        squares = shares @ np.array([fold.squares for fold in scores])[counted]
-        return mean, np.sqrt(np.maximum(squares - mean**2, 0) / (n_rows - 1))

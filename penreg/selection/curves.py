@@ -3,19 +3,72 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from penreg.arrays import Floats
-from penreg.errors import PenregError
-from penreg.progress import Progress
-from penreg.selection import measures
-from penreg.selection.cross_validate import Candidates, FoldScores, cross_validate, mean_and_se
-from penreg.selection.folds import Fold, make_folds
-from penreg.selection.leave_one_out import left_out_predictors
-from penreg.solver.degrees import is_linear_smoother
+from penreg.selection.cross_validate import Candidates, FoldScores
+from penreg.selection.folds import Fold
 from penreg.solver.problem import Problem
+
+#: The rules by which cross-validation chooses a model.
+CHOICES = ("1se", "min", "paired")
+# The best model is plainly better than another if it leads by this many paired standard errors.
+_PLAIN_LEAD = 3.0
+
+
+class Choice(NamedTuple):
+    """One model: a curve, and the row of its lambda."""
+
+    curve: int
+    row: int
+
+
+class Round(NamedTuple):
+    """How the folds of one repeat count towards a mean and its standard error."""
+
+    #: Each fold's share of the held-out weight. It is 0 for a fold on which no model has a score.
+    shares: Floats
+    #: How many times a row is held out, on average, if it is at all. It is 1 unless folds overlap.
+    reuse: float = 1.0
+
+    def mean_and_se(self, table: Floats) -> tuple[Floats, Floats]:
+        """Combine a row of scores for each fold, as glmnet does."""
+        is_counted = self.shares > 0
+        shares = self.shares[is_counted]
+        table = table[is_counted]
+        with np.errstate(invalid="ignore", over="ignore", divide="ignore"):
+            # A matrix product could round equal columns differently, and so break ties.
+            mean = (shares[:, None] * table).sum(axis=0)
+            spread = shares @ (table - mean) ** 2
+            return mean, np.sqrt(self.reuse * spread / (len(shares) - 1))
+
+
+def over_rounds(rounds: Sequence[Round], table: Floats) -> tuple[Floats, Floats]:
+    """Return the mean and the standard error of a row for each fold, averaged over the repeats."""
+    ends = np.cumsum([len(one.shares) for one in rounds])
+    parts = np.split(table, ends[:-1])
+    each = [one.mean_and_se(part) for one, part in zip(rounds, parts, strict=True)]
+    means, ses = np.mean(each, axis=0)
+    return means, ses
+
+
+class PerRow(Sequence[Any]):
+    """A sequence with an item per row, made only when asked for."""
+
+    def __init__(self, *arrays: Any, make: Any) -> None:
+        self._arrays = arrays
+        self._make = make
+
+    def __len__(self) -> int:
+        return len(self._arrays[0])
+
+    def __getitem__(self, row: Any) -> Any:
+        return self._make(*(array[row] for array in self._arrays))
+
+
+_Lazy = PerRow
 
 
 @dataclass(frozen=True)
@@ -30,135 +83,85 @@ class Curves:
     is_larger_better: bool
     scheme: str
     notes: Sequence[str]
+    weighting: Sequence[Round] = ()
 
-    def _losses(self, curve: int) -> Floats:
-        losses = -self.means[curve] if self.is_larger_better else self.means[curve]
+    def _as_losses(self, scores: Floats) -> Floats:
+        return -scores if self.is_larger_better else scores
+
+    def losses(self, curve: int) -> Floats:
+        """Return a curve's means, signed so that less is better; inf where there is none."""
+        losses = self._as_losses(self.means[curve])
         return np.where(np.isnan(losses), np.inf, losses)
 
-    def _most_penalized(self, alpha: float, limit: float) -> tuple[int, int]:
-        """Return the (curve, row) within `limit` with the largest lambda, then gamma."""
-        curves = [k for k, one in enumerate(self.candidates) if one.alpha == alpha]
-        is_within = np.array([self._losses(k) <= limit for k in curves])
-        row = int(is_within.any(axis=0).argmax())
-        return curves[int(is_within[:, row].argmax())], row
+    def of_alpha(self, alpha: float) -> list[int]:
+        return [k for k, one in enumerate(self.candidates) if one.alpha == alpha]
 
-    def best_of(self, alpha: float) -> tuple[int, int]:
-        least = min(
-            self._losses(k).min() for k, one in enumerate(self.candidates) if one.alpha == alpha
-        )
-        return self._most_penalized(alpha, least)
+    def table_of(self, curve: int) -> Floats:
+        """Return a curve's scores, as (folds, lambdas)."""
+        return np.array([fold.scores for fold in self.scores[curve]])
+
+    def margin(self, choice: Choice) -> float:
+        """Return a model's standard error, or 0 if it has none."""
+        return float(np.nan_to_num(self.ses[choice.curve][choice.row], posinf=0))
+
+    def _most_penalized(self, curves: list[int], is_allowed: Any) -> Choice:
+        """Return the allowed model with the largest lambda, and then the largest gamma."""
+        is_allowed = np.array(is_allowed)
+        row = int(is_allowed.any(axis=0).argmax())
+        return Choice(curves[int(is_allowed[:, row].argmax())], row)
+
+    def _within(self, alpha: float, limit: float) -> Choice:
+        curves = self.of_alpha(alpha)
+        return self._most_penalized(curves, [self.losses(k) <= limit for k in curves])
+
+    def best_of(self, alpha: float) -> Choice:
+        return self._within(alpha, min(self.losses(k).min() for k in self.of_alpha(alpha)))
 
     @cached_property
-    def choices(self) -> dict[str, tuple[int, int]]:
+    def best(self) -> Choice:
         alphas = sorted({one.alpha for one in self.candidates}, reverse=True)
-        curve, row = min(map(self.best_of, alphas), key=lambda at: self._losses(at[0])[at[1]])
-        limit = self._losses(curve)[row] + np.nan_to_num(self.ses[curve][row], posinf=0)
-        return {
-            "min": (curve, row),
-            "1se": self._most_penalized(self.candidates[curve].alpha, limit),
-        }
+        return min(map(self.best_of, alphas), key=lambda at: self.losses(at.curve)[at.row])
 
-    def predictors(self, problem: Problem, curve: int, row: int) -> Iterator[Floats]:
+    def _paired_differences(self, curve: int) -> tuple[Floats, Floats]:
+        """Return by how much each of a curve's models loses to the best, with standard errors."""
+        of_best = self.table_of(self.best.curve)[:, self.best.row, None]
+        with np.errstate(invalid="ignore"):
+            differences = self._as_losses(self.table_of(curve) - of_best)
+        return over_rounds(self.weighting, differences)
+
+    @cached_property
+    def _paired(self) -> Choice:
+        curves = self.of_alpha(self.candidates[self.best.curve].alpha)
+        is_allowed = []
+        for curve in curves:
+            differences, ses = self._paired_differences(curve)
+            is_close = differences <= np.nan_to_num(ses, posinf=0)
+            is_allowed.append(is_close & np.isfinite(self.losses(curve)))
+        return self._most_penalized(curves, is_allowed)
+
+    def choice(self, rule: str) -> Choice:
+        """Return the model that one of `CHOICES` picks, at the best alpha."""
+        best = self.best
+        if rule == "min":
+            return best
+        if rule == "paired":
+            return self._paired
+        limit = self.losses(best.curve)[best.row] + self.margin(best)
+        return self._within(self.candidates[best.curve].alpha, limit)
+
+    def is_plainly_beaten(self, choice: Choice) -> bool:
+        differences, ses = self._paired_differences(choice.curve)
+        return bool(differences[choice.row] > _PLAIN_LEAD * ses[choice.row])
+
+    def predictors(self, problem: Problem, choice: Choice) -> Iterator[Floats]:
         """Yield each round's held-out linear predictors, as (outputs, rows)."""
-        scores = iter(self.scores[curve])
+        scores = iter(self.scores[choice.curve])
         for folds in self.rounds:
             eta = np.full(problem.outcome.y.shape, np.nan)
             pairs = [(next(scores), fold) for fold in folds]
             parts = problem.matrix.in_parallel(
-                lambda pair: pair[0].predictors(problem, pair[1], row), pairs, None
+                lambda pair: pair[0].predictors(problem, pair[1], choice.row), pairs, None
             )
             for fold, part in zip(folds, parts, strict=True):
                 eta[:, fold.test] = part
             yield eta
-
-
-def held_out_curves(
-    problem: Problem,
-    candidates: Sequence[Candidates],
-    folds: Any,
-    groups: Any,
-    measure: str,
-    repeats: int,
-    seed: Any,
-    n_threads: int | None,
-    show_progress: bool | None,
-) -> Curves:
-    is_loo = isinstance(folds, str)
-    if is_loo and groups is None and repeats == 1 and _has_closed_form(problem, candidates):
-        return _exact_leave_one_out(problem, candidates[0], measure)
-    outcome, rounds = problem.outcome, make_folds(folds, problem.outcome, groups, repeats, seed)
-    every = [fold for one in rounds for fold in one]
-    n_rows = sum(len(fold.test) for fold in rounds[0])
-    # As in glmnet, folds of under three rows are too small for a spread of their own.
-    by_row = n_rows < 3 * len(rounds[0]) and measures.is_mean_over_rows(problem.family, measure)
-    steps = len(every) * sum(len(one.lambdas) for one in candidates if one.gamma == 1)
-    with Progress("Cross-validating", steps, show_progress) as progress:
-        scores = cross_validate(problem, candidates, every, measure, by_row, n_threads, progress)
-    weights = np.array([outcome.weights[fold.test].sum() for fold in every])
-    ends = np.cumsum([0] + [len(one) for one in rounds])
-    parts = list(map(slice, ends[:-1], ends[1:]))
-    both = [
-        np.mean([mean_and_se(one[at], weights[at], n_rows) for at in parts], axis=0)
-        for one in scores
-    ]
-    means, ses = [pair[0] for pair in both], [pair[1] for pair in both]
-    if not any(np.isfinite(mean).any() for mean in means):
-        cause = "Some held-out prediction overflows or has no fit: look for extreme values"
-        if measure in measures.RANKINGS:
-            cause = "It needs both events and other rows in a fold: use fewer folds"
-        raise PenregError(
-            f"No lambda has a finite {measures.LABELS[measure]} in enough folds. {cause}, or use "
-            "another measure."
-        )
-    scheme = "leave-one-out" if is_loo else f"{len(rounds[0])}-fold"
-    scheme = "grouped " * (groups is not None) + scheme
-    scheme = scheme if len(rounds) == 1 else f"{len(rounds)} times repeated {scheme}"
-    notes = _notes(scores, means, measure)
-    return Curves(
-        candidates, rounds, scores, means, ses, measure in measures.RANKINGS, scheme, notes
-    )
-
-
-def _notes(
-    scores: Sequence[Sequence[FoldScores]], means: Sequence[Floats], measure: str
-) -> list[str]:
-    notes = []
-    if unscored := sum(np.isnan(fold.scores).all() for fold in scores[0]):
-        notes.append(f"{unscored} folds have no {measures.LABELS[measure]} and are left out.")
-    if unsolved := sum(np.isnan(mean).sum() for mean in means):
-        notes.append(f"{unsolved} models have no solution in some fold, and cannot be chosen.")
-    return notes
-
-
-def _has_closed_form(problem: Problem, candidates: Sequence[Candidates]) -> bool:
-    is_plain = (
-        len(candidates) == 1 and problem.outputs == 1 and not problem.matrix.passes_are_costly
-    )
-    return is_plain and is_linear_smoother(problem.varied(alpha=candidates[0].alpha))
-
-
-class _Lazy(Sequence[Any]):
-    """A sequence with an item per row, made only when asked for."""
-
-    def __init__(self, *arrays: Any, make: Any) -> None:
-        self._arrays, self._make = arrays, make
-
-    def __len__(self) -> int:
-        return len(self._arrays[0])
-
-    def __getitem__(self, row: Any) -> Any:
-        return self._make(*(array[row] for array in self._arrays))
-
-
-def _exact_leave_one_out(problem: Problem, candidates: Candidates, measure: str) -> Curves:
-    outcome, n = problem.outcome, problem.matrix.shape[0]
-    eta = left_out_predictors(problem.varied(alpha=0.0), candidates.lambdas)
-    losses = measures.row_losses(problem.family, measure, eta, outcome.y)
-    mean = measures.weighted_total(losses, outcome.weights)
-    se = np.sqrt(measures.weighted_total((losses - mean[:, None]) ** 2, outcome.weights) / (n - 1))
-    folds = _Lazy(range(1, n + 1), np.arange(n)[:, None], make=Fold)
-    scores = _Lazy(losses.T, [None] * n, eta.T[..., None].transpose(0, 2, 1, 3), make=FoldScores)
-    note = "The standardization, and the penalty against the sum of squares, are those of all rows."
-    return Curves(
-        [candidates], [folds], [scores], [mean], [se], False, "exact leave-one-out", [note]
-    )

@@ -8,7 +8,9 @@ import pandas as pd
 from penreg.arrays import Indices, Mask
 from penreg.errors import PenregError, listing, require_count
 from penreg.families import Outcome, Survival
+from penreg.randomness import generator
 
+DEFAULT_FOLDS = 10
 #: Leave-one-out by refitting is refused past this many rows.
 MOST_FOLDS = 5000
 
@@ -110,14 +112,31 @@ class Splits(NamedTuple):
         return cls([(train[train >= 0], test[test >= 0]) for train, test in parts])
 
 
-def _split_by(splitter: Any, outcome: Outcome, groups: Any) -> Splits:
+def split_by(splitter: Any, outcome: Outcome, groups: Any, kept: Mask) -> Splits:
+    """Return a scikit-learn splitter's splits of the rows that are used."""
     n, strata = len(outcome.weights), strata_of(outcome)
     has_classes = outcome.classes is not None or isinstance(outcome, Survival)
     y = strata if has_classes else outcome.y[0]
     try:
-        return Splits(list(splitter.split(np.empty((n, 0)), y, groups)))
+        pairs = list(splitter.split(np.empty((n, 0)), y, groups))
     except (TypeError, ValueError) as error:
         raise PenregError(f"The splitter given as folds cannot split: {error}") from None
+    # A splitter that was given its folds beforehand numbers the dropped rows too.
+    numbers_all_rows = any(np.max(rows, initial=0) >= n for pair in pairs for rows in pair)
+    return Splits.of(pairs, kept if numbers_all_rows else np.ones(n, dtype=bool))
+
+
+def _as_repeats(folds: list[Fold], n: int) -> list[list[Fold]]:
+    """Cut a run of splits into repeats, if it holds out the same rows once in each."""
+    rounds: list[list[Fold]] = [[]]
+    counts = np.zeros(n, dtype=np.intp)
+    for fold in folds:
+        if (counts[fold.test] >= len(rounds)).any():
+            rounds.append([])
+        counts[fold.test] += 1
+        rounds[-1].append(fold._replace(label=len(rounds[-1]) + 1))
+    is_even = np.isin(counts, (0, len(rounds))).all()
+    return rounds if is_even and min(map(len, rounds)) > 1 else [folds]
 
 
 def _from_splits(splits: Splits, n: int) -> list[Fold]:
@@ -140,22 +159,16 @@ def make_folds(
     require_count("repeats", repeats, 1)
     require_two_of_each_class(outcome)
     n = len(outcome.weights)
-    if not (isinstance(folds, Splits) or hasattr(folds, "split") or np.ndim(folds)):
+    if not isinstance(folds, Splits | str) and not np.ndim(folds):
         require_count("folds", folds, 2)
-        if seed is not None and not isinstance(seed, np.random.Generator):
-            require_count("seed", seed, 0)
-        rng = np.random.default_rng(seed)
+        rng = generator(seed)
         rounds = [_random(folds, outcome, groups, rng) for _ in range(repeats)]
     elif repeats > 1:
         raise PenregError("repeats needs a number of folds: these folds are the same each time.")
     elif isinstance(folds, str):
         rounds = [_one_each(n, groups)]
-    elif hasattr(folds, "split"):
-        rounds = [_from_splits(_split_by(folds, outcome, groups), n)]
-    elif groups is not None:
-        raise PenregError("Give either your own folds, or groups with a number of folds.")
     elif isinstance(folds, Splits):
-        rounds = [_from_splits(folds, n)]
+        rounds = _as_repeats(_from_splits(folds, n), n)
     else:
         codes, labels = pd.factorize(folds, sort=True)
         if len(labels) > MOST_FOLDS:
@@ -165,6 +178,6 @@ def make_folds(
             )
         rounds = [_from_codes(codes, labels.tolist())]
     rounds = [[fold for fold in one if outcome.weights[fold.test].any()] for one in rounds]
-    if min(map(len, rounds)) < 2:
+    if min(map(len, rounds)) < (1 if isinstance(folds, Splits) else 2):
         raise PenregError("folds must make at least 2 folds that hold rows of positive weight.")
     return rounds

@@ -12,6 +12,7 @@ from penreg.arrays import Floats, Indices, Mask
 from penreg.errors import PenregError
 from penreg.parallel import single_threaded_blas
 from penreg.progress import Progress
+from penreg.randomness import generator
 from penreg.selection.halves import halving
 from penreg.solver.active_set import empty_factor, minimize_quadratics
 from penreg.solver.losses import GramLoss
@@ -132,7 +133,7 @@ def selection_frequencies(
 ) -> tuple[Floats, Floats]:
     """Return lambdas and, for each, the share of fits that each term has entered by then."""
     top = problem.largest_lambda()
-    dealer, pilot, *others = np.random.default_rng(seed).spawn(1 + pairs)
+    dealer, pilot, *others = generator(seed).spawn(1 + pairs)
     halves = halving(problem, groups, dealer)
     if n_threads is None and problem.matrix.stored < _ENTRIES_WORTH_THREADS:
         n_threads = 1

@@ -1,0 +1,72 @@
+"""Continue a default grid, at its own spacing, while a better model may lie beyond its end."""
+
+import math
+
+import numpy as np
+
+from penreg.arrays import Floats
+from penreg.solver.headroom import headroom
+from penreg.solver.problem import Problem
+from penreg.solver.solutions import Solutions
+from penreg.solver.solve import solve
+
+# A gain is what one halving of lambda brings. It is negligible below this share.
+_NEGLIGIBLE_GAIN = 0.005
+# A best point among so many last ones may be only a ripple in a curve that still falls.
+_POINTS_AT_THE_END = 3
+# Past this share of the null deviance, what is left of it is rounding error.
+_PERFECT_FIT = 1 - 1e-12
+_SMALLEST_LAMBDA_RATIO = 1e-14
+# How far one continuation takes lambda. Each costs a pass for every fold, so it goes far where
+# more lambdas are cheap, and a short way where the fit nears interpolation.
+_REACH_OF_RIDGE = 1e-3
+_REACH_IF_TALL = 0.03
+_REACH_IF_WIDE = 0.3
+
+
+def may_improve(problem: Problem, path: Solutions, losses: Floats, margin: float = 0.0) -> bool:
+    """Say whether lambdas below the path's last may have notably less than these losses.
+
+    `margin` is how far above the best a loss can be, and yet not be clearly worse.
+    """
+    if len(path) < 2 or path.has_failed or not np.isfinite(losses[-1]):
+        return False
+    if path.explained[-1] > _PERFECT_FIT:
+        return False
+    best = int(losses.argmin())
+    at_twice_the_last = max(int(np.count_nonzero(path.lambdas >= 2 * path.lambdas[-1])) - 1, 0)
+
+    if best >= len(path) - _POINTS_AT_THE_END:
+        gain = losses[at_twice_the_last] - losses[best]
+        gain_so_far = losses[0] - losses[best]
+        if gain > _NEGLIGIBLE_GAIN * min(abs(losses[best]), gain_so_far):
+            return True
+
+    # The losses may pause or dip on the way. That shows in a training deviance which could still
+    # fall by more than fitting noise in every column would explain.
+    gain_from_noise = problem.matrix.shape[1] / problem.rows_used()
+    if losses[-1] > losses[best] + margin or gain_from_noise >= 1:
+        return False
+    return headroom(problem, path[len(path) - 1]) > gain_from_noise + _NEGLIGIBLE_GAIN
+
+
+def continued(problem: Problem, path: Solutions, most_features: int | None) -> Solutions | None:
+    """Return the path with more lambdas at its spacing, or None if there can be none."""
+    first = path.lambdas[0]
+    step = path.lambdas[1] / first
+    count = math.ceil(math.log(_reach(problem), step))
+    ratios = step ** np.arange(len(path), len(path) + count)
+    lambdas = first * ratios[ratios >= _SMALLEST_LAMBDA_RATIO]
+    if not len(lambdas):
+        return None
+    further = solve(problem, lambdas, start=path[len(path) - 1], most_features=most_features)
+    if not len(further):
+        return None
+    return Solutions.joined([path, further])
+
+
+def _reach(problem: Problem) -> float:
+    if problem.settings.alpha == 0:
+        return _REACH_OF_RIDGE
+    is_tall = problem.rows_used() > 2 * problem.matrix.shape[1]
+    return _REACH_IF_TALL if is_tall else _REACH_IF_WIDE
