@@ -1,5 +1,6 @@
 """The exception and warning that users catch, and the wording that their messages share."""
 
+import datetime
 import difflib
 import math
 import numbers
@@ -9,6 +10,8 @@ import warnings
 from collections.abc import Iterable, Sequence
 from types import FrameType
 from typing import Any
+
+import numpy as np
 
 _PACKAGE_FOLDER = os.path.dirname(__file__) + os.sep
 # The share of letters that a name has in common with its misspelling.
@@ -74,13 +77,28 @@ def require_choice(argument: str, value: object, choices: Sequence[str]) -> None
         )
 
 
+def durations_are_not_numbers(subject: str) -> PenregError:
+    return PenregError(
+        f"{subject} holds durations, but needs numbers. Choose a unit: for days, divide by "
+        "pd.Timedelta(days=1)."
+    )
+
+
+def _refuse_duration(argument: str, value: Any) -> None:
+    """NumPy counts its durations among the integers."""
+    if isinstance(value, datetime.timedelta | np.timedelta64):
+        raise durations_are_not_numbers(argument)
+
+
 def require_count(argument: str, value: Any, least: int) -> None:
+    _refuse_duration(argument, value)
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         raise PenregError(f"{argument} must be a whole number of at least {least}, not {value!r}.")
 
 
 def require_number(argument: str, value: Any, low: float, high: float, hint: str = "") -> float:
     """Return `value` as a float, which must be finite and within the limits."""
+    _refuse_duration(argument, value)
     is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
     if not (is_number and low <= value <= high and math.isfinite(value)):
         span = f"of at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"

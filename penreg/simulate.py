@@ -10,8 +10,8 @@ from penreg import report
 from penreg.api import fit_xy
 from penreg.arrays import Floats
 from penreg.errors import PenregError, require_choice, require_count, require_number
-from penreg.inputs.options import as_floats
 from penreg.progress import Progress
+from penreg.reading.numbers import as_floats
 from penreg.results.path import Path
 
 if TYPE_CHECKING:

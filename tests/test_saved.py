@@ -128,9 +128,9 @@ def test_class_labels_keep_their_type(labels, with_formula, file):
 
 
 def test_a_label_that_json_cannot_hold_is_refused_at_save(file):
-    y = pd.Series([b"no", b"yes"] * 5)
+    y = pd.Series([datetime.time(9), datetime.time(17)] * 5)
     model = penreg.fit_xy(np.arange(10.0)[:, None], y, family="binomial").at(0.1)
-    with pytest.raises(PenregError, match="b'no' is a bytes"):
+    with pytest.raises(PenregError, match="is a time"):
         model.save(file)
 
 

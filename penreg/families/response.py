@@ -11,6 +11,9 @@ import pandas as pd
 from penreg.arrays import Floats, Indices, Mask
 from penreg.design import Surv
 from penreg.errors import PenregError, listing
+from penreg.reading.labelled import order_by_name
+from penreg.reading.levels import as_factor, label_of
+from penreg.reading.numbers import refuse_times
 
 _NOT_NUMBERS = "Correct those values or, for classes, use family='binomial' or 'multinomial'."
 
@@ -55,10 +58,8 @@ class Response:
         if names is None:
             return self
         self.require_columns(family, [len(names)], f"The model has {len(names)}.")
-        by_name = dict(zip(self.column_names, self.columns, strict=True))
-        if by_name.keys() != set(names):
-            return replace(self, column_names=names)
-        return replace(self, columns=[by_name[name] for name in names], column_names=names)
+        order = order_by_name("The response", self.column_names, names)
+        return replace(self, columns=[self.columns[k] for k in order], column_names=names)
 
     def numbers(self, family: str, remedy: str = _NOT_NUMBERS) -> Floats:
         """Return a copy of the columns as finite numbers, (columns, rows)."""
@@ -67,6 +68,7 @@ class Response:
             if column.dtype.kind in "biuf" and isinstance(column, np.ndarray):
                 row[:] = column
             else:
+                refuse_times(f"The response {self.name!r}", column)
                 row[:] = self._read_numbers(pd.Series(column).astype(object), family, remedy)
         self._require_finite(numbers)
         return numbers
@@ -90,17 +92,15 @@ class Response:
         column = self.columns[0]
         if isinstance(column, np.ndarray) and column.dtype.kind in "biuf":
             self._require_finite(column)
-            values, codes = np.unique(column, return_inverse=True)
-        else:
-            factor = pd.Categorical(column).remove_unused_categories()
-            values, codes = factor.categories.to_numpy(), factor.codes.astype(np.intp)
-            self.refuse(codes < 0, "is missing", "Correct those rows or leave them out.")
-        seen = [int(v) if isinstance(v, float) and v.is_integer() else v for v in values.tolist()]
+            # A formula reads all floats in double precision.
+            column = column.astype(float, copy=False) if column.dtype.kind == "f" else column
+        factor = as_factor(column).used()
+        self.refuse(factor.codes < 0, "is missing", "Correct those rows or leave them out.")
         if classes is None:
+            seen = [int(v) if isinstance(v, float) and v.is_integer() else v for v in factor.levels]
             self._require_one_spelling(seen)
-            return codes, seen
-        number_of = {label: number for number, label in enumerate(classes)}
-        codes = np.array([number_of.get(label, -1) for label in seen], dtype=np.intp)[codes]
+            return factor.codes.astype(np.intp, copy=False), seen
+        codes = factor.with_levels(classes).codes
         remedy = f"The model knows {listing(classes, 10)}."
         self.refuse(codes < 0, "has a class that the model has not seen", remedy)
         return codes, list(classes)
@@ -108,7 +108,7 @@ class Response:
     def _require_one_spelling(self, classes: Sequence[Any]) -> None:
         spellings = defaultdict(list)
         for label in classes:
-            spellings[str(label).strip().casefold()].append(label)
+            spellings[label_of(label).casefold()].append(label)
         for alike in spellings.values():
             if len(alike) > 1:
                 raise PenregError(

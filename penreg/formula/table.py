@@ -12,12 +12,12 @@ import pandas as pd
 from penreg.arrays import Floats, Indices, Mask
 from penreg.errors import PenregError, listing, suggestion
 from penreg.formula.syntax import Node, spelled
-from penreg.formula.values import Factor, Value, alphabetical, as_factor, as_numbers, from_series
+from penreg.formula.values import Factor, Value, as_factor, as_numbers, from_series
+from penreg.reading.containers import unwrapped
+from penreg.reading.labelled import INVISIBLE, frame_of_columns
 
 KINDS = ("number", "logical", "factor")
 
-# Spaces and byte-order marks, which a file leaves around a name and nobody sees.
-_INVISIBLE = " \t\r\n\xa0\u200b\ufeff"
 _TRUTH = {"false": 0, "0": 0, "true": 1, "1": 1}
 _TILE_ENTRIES = 2**20
 _TILE_COLUMNS = 2**11
@@ -33,20 +33,10 @@ def as_frame(data: Any) -> pd.DataFrame:
     if isinstance(data, pd.DataFrame):
         return data
     if isinstance(data, Mapping):
-        one_row = bool(data) and all(map(pd.api.types.is_scalar, data.values()))
-        try:
-            return pd.DataFrame(dict(data), index=[0] if one_row else None)
-        except (ValueError, TypeError) as error:
-            raise PenregError(
-                f"The dict is not a table ({error}). Give each name one column, all of one length."
-            ) from error
+        return frame_of_columns(data)
+    if isinstance(frame := unwrapped(data), pd.DataFrame):
+        return frame
     if hasattr(data, "to_pandas") and isinstance(frame := data.to_pandas(), pd.DataFrame):
-        if type(data).__module__.startswith("polars"):
-            # A Polars Categorical is ordered as text, but arrives in order of appearance.
-            for name, dtype in frame.dtypes.items():
-                if isinstance(dtype, pd.CategoricalDtype) and not dtype.ordered:
-                    ordered = sorted(dtype.categories, key=alphabetical)
-                    frame[name] = frame[name].cat.reorder_categories(ordered)
         return frame
     remedy = {
         "ndarray": " For arrays, use fit_xy.",
@@ -73,7 +63,7 @@ class Table:
         self.frame, self.n_rows = frame, len(frame)
         self.kinds = dict(kinds or {})
         given = frame.columns.to_numpy(dtype=object).tolist()
-        self.names = [str(name).strip(_INVISIBLE) for name in given]
+        self.names = [str(name).strip(INVISIBLE) for name in given]
         self.position = dict(zip(self.names, range(len(given)), strict=True))
         self.repeated: set[str] = set()
         if len(self.position) < len(given):
@@ -88,7 +78,7 @@ class Table:
         self._cached_position: dict[str, int] = {}
 
     def find(self, name: object) -> str | None:
-        cleaned = str(name).strip(_INVISIBLE)
+        cleaned = str(name).strip(INVISIBLE)
         return cleaned if cleaned in self.position else None
 
     def resolve(self, node: Node) -> str:

@@ -19,6 +19,7 @@ from penreg.errors import (
 )
 from penreg.families import Family
 from penreg.formula.learning import MISSING_CHOICES
+from penreg.reading.numbers import as_floats
 from penreg.solver.settings import Settings
 
 MOST_LAMBDAS = 10_000
@@ -184,13 +185,6 @@ def require_alpha(alpha: Any) -> float:
 def require_flag(argument: str, value: Any) -> None:
     if not (isinstance(value, int | np.bool_) and value in (0, 1)):
         raise PenregError(f"{argument} must be True or False, not {value!r}.")
-
-
-def as_floats(argument: str, values: Any) -> Floats:
-    try:
-        return np.asarray(values, dtype=float)
-    except (TypeError, ValueError) as error:
-        raise PenregError(f"{argument} must hold numbers: {error}.") from None
 
 
 def _shown(value: Any) -> str:

@@ -8,50 +8,15 @@ import pandas as pd
 from penreg.design import Design, Surv
 from penreg.errors import PenregError
 from penreg.families import Response
-from penreg.inputs.lazy import computed
+from penreg.reading.labelled import RowReader, columns_of
 
 
 def per_row(argument: str, values: Any, index: pd.Index, is_labelled: bool) -> Any:
-    """Return values as an array or a pandas object, checked against the rows of the data.
-
-    A pandas object must have the data's labels in the data's order, if the data has labels.
-    """
-    values = computed(values)
-    if not isinstance(values, pd.Series | pd.DataFrame | pd.Categorical):
-        try:
-            values = (
-                np.ma.filled(values.astype(float), np.nan)
-                if np.ma.isMA(values)
-                else np.asarray(values)
-            )
-        except ValueError as error:
-            raise PenregError(f"{argument} is not a regular array: {error}") from None
-    if values.ndim not in (1, 2) or len(values) != len(index):
-        found = f"{len(values):,} rows" if values.ndim in (1, 2) else f"the shape {values.shape}"
-        raise PenregError(
-            f"{argument} has {found}, but the data has {len(index):,} rows. Give one value per row."
-        )
-    if is_labelled and hasattr(values, "index") and not values.index.equals(index):
-        raise PenregError(
-            f"{argument} and the data have different indexes, so their rows may not match. Align "
-            "them, or pass .to_numpy() to match rows by position."
-        )
-    return values
+    return RowReader(len(index), index if is_labelled else None).table(argument, values)
 
 
 def one_per_row(argument: str, values: Any, index: pd.Index, is_labelled: bool) -> Any:
-    columns = _columns(per_row(argument, values, index, is_labelled))
-    if len(columns) != 1:
-        raise PenregError(f"{argument} has {len(columns)} columns. Give one value per row.")
-    return columns[0]
-
-
-def _columns(values: Any) -> list[Any]:
-    if isinstance(values, pd.DataFrame):
-        return [_columns(column)[0] for _, column in values.items()]
-    if isinstance(values, pd.Series):
-        return [values.to_numpy() if isinstance(values.dtype, np.dtype) else values.array]
-    return [values] if values.ndim == 1 else list(values.T)
+    return RowReader(len(index), index if is_labelled else None).column(argument, values)
 
 
 def response_of(design: Design, name: str) -> Response:
@@ -66,7 +31,7 @@ def response_of(design: Design, name: str) -> Response:
     elif design.strata is not None:
         raise PenregError("strata() is only for Cox models, whose response is Surv(time, status).")
     else:
-        columns = _columns(y)
+        columns = columns_of(y)
         names = (
             y.columns.tolist()
             if isinstance(y, pd.DataFrame)

@@ -14,8 +14,8 @@ from penreg.design import Design
 from penreg.errors import PenregError, require_choice
 from penreg.families import Outcome
 from penreg.inputs.arrays import ArrayEncoder, as_matrix
-from penreg.inputs.options import as_floats
 from penreg.inputs.rows import one_per_row, response_of
+from penreg.reading.numbers import as_floats
 from penreg.results.assessment import Assessment, assess
 from penreg.results.boundary import plot_boundary
 from penreg.results.description import Description

@@ -8,6 +8,7 @@ import numpy as np
 from penreg.arrays import Floats
 from penreg.design import Design
 from penreg.errors import PenregError, listing
+from penreg.reading.levels import as_factor
 
 _MOST_CURVE_VALUES = 2**28
 
@@ -42,15 +43,14 @@ class Baseline:
             )
         codes = np.zeros(len(eta), dtype=np.intp)
         if self.strata is not None and design.strata is not None:
-            number_of = {label: k for k, label in enumerate(self.strata)}
-            given = design.strata.remove_unused_categories()
-            labels = given.categories.tolist()
-            if unseen == "raise" and (strange := [s for s in labels if s not in number_of]):
+            given = as_factor(design.strata).used()
+            codes = given.with_levels(self.strata).codes
+            unknown = np.unique(given.codes[(codes < 0) & (given.codes >= 0)])
+            if unseen == "raise" and (strange := [given.levels[k] for k in unknown]):
                 raise PenregError(
                     f"The model has no baseline hazard for the stratum {listing(strange)}. It "
                     f"knows {listing(self.strata)}. Correct it, or pass unseen='nan'."
                 )
-            codes = np.array([number_of.get(label, -1) for label in labels] + [-1])[given.codes]
         used, codes = np.unique(codes, return_inverse=True)
         cumulative = np.full((len(used), len(times)), np.nan)
         for row in np.flatnonzero(used >= 0):

@@ -1,0 +1,1 @@
+"""Read what users pass, once for every entry point: containers, levels, numbers and labels."""

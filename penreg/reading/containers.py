@@ -1,0 +1,94 @@
+"""Turn Polars and Arrow containers into pandas ones, without importing either library."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+
+def alphabetical(text: str) -> tuple[str, str]:
+    """Return a key that sorts as R does in an English locale: a, A, b, B."""
+    return text.strip().casefold(), text.swapcase()
+
+
+def unwrapped(values: Any) -> Any:
+    """Return a table as a pandas frame, and a Polars or Arrow column as a NumPy or pandas array.
+
+    Anything else is returned as it is.
+    """
+    library = type(values).__module__.partition(".")[0]
+    if library == "polars" and hasattr(values, "get_columns"):
+        columns = {column.name: _polars_column(column) for column in values.get_columns()}
+        return pd.DataFrame(columns, copy=False)
+    if library == "polars" and hasattr(values, "dtype"):
+        return _polars_column(values)
+    if library == "pyarrow" and hasattr(values, "schema"):
+        return _arrow_table(values)
+    if library == "pyarrow" and hasattr(values, "to_pandas"):
+        return _arrow_column(values)
+    if isinstance(values, np.ndarray) and values.dtype.names and values.ndim == 1:
+        return pd.DataFrame(values)
+    return values
+
+
+def array_of(column: Any) -> Any:
+    """Return a column's values without its index. An Arrow dictionary becomes a categorical."""
+    column = unwrapped(column)
+    if is_arrow_dictionary(getattr(column, "dtype", None)):
+        return _arrow_column(pd.array(column).__arrow_array__())
+    if isinstance(column, pd.Series | pd.Index):
+        return column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array
+    return column
+
+
+def is_arrow_dictionary(dtype: Any) -> bool:
+    return isinstance(dtype, pd.ArrowDtype) and hasattr(dtype.pyarrow_dtype, "ordered")
+
+
+def _polars_column(column: Any) -> Any:
+    """Polars' own `to_pandas` needs pyarrow, which Polars does not install."""
+    import polars as pl
+
+    dtype = column.dtype
+    if dtype == pl.Enum:
+        codes = column.to_physical().cast(pl.Int64).fill_null(-1).to_numpy()
+        return pd.Categorical.from_codes(codes, dtype.categories.to_list(), ordered=True)
+    if dtype == pl.Categorical:
+        text = column.cast(pl.String)
+        levels = sorted(text.drop_nulls().unique().to_list(), key=alphabetical)
+        return _polars_column(text.cast(pl.Enum(levels))).as_unordered()
+    if dtype == pl.String:
+        # This makes a Python string for each distinct value, not for each row.
+        distinct = column.drop_nulls().unique()
+        codes = column.cast(pl.Enum(distinct)).to_physical().cast(pl.Int64).fill_null(-1)
+        return pd.array(distinct.to_list(), dtype="string").take(codes.to_numpy(), allow_fill=True)
+    if dtype.is_integer() and str(dtype).endswith("128"):
+        return column.cast(pl.Float64).to_numpy()
+    if dtype == pl.Datetime and dtype.time_zone is not None:
+        return pd.DatetimeIndex(column.to_numpy(), tz="UTC").tz_convert(dtype.time_zone).array
+    if dtype.is_nested():
+        return pd.Series(column.to_list(), dtype=object).to_numpy()
+    return column.to_numpy()
+
+
+def _arrow_table(table: Any) -> pd.DataFrame:
+    frame = table.to_pandas()
+    described = (table.schema.pandas_metadata or {}).get("columns", [])
+    from_pandas = {each["name"] for each in described if each["pandas_type"] == "categorical"}
+    for position, (name, dtype) in enumerate(frame.dtypes.items()):
+        if isinstance(dtype, pd.CategoricalDtype) and str(name) not in from_pandas:
+            frame.isetitem(position, _in_level_order(frame.iloc[:, position].array))
+    return frame
+
+
+def _arrow_column(column: Any) -> Any:
+    values = array_of(column.to_pandas())
+    return _in_level_order(values) if isinstance(values, pd.Categorical) else values
+
+
+def _in_level_order(dictionary: pd.Categorical) -> pd.Categorical:
+    """Sort an Arrow dictionary that is not marked as ordered: it lists values as they came."""
+    if dictionary.ordered:
+        return dictionary
+    key = alphabetical if dictionary.categories.inferred_type == "string" else None
+    return dictionary.reorder_categories(sorted(dictionary.categories, key=key))
