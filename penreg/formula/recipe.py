@@ -12,8 +12,9 @@ import pandas as pd
 from penreg.arrays import Floats, Mask
 from penreg.errors import PenregError
 from penreg.formula.coding import Block, Coded, CodedTerm, Plain
+from penreg.formula.dates import DATE, DURATION
+from penreg.formula.evaluation import Memory
 from penreg.formula.functions import Function
-from penreg.formula.syntax import parse_expression
 from penreg.formula.table import KINDS, Table
 from penreg.formula.variables import Variable
 
@@ -88,7 +89,10 @@ def to_dict(recipe: Recipe) -> dict[str, Any]:
         "variables": [
             {
                 "code": variable.node.code,
-                "state": [list(numbers) for numbers in variable.state],
+                "label": None if variable.label == variable.node.label else variable.label,
+                "state": [list(numbers) for numbers in variable.memory.numbers],
+                "orders": {code: list(order) for code, order in variable.memory.orders.items()},
+                "times": dict(variable.memory.times),
                 "levels": None if variable.levels is None else list(variable.levels),
                 "width": variable.width,
             }
@@ -142,7 +146,7 @@ def from_dict(saved: Any, functions: Mapping[str, Function]) -> Recipe:
         dict(saved["columns"]),
         None if saved["means"] is None else dict(saved["means"]),
     )
-    _require(bool(blocks) and len(set(recipe.plain)) == len(recipe.plain), "the list of terms")
+    _require(len(set(recipe.plain)) == len(recipe.plain), "the list of terms")
     _require(recipe.means is None or recipe.means.keys() >= set(recipe.plain), "the means")
     n_responses = len(recipe.responses)
     _require(n_responses in (2, 3) if recipe.is_survival else n_responses > 0, "the response")
@@ -153,9 +157,13 @@ def from_dict(saved: Any, functions: Mapping[str, Function]) -> Recipe:
 
 
 def _read_variable(saved: dict[str, Any], table: Table, own: Mapping[str, Function]) -> Variable:
-    variable = Variable(parse_expression(saved["code"]), table, own)
+    variable = Variable.restored(saved["code"], saved["label"], table, own)
     levels, variable.width = saved["levels"], saved["width"]
-    variable.state = [list(numbers) for numbers in saved["state"]]
+    variable.memory = Memory(
+        [list(numbers) for numbers in saved["state"]],
+        {code: list(order) for code, order in saved["orders"].items()},
+        dict(saved["times"]),
+    )
     _require(variable.width >= 1, "a variable's width")
     if levels is not None:
         _require(len(set(levels)) == len(levels) > 1 and variable.width == 1, "a factor's levels")
@@ -175,7 +183,17 @@ _SHAPE = {
     "columns": {str: _AnyOf(KINDS)},
     "means": _AnyOf((None, {str: float})),
     "functions": [str],
-    "variables": [{"code": str, "state": [[float]], "levels": _AnyOf((None, [str])), "width": int}],
+    "variables": [
+        {
+            "code": str,
+            "label": _AnyOf((None, str)),
+            "orders": {str: [str]},
+            "times": {str: _AnyOf((DATE, DURATION))},
+            "state": [[float]],
+            "levels": _AnyOf((None, [str])),
+            "width": int,
+        }
+    ],
     "terms": [_AnyOf((str, [[(int, bool)]]))],
     "offsets": [int],
     "strata": [int],

@@ -57,12 +57,16 @@ class Roles:
                 if part not in self.predictors:
                     self.predictors[part] = self._variable(part)
         self.terms = by_degree(terms)
+        #: Whether the formula asks for no predictors, as y ~ 1 does, rather than losing them.
+        self.is_null_model = not (self.terms or self.unused or expansion.has_dot)
 
     def _variable(self, part: Part) -> Variable:
         node = (self.named.get(part) or column_node(part)) if isinstance(part, str) else part
         return Variable(node, self._table, self._functions)
 
     def _response_nodes(self, left: Node) -> list[Node]:
+        if left.calls("c"):
+            raise left.error("Several responses go in cbind(), as in cbind(a, b).")
         if not (self.is_survival or left.calls("cbind")):
             return [left]
         arguments = list(left.children)

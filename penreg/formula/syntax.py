@@ -15,9 +15,11 @@ COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 
 _LETTER = r"(?:[A-Za-z_]|[^\x00-\x7f\s])"
 _NAME = rf"\.*{_LETTER}(?:{_LETTER}|[0-9.])*"
+# R's packages whose functions a formula has, so that splines::ns is ns.
+_PACKAGES = "base|splines|stats|survival"
 _TOKEN = re.compile(
     rf"""(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?L?)
-    |(?P<name>{_NAME})
+    |(?P<name>(?:(?:{_PACKAGES})::)?{_NAME})
     |(?P<ticked>`(?:[^`\\]|\\.)*`)
     |(?P<string>"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')
     |(?P<symbol>\*\*|//|%in%|%/%|%%|[=!<>]=|[-+*/:^~%&|!<>=()\[\],.])
@@ -126,6 +128,9 @@ def _scan(text: str) -> list[_Token]:
     tokens = []
     for match in _TOKEN.finditer(text):
         kind, piece = str(match.lastgroup), match.group()
+        if piece == ":" and text.startswith("::", match.start()):
+            packages = _PACKAGES.replace("|", ", ")
+            raise _error_at(text, *match.span(), f"Before ::, a formula knows only {packages}.")
         if kind == "stray":
             message = f"A formula cannot hold {piece!r} here. {_BACK_TICKS}"
             if piece in "`'\"":
@@ -216,7 +221,7 @@ class _Parser:
         return self.node("unary", token.symbol, [operand], token.start)
 
     def call(self, function: _Token, arguments: list[Node]) -> Node:
-        call = self.node("call", function.text, arguments, function.start)
+        call = self.node("call", function.text.rpartition("::")[2], arguments, function.start)
         if function.text != "Q":
             return call
         if [(node.kind, type(node.value)) for node in arguments] != [("literal", str)]:

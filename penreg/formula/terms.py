@@ -6,12 +6,14 @@ here, since patsy takes quadratic time over them and overflows the stack at 500 
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from patsy import ModelDesc
 
+from penreg.errors import PenregError
 from penreg.formula import limits
-from penreg.formula.syntax import Node
+from penreg.formula.functions import CONSTANTS
+from penreg.formula.syntax import Node, spelled
 from penreg.formula.table import Table
 
 # A column's name, or a call.
@@ -33,7 +35,7 @@ def by_degree(terms: Iterable[Term]) -> list[Term]:
 class Expansion:
     """The `terms` of a right side, whether it has an `intercept`, and the columns it `named`."""
 
-    def __init__(self, right: Node, table: Table, outside_dot: Iterable[str]) -> None:
+    def __init__(self, right: Node, table: Table, outside_dot: Collection[str]) -> None:
         self.intercept = True
         self.named: dict[str, Node] = {}
         self._table, self._outside_dot = table, outside_dot
@@ -41,7 +43,15 @@ class Expansion:
         self._parts: list[Part] = []
         self._rank: dict[Part, int] = {}
         self._interactions = 0
+        self._idle: dict[str, Node] = {}
+        self.has_dot = False
         self.terms = self._sum(right, adding=True)
+        for name, node in self._idle.items():
+            if name in self.terms and name not in self._outside_dot:
+                raise node.error(
+                    f"{name!r} is subtracted before '.' adds it, so it would stay in the model. "
+                    "Subtract it last."
+                )
 
     def _sum(self, node: Node, adding: bool) -> Terms:
         is_sum = node.kind == "chain" and node.value[0] in ("+", "-")
@@ -54,16 +64,41 @@ class Expansion:
             if operand.kind == "literal" and operand.value in (0, 1):
                 self.intercept = (operand.value == 1) == (plus == adding)
             elif not plus:
-                for term in self._expand(operand, not adding):
-                    total.pop(term, None)
+                self._subtract(total, operand, adding)
             elif total:
                 total.update(self._expand(operand, adding))
             else:
                 total = self._expand(operand, adding)
         return total
 
+    def _subtract(self, total: Terms, node: Node, adding: bool) -> None:
+        """Remove the terms of `node`. R passes over one that is absent, which hides a mistake."""
+        subtracted = self._expand(node, not adding)
+        absent = [term for term in subtracted if term not in total]
+        calls = [part for term in absent for part in parts_of(term) if isinstance(part, Node)]
+        if calls:
+            present = set(_parts_in(total))
+            for call in calls:
+                if call in absent or call not in present:
+                    raise self._not_a_term(call)
+        if len(absent) == len(subtracted) and any(type(term) is tuple for term in absent):
+            raise self._not_a_term(node)
+        if adding:
+            self._idle |= {term: node for term in absent if isinstance(term, str)}
+        for term in subtracted:
+            total.pop(term, None)
+
+    def _not_a_term(self, node: Node) -> PenregError:
+        columns = dict.fromkeys(self._table.resolve(name) for name in _names_in(node))
+        example = " ".join(f"- {spelled(name)}" for name in columns) or "- a - b"
+        return node.error(
+            "This is not among the terms before it, so subtracting it would leave nothing out. To "
+            f"leave out columns, write '{example}'."
+        )
+
     def _expand(self, node: Node, adding: bool) -> Terms:
         if node.kind == "dot":
+            self.has_dot = True
             columns: Terms = dict.fromkeys(self._table.names)
             for name in self._outside_dot:
                 columns.pop(name, None)
@@ -73,6 +108,8 @@ class Expansion:
             name = self._table.resolve(node)
             self.named.setdefault(name, node)
             self._unranked.append(name)
+            if adding:
+                self._idle.pop(name, None)
             return {name: None}
         if node.kind == "call":
             self._unranked.append(node)
@@ -108,11 +145,13 @@ class Expansion:
         degree = min(n_parts, power * _degree(terms))
         self._check_degree(node, degree)
         self._check_count(node, min(_subsets(len(terms), power), _subsets(n_parts, degree)))
-        return self._multiply_out(f"{self._aliased(terms)} ** {power}")
+        # patsy's own ** gives another order than R's.
+        crossed = ":(".join([self._aliased(terms)] * power) + ")" * (power - 1)
+        return self._multiply_out(crossed)
 
     def _product(self, node: Node, left: Terms, operator: str, right: Terms) -> Terms:
         if not (left and right):
-            return left | right if operator in ("*", "/") else {}
+            raise node.error(f"One side of this {operator} has no terms.")
         if operator == "%in%":
             operator, right = ":", {_parts_in(right): None}
         crossed: Terms = {_parts_in(left): None} if operator == "/" else left
@@ -161,6 +200,14 @@ class Expansion:
             parts = tuple(self._parts[rank] for rank in ranks)
             terms[parts if len(parts) > 1 else parts[0]] = None
         return terms
+
+
+def _names_in(node: Node) -> Iterator[Node]:
+    if node.kind == "name" and node.code not in CONSTANTS:
+        yield node
+    for child in node.children:
+        if child.kind != "keyword":
+            yield from _names_in(child)
 
 
 def _parts_in(terms: Terms) -> tuple[Part, ...]:

@@ -17,21 +17,21 @@ from penreg.formula.values import as_numbers
 Remember = Callable[[Callable[[], Any]], Floats]
 
 
-def _column(x: Any) -> Floats:
+def column_of(x: Any) -> Floats:
     numbers = as_numbers(x)
     if numbers.ndim != 1:
         raise PenregError("it takes one column of numbers.")
     return numbers
 
 
-def _present(x: Floats) -> Floats:
+def present_in(x: Floats) -> Floats:
     present = x[~np.isnan(x)]
     if not len(present):
         raise PenregError("it has no values to learn from.")
     return present
 
 
-def _whole(name: str, value: Any, least: int, most: int = MAX_BASIS_COLUMNS) -> int:
+def whole_number(name: str, value: Any, least: int, most: int = MAX_BASIS_COLUMNS) -> int:
     if np.ndim(value) or value not in range(least, most + 1):
         raise PenregError(f"{name} must be a whole number from {least} to {most}.")
     return int(value)
@@ -41,10 +41,39 @@ def summary(statistic: Callable[..., Any]) -> Callable[..., float]:
     """Return a transform that gives `statistic` of the training rows."""
 
     def transform(remember: Remember, x: Any, *arguments: Any, na_rm: bool = True) -> float:
-        (value,) = remember(lambda: [statistic(_present(_column(x)), *arguments)])
+        if arguments:
+            raise PenregError(
+                "it summarizes one column. For each row's least or greatest, use pmin or pmax."
+            )
+        (value,) = remember(lambda: [statistic(present_in(column_of(x)))])
         return value
 
     return transform
+
+
+def quantile(
+    remember: Remember, x: Any, probs: Any = None, *, na_rm: bool = True, names: bool = False
+) -> float | list[float]:
+    shares = as_numbers([0, 0.25, 0.5, 0.75, 1] if probs is None else probs)
+    if shares.ndim and not isinstance(probs, list | None):
+        raise PenregError("probs must be a number, or a list such as c(0.25, 0.75).")
+    values = remember(lambda: _quantiles(present_in(column_of(x)), np.atleast_1d(shares)))
+    return values.tolist() if shares.ndim else values[0]
+
+
+def _quantiles(x: Floats, shares: Floats) -> Floats:
+    """Return R's type 7, with its rounding: that decides the side of a break for a row on it."""
+    if not ((shares >= 0) & (shares <= 1)).all():
+        raise PenregError("probs must be from 0 to 1.")
+    x = np.sort(x)
+    rank = 1 + (len(x) - 1) * shares
+    below = x[np.floor(rank).astype(np.intp) - 1]
+    above = x[np.ceil(rank).astype(np.intp) - 1]
+    return np.where(below == above, below, (1 - rank % 1) * below + rank % 1 * above)
+
+
+def extremes(remember: Remember, x: Any, *, na_rm: bool = True) -> float | list[float]:
+    return quantile(remember, x, [0.0, 1.0])
 
 
 def center(remember: Remember, x: Any) -> Floats:
@@ -52,10 +81,10 @@ def center(remember: Remember, x: Any) -> Floats:
 
 
 def scale(remember: Remember, x: Any, center: Any = True, scale: Any = True) -> Floats:
-    x = _column(x)
+    x = column_of(x)
 
     def learn() -> list[float]:
-        present = _present(x)
+        present = present_in(x)
         middle = present.mean() if center is True else float(center)
         if scale is not True:
             return [middle, float(scale) or 1.0]
@@ -69,10 +98,10 @@ def scale(remember: Remember, x: Any, center: Any = True, scale: Any = True) -> 
 
 def poly(remember: Remember, x: Any, degree: Any = 1, *, raw: bool = False) -> Floats:
     """Return polynomials in x that are orthonormal over the training rows."""
-    x, degree = _column(x), _whole("degree", degree, 1, 50)
+    x, degree = column_of(x), whole_number("degree", degree, 1, 50)
     if raw:
         return np.column_stack([x**power for power in range(1, degree + 1)])
-    shifts, norms = remember(lambda: _recurrence(_present(x), degree)).reshape(2, degree + 1)
+    shifts, norms = remember(lambda: _recurrence(present_in(x), degree)).reshape(2, degree + 1)
     columns = [np.zeros_like(x), np.full_like(x, 1 / norms[0])]
     for k in range(degree):
         columns.append(((x - shifts[k]) * columns[-1] - norms[k] * columns[-2]) / norms[k + 1])
@@ -107,9 +136,9 @@ def bs(
     """Return B-splines, whose end pieces continue as polynomials beyond the boundary."""
     from scipy.interpolate import BSpline
 
-    x, degree = _column(x), _whole("degree", degree, 1, 10)
+    x, degree = column_of(x), whole_number("degree", degree, 1, 10)
     fixed = degree + bool(intercept)
-    breaks = remember(lambda: _breaks(_present(x), df, fixed, knots, Boundary_knots))
+    breaks = remember(lambda: _breaks(present_in(x), df, fixed, knots, Boundary_knots))
     basis = np.eye(len(breaks) + degree - 1)[:, 0 if intercept else 1 :]
     return BSpline(np.pad(breaks, degree, mode="edge"), basis, degree)(x)
 
@@ -125,8 +154,8 @@ def ns(
     """Return natural cubic splines, which continue as straight lines beyond the boundary."""
     from scipy.interpolate import BSpline
 
-    x, fixed = _column(x), 1 + bool(intercept)
-    breaks = remember(lambda: _breaks(_present(x), df, fixed, knots, Boundary_knots))
+    x, fixed = column_of(x), 1 + bool(intercept)
+    breaks = remember(lambda: _breaks(present_in(x), df, fixed, knots, Boundary_knots))
     padded, ends = np.pad(breaks, 3, mode="edge"), breaks[[0, -1]]
     basis = np.eye(len(breaks) + 2)[:, 0 if intercept else 1 :]
     curvature_at_ends = BSpline(padded, basis, 3)(ends, nu=2)
@@ -146,9 +175,9 @@ def _breaks(x: Floats, df: Any, fixed: int, knots: Any, boundary: Any) -> list[f
     low, high = ends
     if knots is not None:
         inner = np.sort(np.atleast_1d(as_numbers(knots)))
-        _whole("the number of knots", len(inner), 0)
+        whole_number("the number of knots", len(inner), 0)
     else:
-        count = 0 if df is None else _whole("df", df, fixed) - fixed
+        count = 0 if df is None else whole_number("df", df, fixed) - fixed
         inner = np.quantile(x[(low <= x) & (x <= high)], np.linspace(0, 1, count + 2)[1:-1])
         # As in R, a quantile on the boundary moves an eighth of the way to the next knot.
         if (inner > low).any():
