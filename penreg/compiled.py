@@ -5,15 +5,20 @@ the `lanes` package, whose checksum is in the cache's key; anything else it call
 """
 
 import functools
+import os
+import pickle
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numba
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import caching, cgutils, serialize
+from numba.core.ccallback import CFunc
+from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic
 
 Function = Callable[..., Any]
@@ -40,17 +45,69 @@ _SHARED_FILES = [Path(__file__), *sorted(Path(__file__).with_name("lanes").glob(
 _SHARED_CHECKSUM = zlib.crc32(b"".join(path.read_bytes() for path in _SHARED_FILES))
 
 
-def _cached(compiler: Function, function: Function) -> Any:
+# A child that was forked while another thread compiled would wait for this lock for ever.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )
+
+
+class _CheckedEntries(caching.CompileResultCacheImpl):
+    """Stores machine code with a checksum, since running damaged code would end the process."""
+
+    def reduce(self, compiled: Any) -> tuple[int, bytes]:
+        content = serialize.dumps(super().reduce(compiled))
+        return zlib.crc32(content), content
+
+    def rebuild(self, context: Any, entry: tuple[int, bytes]) -> Any:
+        checksum, content = entry
+        if zlib.crc32(content) != checksum:
+            return None
+        return super().rebuild(context, pickle.loads(content))
+
+
+class _DispensableCache(caching.FunctionCache):
+    """A cache on disk that costs only time when it is damaged, or cannot be written."""
+
+    _impl_class = _CheckedEntries
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return super().load_overload(signature, context)
+        except Exception:  # Unpickling a damaged file can raise anything.
+            self._start_afresh()
+            return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        try:
+            super().save_overload(signature, compiled)
+        except Exception:
+            # The index is written first, and may now name a file of older code.
+            self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        with suppress(OSError):
+            self.flush()
+
+
+def _named_for_cache(function: Function) -> Function:
     function.__qualname__ = f"{function.__name__}_{_SHARED_CHECKSUM:x}"
-    try:
-        return compiler(cache=True)(function)
-    except RuntimeError:  # Neither the install nor the home folder can be written to.
-        return compiler()(function)
+    return function
+
+
+def _keep_on_disk(compiler: Any, function: Function) -> None:
+    # numba raises if neither the install nor the home folder can be written to.
+    with suppress(RuntimeError):
+        compiler._cache = _DispensableCache(function)
 
 
 def kernel(function: Function) -> Function:
     """Compile `function` at its first call, and keep the result on disk."""
-    return _cached(functools.partial(numba.njit, **_KERNEL_OPTIONS), function)
+    dispatcher = numba.njit(**_KERNEL_OPTIONS)(_named_for_cache(function))
+    _keep_on_disk(dispatcher, function)
+    return dispatcher
 
 
 def kernel_for(*argument_types: Any) -> Callable[[Function], Function]:
@@ -97,9 +154,15 @@ def routine(*argument_types: Any) -> Callable[[Function], Callable[[], int]]:
     """
 
     def decorate(function: Function) -> Callable[[], int]:
-        signature = types.void(*argument_types)
-        compiler = functools.partial(numba.cfunc, signature, **_ROUTINE_OPTIONS)
-        compiled = functools.cache(lambda: _cached(compiler, function))
+        @functools.cache
+        def compiled() -> Any:
+            # `numba.cfunc` would compile before it could be given a cache.
+            signature = (argument_types, types.void)
+            callback = CFunc(_named_for_cache(function), signature, {}, dict(_ROUTINE_OPTIONS))
+            _keep_on_disk(callback, function)
+            callback.compile()
+            return callback
+
         return lambda: compiled().address
 
     return decorate

@@ -206,7 +206,7 @@ class Chunked(Matrix):
     def in_parallel(
         self, function: Callable[[Task], Result], tasks: Sequence[Task], n_threads: int | None
     ) -> list[Result]:
-        if current_lockstep():
+        if current_lockstep() or n_threads == 1:
             return list(map(function, tasks))
         n_threads = min(n_threads or _MOST_FITS_AT_ONCE, len(tasks))
         return Lockstep(self, self._shared_pass, n_threads).map(function, tasks)

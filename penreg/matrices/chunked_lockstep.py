@@ -1,13 +1,23 @@
 """Run several fits side by side, so that one pass over the data answers all of them."""
 
 import threading
+from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any
 
-from penreg.parallel import CORES, TURN, Cancelled, Result, Task, as_worker, single_threaded_blas
+from penreg.parallel import (
+    TURN,
+    Cancelled,
+    Result,
+    Task,
+    as_worker,
+    free_threads,
+    handed_out,
+    single_threaded_blas,
+)
 
 _this_thread = threading.local()
 
@@ -30,7 +40,7 @@ class Lockstep:
         self._messages: SimpleQueue[tuple[Any, Future[Any]] | BaseException | None] = SimpleQueue()
         self._cancelled = threading.Event()
         # More threads at work than cores would only add up their temporary arrays.
-        self._cores = threading.Semaphore(CORES)
+        self._cores = threading.Semaphore(free_threads())
 
     def ask(self, question: Any) -> Any:
         answer: Future[Any] = Future()
@@ -44,13 +54,13 @@ class Lockstep:
 
     def map(self, function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
         results: list[Any] = [None] * len(tasks)
-        positions = iter(range(len(tasks)))
+        positions = deque(range(len(tasks)))
 
         def work() -> None:
             _this_thread.lockstep, failure = self, None
             try:
                 with self._cores, as_worker(self._cancelled), suppress(Cancelled):
-                    for position in positions:
+                    for position in handed_out(positions):
                         results[position] = function(tasks[position])
             except BaseException as error:
                 failure = error

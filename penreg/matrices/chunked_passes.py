@@ -236,7 +236,7 @@ def _visit(
     checksums = {(band, j): _checksum(chunk) for j, chunk in zip(strips, chunks, strict=True)}
     tile = _tile(chunks, _side_by_side([origin.value for origin in origins], widths))
     # Dask has a thread on every core already. Values that are not finite show in the sums.
-    with as_worker(threading.Event()), single_threaded_blas(), np.errstate(all="ignore"):
+    with as_worker(threading.Event()), np.errstate(all="ignore"):
         pairs = zip(works, per_row, strict=True)
         sums = {slot: work(tile, part.value) for (slot, work), part in pairs}
     return Held(_Findings(sums, checksums))

@@ -1,0 +1,156 @@
+"""penreg keeps to the user's limits on threads, leaves BLAS as it was, and survives a fork."""
+
+import os
+import subprocess
+import sys
+import textwrap
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from problems import simulated
+from threadpoolctl import threadpool_info, threadpool_limits
+
+import penreg
+from penreg import parallel
+from penreg.parallel import free_threads, limited_threads, thread_map
+
+needs_cores = pytest.mark.skipif(parallel.CORES < 2, reason="needs two cores")
+needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+PATIENCE = 300
+
+# Large enough that one fit shares its products among threads.
+START = """
+import os, threading, numpy as np, penreg, threadpoolctl
+rng = np.random.default_rng(0)
+X = rng.normal(size=(20_000, 30))
+y = X[:, 0] + rng.normal(size=len(X))
+def workers():
+    return sum(thread.name.startswith("penreg") for thread in threading.enumerate())
+"""
+
+
+def printed(script, **variables):
+    environment = {k: v for k, v in os.environ.items() if not k.endswith("_NUM_THREADS")}
+    done = subprocess.run(
+        [sys.executable, "-c", START + textwrap.dedent(script)],
+        env=environment | variables,
+        capture_output=True,
+        text=True,
+        timeout=PATIENCE,
+    )
+    assert done.returncode == 0 and "Traceback" not in done.stderr, done.stderr
+    return done.stdout.split()
+
+
+def blas_threads():
+    return {one["num_threads"] for one in threadpool_info() if one["user_api"] == "blas"}
+
+
+@pytest.fixture
+def three_blas_threads():
+    """Set the limit from a thread that then ends, so that no thread owns the setting."""
+    penreg.fit_xy(simulated("gaussian").X, simulated("gaussian").y)
+    with ThreadPoolExecutor(1) as pool:
+        limiter = pool.submit(threadpool_limits, 3, "blas").result()
+    yield
+    with limiter:
+        pass
+
+
+def test_blas_is_restored_when_the_first_of_two_overlapping_calls_ends_first(three_blas_threads):
+    with ThreadPoolExecutor(1) as one, ThreadPoolExecutor(1) as other:
+        first, second = limited_threads(), limited_threads()
+        one.submit(first.__enter__).result()
+        assert 1 in blas_threads()
+        other.submit(second.__enter__).result()
+        # The first call's hold is not taken for a limit of the user's.
+        assert other.submit(free_threads).result() == one.submit(free_threads).result()
+        one.submit(first.__exit__).result()
+        other.submit(second.__exit__).result()
+
+        assert blas_threads() == {3}
+        with threadpool_limits(2):
+            assert blas_threads() == {2}
+
+
+def test_a_limit_that_ends_during_a_call_is_not_brought_back(three_blas_threads):
+    with ThreadPoolExecutor(1) as pool:
+        call = limited_threads()
+        with threadpool_limits(2):
+            pool.submit(call.__enter__).result()
+        pool.submit(call.__exit__).result()
+
+    assert blas_threads() == {3}
+
+
+@pytest.mark.parametrize("n_jobs, threads", [(1, 1), (3, 3), (99, 8), (-1, 8), (-2, 7), (-99, 1)])
+def test_n_jobs_counts_as_in_scikit_learn(n_jobs, threads, monkeypatch):
+    monkeypatch.setattr(parallel, "CORES", 8)
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+
+    with limited_threads(n_jobs), limited_threads():
+        assert free_threads() == threads
+
+
+@needs_cores
+def test_omp_num_threads_of_1_starts_no_worker():
+    script = "penreg.fit_xy(X, y).cv(3).predict(X); print(workers())"
+    assert printed(script, OMP_NUM_THREADS="1") == ["0"]
+
+
+def test_every_task_runs_once_even_if_no_thread_can_start(monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(parallel, "_pool", lambda process_id: ThreadPoolExecutor(2))
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    done = []
+
+    with limited_threads(2):
+        assert thread_map(lambda k: done.append(k) or -k, range(5)) == [0, -1, -2, -3, -4]
+    assert done == [0, 1, 2, 3, 4]
+
+
+def test_a_thread_that_outlives_the_main_one_can_cross_validate():
+    script = """
+    path = penreg.fit_xy(X, y)
+    expected = path.cv(3).lambda_min
+    def late():
+        threading.main_thread().join()
+        print(penreg.fit_xy(X, y).cv(3).lambda_min == expected)
+    threading.Thread(target=late).start()
+    """
+    assert printed(script) == ["True"]
+
+
+@needs_fork
+def test_a_child_that_is_forked_while_another_thread_fits_can_fit():
+    script = f"""
+    import signal, scipy.linalg, scipy.sparse
+    survival = penreg.Surv(np.exp(y[:2000]), X[:2000, 1] > 0)
+    def work():
+        penreg.fit_xy(X[:2000], survival, n_lambdas=3).cv(3).table
+    work()
+    before, stop = threadpoolctl.threadpool_info(), threading.Event()
+    def keep_fitting():
+        # These are held while numba loads code and, in Python 3.11, while a table is made.
+        from numba.core.compiler_lock import global_compiler_lock
+        table_lock = vars(penreg.CrossValidation._table).get("lock", threading.Lock())
+        while not stop.is_set():
+            work()
+            for lock in (global_compiler_lock, table_lock):
+                with lock:
+                    stop.wait(0.02)
+    threading.Thread(target=keep_fitting).start()
+    for _ in range(6):
+        stop.wait(0.02)
+        if not (child := os.fork()):
+            signal.alarm({PATIENCE // 3})
+            work()
+            penreg.fit_xy(X[:200], y[:200] > 0, family="binomial", n_lambdas=3)
+            os._exit(threadpoolctl.threadpool_info() != before)
+        print(os.waitpid(child, 0)[1])
+    stop.set()
+    """
+    assert printed(script) == ["0"] * 6
