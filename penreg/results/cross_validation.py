@@ -17,6 +17,7 @@ from penreg.parallel import single_threaded_blas, thread_count
 from penreg.results.assessment import Assessment
 from penreg.results.model import Model, coefficient_table
 from penreg.results.training import Training
+from penreg.results.weightless import fill_weightless_rows
 from penreg.selection import measures
 from penreg.selection.cross_validate import GAMMAS, Candidates, training_scores
 from penreg.selection.curves import CHOICES, Choice, Curves
@@ -238,6 +239,7 @@ class CrossValidation:
 
         `lam` is a rule such as "min" or one of the path's lambdas; `type` is "response" or "link".
         A Cox model's risks are relative to the fit's average row, so that folds are comparable.
+        A row of weight 0 is in no fold, and is predicted by the fit on all rows.
         """
         require_choice("type", type, ("response", "link"))
         is_rule = lam is None or isinstance(lam, str)
@@ -252,8 +254,13 @@ class CrossValidation:
             row = int(rows[0])
         path, results = self.path, []
         problem, training = path._problem(reads_rows=True), path._training
+        outside_folds = np.full((len(training.kept), problem.outputs), np.nan)
+        if training.weightless:
+            candidates = self._curves.candidates[curve]
+            model = path.at(float(candidates.lambdas[row]), gamma=candidates.gamma)
+            fill_weightless_rows(outside_folds, model, training, type)
         for eta in self._curves.predictors(problem, Choice(curve, row)):
-            values = np.full((len(training.kept), len(eta)), np.nan)
+            values = outside_folds.copy()
             with np.errstate(over="ignore"):
                 values[training.kept] = (eta if type == "link" else problem.family.mean(eta)).T
             results.append(path._description.per_output(values, training.index))
