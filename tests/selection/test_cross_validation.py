@@ -223,7 +223,8 @@ def test_exact_leave_one_out_is_brute_force(p, intercept):
         weighted = Z.T * problem.weights * (np.arange(40) != row)
         expected[row] += Z[row] @ np.linalg.solve(weighted @ Z + ridge, weighted @ y)
     assert_allclose(cv.out_of_fold(0.5), expected, atol=1e-7)
-    assert_allclose(cv.scores.iloc[1], (problem.y - expected) ** 2, atol=1e-6)
+    # The row of weight 0 is predicted, but is no fold.
+    assert_allclose(cv.scores.iloc[1], np.delete(problem.y - expected, 3) ** 2, atol=1e-6)
     assert cv.table["mean"][1] == pytest.approx(problem.shares @ (problem.y - expected) ** 2)
     assert "exact leave-one-out" in str(cv.summary())
 
