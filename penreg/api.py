@@ -17,6 +17,7 @@ from penreg.inputs.arrays import ArrayEncoder, as_matrix, encode_arrays
 from penreg.inputs.kept_rows import without_weightless
 from penreg.inputs.lazy import FrameEncoder, computed, is_dask_frame, require_servable
 from penreg.inputs.options import Options, require_flag
+from penreg.inputs.per_row import with_offset_in_order
 from penreg.inputs.rows import response_of
 from penreg.parallel import single_threaded_blas
 from penreg.results.description import Description
@@ -203,6 +204,9 @@ def fit_design(
         design, is_borrowed = replace(design, X=np.array(design.X, dtype=float)), False
     with _suspecting_gaps(is_unscanned):
         response = response_of(design, encoder.response_name)
+        if design.offset_names is not None:
+            design = with_offset_in_order(design, family.read(response).names)
+            response = response_of(design, encoder.response_name)
         outcome, family = family.read(response), family.fitted_to(response)
         family.require_information(outcome, encoder.response_name)
         if isinstance(encoder, Encoder):
@@ -239,7 +243,7 @@ def fit_design(
         settings.adaptive,
         tuple(facts),
     )
-    training = Training(problem, is_borrowed, design.index, design.kept, frame, design.weightless)
+    training = Training(problem, is_borrowed, design, frame)
     return solve_path(description, training, problem, request)
 
 

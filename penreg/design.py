@@ -36,6 +36,8 @@ class Layout:
     term_of_column: NDArray[np.intp]
     intercept: bool
     reference_levels: dict[str, str] = field(default_factory=dict)
+    #: The positions of the terms that a column of the data, or a function of it, is a part of.
+    terms_of_variable: dict[str, list[int]] | None = None
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,10 @@ class Design:
     offset: NDArray[np.float64] | None = None
     weights: NDArray[np.float64] | None = None
     strata: pd.Categorical | None = None
+    # The names that the columns of the offset came with, until they are in the outputs' order.
+    offset_names: list[Any] | None = field(default=None, kw_only=True)
+    # The index that X came with or, if it had none, that an argument beside it did.
+    row_labels: pd.Index | None = field(default=None, kw_only=True)
     # The training rows that are not kept because they have no weight.
     weightless: tuple[Weightless, ...] = ()
     # For each factor of a formula, the position of each row's level.

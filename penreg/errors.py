@@ -14,6 +14,9 @@ from typing import Any
 import numpy as np
 
 _PACKAGE_FOLDER = os.path.dirname(__file__) + os.sep
+HOLDS_DURATIONS = (
+    "holds durations, but needs numbers. Choose a unit: for days, divide by pd.Timedelta(days=1)."
+)
 # The share of letters that a name has in common with its misspelling.
 _LEAST_LIKENESS = 0.75
 
@@ -77,17 +80,10 @@ def require_choice(argument: str, value: object, choices: Sequence[str]) -> None
         )
 
 
-def durations_are_not_numbers(subject: str) -> PenregError:
-    return PenregError(
-        f"{subject} holds durations, but needs numbers. Choose a unit: for days, divide by "
-        "pd.Timedelta(days=1)."
-    )
-
-
 def _refuse_duration(argument: str, value: Any) -> None:
     """NumPy counts its durations among the integers."""
     if isinstance(value, datetime.timedelta | np.timedelta64):
-        raise durations_are_not_numbers(argument)
+        raise PenregError(f"{argument} {HOLDS_DURATIONS}")
 
 
 def require_count(argument: str, value: Any, least: int) -> None:

@@ -1,5 +1,6 @@
 """penreg as scikit-learn estimators, for `Pipeline` and `GridSearchCV`."""
 
+import itertools
 import numbers
 import re
 from collections.abc import Iterable, Mapping
@@ -8,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import infer_dtype
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import (
@@ -23,7 +25,13 @@ from penreg.arrays import Floats
 from penreg.errors import PenregError, listing, require_choice, require_number
 from penreg.families import choose_family
 from penreg.formula import Function, as_frame, given_functions
+from penreg.inputs.kept_rows import is_sparse
 from penreg.inputs.options import Options
+from penreg.inputs.per_row import column_of
+from penreg.reading.containers import unwrapped
+from penreg.reading.labelled import RowReader, are_same_rows, different_rows, labels_of_rows
+from penreg.reading.levels import as_factor
+from penreg.reading.numbers import as_floats, refuse_times
 from penreg.results.model import Model
 from penreg.results.path import Path
 from penreg.selection.criteria import CRITERIA
@@ -39,6 +47,9 @@ _PASSED_ON = (
 
 
 class _Penalized(BaseEstimator):
+    #: The column of X that held the sample weights, and so is no feature.
+    _weights_column: Any = None
+
     def __init__(
         self,
         *,
@@ -98,6 +109,11 @@ class _Penalized(BaseEstimator):
     def _features(self, X: Any, reset: bool) -> Any:
         """Return X as penreg takes it. A formula finds its columns by name, in any order."""
         if self.formula is None:
+            if not is_sparse(X):
+                X = unwrapped(X)
+                refuse_times("X", X)
+            if self._weights_column is not None and isinstance(X, pd.DataFrame):
+                X = X.drop(columns=self._weights_column, errors="ignore")
             X = validate_data(
                 self, X, reset=reset, accept_sparse=("csr", "csc"), ensure_min_samples=1 + reset,
                 ensure_all_finite="allow-nan" if self.missing == "mean" else True,
@@ -115,14 +131,27 @@ class _Penalized(BaseEstimator):
             raise PenregError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
+        y = unwrapped(y)
+        if dtype is float:
+            refuse_times("y", y)
         return check_array(y, ensure_2d=False, dtype=dtype, input_name="y", estimator=self)
 
     def _fit(self, X: Any, y: Any, family: Any, sample_weight: Any, groups: Any) -> Self:
         require_choice("missing", self.missing, ("raise", "mean"))
+        X = unwrapped(X)
+        options = {name: getattr(self, name) for name in _PASSED_ON}
+        if self.formula is None:
+            options = {name: _by_feature_name(option, X) for name, option in options.items()}
+        options["family"] = family
+        groups = column_of(X, "groups", groups)
+        weights = column_of(X, "sample_weight", sample_weight)
+        is_named = isinstance(sample_weight, str)
+        self._weights_column = weights.name if is_named else None
         X = self._features(X, reset=True)
         check_consistent_length(X, y)
-        options = {name: getattr(self, name) for name in _PASSED_ON} | {"family": family}
-        weights = None if sample_weight is None else _weights(sample_weight, len(y))
+        weights = None if weights is None else _weights(weights, len(y))
+        if is_named and self.formula is not None:
+            weights = sample_weight
         if self.relax and self.lam not in (None, *CHOICES):
             raise PenregError(
                 "relax=True needs lam='1se', 'min' or 'paired': CV chooses how far to relax."
@@ -162,7 +191,7 @@ class _Penalized(BaseEstimator):
         if rule in CRITERIA:
             return path.at(criterion=rule), None
         folds = DEFAULT_FOLDS if self.cv is None else self.cv
-        groups = None if groups is None else np.asarray(groups)
+        groups = None if groups is None else RowReader(n_rows, None).column("groups", groups)
         if isinstance(folds, numbers.Integral):
             folds = min(int(folds), n_rows if groups is None else len(pd.unique(groups)))
         elif isinstance(folds, Iterable) and not hasattr(folds, "split"):
@@ -204,8 +233,30 @@ def _with_response(formula: str, X: pd.DataFrame, y: Any) -> tuple[str, pd.DataF
     return f"{left if y.ndim == 1 else f'cbind({left})'} ~ {right}", data
 
 
+def _require_one_order(**arguments: Any) -> None:
+    """Refuse the same rows in two orders. Other labels may be a pipeline's new numbering."""
+    labelled = [
+        (name, labels)
+        for name, value in arguments.items()
+        if (labels := labels_of_rows(value)) is not None
+    ]
+    for (name, labels), (other, others) in itertools.combinations(labelled, 2):
+        if not labels.equals(others) and are_same_rows(labels, others):
+            raise different_rows(other, name)
+
+
+def _by_feature_name(option: Any, X: Any) -> Any:
+    """Rename a Series that has the labels of X's columns, if scikit-learn drops those labels."""
+    if not (isinstance(option, pd.Series) and isinstance(X, pd.DataFrame)):
+        return option
+    if X.columns.inferred_type == "string" or not option.index.isin(X.columns).all():
+        return option
+    return option.rename({label: f"x{j}" for j, label in enumerate(X.columns)})
+
+
 def _weights(sample_weight: Any, n_rows: int) -> Floats:
-    if isinstance(sample_weight, numbers.Real):
+    sample_weight = as_floats("sample_weight", sample_weight)
+    if not sample_weight.ndim:
         sample_weight = np.full(n_rows, sample_weight)
     weights = check_array(sample_weight, ensure_2d=False, dtype=float, input_name="sample_weight")
     if weights.shape != (n_rows,) or not weights.any():
@@ -244,6 +295,7 @@ class PenalizedRegressor(RegressorMixin, _Penalized):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit the model. Rows with the same label in `groups` share a fold."""
+        _require_one_order(X=X, y=y, sample_weight=sample_weight, groups=groups)
         y = self._target(y, float)
         y = y[:, 0] if y.shape[1:] == (1,) else y
         family = self.family
@@ -269,8 +321,11 @@ class PenalizedClassifier(ClassifierMixin, _Penalized):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit the model. Rows with the same label in `groups` share a fold."""
+        _require_one_order(X=X, y=y, sample_weight=sample_weight, groups=groups)
         y = column_or_1d(self._target(y, None), warn=True)
-        check_classification_targets(y)
+        # scikit-learn's check refuses bytes, which are text here.
+        if infer_dtype(y) != "bytes":
+            check_classification_targets(y)
         self.classes_, codes = np.unique(y, return_inverse=True)
         family = self.family
         if family is None:
@@ -278,6 +333,11 @@ class PenalizedClassifier(ClassifierMixin, _Penalized):
         if "class" not in choose_family(family).measures:
             raise PenregError(f"For family={family!r}, use PenalizedRegressor.")
         labels = pd.Categorical.from_codes(codes, self.classes_)
+        if len(as_factor(labels).levels) < len(self.classes_):
+            raise PenregError(
+                f"y has a blank class, or classes that differ only in spaces: "
+                f"{listing(self.classes_.tolist())}. Correct them, as with .str.strip()."
+            )
         return self._fit(X, labels, family, sample_weight, groups)
 
     def decision_function(self, X: Any) -> Floats:

@@ -116,6 +116,7 @@ def layout_of(blocks: Sequence[Block], intercept: bool) -> Layout:
     terms: list[str] = []
     widths: list[int] = []
     references: dict[str, str] = {}
+    terms_of_variable: dict[str, list[int]] = {}
     for block in blocks:
         if isinstance(block, Plain):
             columns += block.names
@@ -126,6 +127,9 @@ def layout_of(blocks: Sequence[Block], intercept: bool) -> Layout:
             labels = itertools.product(*(coded.labels for coded in reversed(product)))
             columns += (":".join(reversed(label)) for label in labels)
             references |= {v.label: v.levels[0] for v, full in product if v.levels and not full}
+        variables = [coded.variable for coded in block.products[-1]]
+        for name in dict.fromkeys(name for v in variables for name in (v.label, *v.inputs)):
+            terms_of_variable.setdefault(name, []).append(len(terms))
         terms.append(block.label)
         widths.append(sum(map(width_of, block.products)))
     term_of_column = np.arange(len(terms), dtype=np.intp)
@@ -133,7 +137,9 @@ def layout_of(blocks: Sequence[Block], intercept: bool) -> Layout:
         term_of_column = np.repeat(term_of_column, widths)
     if any(isinstance(block, CodedTerm) for block in blocks) or "Intercept" in columns:
         _tell_apart(columns, terms, term_of_column, blocks)
-    return Layout(tuple(columns), tuple(terms), term_of_column, intercept, references)
+    return Layout(
+        tuple(columns), tuple(terms), term_of_column, intercept, references, terms_of_variable
+    )
 
 
 def _check_size(terms: list[CodedTerm]) -> None:

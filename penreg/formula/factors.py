@@ -62,15 +62,13 @@ def _with_listed_levels(factor: Factor, levels: Any) -> Factor:
     levels = _distinct("levels", levels)
     if factor.is_logical:
         levels = [bool(v) if v in (0, 1) else v for v in map(truth_of, levels)]
-    known = set(map(label_of, levels))
-    if unlisted := [label for label in factor.used().labels if label not in known]:
+    if unlisted := factor.absent_from(levels):
         raise PenregError(f"the data has {listing(unlisted)}, which levels= does not list.")
     return factor.with_levels([as_integer(level) for level in levels])
 
 
 def _in_order(factor: Factor, order: list[str]) -> Factor:
-    known = set(order)
-    if unseen := [label for label in factor.used().labels if label not in known]:
+    if unseen := factor.absent_from(order):
         raise PenregError(
             f"the level {listing(unseen)} has no place among those that the model was fitted on, "
             f"{listing(order, 8)}. Correct the level, or make it missing."
@@ -120,7 +118,9 @@ def as_character(x: Any) -> Factor:
 
 
 def _with_reference(remember: Remember, x: Factor, ref: Any) -> Factor:
-    label = label_of(truth_of(ref) if x.is_logical else ref)
+    ref = truth_of(ref) if x.is_logical else ref
+    code = Factor(np.zeros(1, dtype=np.intp), [ref]).with_levels(x.levels).codes[0]
+    label = label_of(ref) if code < 0 else x.labels[code]
 
     def check() -> list[float]:
         if label not in (present := x.used().labels):

@@ -8,7 +8,6 @@ from types import MappingProxyType
 from typing import Any, cast
 
 import numpy as np
-import pandas as pd
 
 from penreg.arrays import Floats, Mask
 from penreg.design import Design, Omissions, require_weight
@@ -22,8 +21,10 @@ from penreg.formula.recipe import Recipe
 from penreg.formula.roles import Roles
 from penreg.formula.table import Table, as_frame
 from penreg.formula.terms import Part, Term, by_degree, parts_of
-from penreg.formula.values import Factor, Value, as_numbers, from_series, gaps_in
+from penreg.formula.values import Factor, Value, as_numbers, gaps_in
 from penreg.formula.variables import MISSING_LEVEL, Variable
+from penreg.reading.labelled import RowReader
+from penreg.reading.numbers import as_floats
 
 MISSING_CHOICES = ("drop", "mean", "raise")
 _NO_FUNCTIONS: Mapping[str, Function] = MappingProxyType({})
@@ -379,19 +380,5 @@ def read_weights(weights: Any, table: Table) -> tuple[str | None, Floats | None]
                 f"weights names no column of the data: {weights!r}.{table.hint(weights)}"
             )
         return name, None
-    shape = (len(weights),) if isinstance(weights, list | tuple) else np.shape(weights)
-    if shape != (table.n_rows,):
-        raise PenregError(
-            f"weights has shape {shape}, but the data has {table.n_rows:,} rows. Give "
-            "one weight per row, or the name of a column."
-        )
-    if isinstance(weights, pd.Series) and not weights.index.equals(table.frame.index):
-        raise PenregError(
-            "weights is a Series whose index differs from the data's. Pass weights.loc[data.index] "
-            "to match rows by label, or weights.to_numpy() to match them by position."
-        )
-    try:
-        values = from_series(weights if isinstance(weights, pd.Series) else pd.Series(weights))
-        return None, as_numbers(values)
-    except (TypeError, PenregError) as error:
-        raise PenregError("weights must be numbers, or the name of a column of numbers.") from error
+    column = RowReader(table.n_rows, table.frame.index).column("weights", weights)
+    return None, as_floats("weights", column)

@@ -5,7 +5,6 @@ import unicodedata
 from collections.abc import Collection, Iterable
 
 import numpy as np
-import pandas as pd
 
 from penreg.errors import PenregError, listing
 from penreg.formula.problems import BadColumn, BadTable
@@ -13,6 +12,7 @@ from penreg.formula.quantities import cells_to_blame
 from penreg.formula.syntax import spelled
 from penreg.formula.table import Table
 from penreg.formula.values import Factor
+from penreg.reading.containers import is_category
 
 _DATE = re.compile(
     r"(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{2,4}|\d\d?[- ][A-Za-z]{3,9}[- ]\d{2,4}"
@@ -35,7 +35,7 @@ def check_text(
     if not isinstance(factor, Factor) or factor.is_logical:
         return
     counts = factor.counts
-    declared = isinstance(table.series(name).dtype, pd.CategoricalDtype)
+    declared = is_category(table.series(name).dtype)
     if not declared:
         _refuse_repeated_header(table, name, factor)
     if from_dot:

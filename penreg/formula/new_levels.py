@@ -27,7 +27,8 @@ def matched(
     average = code_of.get(AVERAGE_LEVEL, -1)
     new_level = average if unseen == "average" else -1
     gap = code_of.get(MISSING_LEVEL, average) if fills_gaps else -1
-    codes = np.array([code_of.get(label, new_level) for label in given.labels], dtype=np.intp)
+    codes = given.codes_among(code_of)
+    codes[codes < 0] = new_level
     factor = Factor(given.per_row(codes, gap), variable.levels)
     if (codes >= 0).all() or not given.counts[codes < 0].any():
         return factor, None

@@ -15,6 +15,7 @@ from penreg.formula.syntax import Node, spelled
 from penreg.formula.values import Factor, Value, as_factor, as_numbers, from_series
 from penreg.reading.containers import unwrapped
 from penreg.reading.labelled import INVISIBLE, frame_of_columns
+from penreg.reading.numbers import why_times_are_not_numbers
 
 KINDS = ("number", "logical", "factor")
 
@@ -143,9 +144,11 @@ class Table:
         try:
             return conversion(self.series(name))
         except (TypeError, OverflowError) as error:
+            fault = why_times_are_not_numbers(self.series(name)) or (
+                f"holds neither numbers nor labels ({error}). Convert it to numbers."
+            )
             raise PenregError(
-                f"The column {name!r} holds neither numbers nor labels ({error}). Convert it to "
-                f"numbers, or leave it out with '- {spelled(name)}'."
+                f"The column {name!r} {fault} Or leave it out with '- {spelled(name)}'."
             ) from error
 
     def _read(self, name: str) -> Value:

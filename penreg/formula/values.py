@@ -8,7 +8,7 @@ from pandas.api.types import infer_dtype
 
 from penreg.arrays import Floats, Mask
 from penreg.errors import PenregError
-from penreg.reading.containers import is_arrow_dictionary
+from penreg.reading.containers import is_category
 from penreg.reading.levels import Factor as Factor
 from penreg.reading.levels import as_factor as as_factor
 from penreg.reading.levels import label_of as label_of
@@ -51,9 +51,7 @@ def from_series(column: pd.Series) -> Value:
     kind = column.dtype.kind
     if isinstance(column.dtype, np.dtype) and kind in "fiub":
         return logical(column.to_numpy()) if kind == "b" else column.to_numpy(dtype=float)
-    if isinstance(column.dtype, pd.CategoricalDtype | pd.StringDtype) or is_arrow_dictionary(
-        column.dtype
-    ):
+    if isinstance(column.dtype, pd.StringDtype) or is_category(column.dtype):
         return as_factor(column)
     if kind in "fiu":
         return column.to_numpy(dtype=float, na_value=np.nan)

@@ -9,15 +9,17 @@ import numpy as np
 import pandas as pd
 
 from penreg.arrays import Floats, Indices, Mask
-from penreg.design import Design, Layout, Omissions, Surv
+from penreg.design import Design, Layout, Omissions
 from penreg.errors import PenregError, listing, suggestion
 from penreg.formula import as_frame
 from penreg.inputs.kept_rows import is_sparse, per_row_parts, without_rows, without_weightless
 from penreg.inputs.lazy import computed, is_dask
-from penreg.inputs.options import as_floats
-from penreg.inputs.rows import one_per_row, per_row
+from penreg.inputs.per_row import column_of, design_of
 from penreg.matrices.base import Matrix
 from penreg.matrices.dense import Dense
+from penreg.reading.containers import is_category, unwrapped
+from penreg.reading.labelled import name_among
+from penreg.reading.numbers import are_numbers, as_floats, refuse_times
 
 
 def as_matrix(X: Any, near_zero: bool = True) -> Matrix:
@@ -35,8 +37,12 @@ def as_matrix(X: Any, near_zero: bool = True) -> Matrix:
 
 def _as_table(X: Any) -> Any:
     """Return a pandas frame for whatever has column names, and anything else as it is."""
+    X = unwrapped(X)
     if isinstance(X, pd.Series):
         return X.to_frame()
+    if is_sparse(X):
+        # These two are made for writing. A DOK matrix is even a dict.
+        return X.tocsr() if X.format in ("dok", "lil") else X
     if is_dask(X):
         return X
     return as_frame(X) if isinstance(X, dict) or hasattr(X, "columns") else X
@@ -53,9 +59,9 @@ def _numbers(X: Any, argument: str) -> Any:
     elif isinstance(X, pd.DataFrame):
         values = _numbers_of_frame(X, argument)
     else:
-        values = np.ma.filled(X.astype(float), np.nan) if np.ma.isMA(X) else X
-        values = np.asarray(values) if hasattr(values, "dtype") else as_floats(argument, values)
-        if values.dtype.kind in "OUS":
+        is_plain = hasattr(X, "dtype") and not np.ma.isMA(X)
+        values = np.asarray(X) if is_plain else as_floats(argument, X)
+        if values.dtype.kind in "OUSmM":
             values = as_floats(argument, values)
     if values.dtype.kind not in "biuf" or values.ndim != 2:
         raise PenregError(
@@ -72,7 +78,17 @@ def _numbers_of_frame(frame: pd.DataFrame, argument: str) -> Any:
     if len(kinds) == 1 and isinstance(kind := next(iter(kinds)), np.dtype) and kind.kind in "biuf":
         return frame.to_numpy()
     frame = frame.infer_objects()
-    if others := [name for name, kind in frame.dtypes.items() if kind.kind not in "biuf"]:
+    refuse_times(argument, frame)
+    others = []
+    for position, (name, dtype) in enumerate(frame.dtypes.items()):
+        if dtype.kind in "biuf":
+            continue
+        column = frame.iloc[:, position]
+        if is_category(dtype) or not are_numbers(column.dropna(), or_booleans=True):
+            others.append(name)
+        else:
+            frame.isetitem(position, as_floats(argument, column))
+    if others:
         raise PenregError(
             f"{argument} has columns that are not numbers: {listing(others)}. Use penreg.fit with "
             "a formula, which codes factors and names a value that stops a column being numbers."
@@ -117,7 +133,10 @@ class ArrayEncoder:
 
     @cached_property
     def layout(self) -> Layout:
-        return Layout(self.columns, self.columns, np.arange(len(self.columns)), self.intercept)
+        names = self.columns
+        if self.is_named and self.intercept:
+            names = apart_from_intercept(names)
+        return Layout(names, names, np.arange(len(names)), self.intercept)
 
     def transform(
         self,
@@ -141,6 +160,8 @@ class ArrayEncoder:
         if isinstance(new, pd.Series) and len(self.columns) > 1:
             new = new.to_frame().T
         table = _as_table(new)
+        given = {"y": y, "offset": offset, "weights": weights, "strata": strata}
+        per_row = {name: column_of(table, name, value) for name, value in given.items()}
         present = np.arange(len(self.columns))
         used = present if self.used is None else self.used
         if isinstance(table, pd.DataFrame) and not self._is_as_in_training(table):
@@ -151,7 +172,7 @@ class ArrayEncoder:
         if len(used) < len(present) and (is_dask(X) or not _has_finite_sum(X)):
             X = X.tocsc()[:, used] if is_sparse(X) else X[:, used]
             present = used
-        design = self.filled(_design(table, X, y, offset, weights, strata), present)
+        design = self.filled(design_of(table, X, **per_row), present)
         gaps = _gaps(design.X, design.index, self.columns, present)
         if keep_gaps and gaps.any():
             return _keeping_gaps(without_rows(design, _other_gaps(design)), present)
@@ -188,6 +209,16 @@ class ArrayEncoder:
         return replace(design, X=np.where(np.isnan(design.X), self.means[present], design.X))
 
 
+def apart_from_intercept(names: tuple[str, ...]) -> tuple[str, ...]:
+    """Put back-ticks on a column that is named like the intercept, as a formula does."""
+    if "Intercept" not in names:
+        return names
+    ticked = "`Intercept`"
+    while ticked in names:
+        ticked = f"`{ticked}`"
+    return tuple(ticked if name == "Intercept" else name for name in names)
+
+
 def _has_finite_sum(X: Any) -> bool:
     with np.errstate(invalid="ignore", over="ignore"):
         return bool(np.isfinite(X.sum(dtype=float)))
@@ -214,23 +245,6 @@ def _names(frame: pd.DataFrame) -> tuple[str, ...]:
         twice = pd.Index(names)[pd.Index(names).duplicated()]
         raise PenregError(f"Several columns are named {listing(twice.unique())}. Rename them.")
     return names
-
-
-def _design(table: Any, X: Any, y: Any, offset: Any, weights: Any, strata: Any = None) -> Design:
-    is_labelled = isinstance(table, pd.DataFrame)
-    rows = (table.index if is_labelled else pd.RangeIndex(X.shape[0]), is_labelled)
-    if isinstance(y, Surv):
-        parts = [one_per_row("y", p, *rows) for p in (y.start, y.stop, y.status) if p is not None]
-        y, strata = Surv(*parts), strata if y.strata is None else y.strata
-    elif y is not None:
-        y = per_row("y", y, *rows)
-    if offset is not None:
-        offset = as_floats("offset", per_row("offset", offset, *rows))
-    if weights is not None:
-        weights = as_floats("weights", one_per_row("weights", weights, *rows))
-    if strata is not None:
-        strata = pd.Categorical(one_per_row("strata", strata, *rows))
-    return Design(X, rows[0], np.ones(X.shape[0], dtype=bool), y, offset, weights, strata)
 
 
 def _other_gaps(design: Design) -> Mask:
@@ -266,11 +280,10 @@ def encode_arrays(
     """Return what `formula.encode` does. Without `missing`, gaps are left for the fit to find."""
     table, y = _as_table(X), computed(y)
     is_named = isinstance(table, pd.DataFrame)
-    if isinstance(weights, str):
-        if not is_named or weights not in table.columns:
-            hint = suggestion(weights, _names(table)) if is_named else ""
-            raise PenregError(f"weights={weights!r} is not a column of X.{hint}")
-        table, weights = table.drop(columns=weights), table[weights]
+    given = {"y": y, "offset": offset, "weights": weights}
+    y, offset, weights = (column_of(table, name, value) for name, value in given.items())
+    if named := [name_among(k, v, table.columns) for k, v in given.items() if isinstance(v, str)]:
+        table = table.drop(columns=named)
     values = _numbers(table, "X")
     if 0 in values.shape:
         raise PenregError(f"X has no {'columns' if values.shape[0] else 'rows'}.")
@@ -279,7 +292,7 @@ def encode_arrays(
     names = _names(table) if is_named else _numbered_names(values.shape[1])
     name = str(y.name) if isinstance(y, pd.Series) and y.name is not None else "y"
     encoder = ArrayEncoder(names, is_named, intercept, name, offset is not None)
-    design = _design(table, values, y, offset, weights)
+    design = design_of(table, values, y, offset, weights)
     if design.weights is not None:
         design = without_weightless(design, design.weights == 0)
     if missing in (None, "raise"):

@@ -18,6 +18,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 from dask.dataframe.dispatch import concat
+from dask.dataframe.utils import has_known_categories
 from dask.task_spec import Task, TaskRef
 
 from penreg.arrays import Indices, Mask
@@ -52,6 +53,10 @@ def _on_partitions(
         for part, *entries in zip(partitions, *others, strict=True)
     ]
     return [result.value for result in graph.compute(tasks)]
+
+
+def _has_unknown_categories(column: pd.Series) -> bool:
+    return isinstance(column.dtype, pd.CategoricalDtype) and not has_known_categories(column)
 
 
 def _inputs(variables: Iterable[Variable]) -> list[str]:
@@ -165,6 +170,12 @@ class TrainingFrame:
         """Return the thin frame, without the rows of weight 0, and let go of its parts."""
         surveys, self._surveys = self._surveys, []
         real = Table(concat([survey.real for survey in surveys]))
+        for name in self._meta.non_numeric & real.position.keys():
+            if _has_unknown_categories(self._meta.frame.iloc[:, self._meta.position[name]]):
+                # The partitions' categories were joined as they came; pandas sorts a column's.
+                column = real.series(name)
+                in_order = column.cat.reorder_categories(column.cat.categories.sort_values())
+                real.frame.isetitem(real.position[name], in_order)
         columns = [
             real.frame.iloc[:, real.position[name]].array
             if name in real.position

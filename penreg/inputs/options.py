@@ -15,10 +15,10 @@ from penreg.errors import (
     require_choice,
     require_count,
     require_number,
-    suggestion,
 )
 from penreg.families import Family
 from penreg.formula.learning import MISSING_CHOICES
+from penreg.inputs.columns import group_codes, per_column
 from penreg.reading.numbers import as_floats
 from penreg.solver.settings import Settings
 
@@ -139,16 +139,11 @@ class Options:
         if self.group is None or isinstance(self.group, bool | np.bool_):
             if not self.group:
                 return None
-            labels = layout.term_of_column
+            codes = layout.term_of_column
         else:
-            labels = self.group
-            if np.ndim(labels) != 1 or len(labels) != len(layout.columns):
-                raise PenregError(
-                    f"group must be True, or a label for each of the {len(layout.columns):,} "
-                    "columns."
-                )
-        groups = pd.factorize(pd.Series(labels))[0].astype(np.intp)
-        _refuse(groups < 0, layout, "group must have a label for every column")
+            codes = group_codes(self.group, layout)
+        _refuse(codes < 0, layout, "group must have a label for every column")
+        groups = pd.factorize(codes)[0].astype(np.intp)
         if family.has_many_outputs or not self.standardize:
             other = f"family={family.name!r}" if family.has_many_outputs else "standardize=False"
             raise PenregError(
@@ -206,38 +201,3 @@ def _refuse(bad: Any, layout: Layout, fault: str) -> None:
     if bad.any():
         names = [layout.columns[j] for j in np.flatnonzero(bad)]
         raise PenregError(f"{fault}. See {listing(names)}.")
-
-
-def per_column(argument: str, given: Any, layout: Layout, default: float) -> Floats:
-    """Expand a number, one per column, or a dict by name, in which a column outranks its term."""
-    count = len(layout.columns)
-    if isinstance(given, pd.Series) and not pd.api.types.is_integer_dtype(given.index):
-        given = given.to_dict()
-    if not isinstance(given, Mapping):
-        values = as_floats(argument, default if given is None else given)
-        if values.ndim and values.shape != (count,):
-            raise PenregError(
-                f"{argument} has {values.size:,} values, but the model has {count:,} columns "
-                f"({listing(layout.columns)}). Give one value per column, or a dict by name."
-            )
-        return np.broadcast_to(values, count).copy()
-    term_of, column_of = (
-        {name: k for k, name in enumerate(names)} for names in (layout.terms, layout.columns)
-    )
-    by_term, by_column = np.full(len(layout.terms), default), {}
-    for name, value in given.items():
-        number = as_floats(f"{argument}[{name!r}]", value)
-        if number.ndim:
-            raise PenregError(f"{argument}[{name!r}] must be one number.")
-        if str(name) in column_of:
-            by_column[column_of[str(name)]] = number
-        elif str(name) in term_of:
-            by_term[term_of[str(name)]] = number
-        else:
-            raise PenregError(
-                f"{argument} names {name!r}, which is no term or column of the model."
-                f"{suggestion(name, [*layout.terms, *layout.columns])}"
-            )
-    values = by_term[layout.term_of_column]
-    values[list(by_column)] = list(by_column.values())
-    return values

@@ -8,15 +8,7 @@ import pandas as pd
 from penreg.design import Design, Surv
 from penreg.errors import PenregError
 from penreg.families import Response
-from penreg.reading.labelled import RowReader, columns_of
-
-
-def per_row(argument: str, values: Any, index: pd.Index, is_labelled: bool) -> Any:
-    return RowReader(len(index), index if is_labelled else None).table(argument, values)
-
-
-def one_per_row(argument: str, values: Any, index: pd.Index, is_labelled: bool) -> Any:
-    return RowReader(len(index), index if is_labelled else None).column(argument, values)
+from penreg.reading.labelled import columns_of
 
 
 def response_of(design: Design, name: str) -> Response:

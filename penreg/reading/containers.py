@@ -34,14 +34,18 @@ def unwrapped(values: Any) -> Any:
 def array_of(column: Any) -> Any:
     """Return a column's values without its index. An Arrow dictionary becomes a categorical."""
     column = unwrapped(column)
-    if is_arrow_dictionary(getattr(column, "dtype", None)):
+    if _is_arrow_dictionary(getattr(column, "dtype", None)):
         return _arrow_column(pd.array(column).__arrow_array__())
     if isinstance(column, pd.Series | pd.Index):
         return column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array
     return column
 
 
-def is_arrow_dictionary(dtype: Any) -> bool:
+def is_category(dtype: Any) -> bool:
+    return isinstance(dtype, pd.CategoricalDtype) or _is_arrow_dictionary(dtype)
+
+
+def _is_arrow_dictionary(dtype: Any) -> bool:
     return isinstance(dtype, pd.ArrowDtype) and hasattr(dtype.pyarrow_dtype, "ordered")
 
 

@@ -23,6 +23,11 @@ def is_numbering(labels: Sequence[Any] | pd.Index) -> bool:
     return pd.Index(labels).equals(pd.RangeIndex(len(labels)))
 
 
+def are_same_rows(labels: pd.Index, others: pd.Index) -> bool:
+    """Tell whether two indexes have the same labels, in whatever order."""
+    return len(labels) == len(others) and labels.isin(others).all() and others.isin(labels).all()
+
+
 def different_rows(argument: str, other: str) -> PenregError:
     return PenregError(
         f"{argument} and {other} have different indexes, so their rows may not match. Align them "
@@ -102,14 +107,16 @@ def frame_of_columns(given: Mapping[Any, Any]) -> pd.DataFrame:
     columns = {name: unwrapped(column) for name, column in given.items()}
     is_scalar = [pd.api.types.is_scalar(column) for column in columns.values()]
     labelled = {name: c.index for name, c in columns.items() if isinstance(c, pd.Series)}
+    first = next(iter(labelled), None)
+    unlike = [name for name, labels in labelled.items() if not labels.equals(labelled[first])]
     # pandas aligns Series with each other, and would pair an array with the rows that result.
-    if labelled and len(labelled) + sum(is_scalar) < len(columns):
-        first, *others = labelled
-        for name in others:
-            if not labelled[name].equals(labelled[first]):
-                raise different_rows(f"The column {name!r}", repr(first))
+    if unlike and len(labelled) + sum(is_scalar) < len(columns):
+        raise different_rows(f"The column {unlike[0]!r}", repr(first))
+    index = [0] if columns and all(is_scalar) else None
+    if unlike and all(are_same_rows(labelled[name], labelled[first]) for name in unlike):
+        index = labelled[first]
     try:
-        return pd.DataFrame(columns, index=[0] if columns and all(is_scalar) else None)
+        return pd.DataFrame(columns, index=index)
     except (ValueError, TypeError) as error:
         raise PenregError(
             f"The dict is not a table ({error}). Give each name one column, all of one length."

@@ -27,7 +27,7 @@ _DURATION = re.compile(r"-?\d+ days?(?:,? \+?\d+:\d\d:[\d.]+)?|\d+:\d\d:\d\d(?:\
 _FRACTION = re.compile(r"-?\d+\.\d+(?:e[-+]\d+)?|-?\de-\d+")
 _BYTES = re.compile(r"""b'.*'|b".*\"""")
 # Between the levels in the name of a stratum; not the comma in "1 day, 0:00:00".
-_BETWEEN_LEVELS = re.compile(r", (?!\d+:\d\d:\d\d)")
+_BETWEEN_LEVELS = re.compile(r"(?<!day)(?<!days), |, (?!\d+:\d\d:\d\d)")
 
 
 def label_of(level: object) -> str:
@@ -100,6 +100,11 @@ class Factor:
     def with_levels(self, levels: Sequence[Any]) -> "Factor":
         """Match by label. A row whose level is not among `levels` becomes a gap."""
         return self.recoded(self.codes_among(_code_of_label(levels)), levels)
+
+    def absent_from(self, levels: Sequence[Any]) -> list[str]:
+        """Return the labels that some row has, and that match none of `levels`."""
+        used = self.used()
+        return list(itertools.compress(used.labels, used.codes_among(_code_of_label(levels)) < 0))
 
     def used(self) -> "Factor":
         """Return this factor without the levels that no row has."""

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from penreg.arrays import Floats
-from penreg.errors import PenregError, durations_are_not_numbers
+from penreg.errors import HOLDS_DURATIONS, PenregError
 from penreg.reading.containers import unwrapped
 
 _DURATIONS = (datetime.timedelta, np.timedelta64, pd.DateOffset)
@@ -44,23 +44,33 @@ def refuse_times(subject: str, values: Any) -> None:
                 column = f"The column {values.columns[position]!r} of {subject}"
                 refuse_times(column, values.iloc[:, position])
         return
+    if fault := why_times_are_not_numbers(values):
+        raise PenregError(f"{subject} {fault}")
+
+
+def why_times_are_not_numbers(values: Any) -> str | None:
+    """Return the fault and its remedy, or None if there are no durations or dates."""
     cells = np.asarray(values)
     kinds = {cells.dtype.type}
     if cells.dtype.kind == "O":
         kinds = set(map(type, cells[~np.asarray(pd.isna(cells))]))
     if any(issubclass(kind, _DURATIONS) for kind in kinds):
-        raise durations_are_not_numbers(subject)
+        return HOLDS_DURATIONS
     if any(issubclass(kind, _DATES) for kind in kinds):
-        raise PenregError(
-            f"{subject} holds dates, but needs numbers. Choose a start and a unit: for days, "
+        return (
+            "holds dates, but needs numbers. Choose a start and a unit: for days, "
             "(dates - start) / pd.Timedelta(days=1)."
         )
+    return None
 
 
-def are_numbers(cells: Any) -> bool:
+def are_numbers(cells: Any, or_booleans: bool = False) -> bool:
     """Tell whether Python objects are all real numbers, of whatever mix of types."""
+    kinds = set(map(type, cells))
+    if or_booleans:
+        kinds -= {bool, np.bool_}
     return all(
         issubclass(kind, numbers.Real | decimal.Decimal)
         and not issubclass(kind, bool | np.timedelta64)
-        for kind in set(map(type, cells))
+        for kind in kinds
     )

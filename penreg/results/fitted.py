@@ -9,7 +9,7 @@ from penreg import report
 from penreg.arrays import Floats
 from penreg.errors import PenregError, require_choice, suggestion
 from penreg.families import Cox, Multinomial, Survival
-from penreg.inputs.options import per_column
+from penreg.inputs.columns import per_column
 from penreg.results.description import Description
 from penreg.results.model import Coefficients, Model
 from penreg.results.survival import Baseline
@@ -135,6 +135,6 @@ def plot_solutions(
 def _chosen(highlight: Any, description: Description) -> Any:
     """Return a flag per column, given names of terms or columns, or flags."""
     highlight = [highlight] if isinstance(highlight, str) else highlight
-    if np.asarray(highlight).dtype != bool:
+    if not isinstance(highlight, Mapping) and np.asarray(highlight).dtype != bool:
         highlight = dict.fromkeys(highlight, 1)
     return per_column("highlight", highlight, description.layout, 0.0) > 0

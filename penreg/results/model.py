@@ -13,8 +13,12 @@ from penreg.arrays import Floats, Indices
 from penreg.design import Design
 from penreg.errors import PenregError, require_choice
 from penreg.families import Outcome
+from penreg.formula import as_frame
 from penreg.inputs.arrays import ArrayEncoder, as_matrix
-from penreg.inputs.rows import one_per_row, response_of
+from penreg.inputs.lazy import is_dask
+from penreg.inputs.per_row import column_of, with_offset_in_order
+from penreg.inputs.rows import response_of
+from penreg.reading.labelled import RowReader
 from penreg.reading.numbers import as_floats
 from penreg.results.assessment import Assessment, assess
 from penreg.results.boundary import plot_boundary
@@ -155,7 +159,8 @@ class Model:
         if isinstance(encoder, ArrayEncoder):
             if response and per_row["y"] is None:
                 raise PenregError("A model from fit_xy needs the response: pass y after X.")
-            return encoder.transform(new, **per_row)
+            design = encoder.transform(new, **per_row)
+            return with_offset_in_order(design, self._description.outputs)
         if given := [name for name, values in per_row.items() if values is not None]:
             raise PenregError(
                 f"{given[0]} is for models from fit_xy. A formula reads it from the new rows."
@@ -169,7 +174,11 @@ class Model:
         weights = per_row.pop("weights", None) if is_formula else None
         design = self._encode(new, unseen, response=True, **per_row)
         if weights is not None:
-            given = one_per_row("weights", weights, design.index, isinstance(new, pd.DataFrame))
+            if isinstance(weights, str):
+                weights = column_of(new if is_dask(new) else as_frame(new), "weights", weights)
+            is_labelled = isinstance(new, pd.DataFrame | Mapping) or is_dask(new)
+            rows = RowReader(len(design.index), design.index if is_labelled else None)
+            given = rows.column("weights", weights)
             design = replace(design, weights=as_floats("weights", given)[design.kept])
         if not design.kept.any():
             raise PenregError("The rows that were given include no complete one.")

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from penreg.errors import PenregError
 from penreg.formula.migration import upgrade_saved
+from penreg.inputs.arrays import apart_from_intercept
 from penreg.results.saved_values import Entries
 
 VERSION = 2
@@ -23,10 +24,24 @@ def _restate_expressions(entries: Entries) -> None:
             variable.require("code", False)
 
 
+def _rename_intercept_column(entries: Entries) -> None:
+    """Version 1 gave a matrix's column "Intercept" the same name as the model's own."""
+    if entries.is_null("matrix"):
+        return
+    matrix = entries.part("matrix")
+    if matrix.is_null("names") or not matrix.of_type("intercept", bool):
+        return
+    columns = tuple(matrix.list_of("names", str))
+    renamed = dict(zip(columns, apart_from_intercept(columns), strict=True))
+    names = entries.part("coefficients").list_of("names", str)
+    names[:] = [renamed.get(name, name) for name in names]
+
+
 #: What turns a file of each version into the next. A step edits `entries.saved` in place.
 _STEPS: dict[int, list[Callable[[Entries], None]]] = {
     1: [
         _restate_expressions,
+        _rename_intercept_column,
     ],
 }
 

@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from penreg.arrays import Mask
-from penreg.design import Weightless
-from penreg.errors import PenregError, listing, suggestion
-from penreg.inputs.rows import one_per_row
+from penreg.design import Design, Weightless
+from penreg.errors import PenregError, listing
+from penreg.inputs.per_row import column_of
+from penreg.reading.labelled import RowReader
+from penreg.reading.levels import as_factor
 from penreg.solver.problem import Problem
 
 ENTRIES_WORTH_COPYING = 2**17
@@ -37,18 +38,13 @@ class Training:
     """
 
     weightless: tuple[Weightless, ...] = ()
+    #: The labels that came with the response or the weights, if X had none.
+    _row_labels: pd.Index | None = None
 
-    def __init__(
-        self,
-        problem: Problem,
-        is_borrowed: bool,
-        index: pd.Index,
-        kept: Mask,
-        frame: Any = None,
-        weightless: tuple[Weightless, ...] = (),
-    ) -> None:
-        self.weightless = weightless
-        self.index, self.kept, self.frame = index, kept, frame
+    def __init__(self, problem: Problem, is_borrowed: bool, design: Design, frame: Any) -> None:
+        self.index, self.kept, self.frame = design.index, design.kept, frame
+        self.weightless = design.weightless
+        self._row_labels = design.row_labels
         self._fingerprint = problem.matrix.fingerprint() if is_borrowed else None
         self._matrix, self._names = problem.matrix, problem.settings.names
         self._sizes = np.hypot(problem.moments.means, problem.moments.spreads)
@@ -70,15 +66,13 @@ class Training:
 
     def labels(self, argument: str, given: Any) -> Any:
         """Return a label for each row that is used, given a column name or a label per row."""
-        if isinstance(given, str):
-            if self.frame is None or given not in self.frame.columns:
-                known = () if self.frame is None else map(str, self.frame.columns)
-                raise PenregError(
-                    f"{argument}={given!r} is not a column of the data.{suggestion(given, known)}"
-                )
-            given = self.frame[given]
-        labels = one_per_row(argument, given, self.index, self.frame is not None)[self.kept]
-        if (gaps := np.asarray(pd.isna(labels))).any():
+        if self.frame is None:
+            reader = RowReader(len(self.index), self._row_labels, "the response or weights")
+        else:
+            reader = RowReader(len(self.index), self.index)
+        column = reader.column(argument, column_of(self.frame, argument, given))
+        labels = as_factor(column[self.kept]).used()
+        if (gaps := labels.codes < 0).any():
             rows = listing(self.index[self.kept][gaps].tolist())
             raise PenregError(f"{argument} is missing in row {rows}. Give every row a label.")
-        return labels
+        return labels.to_categorical()

@@ -261,12 +261,12 @@ def test_infinity_is_refused_by_term_and_row(d, formula, term):
     ("weights", "words"),
     [
         (np.ones(59), "60 rows"),
-        (2.0, "one weight per row"),
+        (2.0, "one value per row"),
         ("aa", "Did you mean 'a'"),
         ("g", "numbers"),
         (["x"] * 60, "numbers"),
-        ([[1], [1, 2]] * 30, "numbers"),
-        (pd.Series(np.ones(60), index=np.arange(60)[::-1]), "index differs"),
+        ([[1], [1, 2]] * 30, "not a regular array"),
+        (pd.Series(np.ones(60), index=np.arange(60)[::-1]), "different indexes"),
     ],
 )
 def test_bad_weights_are_refused(d, weights, words):
