@@ -52,6 +52,12 @@ def as_frame(data: Any) -> pd.DataFrame:
     )
 
 
+class InfiniteValues(PenregError):
+    """A column or a term is infinite in some `rows`."""
+
+    rows: Mask
+
+
 class Table:
     """A frame's columns. `kinds` says what each must be; those that it lacks are found out."""
 
@@ -180,10 +186,12 @@ class Table:
             infinite &= rows
         if count := np.count_nonzero(infinite):
             others = f" and {count - 1:,} more" if count > 1 else ""
-            raise PenregError(
+            error = InfiniteValues(
                 f"{label!r} is infinite in {self.row_name(infinite.argmax())}{others}. Correct "
                 "the data or the term (log(0) and 1/0 are infinite), or drop the row."
             )
+            error.rows = infinite
+            raise error
 
     def make_numeric(self, names: Sequence[str]) -> None:
         """Convert those of `names` whose dtype is not numeric, so that blocks can hold them."""
