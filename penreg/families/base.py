@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from penreg.arrays import Floats
+from penreg.arrays import Floats, Indices
 from penreg.errors import PenregError
 from penreg.families.kernels import evaluate_predictors
 from penreg.families.response import Response
@@ -56,6 +56,28 @@ class Curvature(NamedTuple):
     averages: Floats | None = None
 
 
+class Margins(ABC):
+    """Differences between entries of the predictor, (outputs, rows), in which the loss only falls.
+
+    The data show separation if the predictor can move so that some margin grows and none shrinks.
+    """
+
+    @abstractmethod
+    def tightest(self, eta: Floats) -> tuple[Indices, Indices]:
+        """Return each row's least margin, as the two entries of the flattened `eta` that differ.
+
+        The entry after the last stands for 0.
+        """
+
+    @abstractmethod
+    def total(self) -> Floats:
+        """Return the gradient in the predictor of a sum of all margins, each counted about once."""
+
+    @abstractmethod
+    def least_slope(self, eta: Floats) -> float:
+        """Return at most the loss's least slope in a margin, over the root of its row's weight."""
+
+
 class Family(ABC):
     """A loss on the linear predictor `eta`, which includes the offset.
 
@@ -70,6 +92,8 @@ class Family(ABC):
     is_sum_over_rows: ClassVar[bool] = True
     has_intercept: ClassVar[bool] = True
     has_many_outputs: ClassVar[bool] = False
+    #: Adding one number to all outputs of a row changes nothing, as in softmax.
+    ignores_common_shift: ClassVar[bool] = False
 
     @property
     def label(self) -> str:
@@ -136,6 +160,25 @@ class Family(ABC):
     def least_loss(self, outcome: Outcome) -> float:
         """Return the loss of a perfect fit."""
         return 0.0
+
+    def margins(self, outcome: Outcome) -> Margins | None:
+        """Return the margins that decide on separation. Without them, the fit's drift does."""
+        return None
+
+    def compared_sets(self, outcome: Outcome) -> Indices | None:
+        """Number the sets of rows within which alone the loss compares predictors; -1 for none.
+
+        None means that the loss sees every difference between two rows.
+        """
+        return None
+
+    def response_scales(self, spreads: Floats) -> Floats:
+        """Return the unit in which a quadratic loss fits each response, given its spread."""
+        return np.ones(len(spreads))
+
+    def ridge_divisor(self, spreads: Floats) -> float:
+        """Return what glmnet's scale divides the ridge term of a quadratic loss by."""
+        return 1.0
 
     def has_levelled(self, explained: Sequence[float]) -> bool:
         """Say whether a default path with these shares of deviance explained should end."""

@@ -8,8 +8,9 @@ import numpy as np
 
 from penreg.arrays import Floats
 from penreg.errors import PenregError, listing
-from penreg.families.base import ONE_OUTPUT, Curvature, Family, Outcome, outcome_of
+from penreg.families.base import ONE_OUTPUT, Curvature, Family, Margins, Outcome, outcome_of
 from penreg.families.kernels import compiled_loss, exponentiate
+from penreg.families.margins import SignedMargins
 from penreg.families.response import Response
 from penreg.lanes.functions import exp, twice_atanh
 from penreg.lanes.vectors import LANES, load, store, where
@@ -112,6 +113,9 @@ class Binomial(TwoClasses):
         mixed = (y > 0) & (y < 1)
         entropies = negative_entropy(y[mixed]) + negative_entropy(1 - y[mixed])
         return float(-entropies @ outcome.weights[mixed])
+
+    def margins(self, outcome: Outcome) -> Margins:
+        return SignedMargins(self, outcome, 1.0 * (outcome.y[0] == 1) - (outcome.y[0] == 0))
 
     def curvature(self, eta: Floats, outcome: Outcome, rank: int) -> Curvature:
         small = exponentiate(-np.abs(eta[0]))

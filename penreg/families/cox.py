@@ -10,7 +10,15 @@ import pandas as pd
 
 from penreg.arrays import Floats, Indices
 from penreg.errors import PenregError, listing
-from penreg.families.base import LEAST_GAIN, ONE_OUTPUT, Curvature, Family, Outcome, outcome_of
+from penreg.families.base import (
+    LEAST_GAIN,
+    ONE_OUTPUT,
+    Curvature,
+    Family,
+    Margins,
+    Outcome,
+    outcome_of,
+)
 from penreg.families.kernels import exponentiate
 from penreg.families.response import Response
 from penreg.families.risk_sets import RiskSets
@@ -62,6 +70,30 @@ class Survival(Outcome):
     @cached_property
     def events(self) -> Events:
         return Events(self)
+
+
+@dataclass(frozen=True)
+class _RiskMargins(Margins):
+    """The predictor of each event, less that of any row at risk with it."""
+
+    survival: Survival
+
+    def tightest(self, eta: Floats) -> tuple[Indices, Indices]:
+        events = self.survival.events
+        counted = np.where(self.survival.weights > 0, eta[0], -np.inf)
+        return events.rows, events.risk_sets.highest_at_risk(counted)[events.time]
+
+    def total(self) -> Floats:
+        events = self.survival.events
+        is_counted = (self.survival.weights[None] > 0).astype(float)
+        hazards = np.diff(events.begins) / events.risk_sets.total_at_risk(is_counted)
+        return (events.observed > 0) - is_counted * events.risk_sets.exposure(hazards)
+
+    def least_slope(self, eta: Floats) -> float:
+        """A margin's slope is its event's weight times the other row's share of the risk."""
+        is_counted = self.survival.weights > 0
+        least_weight = self.survival.weights[is_counted].min()
+        return float(least_weight**1.5 * np.exp(-np.ptp(eta[0, is_counted])))
 
 
 @dataclass(frozen=True)
@@ -176,6 +208,14 @@ class Cox(Family):
         events = outcome.events
         remaining = 1 - self._gone(events)
         return float(np.log(events.weight_of_time[events.time] * remaining) @ events.mean_weight)
+
+    def margins(self, outcome: Any) -> Margins:
+        return _RiskMargins(outcome)
+
+    def compared_sets(self, outcome: Any) -> Indices | None:
+        is_counted = outcome.weights > 0
+        sets = outcome.events.risk_sets.linked_sets(is_counted)
+        return sets if sets[is_counted].any() else None
 
     def curvature(self, eta: Floats, outcome: Any, rank: int) -> Curvature:
         """Pooling neighbouring events into `rank` bins keeps the curvature an upper bound."""

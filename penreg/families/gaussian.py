@@ -44,12 +44,7 @@ class Gaussian(Family):
                 "other units."
             )
 
-    def response_scales(self, spreads: Floats) -> Floats:
-        """Return the unit in which each response is fitted, given its standard deviation."""
-        return np.ones(len(spreads))
-
     def ridge_divisor(self, spreads: Floats) -> float:
-        """Return what glmnet's scale divides the ridge term by."""
         return float(spreads[0]) or 1.0
 
     def start(self, outcome: Outcome) -> Floats:

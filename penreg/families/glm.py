@@ -8,12 +8,25 @@ import numpy as np
 
 from penreg.arrays import Floats
 from penreg.errors import PenregError
-from penreg.families.base import ONE_OUTPUT, Curvature, Family, Outcome, log_mean_start, outcome_of
+from penreg.families.base import (
+    ONE_OUTPUT,
+    Curvature,
+    Family,
+    Margins,
+    Outcome,
+    log_mean_start,
+    outcome_of,
+)
 from penreg.families.binomial import Binomial, TwoClasses, negative_entropy
 from penreg.families.gaussian import Gaussian
 from penreg.families.links import LOG_TAILS, Tails
+from penreg.families.margins import SignedMargins
 from penreg.families.poisson import Poisson
 from penreg.families.response import Response
+
+# So far out, the mean of every link of statsmodels is within `_AT_THE_LIMIT` of any limit it has.
+_FAR_PREDICTOR = 1e30
+_AT_THE_LIMIT = 1e-9
 
 
 @dataclass(frozen=True)
@@ -120,6 +133,22 @@ class Glm(Family):
             # Squaring a negative root would give the loss a second valley.
             is_possible &= eta[:, 0] > 0
         return np.where(is_possible, deviances, np.inf)
+
+    def margins(self, outcome: Outcome) -> Margins | None:
+        """A row is fitted ever better if its response is the limit of the mean, at either end."""
+        y = outcome.y[0]
+        if not self._power and y.min() < 0:
+            # Rows beyond the limit can outweigh the others, which no margins express.
+            return None
+        signs = np.zeros(len(y))
+        for sign in (-1.0, 1.0):
+            with np.errstate(all="ignore"):
+                # Some links overflow far out, but have reached their limit by then.
+                means = self.mean(sign * np.array([700.0, _FAR_PREDICTOR]))
+            for limit in (0, 1):
+                if (np.abs(means - limit) < _AT_THE_LIMIT).any():
+                    signs[y == limit] = sign
+        return SignedMargins(self, outcome, signs)
 
     def has_levelled(self, explained: Sequence[float]) -> bool:
         if self._is("Gaussian"):

@@ -9,9 +9,10 @@ import numpy as np
 
 from penreg.arrays import Floats
 from penreg.errors import PenregError, listing
-from penreg.families.base import Curvature, Family, Outcome, outcome_of
+from penreg.families.base import Curvature, Family, Margins, Outcome, outcome_of
 from penreg.families.binomial import CLASS_MEASURES, class_deviances, negative_entropy
 from penreg.families.kernels import compiled_loss
+from penreg.families.margins import ClassMargins
 from penreg.families.response import Response
 from penreg.lanes.functions import exp, log
 from penreg.lanes.vectors import LANES, filled, larger, load, store
@@ -48,6 +49,7 @@ class Multinomial(Family):
     name = "multinomial"
     measures = CLASS_MEASURES
     has_many_outputs = True
+    ignores_common_shift = True
 
     @property
     def label(self) -> str:
@@ -102,6 +104,9 @@ class Multinomial(Family):
 
     def least_loss(self, outcome: Outcome) -> float:
         return float(-negative_entropy(outcome.y).sum(axis=0) @ outcome.weights)
+
+    def margins(self, outcome: Outcome) -> Margins:
+        return ClassMargins(self, outcome)
 
     def curvature(self, eta: Floats, outcome: Outcome, rank: int) -> Curvature:
         def pairs() -> Iterator[tuple[Floats, Floats]]:

@@ -12,12 +12,14 @@ from penreg.families.base import (
     ONE_OUTPUT,
     Curvature,
     Family,
+    Margins,
     Outcome,
     log_mean_start,
     outcome_of,
 )
 from penreg.families.binomial import negative_entropy
 from penreg.families.kernels import compiled_loss, exponentiate
+from penreg.families.margins import SignedMargins
 from penreg.families.response import Response
 from penreg.lanes.functions import exp
 from penreg.lanes.vectors import LANES, load, store
@@ -57,6 +59,9 @@ class Poisson(Family):
 
     def least_loss(self, outcome: Outcome) -> float:
         return float((outcome.y[0] - negative_entropy(outcome.y[0])) @ outcome.weights)
+
+    def margins(self, outcome: Outcome) -> Margins:
+        return SignedMargins(self, outcome, -1.0 * (outcome.y[0] == 0))
 
     def curvature(self, eta: Floats, outcome: Outcome, rank: int) -> Curvature:
         return Curvature([(outcome.weights * exponentiate(eta[0].copy()), ONE_OUTPUT)])

@@ -63,6 +63,31 @@ class RiskSets:
         _spread(per_time, *self._cells, False, totals)
         return totals
 
+    def highest_at_risk(self, values: Floats) -> Indices:
+        """Return the row with the highest value in each time's risk set."""
+        cell_of_row, is_first_of_run, time_of_cell = self._cells
+        order = np.argsort(values)
+        ranks = np.empty_like(order)
+        ranks[order] = np.arange(len(order))
+        cells = np.zeros(len(time_of_cell) + 1, dtype=np.intp)
+        for piece in cell_of_row:
+            np.maximum.at(cells, piece, ranks)
+        # Lowering each run below the one before lets one running maximum serve them all.
+        drops = np.cumsum(is_first_of_run) * len(order)
+        running = np.maximum.accumulate((cells[:-1] - drops)[::-1])[::-1] + drops
+        highest = np.zeros(len(self.times), dtype=np.intp)
+        np.maximum.at(highest, time_of_cell, running)
+        return order[highest]
+
+    def linked_sets(self, is_counted: Mask) -> Indices:
+        """Number the sets of rows that chains of shared risk sets link; -1 for a row in none."""
+        is_at_risk = is_counted & (self.last > self.first)
+        first, final = self.first[is_at_risk], self.last[is_at_risk] - 1
+        size = len(self.times)
+        staying = np.cumsum(np.bincount(first, minlength=size) - np.bincount(final, minlength=size))
+        set_of_time = np.append(0, np.cumsum(staying == 0))
+        return np.where(is_at_risk, set_of_time[self.first], -1)
+
 
 @kernel
 def _spread(

@@ -3,7 +3,6 @@
 import numpy as np
 
 from penreg.arrays import Floats
-from penreg.families import Multinomial
 from penreg.parallel import single_threaded_blas
 from penreg.solver.hat_traces import REGULAR, HatTraces
 from penreg.solver.models import LARGEST_HESSIAN
@@ -23,7 +22,7 @@ def free_coefficients(problem: Problem, solutions: Solutions) -> Floats:
         lower, upper = problem.settings.bounds[:, solutions.columns]
         is_free &= (lower < solutions.slopes) & (solutions.slopes < upper)
     counts = is_free.sum(axis=(1, 2))
-    if isinstance(problem.family, Multinomial):
+    if problem.family.ignores_common_shift:
         counts -= is_free.all(axis=1).sum(axis=1)
     most = (problem.rows_used() - problem.settings.intercept) * problem.outputs
     return np.minimum(counts, most).astype(float)
@@ -34,9 +33,8 @@ def degrees_of_freedom(problem: Problem, solutions: Solutions) -> Floats:
     if are_counts(problem):
         return free_coefficients(problem, solutions)
     l1, l2, _ = problem.strengths(solutions.lambdas)
-    intercepts = problem.settings.intercept * (
-        problem.outputs - isinstance(problem.family, Multinomial)
-    )
+    free_outputs = problem.outputs - 1 if problem.family.ignores_common_shift else problem.outputs
+    intercepts = free_outputs if problem.settings.intercept else 0
     if is_linear_smoother(problem):
         spectrum = RidgeSpectrum(problem, l2, with_axes=False)
         return np.maximum(spectrum.gains(l2) @ spectrum.shares - intercepts, 0)

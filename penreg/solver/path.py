@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from penreg.arrays import Floats, Indices, Mask
-from penreg.families import Multinomial
 from penreg.lanes.vectors import LANES
 from penreg.solver.checks import NOTHING, Checker, Verdict
 from penreg.solver.losses import GramLoss
@@ -47,7 +46,7 @@ class PathLoop:
         if problem.settings.alpha == 0:
             self.penalty = self.penalty.ungrouped()
         self.strengths, self.trail = problem.strengths(lambdas), Trail(start)
-        if isinstance(problem.family, Multinomial) and problem.outputs % 2 == 0:
+        if problem.family.ignores_common_shift and problem.outputs % 2 == 0:
             # The shift in `Problem.identify` may gather the violations of all classes in one.
             self.strengths[2] /= problem.outputs
         self.newton: Newton | None = None

@@ -1,6 +1,7 @@
 """A standardized problem with its null model, its largest lambda and its scale of accuracy."""
 
 import copy
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +12,7 @@ from penreg.errors import PenregError, listing
 from penreg.families import Family, Outcome
 from penreg.matrices.base import Matrix
 from penreg.matrices.standardized import Standardized
+from penreg.solver import aliasing, separation
 from penreg.solver.checks import entry_strengths, pulls
 from penreg.solver.cross_products import CrossProducts
 from penreg.solver.losses import GramLoss, Loss
@@ -25,6 +27,10 @@ from penreg.solver.standardize import StandardForm
 SMALLEST_LAMBDA_SHARE = 1e-4
 # glmnet starts a ridge path where this alpha would.
 _LEAST_ALPHA = 1e-3
+# A family's start is the null model if the intercepts have under this share of the top gradient.
+_EXACT_START = 1e-10
+# The rounding error of a gradient, as a share of its scale.
+_GRADIENT_ROUNDING = 1e-14
 
 
 class NoOptimum(PenregError):
@@ -33,16 +39,6 @@ class NoOptimum(PenregError):
 
 def _no_strengths(tolerance: float) -> Floats:
     return np.array([[0.0], [0.0], [tolerance]])
-
-
-def _refuse_separation(loss: RowLoss, rough: Floats, fine: Floats) -> None:
-    """Towards a finite optimum, the last four digits of the gradient hardly move the fit."""
-    before, after = loss.predictors(np.concatenate([rough, fine])) * (loss.outcome.weights > 0)
-    if np.abs(after - before).max() > 0.01 * np.abs(after).max() + 1e-3:
-        raise NoOptimum(
-            "the data show separation: some rows can be predicted perfectly, so the coefficients "
-            "grow without bound."
-        )
 
 
 class Problem(StandardForm):
@@ -105,14 +101,19 @@ class Problem(StandardForm):
                 "its mean would be impossible. Keep the intercept, check the offset, or use a log "
                 "link."
             )
-        if self.settings.intercept and outcome.offset is not None:
-            blocks = np.arange(len(x)) < self.outputs
+        # Without an offset most starts are exact, which the gradient that is needed anyway shows.
+        if outcome.offset is None or not self.settings.intercept:
+            gradient = self.loss.gradients_at(loss, start)[0]
+            sizes = np.abs(gradient)
+            if not self.settings.intercept or sizes[intercepts].max() <= _EXACT_START * sizes.max():
+                x[intercepts] = start[0]
+                return Point(np.inf, x, gradient, value)
+        blocks = np.arange(len(x)) < self.outputs
+        newton = Newton(loss, self.penalty.ungrouped().part(blocks), 1e-14 * abs(value))
+        for share in (1e-6, 1e-12):
             scale = np.sqrt(abs(value - self.least_loss) * loss.diagonal(start[0]).max())
-            newton = Newton(loss, self.penalty.ungrouped().part(blocks), 1e-14 * abs(value))
-            for share in (1e-6, 1e-12):
-                search = newton.minimize(_no_strengths(share * scale), start)
-                start, value = search.points, search.losses[0]
-                scale = np.sqrt(abs(value - self.least_loss) * loss.diagonal(start[0]).max())
+            search = newton.minimize(_no_strengths(share * scale), start)
+            start, value = search.points, search.losses[0]
         x[intercepts] = start[0]
         return Point(np.inf, x, self.loss.gradients_at(loss, start)[0], value)
 
@@ -136,6 +137,7 @@ class Problem(StandardForm):
         """Fit the unpenalized columns alone."""
         if np.count_nonzero(self.penalty.lasso) == len(self.penalty.lasso) - self.outputs:
             return self.null
+        self._exclude(self.aliased(self.penalty.unpenalized()))
         blocks = self.penalty.unpenalized()
         variables = self.penalty.variables_of(blocks)
         if not len(variables) or variables[-1] < self.outputs:
@@ -153,8 +155,33 @@ class Problem(StandardForm):
         whole[variables] = x
         return Point(np.inf, whole, self.loss.gradients_at(part, x[None])[0], value)
 
+    def aliased(self, blocks: Mask) -> Indices:
+        """Return the variables of these blocks that add nothing to the rest that the loss can see.
+
+        Unpenalized columns come first. Bounds and groups make any column matter, so none is named.
+        """
+        nothing, penalty = np.zeros(0, dtype=np.intp), self.penalty
+        sets = self.family.compared_sets(self.outcome)
+        if sets is None or self.groups is not None:
+            return nothing
+        is_free = (penalty.lower == -np.inf) & (penalty.upper == np.inf)
+        variables = np.flatnonzero(blocks & is_free)
+        if not 2 <= len(variables) <= min(aliasing.MOST_VARIABLES, self.rows_used() - 1):
+            return nothing
+        order = np.argsort(penalty.lasso[variables] > 0, kind="stable")
+        return variables[aliasing.aliased_within(sets, self.loss_on_rows(variables), order)]
+
+    def _exclude(self, variables: Indices) -> None:
+        self.penalty.lower[variables] = 0
+        self.penalty.upper[variables] = 0
+        self.is_unseen[variables - 1] = True
+
     def fit_unpenalized(
-        self, blocks: Mask, start: Floats, earlier: Loss | None = None
+        self,
+        blocks: Mask,
+        start: Floats,
+        earlier: Loss | None = None,
+        is_known_finite: Callable[[], bool] = lambda: False,
     ) -> tuple[Loss, Floats, float, float]:
         """Fit these blocks within bounds; return their loss, the point, its value and violation."""
         variables = self.penalty.variables_of(blocks)
@@ -173,7 +200,14 @@ class Problem(StandardForm):
         strengths = _no_strengths(min(allowed, share * self.gradient_scale))
         search = newton.minimize(strengths, points, None, evaluated)
         if isinstance(loss, RowLoss) and not loss.is_quadratic:
-            _refuse_separation(loss, points, search.points)
+            largest_gradient = search.violations[0] / penalty.units.min()
+            largest_gradient += _GRADIENT_ROUNDING * self.gradient_scale
+            ending = separation.Ending(loss, points[0], search.points[0], largest_gradient)
+            if separation.shows_separation(self, ending, is_known_finite):
+                raise NoOptimum(
+                    "the data show separation: some rows can be predicted perfectly, so the "
+                    "coefficients grow without bound."
+                )
         if not search.violations[0] <= allowed:
             raise NoOptimum("the fit does not converge.")
         return loss, search.points[0], search.losses[0], search.violations[0]

@@ -1,15 +1,16 @@
 """Solve a problem at the lambdas asked for, and report in the data's units."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from penreg.arrays import Floats, Indices, Mask
 from penreg.errors import PenregError
-from penreg.families import Family, Multinomial, Outcome
+from penreg.families import Family, Outcome
 from penreg.matrices.base import Matrix
 from penreg.parallel import single_threaded_blas
 from penreg.progress import Progress
@@ -18,6 +19,7 @@ from penreg.solver.losses import Loss
 from penreg.solver.path import Block, PathLoop
 from penreg.solver.problem import NoOptimum, Problem
 from penreg.solver.screening import Point
+from penreg.solver.separation import is_clearly_finite
 from penreg.solver.settings import Settings
 from penreg.solver.solutions import Solutions
 from penreg.solver.wide_ridge import is_wide_ridge, reduction_of
@@ -102,7 +104,7 @@ def _solutions(
     is_used = np.zeros(len(problem.loss.variables), dtype=bool)
     for block in blocks:
         is_used[block.variables[block.points.any(axis=0)]] = True
-    if is_softmax := isinstance(problem.family, Multinomial):
+    if problem.family.ignores_common_shift:
         is_used = is_used.reshape(-1, problem.outputs).any(axis=1).repeat(problem.outputs)
     (variables,) = is_used.nonzero()
     points = np.zeros((sum([len(block.points) for block in blocks]), len(variables)))
@@ -115,7 +117,7 @@ def _solutions(
         else:
             points[rows, variables.searchsorted(block.variables[kept])] = block.points[:, kept]
         figures[0, rows], figures[1, rows] = block.losses, block.accuracies
-    if is_softmax:
+    if problem.family.ignores_common_shift:
         problem.identify(points, variables, (lambdas[:done] == 0) | are_refits)
     sizes = problem.features_in(points != 0, variables)
     explained, kkt = problem.explained(figures[0]), figures[1] * problem.settings.tol
@@ -124,9 +126,13 @@ def _solutions(
 
 
 def _unpenalized(
-    problem: Problem, blocks: Mask, start: Floats, earlier: Loss | None = None
+    problem: Problem,
+    blocks: Mask,
+    start: Floats,
+    earlier: Loss | None = None,
+    is_known_finite: Callable[[], bool] = lambda: False,
 ) -> tuple[Block, Loss, Floats]:
-    loss, x, value, violation = problem.fit_unpenalized(blocks, start, earlier)
+    loss, x, value, violation = problem.fit_unpenalized(blocks, start, earlier, is_known_finite)
     whole = np.zeros(len(start))
     whole[loss.variables] = x
     accuracy = np.array([violation / problem.least_tolerance])
@@ -215,6 +221,7 @@ def _reported(problem: Problem, lambdas: Floats, first: Point) -> Iterator[Block
             raise NoOptimum(f"the fit does not converge to tol={problem.settings.tol:g}.")
     if len(positive) < len(lambdas):
         everything = np.ones(len(problem.penalty.starts) - 1, dtype=bool)
+        everything[problem.aliased(everything)] = False
         block = _unpenalized(problem, everything, problem.base.x)[0]
         yield block.at(np.zeros(len(lambdas) - len(positive), dtype=np.intp))
 
@@ -231,6 +238,8 @@ def refit(problem: Problem, solutions: Solutions) -> Solutions:
     supports, forced = np.count_nonzero(solutions.slopes, axis=1) > 0, penalty.unpenalized()
     changes: Any = np.diff(supports.astype(np.int8), axis=0, prepend=0)
     has_changed, has_shrunk = changes.any(axis=1), (changes < 0).any(axis=1)
+    # If all these columns together show no separation, one test serves every refit.
+    is_known_finite = cache(partial(is_clearly_finite, problem, variables))
     for row in range(len(solutions)):
         # More columns cannot undo separation.
         if row and not (has_changed[row] and (has_shrunk[row] or blocks[-1] is not missing)):
@@ -244,7 +253,9 @@ def refit(problem: Problem, solutions: Solutions) -> Solutions:
             with suppress(NoOptimum):
                 start = x if row == 0 or has_shrunk[row] else refitted
                 chosen = forced | penalty.any_in_block(is_used)
-                block, earlier, refitted = _unpenalized(problem, chosen, start, earlier)
+                block, earlier, refitted = _unpenalized(
+                    problem, chosen, start, earlier, is_known_finite
+                )
         blocks.append(block)
     refits = _solutions(problem, solutions.lambdas, blocks, are_refits=True)
     refits.intercepts[np.isnan(refits.kkt)] = np.nan

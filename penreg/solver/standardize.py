@@ -6,13 +6,14 @@ import numpy as np
 
 from penreg.arrays import Floats, Indices, Mask
 from penreg.errors import PenregError, listing
-from penreg.families import Family, Gaussian, Outcome
+from penreg.families import Family, Outcome
 from penreg.matrices.base import Matrix
 from penreg.matrices.dense import Dense
 from penreg.matrices.gram import standardize_gram
 from penreg.matrices.scaling import Scaling
 from penreg.matrices.standardized import Standardized
 from penreg.penalty import Penalty
+from penreg.solver.aliasing import constant_within
 from penreg.solver.cross_products import CrossProducts, are_worth_forming, shifted_response
 from penreg.solver.losses import GramLoss, Loss
 from penreg.solver.row_loss import RowLoss
@@ -84,6 +85,10 @@ class StandardForm:
         self.total_weight = outcome.total_weight * (products.weight if products else 1.0)
         sums = products.moments(products.of_x) if products else matrix.moments(outcome.weights)
         self.moments = Moments.of(*sums)
+        #: The columns that vary, yet only between rows that the loss never compares.
+        self.is_unseen = np.zeros(matrix.shape[1], dtype=bool)
+        if (sets := family.compared_sets(outcome)) is not None:
+            self.is_unseen = constant_within(sets, matrix, outcome.weights, self.moments.spreads)
         self.scaling, self.groups = self._scaling()
         self.loss = self._gram_loss(products) if products else self._row_loss()
         self.penalty = self._penalty()
@@ -96,7 +101,7 @@ class StandardForm:
             if not settings.standardize:
                 scales = np.hypot(scales, centre + origin)
             centre = -origin
-        is_used = scales > 0
+        is_used = (scales > 0) & ~self.is_unseen
         if settings.factors is not None:
             is_used &= settings.factors < np.inf
         scaling = Scaling(centre, 1 / np.where(is_used, scales, np.inf))
@@ -112,7 +117,6 @@ class StandardForm:
         return products.sums[rows + 1, columns + 1] / products.weight - means[rows] * means[columns]
 
     def _set_response_scales(self, means: Floats, squares: Floats) -> None:
-        assert isinstance(self.family, Gaussian)
         if not (largest := squares.max()) < np.inf or 0 < largest < 1e-280:
             raise PenregError(
                 f"The response {listing(self.outcome.names)} is too large or too small to square "
@@ -177,6 +181,12 @@ class StandardForm:
         table[:2, 1:] *= np.sqrt(np.bincount(self.groups)[self.groups])
         starts = np.append(0, 1 + np.flatnonzero(np.diff(self.groups, prepend=-1, append=-1)))
         return Penalty(starts, *table)
+
+    def loss_on_rows(self, variables: Indices) -> RowLoss:
+        """Return the loss in these variables alone, for a family that is not quadratic."""
+        assert isinstance(self.loss, RowLoss)
+        is_whole = len(variables) == len(self.loss.variables)
+        return self.loss if is_whole else self.loss.part(variables)
 
     def features_in(self, is_nonzero: Mask, variables: Indices) -> Indices:
         """Count the columns, or groups, that each row of flags on `variables` uses."""

@@ -1,0 +1,148 @@
+"""Separation is reported exactly where a linear program finds a direction without an end."""
+
+import numpy as np
+import pytest
+from scipy import sparse
+from scipy.optimize import linprog
+from statsmodels.genmod import families
+
+import penreg
+
+LINKS = ["Probit", "CLogLog", "LogLog", "Cauchy"]
+KINDS = ["binomial", *LINKS, "counts", "multinomial", "poisson", "tweedie", "cox", "cox_intervals"]
+
+
+def draw(kind, seed, n=60):
+    """Return a skewed column, a normal one and two rare dummies, with a response."""
+    rng = np.random.default_rng(seed)
+    X = np.column_stack(
+        [rng.lognormal(sigma=1.5, size=n), rng.normal(size=n), np.zeros(n), np.zeros(n)]
+    )
+    for j in (2, 3):
+        X[rng.choice(n, rng.integers(2, 7), replace=False), j] = 1
+    eta = rng.choice([0.5, 3]) * X[:, 1] + 0.3 * np.minimum(X[:, 0], 9) - 0.5
+    if kind == "multinomial":
+        X[rng.choice(n, 8), 2] = X[rng.choice(n, 8), 3] = 1
+        return X, np.digitize(eta + rng.logistic(size=n), [-0.8, 0.8]), kind
+    if kind in ("poisson", "tweedie"):
+        family = families.Tweedie(var_power=1.5) if kind == "tweedie" else kind
+        return X, rng.poisson(np.exp(eta / 3 - 0.7)), family
+    if kind.startswith("cox"):
+        stop = np.ceil(rng.exponential(np.exp(-eta / 2)) * 10)
+        status = rng.random(n) < 0.45
+        if kind == "cox":
+            return X, penreg.Surv(stop, status), "cox"
+        start = rng.integers(0, 6, n)
+        return X, penreg.Surv(start, start + stop, status, strata=rng.integers(0, 2, n)), "cox"
+    if kind == "counts":
+        successes = rng.binomial(2, 1 / (1 + np.exp(-eta - 2)))
+        return X, np.column_stack([successes, 2 - successes]), "binomial"
+    family = families.Binomial(getattr(families.links, kind)()) if kind in LINKS else kind
+    return X, (eta + rng.logistic(size=n) > 0).astype(int), family
+
+
+def inequalities(kind, X, y, rows):
+    """Return A, such that the loss never rises along a direction d with `A @ d >= 0`."""
+    Z = np.column_stack([np.ones(len(X)), X])
+    if kind.startswith("cox"):
+        start = np.full(len(X), -1) if y.start is None else y.start
+        strata = np.zeros(len(X)) if y.strata is None else y.strata
+        return np.array(
+            [
+                Z[i] - Z[j]
+                for i in rows[y.status[rows]]
+                for j in rows
+                if strata[i] == strata[j] and start[j] < y.stop[i] <= y.stop[j]
+            ]
+        )
+    Z, y = Z[rows], y[rows]
+    if kind == "multinomial":
+        unit = np.eye(3)
+        return np.array(
+            [np.kron(z, unit[c] - other) for z, c in zip(Z, y, strict=True) for other in unit]
+        )
+    if kind in ("poisson", "tweedie"):
+        return np.vstack([-Z, Z[y > 0]])
+    counts = y if kind == "counts" else np.column_stack([y, 1 - y])
+    return np.vstack([Z[counts[:, 0] > 0], -Z[counts[:, 1] > 0]])
+
+
+def has_direction(A, lowest=-1.0):
+    outputs = A.shape[1] // np.size(lowest) if np.ndim(lowest) else A.shape[1]
+    bounds = [(low, 1) for low in np.repeat(lowest, outputs)]
+    return -linprog(-A.sum(axis=0), A_ub=-A, b_ub=np.zeros(len(A)), bounds=bounds).fun > 1e-6
+
+
+def is_refused(X, y, **options):
+    try:
+        penreg.fit_xy(X, y, **options)
+    except penreg.PenregError as error:
+        assert "separation" in str(error)
+        return True
+    return False
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("way", ["plain", "sparse", "bounded", "forced", "weighted"])
+def test_separation_is_reported_where_a_linear_program_finds_it(kind, way):
+    verdicts = []
+    for seed in range(16):
+        X, y, family = draw(kind, seed)
+        rows, lowest, options = np.arange(len(X)), -1.0, {"lambdas": [0]}
+        if way == "bounded":
+            options["lower"] = [-np.inf, -np.inf, 0, -2]
+            lowest = np.array([-1, -1, -1, 0, 0])
+        elif way == "weighted":
+            options["weights"] = np.random.default_rng(seed).choice([0, 1, 1, 1, 1, 0.1, 9], len(X))
+            options["standardize"] = False
+            rows = np.flatnonzero(options["weights"])
+        expected = has_direction(inequalities(kind, X, y, rows), lowest)
+        if way == "forced":
+            X = np.column_stack([X, np.random.default_rng(seed + 99).normal(size=len(X))])
+            options = {"penalty_factor": [0, 0, 0, 0, 1], "n_lambdas": 1}
+        given = sparse.csc_array(X) if way == "sparse" else X
+        assert is_refused(given, y, family=family, **options) == expected, seed
+        verdicts.append(expected)
+    assert not all(verdicts)
+    assert any(verdicts) or way == "bounded"
+
+
+@pytest.mark.parametrize("kind", ["binomial", "multinomial", "poisson", "cox"])
+def test_a_relaxed_model_is_missing_where_its_columns_separate(kind):
+    verdicts = []
+    for seed in range(8):
+        X, y, family = draw(kind, seed)
+        path = penreg.fit_xy(X, y, family=family, n_lambdas=8, lambda_min_ratio=0.01)
+        outputs = 3 if kind == "multinomial" else 1
+        is_used = path.coef().to_numpy()[-4:].reshape(4, -1, outputs).any(axis=2)
+        is_missing = path.coef(gamma=0).isna().any().to_numpy()[::outputs]
+        for used, missing in zip(is_used.T, is_missing, strict=True):
+            assert missing == has_direction(inequalities(kind, X[:, used], y, np.arange(len(X))))
+            verdicts.append(missing)
+    assert any(verdicts) and not all(verdicts)
+
+
+@pytest.mark.parametrize("carriers_with_event", [5, 4])
+def test_a_skewed_column_does_not_hide_a_dummy_of_events(carriers_with_event):
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        x = rng.lognormal(sigma=1.5, size=1000)
+        y = x - 2 + rng.logistic(size=1000) > 0
+        y[:5] = np.arange(5) < carriers_with_event
+        X = np.column_stack([x, np.arange(1000) < 5])
+        assert is_refused(X, y, family="binomial", lambdas=[0]) == (carriers_with_event == 5)
+
+
+def test_one_row_on_the_wrong_side_gives_a_finite_fit():
+    x = np.append(np.linspace(-1, 1, 200), [-1e-4, 1e-4])
+    y = np.append(x[:200] > 0, [True, False])
+    assert not is_refused(x[:, None], y, family="binomial", lambdas=[0])
+    assert is_refused(x[:200, None], y[:200], family="binomial", lambdas=[0])
+
+
+@pytest.mark.parametrize("empty_level", [None, 0, 7])
+def test_a_cell_of_zeros_is_found_among_many_levels(empty_level):
+    level = np.arange(4400) % 1100
+    X = sparse.csc_array((np.ones(4400), (np.arange(4400), level)))[:, 1:]
+    y = (1 + np.random.default_rng(0).poisson(1, 4400)) * (level != empty_level)
+    assert is_refused(X, y, family="poisson", lambdas=[0]) == (empty_level is not None)
