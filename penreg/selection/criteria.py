@@ -80,5 +80,5 @@ def criterion_values(
         values["aic"] = deviance / noise + 2 * used
         values["aicc"] = deviance / noise + 2 * used * size / (left - 1)
         values["bic"] = deviance / noise + np.log(informative) * used
-        values["ebic"] = values["bic"] + np.log(usable_columns(problem)) * df
+        values["ebic"] = values["bic"] + np.log(max(usable_columns(problem), 1)) * df
     return {name: np.where(is_defined, values[name], np.inf) for name in names}
