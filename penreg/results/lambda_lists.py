@@ -8,8 +8,6 @@ from pandas.api.types import is_list_like
 
 from penreg.errors import PenregError
 
-Result = pd.Series | pd.DataFrame
-
 
 def listed_lambdas(lambdas: Iterable[Any]) -> list[Any]:
     if not (listed := list(lambdas)):
@@ -17,7 +15,7 @@ def listed_lambdas(lambdas: Iterable[Any]) -> list[Any]:
     return listed
 
 
-def at_each(lam: Any, result_at: Callable[[Any], Result]) -> Result:
+def at_each(lam: Any, result_at: Callable[[Any], Any]) -> pd.Series | pd.DataFrame:
     """Return the result at one lambda, or those at a list of them side by side."""
     if not is_list_like(lam):
         return result_at(lam)
