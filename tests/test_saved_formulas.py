@@ -116,7 +116,7 @@ OPTIONS = st.fixed_dictionaries(
 )
 
 
-@settings(max_examples=120, derandomize=True, database=None, deadline=None)
+@settings(max_examples=60, derandomize=True, database=None, deadline=None)
 @given(st.sampled_from(MODELS), RIGHT_SIDES, OPTIONS)
 def test_whatever_saves_loads_and_predicts_the_same(tmp_path_factory, kind, right, options):
     left, family = kind

@@ -32,7 +32,10 @@ def restated(node: Node, own: Collection[str]) -> str:
         return f"{node.value}({parts[0]})"
     if node.kind == "chain":
         code = f"({parts[0]})"
-        for operator, part in zip(node.value, parts[1:], strict=True):
+        for operator, child, part in zip(node.value, node.children[1:], parts[1:], strict=True):
+            if operator == "%in%" and not _is_written_out(child):
+                # Arithmetic on a list gave an array, which matched nothing.
+                part = f"v1.array({part})"
             template = _OPERATORS.get(operator)
             code = template.format(code, part) if template else f"{code} {operator} ({part})"
         return code
@@ -43,6 +46,12 @@ def restated(node: Node, own: Collection[str]) -> str:
             # Its levels are matched by labels that had every digit of the breaks.
             parts.append(f"dig.lab={ALL_DIGITS}")
     return f"{name}({', '.join(parts)})"
+
+
+def _is_written_out(node: Node) -> bool:
+    if node.calls("I") or (node.kind, node.value) == ("unary", "-"):
+        return all(map(_is_written_out, node.children))
+    return node.kind == "literal" or node.calls("c") or node.value == (":",)
 
 
 def _has_changed(node: Node, own: Collection[str]) -> bool:

@@ -15,6 +15,7 @@ from penreg.families import Outcome
 from penreg.inputs.options import as_floats, require_alpha
 from penreg.parallel import single_threaded_blas, thread_count
 from penreg.results.assessment import Assessment
+from penreg.results.lambda_lists import at_each
 from penreg.results.model import Model, coefficient_table
 from penreg.results.training import Training
 from penreg.results.weightless import fill_weightless_rows
@@ -278,15 +279,16 @@ class CrossValidation:
         return replace(self.path.at(chosen, gamma=candidates.gamma), chosen_by=chosen_by)
 
     def coef(
-        self, lam: str | float | None = None, *, standardized: bool = False
+        self, lam: Any = None, *, standardized: bool = False
     ) -> pd.Series | pd.DataFrame:
-        return self.at(lam).coef(standardized=standardized)
+        """Return `Model.coef` at `lam`, or a column for each of a list."""
+        return at_each(lam, lambda one: self.at(one).coef(standardized=standardized))
 
     def predict(
-        self, new: Any, lam: str | float | None = None, **options: Any
+        self, new: Any, lam: Any = None, **options: Any
     ) -> pd.Series | pd.DataFrame:
-        """Return `Model.predict` at `lam`."""
-        return self.at(lam).predict(new, **options)
+        """Return `Model.predict` at `lam`, or a column for each of a list."""
+        return at_each(lam, lambda one: self.at(one).predict(new, **options))
 
     @property
     def selected(self) -> list[str]:
