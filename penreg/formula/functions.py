@@ -186,7 +186,6 @@ FUNCTIONS: dict[str, Function] = {
     # What stored expressions of the first release are restated with.
     "v1.equal": conditions.equal_labels,
     "v1.isin": conditions.among_labels,
-    "v1.array": lambda x: np.array(x) if isinstance(x, list) else x,
     "v1.log": arithmetic.log_ratio,
 }
 # These read a column's values as levels, whatever they look like.

@@ -278,15 +278,11 @@ class CrossValidation:
             chosen_by += ", as the model at lambda_1se is empty and plainly worse"
         return replace(self.path.at(chosen, gamma=candidates.gamma), chosen_by=chosen_by)
 
-    def coef(
-        self, lam: Any = None, *, standardized: bool = False
-    ) -> pd.Series | pd.DataFrame:
+    def coef(self, lam: Any = None, *, standardized: bool = False) -> pd.Series | pd.DataFrame:
         """Return `Model.coef` at `lam`, or a column for each of a list."""
         return at_each(lam, lambda one: self.at(one).coef(standardized=standardized))
 
-    def predict(
-        self, new: Any, lam: Any = None, **options: Any
-    ) -> pd.Series | pd.DataFrame:
+    def predict(self, new: Any, lam: Any = None, **options: Any) -> pd.Series | pd.DataFrame:
         """Return `Model.predict` at `lam`, or a column for each of a list."""
         return at_each(lam, lambda one: self.at(one).predict(new, **options))
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_list_like
 
 from penreg import report
 from penreg.arrays import Floats
@@ -18,6 +19,7 @@ from penreg.results import fitted
 from penreg.results.cross_validation import CrossValidation, run_cross_validation
 from penreg.results.description import Description
 from penreg.results.inference import Inference, run_inference
+from penreg.results.lambda_lists import listed_lambdas
 from penreg.results.model import Model
 from penreg.results.stability import Stability, run_stability
 from penreg.results.training import Training
@@ -64,6 +66,9 @@ class Request:
 def solve_path(
     description: Description, training: Training, problem: Problem, request: Request
 ) -> "Path":
+    if request.lambdas is None and not problem.settings.names:
+        # Without columns, every lambda gives the same model.
+        request = replace(request, lambdas=np.zeros(1))
     lambdas, most = request.lambdas, problem.settings.max_features
     if lambdas is None:
         lambdas = problem.default_lambdas(request.n_lambdas, request.lambda_min_ratio)
@@ -83,6 +88,15 @@ def solve_path(
         warn(f"The path ends early: {solutions.ending}")
     _warn_if_not_unique(problem, solutions)
     return Path(description, training, problem, request, solutions)
+
+
+def _require_lambda(lam: Any) -> float:
+    hint = ""
+    if isinstance(lam, str):
+        hint = "For 'min' and '1se', use cv().at(...)."
+    elif is_list_like(lam):
+        hint = "A model has one lambda; coef and predict take a list."
+    return require_number("lam", lam, 0, np.inf, hint)
 
 
 def _warn_if_not_unique(problem: Problem, solutions: Solutions) -> None:
@@ -199,8 +213,7 @@ class Path:
             )
         gamma = require_number("gamma", gamma, 0, 1)
         if lam is not None:
-            hint = "For 'min' and '1se', use cv().at(...)." if isinstance(lam, str) else ""
-            return self._at_lambda(require_number("lam", lam, 0, np.inf, hint), gamma)
+            return self._at_lambda(_require_lambda(lam), gamma)
         if criterion is not None:
             path, values = self._continued_for([criterion])
             model = path._at_lambda(path.lambdas[values[criterion].argmin()], gamma)
@@ -240,6 +253,19 @@ class Path:
         if (lam, gamma) not in self._models:
             self._models[lam, gamma] = self._model(self._solutions[int(rows[0])], gamma)
         return self._models[lam, gamma]
+
+    def _at_lambdas(self, lambdas: list[Any]) -> "Path":
+        """Return the path at just these lambdas, in their order."""
+        parts = []
+        for given in lambdas:
+            lam = _require_lambda(given)
+            rows = np.flatnonzero(self._solutions.lambdas == lam)
+            if len(rows):
+                parts.append(self._solutions[int(rows[0])])
+            else:
+                parts.append(solve_near(self._problem(), np.array([lam]), self._solutions))
+                _warn_if_not_unique(self._posed, parts[-1])
+        return self._with_solutions(Solutions.joined(parts))
 
     def _model(self, solution: Solutions, gamma: float, chosen_by: str | None = None) -> Model:
         needs_rows = gamma < 1 or not self._posed.family.is_sum_over_rows
@@ -290,12 +316,17 @@ class Path:
         return cv.path._solutions[cv._curves.best.row]
 
     def coef(
-        self, lam: float | None = None, *, standardized: bool = False, gamma: float = 1.0
+        self, lam: Any = None, *, standardized: bool = False, gamma: float = 1.0
     ) -> pd.Series | pd.DataFrame:
         """Return the coefficients at `lam`, or a frame with a column per lambda (and output).
 
-        With `gamma` below 1, a lambda whose features have no unpenalized fit gets NaN.
+        The frame has the lambdas of the path, or those of a list. With `gamma` below 1, a lambda
+        whose features have no unpenalized fit gets NaN.
         """
+        if is_list_like(lam):
+            return self._at_lambdas(listed_lambdas(lam)).coef(
+                standardized=standardized, gamma=gamma
+            )
         if lam is not None:
             return self.at(lam, gamma=gamma).coef(standardized=standardized)
         description, solutions = self._description, self._solutions
@@ -313,9 +344,11 @@ class Path:
         return pd.DataFrame(values, index=description.index.view(), columns=columns, copy=False)
 
     def predict(
-        self, new: Any, lam: float | None = None, *, gamma: float = 1.0, **options: Any
+        self, new: Any, lam: Any = None, *, gamma: float = 1.0, **options: Any
     ) -> pd.Series | pd.DataFrame:
-        """Return `Model.predict` at `lam`, or a frame with a column per lambda."""
+        """Return `Model.predict` at `lam`, or a column per lambda of a list or of the path."""
+        if is_list_like(lam):
+            return self._at_lambdas(listed_lambdas(lam)).predict(new, gamma=gamma, **options)
         if lam is not None:
             return self.at(lam, gamma=gamma).predict(new, **options)
         lambdas = self.lambdas.tolist()
