@@ -33,9 +33,9 @@ def restated(node: Node, own: Collection[str]) -> str:
     if node.kind == "chain":
         code = f"({parts[0]})"
         for operator, child, part in zip(node.value, node.children[1:], parts[1:], strict=True):
-            if operator == "%in%" and not _is_written_out(child):
-                # Arithmetic on a list gave an array, which matched nothing.
-                part = f"v1.array({part})"
+            if operator == "%in%" and _holds_list(child) and not _is_written_out(child):
+                # Arithmetic on a list gave an array, as np.clip still does, and it matched nothing.
+                part = f"np.clip({part}, -np.inf, np.inf)"
             template = _OPERATORS.get(operator)
             code = template.format(code, part) if template else f"{code} {operator} ({part})"
         return code
@@ -48,10 +48,14 @@ def restated(node: Node, own: Collection[str]) -> str:
     return f"{name}({', '.join(parts)})"
 
 
+def _holds_list(node: Node) -> bool:
+    return node.calls("c") or node.value == (":",) or any(map(_holds_list, node.children))
+
+
 def _is_written_out(node: Node) -> bool:
     if node.calls("I") or (node.kind, node.value) == ("unary", "-"):
         return all(map(_is_written_out, node.children))
-    return node.kind == "literal" or node.calls("c") or node.value == (":",)
+    return node.calls("c") or node.value == (":",)
 
 
 def _has_changed(node: Node, own: Collection[str]) -> bool:
