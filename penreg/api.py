@@ -13,6 +13,7 @@ from penreg.design import Design, Omissions, Surv
 from penreg.errors import PenregError, listing
 from penreg.families import choose_family
 from penreg.formula import Encoder, Function, as_frame, caller_functions, encode
+from penreg.formula.left_side import refuse_summed_response
 from penreg.inputs.arrays import ArrayEncoder, as_matrix, encode_arrays
 from penreg.inputs.kept_rows import without_weightless
 from penreg.inputs.lazy import FrameEncoder, computed, is_dask_frame, require_servable
@@ -198,6 +199,8 @@ def fit_design(
 ) -> Path:
     """Fit encoded rows. `frame` is the data in which later calls look up columns, or None."""
     family = choose_family(options.family, options.ties, isinstance(design.response, Surv))
+    if isinstance(encoder, Encoder) and (family.has_many_outputs or "class" in family.measures):
+        refuse_summed_response(encoder.recipe, family.label)
     request, settings = Request.of(options), options.settings(encoder.layout, family)
     is_borrowed = isinstance(design.X, np.ndarray)
     if is_borrowed and design.X.size <= ENTRIES_WORTH_COPYING:
@@ -270,7 +273,7 @@ def _unusable(design: Design, column: int, names: tuple[str, ...]) -> PenregErro
 def _with_constant_columns(omissions: Omissions, problem: Problem) -> Omissions:
     """Note the constant columns, which get no coefficient, unless that would be a wrong model."""
     settings, moments, origin = problem.settings, problem.moments, problem.matrix.origin
-    if not problem.scaling.inverse_scale.any():
+    if settings.names and not problem.scaling.inverse_scale.any():
         raise PenregError(
             f"No predictor varies over the rows that are used ({listing(settings.names)}), so "
             "there is nothing to fit."

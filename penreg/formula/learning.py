@@ -12,7 +12,7 @@ import numpy as np
 from penreg.arrays import Floats, Mask
 from penreg.design import Design, Omissions, require_weight
 from penreg.errors import PenregError, require_choice
-from penreg.formula import incomplete, misreads
+from penreg.formula import dates, incomplete, misreads
 from penreg.formula.coding import Block, Plain, code_terms
 from penreg.formula.encoder import Encoder, Rows
 from penreg.formula.functions import Function
@@ -270,6 +270,10 @@ class Learner:
                     column = self.table.column(name)
                     if not isinstance(column, Factor) and not np.isnan(column).all():
                         self.means[name] = float(np.nanmean(column))
+            for name, kind in variable.memory.times.items():
+                days = dates.days_in(self.table.series(name), kind)
+                if not np.isnan(days).all():
+                    self.means[name] = float(np.nanmean(days))
             self.values[variable] = variable.learn(self.table, self.means)
 
     def _choose_rows(self) -> tuple[Mask, Omissions]:
@@ -341,11 +345,13 @@ class Learner:
 
     def _blocks(self, onehot: bool) -> list[Block]:
         roles, text = self.roles, self.table.non_numeric
+        if roles.is_null_model:
+            return []
         if not roles.terms:
             unused = "; ".join(f"{name!r}: {why}" for name, why in list(roles.unused.items())[:5])
             raise PenregError(
-                f"The formula has no predictors{f' left ({unused})' if unused else ''}. A "
-                "penalized model needs at least one on the right side."
+                f"The formula has no predictors{f' left ({unused})' if unused else ''}. "
+                "Add one or, for a model with only an intercept, write '~ 1'."
             )
         if not roles.predictors:
             return [Plain(cast(tuple[str, ...], tuple(roles.terms)))]

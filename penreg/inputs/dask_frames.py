@@ -272,9 +272,11 @@ def encode_partitions(
     witnesses = [{name: sums[name] for name in responses} for sums in surveyed.checksums]
     partitions = _partitions(frame, [*_needed(encoder), *responses])
     ends = itertools.accumulate(surveyed.lengths[:-1])
-    X = _lazy_design(encoder, partitions, np.split(design.kept, list(ends)), witnesses)
+    if encoder.layout.columns:
+        X = _lazy_design(encoder, partitions, np.split(design.kept, list(ends)), witnesses)
+        design = replace(design, X=X)
     learner.warn_of_dropped_rows()
-    return encoder, replace(design, X=X), learner.omissions, surveyed
+    return encoder, design, learner.omissions, surveyed
 
 
 def _needed(encoder: Encoder) -> list[str]:

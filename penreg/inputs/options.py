@@ -162,7 +162,7 @@ class Options:
             _refuse(
                 factors != of_group[groups], layout, "penalty_factor must be equal within a group"
             )
-        return groups if sizes.max() > 1 else None
+        return groups if sizes.max(initial=0) > 1 else None
 
 
 _DEFAULTS = {field.name: field.default for field in fields(Options)}
