@@ -13,6 +13,7 @@ from penreg import report
 from penreg.arrays import Floats
 from penreg.errors import PenregError, require_choice, require_count, require_number, warn
 from penreg.inputs.options import Options
+from penreg.parallel import limited_threads
 from penreg.progress import Progress
 from penreg.report.text import counted
 from penreg.results import fitted
@@ -414,7 +415,8 @@ class Path:
         with the same label in `groups` stay together. `alphas` are compared on the same folds.
         A default grid is continued while its best lambda is at its end.
         """
-        return run_cross_validation(self, folds, groups, measure, alphas, repeats, seed, n_jobs)
+        with limited_threads(n_jobs):
+            return run_cross_validation(self, folds, groups, measure, alphas, repeats, seed, n_jobs)
 
     def stability(
         self,
@@ -431,7 +433,8 @@ class Path:
         By default that is as many as keep the expected number of false selections to 1. Terms that
         reach `threshold` are selected. Rows with the same label in `groups` stay together.
         """
-        return run_stability(self, fits, n_features, threshold, groups, seed, n_jobs)
+        with limited_threads(n_jobs):
+            return run_stability(self, fits, n_features, threshold, groups, seed, n_jobs)
 
     def inference(
         self,
@@ -447,4 +450,5 @@ class Path:
         `method` is "debiased" (the default where it applies: gaussian, binomial and poisson) or
         "split". `adjust` adds p-values adjusted by "holm", "bonferroni" or "fdr".
         """
-        return run_inference(self, method, level, adjust, seed, n_jobs)
+        with limited_threads(n_jobs):
+            return run_inference(self, method, level, adjust, seed, n_jobs)
