@@ -25,6 +25,7 @@ from penreg.arrays import Floats
 from penreg.errors import PenregError, listing, require_choice, require_number
 from penreg.families import choose_family
 from penreg.formula import Function, as_frame, given_functions
+from penreg.formula.new_levels import NewLevels
 from penreg.inputs.kept_rows import is_sparse
 from penreg.inputs.options import Options
 from penreg.inputs.per_row import column_of
@@ -47,6 +48,9 @@ _PASSED_ON = (
 
 
 class _Penalized(BaseEstimator):
+    # An estimator that penreg 0.1.0 pickled has no value of its own.
+    unseen = "raise"
+
     #: The column of X that held the sample weights, and so is no feature.
     _weights_column: Any = None
 
@@ -72,6 +76,7 @@ class _Penalized(BaseEstimator):
         relax: bool = False,
         contrasts: str = "treatment",
         missing: str = "raise",
+        unseen: str = "raise",
         tol: float = 1e-10,
         random_state: Any = 0,
         n_jobs: int | None = None,
@@ -95,6 +100,7 @@ class _Penalized(BaseEstimator):
         self.relax = relax
         self.contrasts = contrasts
         self.missing = missing
+        self.unseen = unseen
         self.tol = tol
         self.random_state = random_state
         self.n_jobs = n_jobs
@@ -138,6 +144,7 @@ class _Penalized(BaseEstimator):
 
     def _fit(self, X: Any, y: Any, family: Any, sample_weight: Any, groups: Any) -> Self:
         require_choice("missing", self.missing, ("raise", "mean"))
+        require_choice("unseen", self.unseen, ("raise", "average"))
         X = unwrapped(X)
         options = {name: getattr(self, name) for name in _PASSED_ON}
         if self.formula is None:
@@ -204,7 +211,15 @@ class _Penalized(BaseEstimator):
     def _predict(self, X: Any, type: str) -> Floats:
         check_is_fitted(self, "model_")
         X = self._features(X, reset=False)
-        values = self.model_.predict(X, type=type).to_numpy(copy=True)
+        try:
+            values = self.model_.predict(X, type=type, unseen=self.unseen).to_numpy(copy=True)
+        except NewLevels as error:
+            remedy = (
+                "Correct the level, or call set_params(unseen='average') for the average effect."
+            )
+            if self.unseen == "average":
+                remedy = "It was stored without the shares of these levels. Fit it again."
+            raise NewLevels(error.findings, remedy) from None
         if len(gaps := np.flatnonzero(np.isnan(values).reshape(len(values), -1).any(axis=1))):
             raise PenregError(
                 f"X has a missing value in row {listing(gaps.tolist())}. Fill it in, or fit with "
@@ -279,6 +294,7 @@ class PenalizedRegressor(RegressorMixin, _Penalized):
         family: As for `penreg.fit`. By default "gaussian", or "mgaussian" for a y with columns.
         cv: A number of folds, "loo", a splitter, or (train, test) pairs of row numbers.
         missing: "raise", or "mean" to impute.
+        unseen: For a factor's new level: "raise", or the factor's "average" effect.
         tol: For the final fit, tight enough that equivalent fits agree as scikit-learn expects.
             The search for lambda has the usual tolerance.
         random_state: Seeds the folds.

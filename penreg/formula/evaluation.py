@@ -158,7 +158,7 @@ class Evaluation:
         function = allowed.FUNCTIONS[node.value]
         if node.value in allowed.LEVEL_READERS:
             function = functools.partial(function, functools.partial(self.order_of, node))
-        elif node.value in allowed.LEARNERS:
+        if node.value in allowed.LEARNERS:
             is_column = arguments and isinstance(arguments[0], np.ndarray) and arguments[0].ndim
             if is_column and not node.calls("cut"):
                 self.table.refuse_infinite(node.children[0].label, arguments[0])

@@ -58,13 +58,30 @@ def _distinct(name: str, items: Any) -> list[Any]:
     return items
 
 
-def _with_listed_levels(factor: Factor, levels: Any) -> Factor:
+def _with_listed_levels(order_of: OrderOf, factor: Factor, levels: Any) -> Factor:
     levels = _distinct("levels", levels)
     if factor.is_logical:
         levels = [bool(v) if v in (0, 1) else v for v in map(truth_of, levels)]
-    if unlisted := factor.absent_from(levels):
-        raise PenregError(f"the data has {listing(unlisted)}, which levels= does not list.")
+
+    def check() -> None:
+        if unlisted := factor.absent_from(levels):
+            raise PenregError(f"the data has {listing(unlisted)}, which levels= does not list.")
+
+    # Only the training rows are checked. In a new row, such a value is a new level.
+    order_of(check)
     return factor.with_levels([as_integer(level) for level in levels])
+
+
+def _with_new_levels(listed: Factor, given: Factor) -> Factor:
+    """Give a level of its own to each value of `given` that `listed` has none for."""
+    is_new = (listed.codes < 0) & (given.codes >= 0)
+    if not is_new.any():
+        return listed
+    new = Factor(np.where(is_new, given.codes, -1), given.levels).used()
+    taken = set(listed.labels)
+    labels = [f"{label} (not listed)" if label in taken else label for label in new.labels]
+    codes = np.where(is_new, len(listed.levels) + new.codes, listed.codes)
+    return Factor(codes, [*listed.levels, *labels])
 
 
 def _in_order(factor: Factor, order: list[str]) -> Factor:
@@ -84,12 +101,12 @@ def positions(factor: Factor, order: list[str]) -> Floats:
 def factor(
     order_of: OrderOf, x: Any, levels: Any = None, labels: Any = None, *, ordered: Any = None
 ) -> Factor:
-    result = as_factor(x)
+    result = given = as_factor(x)
     if levels is not None:
-        result = _with_listed_levels(result, levels)
+        result = _with_listed_levels(order_of, result, levels)
     elif labels is not None:
         present = result.used().labels
-        result = _in_order(result, order_of(lambda: present) or [])
+        result = result.with_levels(order_of(lambda: present) or [])
     elif not result.is_logical:
         result = result.used()
     if labels is not None:
@@ -98,6 +115,8 @@ def factor(
         # Levels that are given the same label merge.
         merged = list({label_of(label): label for label in labels}.values())
         result = Factor(result.codes, labels).with_levels(merged)
+    if levels is not None or labels is not None:
+        result = _with_new_levels(result, given)
     return declared(result, is_ordered(x) if ordered is None else bool(ordered))
 
 
@@ -143,6 +162,7 @@ def relevel(remember: Remember, x: Any, ref: Any) -> Factor:
 
 
 def contrast(
+    order_of: OrderOf,
     remember: Remember,
     x: Any,
     contrast: Any = None,
@@ -155,7 +175,9 @@ def contrast(
     if contrast is not None and not isinstance(contrast, Treatment):
         raise PenregError("name the reference level as in C(g, ref='b') or C(g, Treatment('b')).")
     named = [each for each in (ref, reference, contrast and contrast.reference) if each is not None]
-    found = as_factor(x) if levels is None else _with_listed_levels(as_factor(x), levels)
+    found = as_factor(x)
+    if levels is not None:
+        found = _with_new_levels(_with_listed_levels(order_of, found, levels), found)
     return _with_reference(remember, found, *named) if named else declared(found, is_ordered(x))
 
 

@@ -143,8 +143,9 @@ LEARNERS: dict[str, Function] = {
     "relevel": factors.relevel,
     "cut": factors.cut,
 }
-# These take `order_of` first.
+# These take `order_of` first, and then `remember` if they are also learners.
 LEVEL_READERS: dict[str, Function] = {
+    "C": factors.contrast,
     "factor": factors.factor,
     "droplevels": factors.factor,
     "as.factor": factors.keeping_levels,

@@ -17,6 +17,14 @@ _KNOWN_LEVELS_SHOWN = 8
 class NewLevels(PenregError):
     """Complete rows have levels for which the model has no effect."""
 
+    def __init__(self, findings: list[str], remedy: str) -> None:
+        super().__init__(findings, remedy)
+        self.findings = findings
+        self.remedy = remedy
+
+    def __str__(self) -> str:
+        return "\n".join([*self.findings, self.remedy])
+
 
 def matched(
     variable: Variable, given: Factor, unseen: str, fills_gaps: bool
@@ -61,4 +69,4 @@ def refuse_new_levels(
             "The model was stored by penreg 0.1.0 without the shares of these levels, so it has no "
             "average effect. Fit it again, or pass unseen='nan' to predict NaN for such rows."
         )
-    raise NewLevels("\n".join([*findings, remedy]))
+    raise NewLevels(findings, remedy)

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from penreg.arrays import Floats, Mask
@@ -98,6 +99,7 @@ def to_dict(recipe: Recipe) -> dict[str, Any]:
             }
             for variable in number
         ],
+        "shares": [_written_shares(recipe, factor) for factor in recipe.factors],
         "terms": terms,
         "offsets": [number[variable] for variable in recipe.offsets],
         "strata": [number[variable] for variable in recipe.strata],
@@ -106,6 +108,22 @@ def to_dict(recipe: Recipe) -> dict[str, Any]:
         "responses": [number[variable] for variable in recipe.responses],
         "weights": number[recipe.weights] if recipe.weights else None,
     }
+
+
+def _written_shares(recipe: Recipe, factor: Variable) -> list[float] | None:
+    shares = (recipe.shares or {}).get(factor)
+    return None if shares is None or np.isnan(shares).any() else shares.tolist()
+
+
+def _read_shares(saved: list[Any] | None, factors: list[Variable]) -> dict[Variable, Floats]:
+    if saved is None:
+        return {}
+    _require(len(saved) == len(factors), "the list of shares")
+    known = {f: np.array(s, float) for f, s in zip(factors, saved, strict=True) if s is not None}
+    for factor, shares in known.items():
+        is_whole = shares.min(initial=0) >= 0 and np.isclose(shares.sum(), 1)
+        _require(len(shares) == len(factor.code_of_level) and bool(is_whole), "a factor's shares")
+    return known
 
 
 def from_dict(saved: Any, functions: Mapping[str, Function]) -> Recipe:
@@ -153,7 +171,7 @@ def from_dict(saved: Any, functions: Mapping[str, Function]) -> Recipe:
     for variable in recipe.predictors + recipe.offsets:
         if not variable.own:
             variable.check_kind(variable.evaluate(no_rows))
-    return recipe
+    return replace(recipe, shares=_read_shares(saved["shares"], recipe.factors))
 
 
 def _read_variable(saved: dict[str, Any], table: Table, own: Mapping[str, Function]) -> Variable:
@@ -194,6 +212,7 @@ _SHAPE = {
             "width": int,
         }
     ],
+    "shares": _AnyOf((None, [_AnyOf((None, [float]))])),
     "terms": [_AnyOf((str, [[(int, bool)]]))],
     "offsets": [int],
     "strata": [int],

@@ -29,7 +29,7 @@ def plot_boundary(model: "Model", data: Any, y: Any, ax: "Axes | None") -> "Axes
     if classes is None:
         raise PenregError("A decision boundary needs a binomial or multinomial model.")
     names = _two_features(encoder)
-    design, outcome = model._read(data, "raise", y=y)
+    design, outcome = model._read(encoder, data, "raise", y=y)
     points = _points(encoder, data, design, names)
     across, up = (_grid(values, name) for values, name in zip(points.T, names, strict=True))
     cells = (axis.ravel() for axis in np.meshgrid(across, up))

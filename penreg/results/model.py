@@ -13,24 +13,29 @@ from penreg.arrays import Floats, Indices
 from penreg.design import Design
 from penreg.errors import PenregError, require_choice
 from penreg.families import Outcome
-from penreg.formula import as_frame
-from penreg.inputs.arrays import ArrayEncoder, as_matrix
+from penreg.formula import Encoder, as_frame
+from penreg.formula.new_levels import UNSEEN_CHOICES
+from penreg.inputs.arrays import ArrayEncoder
 from penreg.inputs.lazy import is_dask
-from penreg.inputs.per_row import column_of, with_offset_in_order
+from penreg.inputs.per_row import column_of
 from penreg.inputs.rows import response_of
 from penreg.reading.labelled import RowReader
 from penreg.reading.numbers import as_floats
 from penreg.results.assessment import Assessment, assess
 from penreg.results.boundary import plot_boundary
 from penreg.results.description import Description
+from penreg.results.predictors import (
+    Stack,
+    linear_predictors,
+    mark_gaps,
+    narrowed,
+    with_recovered_shares,
+)
 from penreg.results.survival import Baseline
 from penreg.selection.measures import likeliest_classes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-#: Several models: their columns, slopes as (models, outputs, columns), and intercepts.
-Stack = tuple[Indices, Floats, Floats]
 
 
 @dataclass(frozen=True)
@@ -108,12 +113,15 @@ class Model:
 
         `type` is "response", "link", "class" or, for Cox, "survival" at `times`. A formula reads
         its offset and strata from `new`; a model from `fit_xy` takes them as arguments.
+
+        Only the terms with a nonzero coefficient are read. A level that the training rows lacked
+        is an error, unless `unseen` is "average", for the factor's average effect, or "nan".
         """
         return self._predict_each(self._stack(), new, type, times, unseen, offset, strata)[0]
 
     def _predict_each(
         self,
-        stack: Stack,
+        stack: tuple[Indices, Floats, Floats],
         new: Any,
         type: str = "response",
         times: Any = None,
@@ -125,8 +133,12 @@ class Model:
         require_choice("type", type, self._prediction_types())
         if times is not None and type != "survival":
             raise PenregError("times is only for the type='survival' of a Cox model.")
-        design = self._encode(new, unseen, offset=offset, strata=strata)
-        etas = _linear_predictors(design, stack)
+        encoder, stack = self._narrowed(Stack(*stack), unseen)
+        # A row that one model cannot predict may be complete for another.
+        keep_gaps = len(stack.slopes) > 1
+        design = _encode(encoder, new, unseen, keep_gaps=keep_gaps, offset=offset, strata=strata)
+        etas = linear_predictors(design, stack)
+        mark_gaps(etas, design, stack, encoder)
         return [self._prediction(design, eta, type, times, unseen) for eta in etas]
 
     def _prediction(
@@ -135,7 +147,7 @@ class Model:
         description, family = self._description, self._description.family
         if type == "class":
             codes = np.full(len(design.kept), -1)
-            codes[design.kept] = likeliest_classes(family.mean(eta))
+            codes[design.kept] = np.where(np.isnan(eta[0]), -1, likeliest_classes(family.mean(eta)))
             labels = pd.Series(description.classes).reindex(codes)
             return labels.set_axis(design.index).rename(description.encoder.response_name)
         if type == "survival":
@@ -153,26 +165,20 @@ class Model:
         has_classes, has_curves = self._description.classes is not None, self._baseline is not None
         return ["response", "link"] + ["class"] * has_classes + ["survival"] * has_curves
 
-    def _encode(self, new: Any, unseen: str, response: bool = False, **per_row: Any) -> Design:
-        encoder = self._description.encoder
-        require_choice("unseen", unseen, ("raise", "nan"))
-        if isinstance(encoder, ArrayEncoder):
-            if response and per_row["y"] is None:
-                raise PenregError("A model from fit_xy needs the response: pass y after X.")
-            design = encoder.transform(new, **per_row)
-            return with_offset_in_order(design, self._description.outputs)
-        if given := [name for name, values in per_row.items() if values is not None]:
-            raise PenregError(
-                f"{given[0]} is for models from fit_xy. A formula reads it from the new rows."
-            )
-        return encoder.transform(new, unseen=unseen, response=response)
+    def _narrowed(self, stack: Stack, unseen: str) -> tuple[Encoder | ArrayEncoder, Stack]:
+        require_choice("unseen", unseen, UNSEEN_CHOICES)
+        own = self._coefficients
+        encoder = with_recovered_shares(self._description.encoder, own.columns, own.means)
+        return narrowed(encoder, stack, unseen)
 
-    def _read(self, new: Any, unseen: str, **per_row: Any) -> tuple[Design, Outcome]:
+    def _read(
+        self, encoder: Encoder | ArrayEncoder, new: Any, unseen: str, **per_row: Any
+    ) -> tuple[Design, Outcome]:
         """Encode rows that come with their response."""
         description = self._description
         is_formula = not isinstance(description.encoder, ArrayEncoder)
         weights = per_row.pop("weights", None) if is_formula else None
-        design = self._encode(new, unseen, response=True, **per_row)
+        design = _encode(encoder, new, unseen, response=True, **per_row)
         if weights is not None:
             if isinstance(weights, str):
                 weights = column_of(new if is_dask(new) else as_frame(new), "weights", weights)
@@ -189,11 +195,11 @@ class Model:
 
     def _stack(self) -> Stack:
         columns, slopes, intercepts = self._coefficients.on_scale(False)
-        return columns, slopes[None], intercepts[None]
+        return Stack(columns, slopes[None], intercepts[None])
 
     def _predictors(self, design: Design) -> Floats:
         """Return the linear predictors of the kept rows, as (outputs, rows)."""
-        return _linear_predictors(design, self._stack())[0]
+        return linear_predictors(design, self._stack())[0]
 
     def assess(
         self,
@@ -209,11 +215,14 @@ class Model:
         A formula reads the response from `new`; a model from `fit_xy` takes it as `y`.
         """
         description = self._description
-        design, outcome = self._read(new, unseen, y=y, weights=weights, offset=offset)
+        encoder, stack = self._narrowed(self._stack(), unseen)
+        design, outcome = self._read(encoder, new, unseen, y=y, weights=weights, offset=offset)
         facts = [
             ("Model", f"{description.family.label} {self._penalty_name}, lambda = {self.lam:.4g}")
         ]
-        return assess(description.family, self._predictors(design), outcome, design.kept, facts)
+        return assess(
+            description.family, linear_predictors(design, stack)[0], outcome, design.kept, facts
+        )
 
     def summary(self) -> report.Summary:
         """Return the fit's facts, and its coefficients on both scales."""
@@ -248,19 +257,23 @@ class Model:
         save(self, file)
 
 
-def _linear_predictors(design: Design, stack: Stack) -> Floats:
-    """Return (models, outputs, kept rows)."""
-    matrix, (columns, slopes, intercepts) = as_matrix(design.X, near_zero=False), stack
-    vectors = slopes.reshape(intercepts.size, len(columns))
-    if 8 * len(columns) < matrix.shape[1]:
-        matrix = matrix.columns(columns)
-    elif len(columns) < matrix.shape[1]:
-        used, vectors = vectors, np.zeros((len(vectors), matrix.shape[1]))
-        vectors[:, columns] = used
-    eta = matrix.times(vectors).reshape(*intercepts.shape, matrix.shape[0]) + intercepts[:, :, None]
-    if design.offset is not None and design.offset.size not in (eta.shape[2], eta[0].size):
-        raise PenregError(f"offset must have one column, or one for each of {len(eta[0])} outputs.")
-    return eta if design.offset is None else eta + design.offset.T
+def _encode(
+    encoder: Encoder | ArrayEncoder,
+    new: Any,
+    unseen: str,
+    response: bool = False,
+    keep_gaps: bool = False,
+    **per_row: Any,
+) -> Design:
+    if isinstance(encoder, ArrayEncoder):
+        if response and per_row["y"] is None:
+            raise PenregError("A model from fit_xy needs the response: pass y after X.")
+        return encoder.transform(new, keep_gaps=keep_gaps, **per_row)
+    if given := [name for name, values in per_row.items() if values is not None]:
+        raise PenregError(
+            f"{given[0]} is for models from fit_xy. A formula reads it from the new rows."
+        )
+    return encoder.transform(new, unseen=unseen, response=response, keep_gaps=keep_gaps)
 
 
 def _on_all_rows(values: Floats, design: Design) -> Floats:

@@ -37,10 +37,16 @@ def _rename_intercept_column(entries: Entries) -> None:
     names[:] = [renamed.get(name, name) for name in names]
 
 
+def _mark_shares_unknown(entries: Entries) -> None:
+    if not entries.is_null("formula"):
+        entries.part("formula").saved["shares"] = None
+
+
 #: What turns a file of each version into the next. A step edits `entries.saved` in place.
 _STEPS: dict[int, list[Callable[[Entries], None]]] = {
     1: [
         _restate_expressions,
+        _mark_shares_unknown,
         _rename_intercept_column,
     ],
 }

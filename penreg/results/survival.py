@@ -46,10 +46,11 @@ class Baseline:
             given = as_factor(design.strata).used()
             codes = given.with_levels(self.strata).codes
             unknown = np.unique(given.codes[(codes < 0) & (given.codes >= 0)])
-            if unseen == "raise" and (strange := [given.levels[k] for k in unknown]):
+            if unseen != "nan" and (strange := [given.levels[k] for k in unknown]):
                 raise PenregError(
                     f"The model has no baseline hazard for the stratum {listing(strange)}. It "
-                    f"knows {listing(self.strata)}. Correct it, or pass unseen='nan'."
+                    f"knows {listing(self.strata)}, and does not average their baselines. Correct "
+                    "it, or pass unseen='nan'. The risks of type='response' need no stratum."
                 )
         used, codes = np.unique(codes, return_inverse=True)
         cumulative = np.full((len(used), len(times)), np.nan)
