@@ -18,6 +18,7 @@ from penreg.inputs.options import Options
 from penreg.inputs.rows import response_of
 from penreg.progress import Progress
 from penreg.randomness import generator
+from penreg.reading.numbers import refuse_times
 from penreg.report.text import counted
 from penreg.selection import measures
 from penreg.selection.curves import CHOICES
@@ -246,6 +247,7 @@ def _sizes(sizes: Any, most: int, n_unpenalized: int) -> list[int]:
     if sizes is None:
         least = min(max(_FEWEST_ROWS, most // 20, 2 * (n_unpenalized + 1)), most)
         return np.unique(np.geomspace(least, most, _N_SIZES).round().astype(int)).tolist()
+    refuse_times("sizes", sizes)
     sizes = np.ravel(sizes).tolist()
     for size in sizes:
         require_count("Each of sizes", size, 2)

@@ -18,7 +18,7 @@ from penreg.inputs.per_row import column_of, design_of
 from penreg.matrices.base import Matrix
 from penreg.matrices.dense import Dense
 from penreg.reading.containers import is_category, unwrapped
-from penreg.reading.labelled import name_among
+from penreg.reading.labelled import in_order_of, name_among
 from penreg.reading.numbers import are_numbers, as_floats, refuse_times
 
 
@@ -160,6 +160,9 @@ class ArrayEncoder:
         if isinstance(new, pd.Series) and len(self.columns) > 1:
             new = new.to_frame().T
         table = _as_table(new)
+        if isinstance(table, pd.DataFrame) and not self.is_named:
+            # The coefficients of an array are named x0, x1, ...
+            table = in_order_of(self.columns, table)
         given = {"y": y, "offset": offset, "weights": weights, "strata": strata}
         per_row = {name: column_of(table, name, value) for name, value in given.items()}
         present = np.arange(len(self.columns))

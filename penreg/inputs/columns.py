@@ -1,5 +1,6 @@
 """Arguments that have a value per column of the design, given in order or by name."""
 
+import itertools
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -55,6 +56,8 @@ def _is_by_name(given: Any, layout: Layout) -> bool:
 
 
 def _one_number(argument: str, value: Any) -> float:
+    if isinstance(value, int | float):
+        return value
     number = as_floats(argument, value)
     if number.ndim:
         raise PenregError(f"{argument} must be one number.")
@@ -65,9 +68,9 @@ def _spread(argument: str, names: list[Any], values: Any, layout: Layout, defaul
     """Give each column the value of the narrowest name that covers it."""
     finder = _Finder(argument, layout)
     found = [finder.find(name) for name in names]
-    source = np.full(len(layout.columns), -1)
+    source = [-1] * len(layout.columns)
     for rank in (_COLUMN, _TERM, _VARIABLE):
-        is_settled = (source >= 0).tolist()
+        is_settled = [k >= 0 for k in source]
         for k, (own_rank, columns) in enumerate(found):
             for j in columns if own_rank == rank else ():
                 if is_settled[j]:
@@ -87,16 +90,22 @@ class _Finder:
     def __init__(self, argument: str, layout: Layout) -> None:
         self._argument = argument
         self._layout = layout
+        self._column_of = dict(zip(layout.columns, itertools.count()))
+
+    @cached_property
+    def _meanings(self) -> Mapping[str, tuple[int, list[int]]]:
+        layout = self._layout
         of_term: list[list[int]] = [[] for _ in layout.terms]
         for column, term in enumerate(layout.term_of_column.tolist()):
             of_term[term].append(column)
-        self._meanings: dict[str, tuple[int, list[int]]] = {}
+        meanings = {}
         for name, terms in (layout.terms_of_variable or {}).items():
-            self._meanings[name] = (_VARIABLE, [j for term in terms for j in of_term[term]])
+            meanings[name] = (_VARIABLE, [j for term in terms for j in of_term[term]])
         for name, columns in zip(layout.terms, of_term, strict=True):
-            self._meanings[name] = (_TERM, columns)
-        for column, name in enumerate(layout.columns):
-            self._meanings[name] = (_COLUMN, [column])
+            meanings[name] = (_TERM, columns)
+        for name, column in self._column_of.items():
+            meanings[name] = (_COLUMN, [column])
+        return meanings
 
     @cached_property
     def _spellings(self) -> Mapping[tuple[str, ...], list[str]]:
@@ -106,6 +115,8 @@ class _Finder:
         return spellings
 
     def find(self, name: Any) -> tuple[int, list[int]]:
+        if str(name) in self._column_of:
+            return _COLUMN, [self._column_of[str(name)]]
         if str(name) in self._meanings:
             return self._meanings[str(name)]
         alike = self._spellings.get(_bare(str(name)), [])

@@ -5,6 +5,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+# With fewer rows than this for each distinct value, text is not worth encoding.
+_ROWS_PER_WORD = 20
+
 
 def alphabetical(text: str) -> tuple[str, str]:
     """Return a key that sorts as R does in an English locale: a, A, b, B."""
@@ -61,6 +64,8 @@ def _polars_column(column: Any) -> Any:
         text = column.cast(pl.String)
         levels = sorted(text.drop_nulls().unique().to_list(), key=alphabetical)
         return _polars_column(text.cast(pl.Enum(levels))).as_unordered()
+    if dtype == pl.String and column.approx_n_unique() > len(column) / _ROWS_PER_WORD:
+        return pd.Index(column.to_numpy(), dtype=object)
     if dtype == pl.String:
         # This makes a Python string for each distinct value, not for each row.
         distinct = column.drop_nulls().unique()

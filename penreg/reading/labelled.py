@@ -136,6 +136,14 @@ def name_among(argument: str, name: str, columns: Iterable[Any]) -> Any:
     return found[0]
 
 
+def in_order_of(names: Sequence[Any], frame: pd.DataFrame) -> pd.DataFrame:
+    """Reorder a frame's columns if they have just these names, and else leave them as they are."""
+    given = frame.columns.tolist()
+    if given == list(names) or len(given) != len(names) or set(given) != set(names):
+        return frame
+    return frame[list(names)]
+
+
 def order_by_name(argument: str, given: Sequence[Any], wanted: Sequence[Any]) -> list[int]:
     """Return the position of each wanted column among as many given ones.
 

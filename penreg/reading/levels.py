@@ -32,6 +32,9 @@ _BETWEEN_LEVELS = re.compile(r"(?<!day)(?<!days), |, (?!\d+:\d\d:\d\d)")
 
 def label_of(level: object) -> str:
     """Return the text by which a level is shown and matched, so that 2, 2.0 and "2" agree."""
+    if type(level) is str:
+        # An accent can be stored in two ways that look alike.
+        return unicodedata.normalize("NFC", level.strip())
     if isinstance(level, float) and level.is_integer() and abs(level) < 1e16:
         return str(int(level))
     if isinstance(level, datetime.datetime):
@@ -40,8 +43,7 @@ def label_of(level: object) -> str:
         return str(moment.date() if is_midnight else moment)
     if isinstance(level, datetime.timedelta):
         return str(pd.Timedelta(level)).removesuffix(" 00:00:00").removesuffix(" +00:00:00")
-    # An accent can be stored in two ways that look alike.
-    return unicodedata.normalize("NFC", str(_plain(level)).strip())
+    return label_of(f"{_plain(level)!s}")
 
 
 def _plain(level: Any) -> Any:
@@ -140,16 +142,22 @@ def as_factor(column: Any) -> Factor:
     found = Factor(codes, _plain_levels(distinct, distinct.dtype))
     by_label = dict(zip(found.labels, found.levels, strict=True))
     by_label.pop("", None)
-    levels = list(by_label.values())
     if not declared:
-        if levels and all(isinstance(level, bool) for level in levels):
-            levels = [False, True]
-        elif any(isinstance(level, str) for level in levels):
-            levels = sorted(by_label, key=alphabetical)
-        else:
-            levels.sort()
-    code_of = _code_of_label(levels)
-    return found.recoded([code_of.get(label, -1) for label in found.labels], levels)
+        by_label = _in_order(by_label)
+    code_of = dict(zip(by_label, itertools.count()))
+    new_codes = [code_of.get(label, -1) for label in found.labels]
+    return found.recoded(new_codes, list(by_label.values()))
+
+
+def _in_order(by_label: dict[str, Any]) -> dict[str, Any]:
+    levels = by_label.values()
+    if levels and all(isinstance(level, bool) for level in levels):
+        return {"False": False, "True": True}
+    if not any(isinstance(level, str) for level in levels):
+        with suppress(TypeError):
+            return dict(sorted(by_label.items(), key=lambda item: item[1]))
+    # Among text, or values that do not compare, every level is text.
+    return {label: label for label in sorted(by_label, key=alphabetical)}
 
 
 def _plain_levels(distinct: Any, dtype: Any) -> list[Any]:
@@ -158,7 +166,9 @@ def _plain_levels(distinct: Any, dtype: Any) -> list[Any]:
         return [_plain(level) for level in np.asarray(distinct, dtype=stored)]
     if dtype.kind in "iuf":
         return distinct.tolist()
-    return [_plain(level) for level in distinct]
+    # NumPy's own tolist would turn dates into counts of nanoseconds.
+    cells = distinct if dtype.kind in "mM" else distinct.tolist()
+    return [cell.strip() if type(cell) is str else _plain(cell) for cell in cells]
 
 
 def _code_of_value(code_of: Mapping[str, int], is_number: bool) -> dict[Any, int]:

@@ -15,6 +15,7 @@ from penreg.errors import PenregError, require_choice, require_count, require_nu
 from penreg.inputs.options import Options
 from penreg.parallel import limited_threads
 from penreg.progress import Progress
+from penreg.reading.numbers import refuse_times
 from penreg.report.text import counted
 from penreg.results import fitted
 from penreg.results.cross_validation import CrossValidation, run_cross_validation
@@ -387,6 +388,7 @@ class Path:
         `marks` maps labels to lambdas at which to draw a line.
         """
         problem, solutions = self._posed, self._solutions
+        refuse_times("marks", list((marks or {}).values()))
         positions = fitted.axis_values(x, problem, solutions, lambda: self._df)
         with np.errstate(divide="ignore"):
             logs = -np.log(solutions.lambdas)

@@ -66,6 +66,8 @@ def test_one_duration_is_not_a_number(d, duration):
     for call in (
         lambda: path.at(duration),
         lambda: path.at(n_features=duration),
+        lambda: path.plot_path(marks={"here": duration}),
+        lambda: penreg.learning_curve("y ~ a", d, sizes=[duration]),
         lambda: penreg.fit("y ~ a + b", d, upper={"a": duration}),
     ):
         with pytest.raises(PenregError, match="unit"):
