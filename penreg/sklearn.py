@@ -22,15 +22,22 @@ from sklearn.utils.validation import (
 
 from penreg.api import fit_formula, fit_xy
 from penreg.arrays import Floats
+from penreg.design import Surv
 from penreg.errors import PenregError, listing, require_choice, require_number
 from penreg.families import choose_family
 from penreg.formula import Function, as_frame, given_functions
 from penreg.formula.new_levels import NewLevels
 from penreg.inputs.kept_rows import is_sparse
 from penreg.inputs.options import Options
-from penreg.inputs.per_row import column_of
+from penreg.inputs.per_row import column_of, is_event_and_time
 from penreg.reading.containers import unwrapped
-from penreg.reading.labelled import RowReader, are_same_rows, different_rows, labels_of_rows
+from penreg.reading.labelled import (
+    RowReader,
+    are_same_rows,
+    different_rows,
+    in_order_of,
+    labels_of_rows,
+)
 from penreg.reading.levels import as_factor
 from penreg.reading.numbers import as_floats, refuse_times
 from penreg.results.model import Model
@@ -53,6 +60,8 @@ class _Penalized(BaseEstimator):
 
     #: The column of X that held the sample weights, and so is no feature.
     _weights_column: Any = None
+    #: The labels of X's columns, if they are not text, which scikit-learn does not keep.
+    _column_labels: list[Any] | None = None
 
     def __init__(
         self,
@@ -118,8 +127,10 @@ class _Penalized(BaseEstimator):
             if not is_sparse(X):
                 X = unwrapped(X)
                 refuse_times("X", X)
-            if self._weights_column is not None and isinstance(X, pd.DataFrame):
-                X = X.drop(columns=self._weights_column, errors="ignore")
+            if reset:
+                self._column_labels = None
+            if isinstance(X, pd.DataFrame):
+                X = self._feature_columns(X, reset)
             X = validate_data(
                 self, X, reset=reset, accept_sparse=("csr", "csc"), ensure_min_samples=1 + reset,
                 ensure_all_finite="allow-nan" if self.missing == "mean" else True,
@@ -132,10 +143,21 @@ class _Penalized(BaseEstimator):
             validate_data(self, frame, skip_check_array=True)
         return frame
 
+    def _feature_columns(self, X: pd.DataFrame, reset: bool) -> pd.DataFrame:
+        if self._weights_column is not None:
+            X = X.drop(columns=self._weights_column, errors="ignore")
+        if reset and X.columns.inferred_type != "string":
+            self._column_labels = X.columns.tolist()
+        return X if self._column_labels is None else in_order_of(self._column_labels, X)
+
     def _target(self, y: Any, dtype: Any) -> Any:
         if y is None:
             raise PenregError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        if isinstance(y, Surv) or is_event_and_time(y):
+            raise PenregError(
+                f"{type(self).__name__} takes no survival response. Use penreg.fit_xy(X, y)."
             )
         y = unwrapped(y)
         if dtype is float:

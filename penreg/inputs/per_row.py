@@ -1,5 +1,6 @@
 """Read the arguments that come beside a matrix: response, offset, weights and strata."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +10,9 @@ from pandas.api.types import infer_dtype
 
 from penreg.design import Design, Surv
 from penreg.errors import PenregError
+from penreg.formula import as_frame
+from penreg.inputs.kept_rows import without_rows
+from penreg.inputs.lazy import is_dask
 from penreg.reading.labelled import RowReader, labels_of_rows, name_among, order_by_name
 from penreg.reading.levels import as_factor
 from penreg.reading.numbers import as_floats
@@ -30,7 +34,7 @@ def design_of(table: Any, X: Any, y: Any, offset: Any, weights: Any, strata: Any
     """Join the numbers `X`, which were read from `table`, to the other arguments."""
     n_rows, index = X.shape[0], labels_of_rows(table)
     rows = RowReader(n_rows, index)
-    y = _as_survival(y) if _is_event_and_time(y) else y
+    y = _as_survival(y) if is_event_and_time(y) else y
     if isinstance(y, Surv):
         strata = strata if y.strata is None else y.strata
         parts = {"start": y.start, "time": y.stop, "status": y.status}
@@ -62,7 +66,7 @@ def design_of(table: Any, X: Any, y: Any, offset: Any, weights: Any, strata: Any
     )
 
 
-def _is_event_and_time(y: Any) -> bool:
+def is_event_and_time(y: Any) -> bool:
     """Recognize the response of scikit-survival: records of a boolean and a number."""
     if not isinstance(y, np.ndarray) or len(y.dtype.names or ()) != 2:
         return False
@@ -72,6 +76,16 @@ def _is_event_and_time(y: Any) -> bool:
 def _as_survival(records: Any) -> Surv:
     event, time = records.dtype.names
     return Surv(records[time], records[event])
+
+
+def with_weights(design: Design, new: Any, weights: Any) -> Design:
+    """Weigh the rows that a formula read from `new`. A row without a weight is left out."""
+    if isinstance(weights, str):
+        weights = column_of(new if is_dask(new) else as_frame(new), "weights", weights)
+    is_labelled = isinstance(new, pd.DataFrame | Mapping) or is_dask(new)
+    rows = RowReader(len(design.index), design.index if is_labelled else None)
+    values = as_floats("weights", rows.column("weights", weights))[design.kept]
+    return without_rows(replace(design, weights=values), np.isnan(values))
 
 
 def with_offset_in_order(design: Design, outputs: tuple[Any, ...]) -> Design:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,13 +13,11 @@ from penreg.arrays import Floats, Indices
 from penreg.design import Design
 from penreg.errors import PenregError, require_choice
 from penreg.families import Outcome
-from penreg.formula import Encoder, as_frame
+from penreg.formula import Encoder
 from penreg.formula.new_levels import UNSEEN_CHOICES
 from penreg.inputs.arrays import ArrayEncoder
-from penreg.inputs.lazy import is_dask
-from penreg.inputs.per_row import column_of
+from penreg.inputs.per_row import with_offset_in_order, with_weights
 from penreg.inputs.rows import response_of
-from penreg.reading.labelled import RowReader
 from penreg.reading.numbers import as_floats
 from penreg.results.assessment import Assessment, assess
 from penreg.results.boundary import plot_boundary
@@ -137,6 +135,7 @@ class Model:
         # A row that one model cannot predict may be complete for another.
         keep_gaps = len(stack.slopes) > 1
         design = _encode(encoder, new, unseen, keep_gaps=keep_gaps, offset=offset, strata=strata)
+        design = with_offset_in_order(design, self._description.outputs)
         etas = linear_predictors(design, stack)
         mark_gaps(etas, design, stack, encoder)
         return [self._prediction(design, eta, type, times, unseen) for eta in etas]
@@ -179,13 +178,9 @@ class Model:
         is_formula = not isinstance(description.encoder, ArrayEncoder)
         weights = per_row.pop("weights", None) if is_formula else None
         design = _encode(encoder, new, unseen, response=True, **per_row)
+        design = with_offset_in_order(design, description.outputs)
         if weights is not None:
-            if isinstance(weights, str):
-                weights = column_of(new if is_dask(new) else as_frame(new), "weights", weights)
-            is_labelled = isinstance(new, pd.DataFrame | Mapping) or is_dask(new)
-            rows = RowReader(len(design.index), design.index if is_labelled else None)
-            given = rows.column("weights", weights)
-            design = replace(design, weights=as_floats("weights", given)[design.kept])
+            design = with_weights(design, new, weights)
         if not design.kept.any():
             raise PenregError("The rows that were given include no complete one.")
         if self._baseline is not None:

@@ -13,8 +13,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import penreg
-from penreg import Surv
-from penreg.sklearn import PenalizedClassifier
+from penreg import PenregError, Surv
+from penreg.sklearn import PenalizedClassifier, PenalizedRegressor
 
 WORDS = ["Tumor", "normal", "Zebra", "apple", "éclair", "B"]
 TABLES = {
@@ -121,6 +121,8 @@ def test_the_structured_response_of_scikit_survival_is_a_survival_response(d):
     model, wanted = (penreg.fit_xy(X, given).at(0.05) for given in (y, Surv(time, event)))
     assert model.coef().equals(wanted.coef())
     assert model.assess(X, y).measures.equals(model.assess(X, Surv(time, event)).measures)
+    with pytest.raises(PenregError, match="survival response.*fit_xy"):
+        PenalizedRegressor().fit(X, y)
 
 
 WITHOUT_PYARROW = """

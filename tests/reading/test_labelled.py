@@ -123,3 +123,14 @@ def test_the_columns_of_an_offset_or_a_response_are_read_by_name(d):
     assert several.assess(X, d[["b", "a"]])["mse"] == several.assess(X, d[["a", "b"]])["mse"]
     with pytest.raises(PenregError, match="has the columns 'b', 'c', but the model has 'a', 'b'"):
         several.assess(X, d[["b", "c"]])
+
+
+def test_new_columns_are_read_by_name_even_if_the_names_are_numbers(d):
+    X = d[["a", "b"]]
+    model = penreg.fit_xy(X.to_numpy(), d.y).at(0.1)
+    wanted = model.predict(X.to_numpy())
+    assert model.predict({"x1": d.b, "x0": d.a}).equals(wanted)
+
+    numbered = X.set_axis([1, 0], axis=1)
+    estimator = PenalizedRegressor(lam=0.1).fit(numbered, d.y)
+    np.testing.assert_allclose(estimator.predict(numbered[[0, 1]]), wanted, atol=1e-3)

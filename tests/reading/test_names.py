@@ -56,6 +56,10 @@ def test_assess_takes_the_name_of_a_column_of_weights(d, container):
     model = penreg.fit("y ~ a + b", d).at(0.1)
     wanted = np.average((d.y - model.predict(d)) ** 2, weights=data.w)
     assert model.assess(container(data), weights="w")["mse"] == pytest.approx(wanted)
+    # As in a fit, a row without its weight is left out.
+    gappy = data.assign(w=data.w.where(d.a > 0))
+    wanted = model.assess(data[d.a > 0], weights="w")["mse"]
+    assert model.assess(container(gappy), weights="w")["mse"] == pytest.approx(wanted)
     with pytest.raises(PenregError, match="weights='ww' is not a column of the data.*'w'"):
         model.assess(container(data), weights="ww")
 
