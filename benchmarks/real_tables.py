@@ -50,11 +50,9 @@ TARGETS = {
     "openintro/duke_forest": "price",
     "openintro/mariokart": "total_pr",
     "openintro/fastfood": "calories",
-    "openintro/county": "median_hh_income",
     "mosaicData/HELPrct": "cesd",
     "survival/pbc": "bili",
     "rpart/car90": "Price",
-    "forcats/gss_cat": "tvhours",
 }
 TEST_SHARE = 0.25
 

@@ -112,11 +112,12 @@ model = penreg.fit("TVnews ~ age + party", gappy, missing="mean").at(0.02)
 print(model.summary())
 
 # %% [markdown]
-# A level that the model has never seen is an error, unless you ask for NaN.
+# A level that the model has never seen is an error, unless you ask for the factor's average effect,
+# or for NaN.
 
 # %%
 new = pd.DataFrame({"age": [30, None, 70], "party": ["Dem", "Rep", "Green"]})
-print(new.assign(predicted=model.predict(new, unseen="nan")).round(2))
+print(new.assign(predicted=model.predict(new, unseen="average")).round(2))
 
 # %% [markdown]
 # Next: [counts and survival](../docs/vignettes/counts_and_survival.md).

@@ -49,12 +49,10 @@ def check_text(
                 f"{leave_out}, convert it to numbers, {keep}",
                 "To use dates, convert them to numbers, or add C(name) for a level per date.",
             )
-    if not declared:
-        as_factor = f"C({spelled(name)})"
-        remedy = f"'- {spelled(name)} + {as_factor}'" if from_dot else as_factor
-        if may_be_numbers:
-            _refuse_numbers(table, name, factor, remedy)
-        _refuse_spellings(table, name, factor, remedy)
+    as_factor = f"C({spelled(name)})"
+    remedy = f"'- {spelled(name)} + {as_factor}'" if from_dot else as_factor
+    if may_be_numbers and not declared:
+        _refuse_numbers(table, name, factor, remedy)
     n_levels = np.count_nonzero(counts)
     if from_dot and n_levels > max(5, 0.8 * counts.sum()):
         raise BadColumn(
@@ -63,6 +61,8 @@ def check_text(
             f"{leave_out}, {keep}",
             "To use such a column as a factor all the same, add C(name).",
         )
+    if not declared:
+        _refuse_spellings(table, name, factor, remedy)
 
 
 def _first_row(factor: Factor, label: str) -> int:

@@ -21,6 +21,9 @@ from penreg.reading.containers import is_category, unwrapped
 from penreg.reading.labelled import in_order_of, name_among
 from penreg.reading.numbers import are_numbers, as_floats, refuse_times
 
+#: Below this share of the columns, copying the used ones is quicker than reading all.
+SHARE_WORTH_COPYING = 1 / 8
+
 
 def as_matrix(X: Any, near_zero: bool = True) -> Matrix:
     """Return the storage for the `X` of a design; `near_zero` gives far columns an origin."""
@@ -172,11 +175,13 @@ class ArrayEncoder:
             present = used
         X = _numbers(table, "new")
         self._require_width(X.shape[1], len(present))
-        if len(used) < len(present) and (is_dask(X) or not _has_finite_sum(X)):
+        uses_few = len(used) < SHARE_WORTH_COPYING * len(present)
+        is_finite = not (uses_few or is_dask(X)) and _has_finite_sum(X)
+        if len(used) < len(present) and not is_finite:
             X = X.tocsc()[:, used] if is_sparse(X) else X[:, used]
             present = used
         design = self.filled(design_of(table, X, **per_row), present)
-        gaps = _gaps(design.X, design.index, self.columns, present)
+        gaps = ~design.kept if is_finite else _gaps(design.X, design.index, self.columns, present)
         if keep_gaps and gaps.any():
             return _keeping_gaps(without_rows(design, _other_gaps(design)), present)
         return without_rows(design, gaps | _other_gaps(design))

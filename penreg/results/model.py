@@ -119,7 +119,7 @@ class Model:
 
     def _predict_each(
         self,
-        stack: tuple[Indices, Floats, Floats],
+        stack: Stack,
         new: Any,
         type: str = "response",
         times: Any = None,
@@ -131,7 +131,7 @@ class Model:
         require_choice("type", type, self._prediction_types())
         if times is not None and type != "survival":
             raise PenregError("times is only for the type='survival' of a Cox model.")
-        encoder, stack = self._narrowed(Stack(*stack), unseen)
+        encoder, stack = self._narrowed(stack, unseen)
         # A row that one model cannot predict may be complete for another.
         keep_gaps = len(stack.slopes) > 1
         design = _encode(encoder, new, unseen, keep_gaps=keep_gaps, offset=offset, strata=strata)

@@ -10,10 +10,7 @@ from penreg.design import Design
 from penreg.errors import PenregError
 from penreg.formula import Encoder
 from penreg.formula.averages import shares_from_means, with_average_levels
-from penreg.inputs.arrays import ArrayEncoder, as_matrix
-
-# Below this share of the columns, copying the used ones is quicker than multiplying by all.
-_SHARE_WORTH_COPYING = 1 / 8
+from penreg.inputs.arrays import SHARE_WORTH_COPYING, ArrayEncoder, as_matrix
 
 
 class Stack(NamedTuple):
@@ -80,7 +77,7 @@ def _products(design: Design, stack: Stack) -> Floats:
         return np.zeros((stack.intercepts.size, design.X.shape[0]))
     matrix = as_matrix(design.X, near_zero=False)
     vectors = np.ascontiguousarray(stack.slopes).reshape(-1, len(columns))
-    if len(columns) < _SHARE_WORTH_COPYING * matrix.shape[1]:
+    if len(columns) < SHARE_WORTH_COPYING * matrix.shape[1]:
         return matrix.columns(columns).times(vectors)
     if len(columns) == matrix.shape[1]:
         return matrix.times(vectors)

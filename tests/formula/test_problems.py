@@ -144,3 +144,7 @@ def test_numbers_with_several_multipliers_are_refused(d):
 )
 def test_names_ranks_ranges_and_a_few_doses_stay_factors(d, cells):
     assert encode("y ~ x", d.assign(x=cells))[1].X.shape[1] == len(set(cells)) - 1
+
+
+def test_an_identifier_is_called_so_even_if_two_values_are_spelled_alike(d):
+    assert "like an identifier" in message_of("y ~ .", d.assign(id=["P1", *BAD["id"][1:]]))

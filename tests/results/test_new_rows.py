@@ -1,6 +1,7 @@
 """Predictions for rows with new levels, gaps and absent columns."""
 
 import json
+import lzma
 import pickle
 
 import dask.array as da
@@ -9,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from saved import pickled
 from scipy import sparse
 
 import penreg
@@ -179,6 +181,23 @@ def test_shares_that_a_version_1_file_lacks_are_not_guessed(rows, tmp_path):
     assert_allclose(old.predict(new, unseen="average"), model.predict(new, unseen="average"))
     with pytest.raises(PenregError, match=r"(?s)'g' has the level.*Fit it again"):
         old.predict(new.assign(g="new"), unseen="average")
+
+
+@pytest.mark.parametrize("kind", ["model", "path", "cv"])
+def test_shares_are_recovered_from_a_released_pickle(kind):
+    (file,) = pickled.FOLDER.glob("49d4e34.*")
+    release = pickle.loads(lzma.decompress(file.read_bytes()))
+    if pd.__version__ < release["pandas"].partition(".")[0]:
+        pytest.skip("pandas does not open the frames of its later releases")
+    result = pickle.loads(release["results"][kind, "formula polars"][0])
+    training = pickled.FORMULAS["formula polars"][1].to_pandas().dropna()
+    options = {"lam": "min"} if kind == "cv" else {}
+
+    predicted = result.predict(training.assign(region="new"), unseen="average", **options)
+
+    shares = training.region.value_counts()
+    assert_allclose(predicted, averaged(result, training, shares, "region", **options))
+    assert not np.allclose(predicted, result.predict(training, **options))
 
 
 def test_terms_without_a_coefficient_are_not_needed(rows):
