@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from penreg.arrays import Floats
 from penreg.errors import PenregError
@@ -19,6 +18,7 @@ from penreg.formula.misreads import check_text
 from penreg.formula.syntax import Node
 from penreg.formula.table import Table
 from penreg.formula.values import Factor, Value
+from penreg.reading.containers import array_of, is_category
 
 
 @dataclass
@@ -107,9 +107,9 @@ class Evaluation:
     def declared(self, name: str, column: Value) -> Value:
         """Mark a category. Only training needs to know one from text."""
         if self.learning and isinstance(column, Factor):
-            dtype = self.table.series(name).dtype
-            if isinstance(dtype, pd.CategoricalDtype):
-                return factors.declared(column, bool(dtype.ordered))
+            series = self.table.series(name)
+            if is_category(series.dtype):
+                return factors.declared(column, bool(array_of(series).ordered))
         return column
 
     def time(self, node: Node) -> Time | None:

@@ -3,6 +3,7 @@ import datetime
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -101,6 +102,24 @@ def test_equal_intervals_are_remembered_and_their_ends_take_what_lies_beyond():
     labels = [name.removeprefix("cut(a, 3)") for name in encoder.layout.columns]
     assert labels == ["[(-0.001,0.333333]]", "[(0.333333,0.666667]]", "[(0.666667,1.001]]"]
     assert_array_equal(encoder.transform({"a": [-9, 0.4, 9]}).X, np.eye(3))
+
+
+SIZES = ["small", "mid", "big"]
+IN_ARROW = pa.DictionaryArray.from_arrays([2, 0, 1], SIZES, ordered=True)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        pa.table({"o": IN_ARROW, "y": [1, 3, 2]}),
+        pd.DataFrame({"o": pd.arrays.ArrowExtensionArray(IN_ARROW), "y": [1, 3, 2]}),
+        pl.DataFrame({"o": pl.Series(IN_ARROW.to_pylist(), dtype=pl.Enum(SIZES)), "y": [1, 3, 2]}),
+    ],
+)
+def test_an_ordered_factor_keeps_its_order_in_any_container(data):
+    X = encode("y ~ as.integer(o) + I(o >= 'mid')", data)[1].X
+
+    assert X.T.tolist() == [[3, 1, 2], [1, 0, 1]]
 
 
 def test_a_new_level_has_no_place_in_an_order(d):
