@@ -15,6 +15,11 @@ from penreg.results.model import Model, plot_coef
 from penreg.results.path import Path
 from penreg.results.saved import load
 from penreg.results.stability import Stability
+from penreg.saved import record as _record
+from penreg.saved import released as _released
+
+_record.pickle_as_records()
+_released.open_released_pickles()
 
 __all__ = [
     "CrossValidation",

@@ -6,6 +6,7 @@ import numpy as np
 
 from penreg.arrays import Floats, Indices, Mask
 from penreg.errors import PenregError
+from penreg.inputs.lazy import GraphStep
 
 
 def with_known_shape(X: da.Array, argument: str) -> da.Array:
@@ -43,7 +44,7 @@ def kept_rows(X: da.Array, kept: Mask) -> da.Array:
     heights = tuple(int(np.count_nonzero(mask)) for mask in masks)
     lazy_bits = da.from_array(np.concatenate(bits), chunks=(tuple(map(len, bits)),))
     return da.blockwise(
-        _chosen_rows, "ij", X, "ij", lazy_bits, "i", align_arrays=False,
+        GraphStep(_chosen_rows), "ij", X, "ij", lazy_bits, "i", align_arrays=False,
         adjust_chunks={"i": heights}, meta=X._meta,
     )  # fmt: skip
 

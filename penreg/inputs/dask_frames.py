@@ -31,6 +31,7 @@ from penreg.formula.roles import Roles
 from penreg.formula.table import Table
 from penreg.formula.values import as_numbers
 from penreg.formula.variables import Variable
+from penreg.inputs.lazy import GraphStep
 from penreg.matrices.base import DataChanged
 from penreg.matrices.chunked_passes import Graph, Held
 
@@ -302,8 +303,9 @@ def _lazy_design(
     if len(partitions) != len(kept):
         raise DataChanged.at("the number of partitions")
     name, tasks = f"penreg_encode-{uuid.uuid4().hex}", dict(partitions[0].dask)
+    design_of = GraphStep(_design_of, (encoder,))
     for k, (part, mask, sums) in enumerate(zip(partitions, kept, checksums, strict=True)):
-        encode = partial(_design_of, encoder, np.packbits(mask), sums, **how)
+        encode = partial(design_of, np.packbits(mask), sums, **how)
         tasks[name, k, 0] = Task((name, k, 0), encode, TaskRef(part.key))
     heights = tuple(int(np.count_nonzero(mask)) for mask in kept)
     return da.Array(tasks, name, (heights, (len(encoder.layout.columns),)), dtype=float)

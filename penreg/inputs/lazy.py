@@ -1,5 +1,7 @@
 """Recognize Dask objects without importing Dask, and refuse the fits that they cannot serve."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from penreg.design import Design
@@ -21,6 +23,17 @@ def is_dask_frame(value: Any) -> bool:
 
 def computed(value: Any) -> Any:
     return value.compute() if is_dask(value) else value
+
+
+@dataclass(frozen=True, eq=False)
+class GraphStep:
+    """A function of penreg's in a Dask graph that a result holds. It is pickled as a record."""
+
+    function: Callable[..., Any]
+    first_arguments: tuple[Any, ...] = ()
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        return self.function(*self.first_arguments, *arguments, **options)
 
 
 class FrameEncoder(Encoder):

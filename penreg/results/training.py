@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from penreg.design import Design, Weightless
+from penreg.design import Design
 from penreg.errors import PenregError, listing
 from penreg.inputs.per_row import column_of
 from penreg.reading.labelled import RowReader
@@ -37,13 +37,10 @@ class Training:
     columns that folds or groups could name.
     """
 
-    weightless: tuple[Weightless, ...] = ()
-    #: The labels that came with the response or the weights, if X had none.
-    _row_labels: pd.Index | None = None
-
     def __init__(self, problem: Problem, is_borrowed: bool, design: Design, frame: Any) -> None:
         self.index, self.kept, self.frame = design.index, design.kept, frame
         self.weightless = design.weightless
+        #: The labels that came with the response or the weights, if X had none.
         self._row_labels = design.row_labels
         self._fingerprint = problem.matrix.fingerprint() if is_borrowed else None
         self._matrix, self._names = problem.matrix, problem.settings.names

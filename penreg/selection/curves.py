@@ -45,6 +45,31 @@ class Round(NamedTuple):
             return mean, np.sqrt(self.reuse * spread / (len(shares) - 1))
 
 
+def weighting_of(
+    rounds: Sequence[Sequence[Fold]],
+    scores: Sequence[Sequence[FoldScores]],
+    weights: Floats,
+    is_ranking: bool,
+) -> list[Round]:
+    """All models are compared on the same folds: those on which the measure has a meaning."""
+    by_fold = zip(*scores, strict=True)
+    weighting = []
+    for folds in rounds:
+        shares = np.array([weights[fold.test].sum() for fold in folds])
+        if is_ranking:
+            has_no_pairs = [all(one.has_no_pairs for one in next(by_fold)) for _ in folds]
+            shares[has_no_pairs] = 0
+        weighting.append(Round(shares / (shares.sum() or 1.0), _reuse(folds, len(weights))))
+    return weighting
+
+
+def _reuse(folds: Sequence[Fold], n_rows: int) -> float:
+    is_held_out = np.zeros(n_rows, dtype=bool)
+    for fold in folds:
+        is_held_out[fold.test] = True
+    return sum(len(fold.test) for fold in folds) / int(np.count_nonzero(is_held_out))
+
+
 def over_rounds(rounds: Sequence[Round], table: Floats) -> tuple[Floats, Floats]:
     """Return the mean and the standard error of a row for each fold, averaged over the repeats."""
     ends = np.cumsum([len(one.shares) for one in rounds])
@@ -66,9 +91,6 @@ class PerRow(Sequence[Any]):
 
     def __getitem__(self, row: Any) -> Any:
         return self._make(*(array[row] for array in self._arrays))
-
-
-_Lazy = PerRow
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from penreg.progress import Progress
 from penreg.selection import measures
 from penreg.selection.continuation import continued, may_improve
 from penreg.selection.cross_validate import Candidates, FoldScores, cross_validate
-from penreg.selection.curves import Curves, PerRow, Round, over_rounds
+from penreg.selection.curves import Curves, PerRow, Round, over_rounds, weighting_of
 from penreg.selection.folds import Fold, make_folds
 from penreg.selection.leave_one_out import left_out_predictors
 from penreg.solver.degrees import is_linear_smoother
@@ -142,19 +142,10 @@ class _Validator:
             )
 
     def _weighting(self, scores: Sequence[Sequence[FoldScores]]) -> list[Round]:
-        """All models are compared on the same folds: those on which the measure has a meaning."""
-        weights = self._problem.outcome.weights
         is_ranking = self._scheme.measure in measures.RANKINGS
-        by_fold = zip(*scores, strict=True)
-        weighting = []
-        for folds in self._rounds:
-            shares = np.array([weights[fold.test].sum() for fold in folds])
-            if is_ranking:
-                has_no_pairs = [all(one.has_no_pairs for one in next(by_fold)) for _ in folds]
-                shares[has_no_pairs] = 0
-            if np.count_nonzero(shares) < min(2, len(folds)):
-                raise self._no_finite_score()
-            weighting.append(Round(shares / shares.sum(), _reuse(folds, len(weights))))
+        weighting = weighting_of(self._rounds, scores, self._problem.outcome.weights, is_ranking)
+        if any(np.count_nonzero(one.shares) < min(2, len(one.shares)) for one in weighting):
+            raise self._no_finite_score()
         return weighting
 
     def _combined(
@@ -219,13 +210,6 @@ class _Validator:
         if unsolved := sum(np.isnan(mean).sum() for mean in means):
             notes.append(f"{unsolved} models have no solution in some fold, and cannot be chosen.")
         return notes
-
-
-def _reuse(folds: Sequence[Fold], n_rows: int) -> float:
-    is_held_out = np.zeros(n_rows, dtype=bool)
-    for fold in folds:
-        is_held_out[fold.test] = True
-    return sum(len(fold.test) for fold in folds) / int(np.count_nonzero(is_held_out))
 
 
 def _exact_leave_one_out(problem: Problem, candidates: Candidates, measure: str) -> Curves:

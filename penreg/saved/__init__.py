@@ -1,0 +1,1 @@
+"""All that outlives a process: the JSON file of a model, the pickled record, and migrations."""

@@ -1,0 +1,216 @@
+"""The parts that results are made of, and the fields by which each is recorded.
+
+A dataclass or a named tuple is recorded by its own fields, so a new field with a default needs
+nothing here, and a new class needs one line. To rename or remove a field, or to add one without a
+default, see `record_migrations`.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from functools import cached_property
+from pkgutil import resolve_name
+from typing import Any, NamedTuple
+
+from penreg.formula.table import Table
+from penreg.results.unposed import INPUTS, Unposed
+
+Fields = dict[str, Any]
+
+#: Where each kind lives today. Records hold only the kinds, which must never change. The places
+#: are text because some of the modules are slow to import.
+RESULTS = {
+    "Assessment": "penreg.results.assessment:Assessment",
+    "BiasVariance": "penreg.simulate:BiasVariance",
+    "CrossValidation": "penreg.results.cross_validation:CrossValidation",
+    "Inference": "penreg.results.inference:Inference",
+    "LearningCurve": "penreg.learning:LearningCurve",
+    "Model": "penreg.results.model:Model",
+    "Path": "penreg.results.path:Path",
+    "Simulation": "penreg.simulate:Simulation",
+    "Stability": "penreg.results.stability:Stability",
+    "Summary": "penreg.report.summary:Summary",
+}
+PLACES = RESULTS | {
+    "Estimator": "penreg.sklearn:_Penalized",
+    # The specification
+    "ArrayEncoder": "penreg.inputs.arrays:ArrayEncoder",
+    "Coded": "penreg.formula.coding:Coded",
+    "CodedTerm": "penreg.formula.coding:CodedTerm",
+    "Description": "penreg.results.description:Description",
+    "Encoder": "penreg.formula.encoder:Encoder",
+    "FrameEncoder": "penreg.inputs.lazy:FrameEncoder",
+    "Memory": "penreg.formula.evaluation:Memory",
+    "Node": "penreg.formula.syntax:Node",
+    "Plain": "penreg.formula.coding:Plain",
+    "Recipe": "penreg.formula.recipe:Recipe",
+    "Request": "penreg.results.path:Request",
+    "Settings": "penreg.solver.settings:Settings",
+    "Variable": "penreg.formula.variables:Variable",
+    # Families
+    "BinaryGlm": "penreg.families.glm:BinaryGlm",
+    "Binomial": "penreg.families.binomial:Binomial",
+    "Cox": "penreg.families.cox:Cox",
+    "Gamma": "penreg.families.gamma:Gamma",
+    "Gaussian": "penreg.families.gaussian:Gaussian",
+    "Glm": "penreg.families.glm:Glm",
+    "MultiGaussian": "penreg.families.gaussian:MultiGaussian",
+    "Multinomial": "penreg.families.multinomial:Multinomial",
+    "Poisson": "penreg.families.poisson:Poisson",
+    "Probit": "penreg.families.glm:_Probit",
+    "WithTails": "penreg.families.glm:_WithTails",
+    # The inputs
+    "Chunked": "penreg.matrices.chunked:Chunked",
+    "CrossProducts": "penreg.solver.cross_products:CrossProducts",
+    "Dense": "penreg.matrices.dense:Dense",
+    "Moments": "penreg.solver.standardize:Moments",
+    "Outcome": "penreg.families.base:Outcome",
+    "Problem": "penreg.solver.problem:Problem",
+    "Sparse": "penreg.matrices.sparse:Sparse",
+    "Survival": "penreg.families.cox:Survival",
+    "Training": "penreg.results.training:Training",
+    "TrainingFrame": "penreg.inputs.dask_frames:TrainingFrame",
+    "Weightless": "penreg.design:Weightless",
+    # The steps that penreg adds to a Dask graph
+    "GraphStep": "penreg.inputs.lazy:GraphStep",
+    "chosen_rows": "penreg.inputs.dask_arrays:_chosen_rows",
+    "design_of": "penreg.inputs.dask_frames:_design_of",
+    # The solutions
+    "Baseline": "penreg.results.survival:Baseline",
+    "Candidates": "penreg.selection.cross_validate:Candidates",
+    "Coefficients": "penreg.results.model:Coefficients",
+    "Curves": "penreg.selection.curves:Curves",
+    "Fold": "penreg.selection.folds:Fold",
+    "FoldScores": "penreg.selection.cross_validate:FoldScores",
+    "PerRow": "penreg.selection.curves:PerRow",
+    "Round": "penreg.selection.curves:Round",
+    "Solutions": "penreg.solver.solutions:Solutions",
+    "Table": "penreg.report.table:Table",
+    "Terms": "penreg.selection.stability:Terms",
+}
+_KINDS = {place: kind for kind, place in PLACES.items()}
+_KINDS["penreg.results.unposed:Unposed"] = "Problem"
+
+
+def kind_named(definition: Any) -> str | None:
+    """Return the kind of one of penreg's classes or functions, and None for any other."""
+    return _KINDS.get(f"{definition.__module__}:{definition.__qualname__}")
+
+
+def kind_of(value: Any) -> str | None:
+    """A user's subclass of an estimator is recorded as one; any other is left to pickle."""
+    return getattr(type(value), "_recorded_as", None) or kind_named(type(value))
+
+
+def definition_of(kind: str) -> Any:
+    return resolve_name(PLACES[kind])
+
+
+def fields_of(kind: str, part: Any) -> Fields:
+    return _FORMS.get(kind, _DECLARED).read(part)
+
+
+def built(kind: str, fields: Fields) -> Any:
+    return _FORMS.get(kind, _DECLARED).build(definition_of(kind), **fields)
+
+
+class _Form(NamedTuple):
+    """How to read a part's fields, and how to build it from its class and those fields."""
+
+    read: Callable[[Any], Fields]
+    build: Callable[..., Any]
+
+
+def _declared_fields(part: Any) -> Fields:
+    if dataclasses.is_dataclass(part):
+        return {one.name: getattr(part, one.name) for one in dataclasses.fields(part) if one.init}
+    return part._asdict()
+
+
+def _constructed(cls: type, /, **fields: Any) -> Any:
+    return cls(**fields)
+
+
+def _attributes(part: Any) -> Fields:
+    """Return all attributes but those that are computed when they are first needed."""
+    return {
+        name: value
+        for name, value in vars(part).items()
+        if not isinstance(getattr(type(part), name, None), cached_property)
+    }
+
+
+def _with_attributes(cls: type, /, **fields: Any) -> Any:
+    part: Any = object.__new__(cls)
+    vars(part).update(fields)
+    return part
+
+
+def _path_fields(path: Any) -> Fields:
+    fields = _declared_fields(path)
+    del fields["_models"]
+    return fields
+
+
+def _path(cls: type, _posed: Fields, **fields: Any) -> Any:
+    return cls(_posed=Unposed(fields["_training"], **_posed), **fields)
+
+
+def _problem_fields(problem: Any) -> Fields:
+    return {name: getattr(problem, name) for name in INPUTS}
+
+
+def _chunked_fields(matrix: Any) -> Fields:
+    chunks = matrix._chunks
+    return {"array": chunks._array, "checksums": chunks._checksums, "origins": chunks._origins}
+
+
+def _chunked(cls: type, array: Any, checksums: Any, origins: Any) -> Any:
+    matrix = cls(array)
+    matrix._chunks._checksums.update(checksums)
+    matrix._chunks._origins.update(origins)
+    return matrix
+
+
+def _training_frame_fields(frame: Any) -> Fields:
+    return {"frame": frame._frame, "lengths": frame.lengths, "checksums": frame.checksums}
+
+
+def _training_frame(cls: type, frame: Any, **fields: Any) -> Any:
+    meta = Table(frame._meta)
+    return _with_attributes(cls, _frame=frame, columns=frame.columns, _meta=meta, **fields)
+
+
+def _estimator_fields(estimator: Any) -> Fields:
+    return {"subclass": type(estimator), "state": estimator.__getstate__()}
+
+
+def _estimator(cls: type, subclass: type, state: Fields) -> Any:
+    """A parameter that is newer than the record has its default."""
+    estimator = _with_attributes(subclass, **vars(cls()))
+    estimator.__setstate__(state)
+    return estimator
+
+
+_DECLARED = _Form(_declared_fields, _constructed)
+_ENCODER = _Form(lambda encoder: {"recipe": encoder.recipe}, _constructed)
+_FORMS = {
+    "Chunked": _Form(_chunked_fields, _chunked),
+    "Dense": _Form(lambda dense: {"values": dense.values, "origin": dense.origin}, _constructed),
+    "Encoder": _ENCODER,
+    "Estimator": _Form(_estimator_fields, _estimator),
+    "FrameEncoder": _ENCODER,
+    "Path": _Form(_path_fields, _path),
+    "PerRow": _Form(
+        lambda rows: {"arrays": rows._arrays, "make": rows._make},
+        lambda cls, arrays, make: cls(*arrays, make=make),
+    ),
+    # Its path poses it.
+    "Problem": _Form(_problem_fields, lambda _, **inputs: inputs),
+    "Sparse": _Form(
+        lambda sparse: {"values": sparse._in_scipy(), "origin": sparse.origin},
+        lambda cls, values, origin: cls.of(values, origin),
+    ),
+    "Training": _Form(_attributes, _with_attributes),
+    "TrainingFrame": _Form(_training_frame_fields, _training_frame),
+    "Variable": _Form(_attributes, _with_attributes),
+}
