@@ -23,7 +23,7 @@ from penreg.results.description import Description
 from penreg.results.inference import Inference, run_inference
 from penreg.results.lambda_lists import listed_lambdas
 from penreg.results.model import Model
-from penreg.results.predictors import Stack, with_recovered_shares
+from penreg.results.predictors import Stack
 from penreg.results.stability import Stability, run_stability
 from penreg.results.training import Training
 from penreg.selection import targets
@@ -124,15 +124,6 @@ class Path:
     _request: Request
     _solutions: Solutions
     _models: dict[tuple[float, float], Model] = field(default_factory=dict)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        stored, problem = self._description.encoder, self._posed
-        origin = problem.matrix.origin
-        means = problem.moments.means if origin is None else problem.moments.means + origin
-        encoder = with_recovered_shares(stored, np.arange(len(means)), means)
-        if encoder is not stored:
-            vars(self).update(_description=replace(self._description, encoder=encoder), _models={})
 
     def __repr__(self) -> str:
         description, lambdas, (n, p) = self._description, self.lambdas, self._posed.matrix.shape

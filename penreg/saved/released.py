@@ -15,11 +15,13 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from penreg.formula import migration
 from penreg.formula.table import Table
 from penreg.inputs.lazy import GraphStep
+from penreg.results.predictors import with_recovered_shares
 from penreg.results.unposed import INPUTS
 from penreg.saved import parts
 from penreg.saved.parts import Fields
@@ -206,6 +208,16 @@ def _problem(reader: _Reader, old: Fields) -> Fields:
     return reader.read({name: old[name] for name in INPUTS})
 
 
+def _path(reader: _Reader, old: Fields) -> Fields:
+    """The release kept no shares of levels, but those of main effects are the columns' means."""
+    fields = reader.read(old)
+    description, inputs = fields["_description"], fields["_posed"]
+    origin = inputs["matrix"].origin
+    means = inputs["moments"].means + (0.0 if origin is None else origin)
+    encoder = with_recovered_shares(description.encoder, np.arange(len(means)), means)
+    return fields | {"_description": replace(description, encoder=encoder)}
+
+
 def _training(reader: _Reader, old: Fields) -> Fields:
     return reader.read(old) | {"weightless": (), "_row_labels": None}
 
@@ -278,6 +290,7 @@ def _cross_validation(reader: _Reader, old: Fields) -> Fields:
 _CONVERSIONS: dict[str, Callable[[_Reader, Fields], Fields]] = {
     "Chunked": _chunked,
     "CrossValidation": _cross_validation,
+    "Path": _path,
     "Problem": _problem,
     "Sparse": _sparse,
     "Training": _training,
