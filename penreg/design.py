@@ -92,6 +92,10 @@ class Design:
     # Where incomplete rows are kept: the rows that lack each term, and hold zeros for it.
     gaps_by_term: dict[int, NDArray[np.intp]] = field(default_factory=dict)
 
+    @property
+    def n_weightless(self) -> int:
+        return sum(len(rows.positions) for rows in self.weightless)
+
     def with_weightless_rows(self, index: pd.Index, is_weightless: NDArray[np.bool_]) -> "Design":
         """Give a place to the rows that were taken out of `index` before this was encoded."""
         if not is_weightless.any():

@@ -30,6 +30,7 @@ from penreg.formula.new_levels import NewLevels
 from penreg.inputs.kept_rows import is_sparse
 from penreg.inputs.options import Options
 from penreg.inputs.per_row import column_of, is_event_and_time
+from penreg.parallel import limited_threads
 from penreg.reading.containers import unwrapped
 from penreg.reading.labelled import (
     RowReader,
@@ -222,7 +223,8 @@ class _Penalized(BaseEstimator):
         folds = DEFAULT_FOLDS if self.cv is None else self.cv
         groups = None if groups is None else RowReader(n_rows, None).column("groups", groups)
         if isinstance(folds, numbers.Integral):
-            folds = min(int(folds), n_rows if groups is None else len(pd.unique(groups)))
+            kept = path._training.kept
+            folds = min(int(folds), kept.sum() if groups is None else len(pd.unique(groups[kept])))
         elif isinstance(folds, Iterable) and not hasattr(folds, "split"):
             folds = [tuple(pair) for pair in folds]
         cv = path.cv(
@@ -234,7 +236,8 @@ class _Penalized(BaseEstimator):
         check_is_fitted(self, "model_")
         X = self._features(X, reset=False)
         try:
-            values = self.model_.predict(X, type=type, unseen=self.unseen).to_numpy(copy=True)
+            with limited_threads(self.n_jobs):
+                values = self.model_.predict(X, type=type, unseen=self.unseen).to_numpy(copy=True)
         except NewLevels as error:
             remedy = (
                 "Correct the level, or call set_params(unseen='average') for the average effect."
@@ -341,7 +344,8 @@ class PenalizedRegressor(RegressorMixin, _Penalized):
             family = "gaussian" if y.ndim == 1 else "mgaussian"
         if "class" in choose_family(family).measures:
             raise PenregError(f"For family={family!r}, use PenalizedClassifier.")
-        self._fit(X, y, family, sample_weight, groups)
+        with limited_threads(self.n_jobs):
+            self._fit(X, y, family, sample_weight, groups)
         if len(self.coef_) == 1:
             self.coef_, self.intercept_ = self.coef_[0], self.intercept_[0]
         return self
@@ -364,19 +368,25 @@ class PenalizedClassifier(ClassifierMixin, _Penalized):
         # scikit-learn's check refuses bytes, which are text here.
         if infer_dtype(y) != "bytes":
             check_classification_targets(y)
-        self.classes_, codes = np.unique(y, return_inverse=True)
+        classes, codes = np.unique(y, return_inverse=True)
+        self.classes_ = classes
+        if sample_weight is not None:
+            # A class that only rows of weight 0 have is no class of the model.
+            weights = _weights(column_of(unwrapped(X), "sample_weight", sample_weight), len(y))
+            self.classes_ = classes[np.unique(codes[weights != 0])]
         family = self.family
         if family is None:
             family = "multinomial" if len(self.classes_) > 2 else "binomial"
         if "class" not in choose_family(family).measures:
             raise PenregError(f"For family={family!r}, use PenalizedRegressor.")
-        labels = pd.Categorical.from_codes(codes, self.classes_)
+        labels = pd.Categorical.from_codes(codes, classes).set_categories(self.classes_)
         if len(as_factor(labels).levels) < len(self.classes_):
             raise PenregError(
                 f"y has a blank class, or classes that differ only in spaces: "
                 f"{listing(self.classes_.tolist())}. Correct them, as with .str.strip()."
             )
-        return self._fit(X, labels, family, sample_weight, groups)
+        with limited_threads(self.n_jobs):
+            return self._fit(X, labels, family, sample_weight, groups)
 
     def decision_function(self, X: Any) -> Floats:
         """Return the linear predictor: one for two classes, else a column per class."""

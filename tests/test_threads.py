@@ -99,6 +99,27 @@ def test_omp_num_threads_of_1_starts_no_worker():
     assert printed(script, OMP_NUM_THREADS="1") == ["0"]
 
 
+@needs_cores
+def test_n_jobs_of_1_and_threadpool_limits_start_no_worker():
+    script = """
+    from penreg.sklearn import PenalizedClassifier, PenalizedRegressor
+    PenalizedRegressor(n_jobs=1, cv=3).fit(X, y).predict(X)
+    PenalizedClassifier(n_jobs=1, lam=0.01).fit(X, y > 0).predict(X)
+    print(workers())
+    with threadpoolctl.threadpool_limits(1):
+        path = penreg.fit_xy(X, y)
+        path.cv(3).predict(X)
+    print(workers())
+    path.cv(3, alphas=[0.5, 1], n_jobs=1)
+    path.stability(2, n_jobs=1)
+    path.inference(n_jobs=1)
+    print(workers())
+    path.cv(3)
+    print(workers() > 0)
+    """
+    assert printed(script) == ["0", "0", "0", "True"]
+
+
 def test_every_task_runs_once_even_if_no_thread_can_start(monkeypatch):
     def refuse(thread):
         raise RuntimeError("can't start new thread")

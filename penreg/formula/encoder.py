@@ -100,7 +100,7 @@ class Encoder:
             if variable.levels is None or not isinstance(given, Factor):
                 incomplete |= gaps_in(given)
                 continue
-            values[variable], is_new = matched(variable, given, unseen, recipe.means is not None)
+            values[variable], is_new = matched(variable, given, unseen, recipe)
             if is_new is None:
                 incomplete |= gaps_in(values[variable])
             else:

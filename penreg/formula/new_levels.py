@@ -6,6 +6,7 @@ import numpy as np
 
 from penreg.arrays import Mask
 from penreg.errors import PenregError, listing
+from penreg.formula.recipe import Recipe
 from penreg.formula.table import Table
 from penreg.formula.values import Factor
 from penreg.formula.variables import AVERAGE_LEVEL, MISSING_LEVEL, Variable
@@ -27,15 +28,17 @@ class NewLevels(PenregError):
 
 
 def matched(
-    variable: Variable, given: Factor, unseen: str, fills_gaps: bool
+    variable: Variable, given: Factor, unseen: str, recipe: Recipe
 ) -> tuple[Factor, Mask | None]:
     """Return `given` in the training levels, and any rows whose level is new and gets no effect."""
     assert variable.levels is not None
     code_of = variable.code_of_level
     average = code_of.get(AVERAGE_LEVEL, -1)
     new_level = average if unseen == "average" else -1
-    gap = code_of.get(MISSING_LEVEL, average) if fills_gaps else -1
+    gap = code_of.get(MISSING_LEVEL, average) if recipe.means is not None else -1
     codes = given.codes_among(code_of)
+    if weightless := (recipe.weightless_levels or {}).get(variable.label):
+        codes = np.where(codes < 0, given.codes_among(dict.fromkeys(weightless, average)), codes)
     codes[codes < 0] = new_level
     factor = Factor(given.per_row(codes, gap), variable.levels)
     if (codes >= 0).all() or not given.counts[codes < 0].any():

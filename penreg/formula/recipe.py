@@ -1,5 +1,6 @@
 """All that training learns about a formula, and its form in a saved model."""
 
+import copy
 import functools
 import itertools
 import sys
@@ -39,6 +40,8 @@ class Recipe:
     shares: dict[Variable, Floats] | None = None
     # The recipe with all terms, if this one has only some.
     whole: "Recipe | None" = None
+    # By a factor's label, the levels that only rows of weight 0 had. They get the average effect.
+    weightless_levels: dict[str, list[str]] | None = None
 
     @functools.cached_property
     def plain(self) -> tuple[str, ...]:
@@ -100,6 +103,7 @@ def to_dict(recipe: Recipe) -> dict[str, Any]:
             for variable in number
         ],
         "shares": [_written_shares(recipe, factor) for factor in recipe.factors],
+        "weightless_levels": copy.deepcopy(recipe.weightless_levels),
         "terms": terms,
         "offsets": [number[variable] for variable in recipe.offsets],
         "strata": [number[variable] for variable in recipe.strata],
@@ -163,6 +167,7 @@ def from_dict(saved: Any, functions: Mapping[str, Function]) -> Recipe:
         None if saved["weights"] is None else numbered([saved["weights"]])[0],
         dict(saved["columns"]),
         None if saved["means"] is None else dict(saved["means"]),
+        weightless_levels=copy.deepcopy(saved["weightless_levels"]),
     )
     _require(len(set(recipe.plain)) == len(recipe.plain), "the list of terms")
     _require(recipe.means is None or recipe.means.keys() >= set(recipe.plain), "the means")
@@ -213,6 +218,7 @@ _SHAPE = {
         }
     ],
     "shares": _AnyOf((None, [_AnyOf((None, [float]))])),
+    "weightless_levels": _AnyOf((None, {str: [str]})),
     "terms": [_AnyOf((str, [[(int, bool)]]))],
     "offsets": [int],
     "strata": [int],

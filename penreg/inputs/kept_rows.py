@@ -37,7 +37,7 @@ def without_rows(design: Design, is_dropped: Mask) -> Design:
     )
     return replace(
         design,
-        X=_rows_of(design.X, stays),
+        X=rows_of(design.X, stays),
         kept=kept,
         response=y[0] if len(y) == 1 else Surv(*(part for part in y if part is not None)),
         offset=offset,
@@ -53,13 +53,13 @@ def without_weightless(design: Design, is_weightless: Mask) -> Design:
     require_weight(is_weightless)
     weightless = Weightless(
         np.flatnonzero(design.kept)[is_weightless],
-        _rows_of(design.X, is_weightless),
+        rows_of(design.X, is_weightless),
         None if design.offset is None else design.offset[is_weightless],
     )
     return replace(without_rows(design, is_weightless), weightless=(*design.weightless, weightless))
 
 
-def _rows_of(X: Any, chosen: Mask) -> Any:
+def rows_of(X: Any, chosen: Mask) -> Any:
     if is_dask(X):
         from penreg.inputs.dask_arrays import kept_rows
 

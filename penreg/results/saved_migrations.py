@@ -42,11 +42,17 @@ def _mark_shares_unknown(entries: Entries) -> None:
         entries.part("formula").saved["shares"] = None
 
 
+def _add_weightless_levels(entries: Entries) -> None:
+    if not entries.is_null("formula"):
+        entries.part("formula").saved["weightless_levels"] = None
+
+
 #: What turns a file of each version into the next. A step edits `entries.saved` in place.
 _STEPS: dict[int, list[Callable[[Entries], None]]] = {
     1: [
         _restate_expressions,
         _mark_shares_unknown,
+        _add_weightless_levels,
         _rename_intercept_column,
     ],
 }
