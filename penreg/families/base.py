@@ -17,6 +17,8 @@ LEAST_GAIN = 1e-5
 ONE_OUTPUT = np.ones((1, 1))
 # No real exposures differ by a factor of exp(100).
 _WIDEST_LOG_OFFSET = 100
+# Of a central difference, as a share of the linear predictor's size.
+_DIFFERENCE_STEP = 1e-6
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,16 @@ class Outcome:
         """Return some rows, each with the weight that it has in the whole."""
         offset = None if self.offset is None else self.offset[:, rows]
         return replace(self, y=self.y[:, rows], weights=self.weights[rows], offset=offset)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether the response holds whole numbers, and no shares or rates."""
+        return not (self.y % 1)[:, self.weights > 0].any()
+
+    @property
+    def trials(self) -> float:
+        """The number of observations. Weights that average below 1 can only be relative."""
+        return max(self.total_weight, float(np.count_nonzero(self.weights)))
 
     def reweighted(self, factors: Any = 1.0) -> Self:
         """Return the outcome with its weights multiplied by `factors`, summing to 1 again."""
@@ -92,6 +104,8 @@ class Family(ABC):
     is_sum_over_rows: ClassVar[bool] = True
     has_intercept: ClassVar[bool] = True
     has_many_outputs: ClassVar[bool] = False
+    #: Its curvature is exact and does not depend on the response, so it is also its information.
+    has_canonical_link: ClassVar[bool] = False
     #: Adding one number to all outputs of a row changes nothing, as in softmax.
     ignores_common_shift: ClassVar[bool] = False
 
@@ -156,6 +170,40 @@ class Family(ABC):
     def deviances(self, eta: Floats, y: Floats) -> Floats:
         """Return the deviance of each row, as (models, rows), for scoring held-out rows."""
         raise NotImplementedError
+
+    def variance(self, mean: Floats) -> Floats | None:
+        """Return the response's variance at a dispersion of 1; None for a loss that has none."""
+        return None
+
+    def can_be_overdispersed(self, outcome: Outcome) -> bool:
+        """Say whether these are counts, which may vary more than their mean implies."""
+        return False
+
+    def free_outputs(self, outcome: Outcome) -> int:
+        """Return how many outputs of a row can vary independently."""
+        return len(outcome.y)
+
+    def informative_rows(self, outcome: Outcome) -> float:
+        """Return the size of the sample for estimating coefficients: its rows, or its events."""
+        return float(np.count_nonzero(outcome.weights))
+
+    def gradient(self, eta: Floats, outcome: Outcome) -> Floats:
+        """Return each row's weighted slope of the loss, at a predictor of one output."""
+        slopes = eta[None].copy()
+        self.evaluate(slopes, outcome)
+        return slopes[0, 0]
+
+    def information(self, eta: Floats, outcome: Outcome) -> Floats:
+        """Return each row's weighted second derivative, at a predictor of one output.
+
+        Standard errors rest on it, so unlike `curvature` it may not be an upper bound.
+        """
+        if self.has_canonical_link:
+            return next(iter(self.curvature(eta, outcome, 1).terms))[0]
+        step = _DIFFERENCE_STEP * (np.abs(eta).mean() or 1.0)
+        above = self.gradient(eta + step, outcome)
+        below = self.gradient(eta - step, outcome)
+        return (above - below) / (2 * step)
 
     def least_loss(self, outcome: Outcome) -> float:
         """Return the loss of a perfect fit."""

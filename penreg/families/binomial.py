@@ -60,6 +60,16 @@ class TwoClasses(Family):
                 "in the rows that are used. A binomial model needs rows of both classes."
             )
 
+    def variance(self, mean: Floats) -> Floats:
+        return mean * (1 - mean)
+
+    def can_be_overdispersed(self, outcome: Outcome) -> bool:
+        return not outcome.is_whole
+
+    def informative_rows(self, outcome: Outcome) -> float:
+        share = float(outcome.y[0] @ outcome.weights)
+        return min(super().informative_rows(outcome), min(share, 1 - share) * outcome.trials)
+
     def facts(self, outcome: Outcome, name: str) -> list[tuple[str, str]]:
         assert outcome.classes is not None
         other, event = outcome.classes
@@ -94,6 +104,7 @@ def _loss(eta: Floats, y: Floats, weights: Floats, totals: Floats) -> None:
 @dataclass(frozen=True)
 class Binomial(TwoClasses):
     name = "binomial"
+    has_canonical_link = True
 
     @property
     def ratio_name(self) -> str:

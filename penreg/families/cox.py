@@ -159,6 +159,9 @@ class Cox(Family):
                 "nothing to compare. Check the times, or use fewer strata."
             )
 
+    def informative_rows(self, outcome: Any) -> float:
+        return float(len(outcome.events.rows))
+
     def facts(self, outcome: Any, name: str) -> list[tuple[str, str]]:
         facts = [("Events", f"{len(outcome.events.rows):,}")]
         return (

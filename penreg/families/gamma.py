@@ -65,5 +65,11 @@ class Gamma(Family):
     def mean(self, eta: Floats) -> Floats:
         return np.exp(eta)
 
+    def variance(self, mean: Floats) -> Floats:
+        return mean**2
+
+    def information(self, eta: Floats, outcome: Outcome) -> Floats:
+        return outcome.weights
+
     def deviances(self, eta: Floats, y: Floats) -> Floats:
         return 2 * (y * np.exp(-eta) - 1 - np.log(y) + eta)[:, 0]

@@ -30,6 +30,7 @@ class Gaussian(Family):
     name = "gaussian"
     measures = ("mse", "deviance", "mae")
     is_quadratic = True
+    has_canonical_link = True
 
     def read(self, response: Response, like: Sequence[Any] | None = None) -> Outcome:
         response.require_columns(self.name, [1], "For several responses, use family='mgaussian'.")
@@ -47,6 +48,12 @@ class Gaussian(Family):
     def ridge_divisor(self, spreads: Floats) -> float:
         return float(spreads[0]) or 1.0
 
+    def facts(self, outcome: Outcome, name: str) -> list[tuple[str, str]]:
+        y = outcome.y
+        if len(y) > 1 or not ((y == 0) | (y == 1) | (outcome.weights == 0)).all():
+            return []
+        return [("Response", f'{name} is 0 or 1. For logistic regression, use family="binomial".')]
+
     def start(self, outcome: Outcome) -> Floats:
         return np.zeros(len(outcome.y))
 
@@ -59,6 +66,9 @@ class Gaussian(Family):
 
     def mean(self, eta: Floats) -> Floats:
         return eta
+
+    def variance(self, mean: Floats) -> Floats:
+        return np.ones_like(mean)
 
     def deviances(self, eta: Floats, y: Floats) -> Floats:
         return ((eta - y) ** 2).sum(axis=1)

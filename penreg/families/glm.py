@@ -150,6 +150,20 @@ class Glm(Family):
                     signs[y == limit] = sign
         return SignedMargins(self, outcome, signs)
 
+    def variance(self, mean: Floats) -> Floats:
+        return np.asarray(self.model.variance(mean))
+
+    def can_be_overdispersed(self, outcome: Outcome) -> bool:
+        return not self.has_dispersion
+
+    def informative_rows(self, outcome: Outcome) -> float:
+        if self._is("Poisson", "NegativeBinomial"):
+            return Poisson().informative_rows(outcome)
+        return super().informative_rows(outcome)
+
+    def information(self, eta: Floats, outcome: Outcome) -> Floats:
+        return self._slopes(eta, outcome.y)[1][0] * outcome.weights
+
     def has_levelled(self, explained: Sequence[float]) -> bool:
         if self._is("Gaussian"):
             return Gaussian().has_levelled(explained)
@@ -164,6 +178,8 @@ class BinaryGlm(TwoClasses, Glm):
 
     @staticmethod
     def of(model: Any) -> "BinaryGlm":
+        # A statsmodels fit leaves its rows' trials on the family. Here they are weights.
+        model.n = 1
         family = BinaryGlm(model)
         if family._link_name == "probit":
             return _Probit(model)

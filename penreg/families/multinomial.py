@@ -122,5 +122,15 @@ class Multinomial(Family):
         odds = np.exp(eta - eta.max(axis=-2, keepdims=True))
         return odds / odds.sum(axis=-2, keepdims=True)
 
+    def variance(self, mean: Floats) -> Floats:
+        # Summed over the classes, Pearson's statistic is that of Poisson counts.
+        return mean
+
+    def can_be_overdispersed(self, outcome: Outcome) -> bool:
+        return not outcome.is_whole
+
+    def free_outputs(self, outcome: Outcome) -> int:
+        return len(outcome.y) - 1
+
     def deviances(self, eta: Floats, y: Floats) -> Floats:
         return class_deviances(self.mean(eta), y).sum(axis=1)

@@ -39,6 +39,7 @@ def _loss(eta: Floats, y: Floats, weights: Floats, totals: Floats) -> None:
 @dataclass(frozen=True)
 class Poisson(Family):
     name = "poisson"
+    has_canonical_link = True
 
     @property
     def ratio_name(self) -> str:
@@ -71,6 +72,16 @@ class Poisson(Family):
 
     def deviances(self, eta: Floats, y: Floats) -> Floats:
         return 2 * (negative_entropy(y) - y - y * eta + np.exp(eta))[:, 0]
+
+    def variance(self, mean: Floats) -> Floats:
+        return mean
+
+    def can_be_overdispersed(self, outcome: Outcome) -> bool:
+        return True
+
+    def informative_rows(self, outcome: Outcome) -> float:
+        events = float(outcome.y[0] @ outcome.weights) * outcome.trials
+        return min(super().informative_rows(outcome), events)
 
     def has_levelled(self, explained: Sequence[float]) -> bool:
         return explained[-1] - explained[-5] < 10 * LEAST_GAIN * explained[-1]

@@ -7,6 +7,7 @@ import numpy as np
 from penreg.arrays import Floats
 from penreg.errors import PenregError, warn
 from penreg.families import Survival
+from penreg.families.dispersion import dispersion_at, is_estimated
 from penreg.solver.degrees import degrees_of_freedom, free_coefficients
 from penreg.solver.models import LARGEST_HESSIAN
 from penreg.solver.problem import Problem
@@ -41,20 +42,28 @@ def deviances(problem: Problem, solutions: Solutions) -> Floats:
 
 
 def dispersion(problem: Problem, best_by_cv: Callable[[], Solutions]) -> float:
-    """Return the deviance per residual degree of freedom of a fit with little bias.
+    """Return the dispersion of a fit with little bias.
 
-    That is the unpenalized fit if it leaves enough of them. Otherwise it is the fit that
-    cross-validation prefers, as the ones beyond it have absorbed the noise.
+    That is the unpenalized fit if it leaves enough degrees of freedom. Otherwise it is the fit
+    that cross-validation prefers, as the ones beyond it have absorbed the noise.
     """
-    if not problem.family.has_dispersion:
+    if not is_estimated(problem.family, problem.outcome):
         return 1.0
-    n, p, outputs = problem.rows_used(), usable_columns(problem), problem.outputs
-    left = (n - problem.settings.intercept) * outputs
+    n, p = problem.rows_used(), usable_columns(problem)
     if n - p > max(5, n / 5) and p <= LARGEST_HESSIAN and len(full := solve(problem, np.zeros(1))):
-        return float(deviances(problem, full)[0] / (left - free_coefficients(problem, full)[0]))
+        return _dispersion_of(problem, full, free_coefficients(problem, full)[0])
     best = best_by_cv()
-    df = degrees_of_freedom(problem, best)[0]
-    return float(deviances(problem, best)[0] / max(left - df, 1))
+    return _dispersion_of(problem, best, degrees_of_freedom(problem, best)[0])
+
+
+def _dispersion_of(problem: Problem, solution: Solutions, df: float) -> float:
+    has_intercept = problem.settings.intercept
+    if problem.family.is_quadratic:
+        # Pearson's statistic is then the deviance, which needs no pass over the rows.
+        left = (problem.rows_used() - has_intercept) * problem.outputs - df
+        return float(deviances(problem, solution)[0] / max(left, 1))
+    eta = solution.predictors(problem.matrix.columns(solution.columns), problem.outcome.offset)[0]
+    return dispersion_at(problem.family, eta, problem.outcome, df, has_intercept)
 
 
 def criterion_values(

@@ -1,0 +1,82 @@
+import numpy as np
+import pytest
+import statsmodels.api as sm
+from scipy import special
+
+import penreg
+
+FAMILIES = sm.families
+TWEEDIE = FAMILIES.Tweedie(var_power=1.5)
+
+
+def dispersion(X, y, **options):
+    """Solve AIC = deviance / dispersion + 2k, where GCV = deviance N / (N - k)^2."""
+    path = penreg.fit_xy(X, y, **options)
+    first = path.criteria("aic", "gcv").iloc[0]
+    outputs = y.shape[1] if options["family"] == "multinomial" else 1
+    size, used = len(X) * outputs, first["df"] + outputs
+    return first["gcv"] * (size - used) ** 2 / size / (first["aic"] - 2 * used)
+
+
+def claims(rng, n):
+    return rng.gamma(rng.poisson(0.05, n), 100)
+
+
+def clumps(rng, n):
+    return rng.poisson(3 * rng.exponential(size=n))
+
+
+@pytest.mark.parametrize(
+    ("family", "model", "draw"),
+    [
+        (TWEEDIE, TWEEDIE, claims),
+        ("gamma", FAMILIES.Gamma(FAMILIES.links.Log()), lambda rng, n: rng.gamma(0.3, size=n)),
+        ("poisson", FAMILIES.Poisson(), clumps),
+        (FAMILIES.NegativeBinomial(alpha=0.1), FAMILIES.NegativeBinomial(alpha=0.1), clumps),
+    ],
+)
+def test_it_is_pearsons(family, model, draw):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(1000, 4)), draw(rng, 1000)
+    expected = sm.GLM(y, sm.add_constant(X), model).fit(scale="X2", tol=1e-12).scale
+    assert dispersion(X, y, family=family) == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize("family", ["binomial", "multinomial"])
+def test_overdispersed_successes_get_pearsons(family):
+    rng = np.random.default_rng(0)
+    X, trials = rng.normal(size=(200, 3)), rng.integers(5, 30, 200)
+    successes = rng.binomial(trials, special.expit(X[:, 0] + rng.normal(size=200)))
+    y = np.column_stack([successes, trials - successes])
+    fitted = sm.GLM(y, sm.add_constant(X), FAMILIES.Binomial()).fit(tol=1e-12)
+    expected = fitted.pearson_chi2 / fitted.df_resid
+    assert dispersion(X, y, family=family) == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize("mean", [0.03, 1, 50])
+def test_it_is_one_for_poisson_counts_as_rows_frequencies_or_rates(mean):
+    rng = np.random.default_rng(0)
+    X, weights = rng.normal(size=(1000, 4)), rng.integers(1, 20, 1000)
+    means = mean * np.exp(X[:, 0])
+    counts, rates = rng.poisson(means), rng.poisson(means * weights) / weights
+    assert dispersion(X, counts, family="poisson") == pytest.approx(1)
+    assert dispersion(X, counts, family="poisson", weights=weights) == pytest.approx(1)
+    assert dispersion(X, rates, family="poisson", weights=weights) == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    ("family", "draw", "shape"),
+    [
+        (TWEEDIE, claims, (2000, 20)),
+        ("poisson", clumps, (500, 20)),
+        ("poisson", clumps, (150, 200)),
+    ],
+)
+def test_bic_leaves_noise_out(family, draw, shape):
+    kept = 0
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        X, y = rng.normal(size=shape), draw(rng, shape[0])
+        path = penreg.fit_xy(X, y, family=family, n_lambdas=20, lambda_min_ratio=0.1)
+        kept += bool(path.at(criterion="bic").selected)
+    assert kept <= 1
