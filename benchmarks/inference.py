@@ -1,13 +1,14 @@
 """Simulate the coverage of intervals and the stability bound, and time both tools.
 
-python -m benchmarks.inference [coverage] [separable] [stability] [cost] [--repeats N]
+python -m benchmarks.inference [coverage] [separable] [unequal] [rare] [stability] [cost]
 """
 
 import argparse
 import itertools
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -25,6 +26,13 @@ EFFECTS = {"gaussian": 0.4, "binomial": 0.9, "poisson": 0.3}
 COLUMNS = ("independent", "AR(0.8)", "AR(0.5), adjacent")
 SHAPES = ((200, 40), (200, 300))
 TRUE_EFFECTS = 6
+#: The family, method, rows and columns of each simulation with unequal variances or rare columns.
+UNEQUAL = (
+    *(("gaussian", "debiased", 300, p) for p in (20, 200)),
+    *(("poisson", "debiased", 300, p) for p in (20, 200)),
+    *((family, "split", 300, 20) for family in ("gaussian", "poisson", "gamma")),
+)
+RARE = tuple(itertools.product(("binomial", "poisson"), ["debiased"], [1000], (2, 30)))
 Sample = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
@@ -113,6 +121,57 @@ def separable_table(repeats: int, seed: int) -> pd.DataFrame:
     return coverage(samples, "binomial", ("debiased", "split")).reset_index(names="method")
 
 
+def draw_trial(family: str, n: int, p: int, rng: np.random.Generator) -> Sample:
+    """Return data whose first column marks a treated tenth, which is much noisier than the rest."""
+    X, _, beta = draw("poisson", "independent", n, p, rng)
+    is_treated = np.arange(n) < n // 10
+    X[:, 0] = is_treated
+    beta[0] = 1.0
+    eta = X @ beta
+    if family == "gaussian":
+        return X, eta + rng.normal(size=n) * np.where(is_treated, 4, 1), beta
+    shapes = np.where(is_treated, 1.0, 16.0)
+    means = np.exp(0.5 + eta) * rng.gamma(shapes, 1 / shapes)
+    return X, rng.poisson(means) if family == "poisson" else means, beta
+
+
+def draw_rare(family: str, n: int, p: int, rng: np.random.Generator) -> Sample:
+    """Return rare events and columns that mark 1% of the rows each. The first has an effect."""
+    X = rng.permuted(np.tile(np.arange(n)[:, None] < n // 100, p), axis=0).astype(float)
+    beta = np.zeros(p)
+    beta[0] = 3.0
+    eta = X @ beta - 3.5
+    y = rng.binomial(1, special.expit(eta)) if family == "binomial" else rng.poisson(np.exp(eta))
+    return X, y, beta
+
+
+def first_column(samples: list[Sample], family: str, method: str) -> dict[str, float]:
+    """Return the coverage and width for the first column, and the coverage for the others."""
+    covers, widths = [], []
+    for X, y, beta in samples:
+        # A split gives the first column an interval only if it is selected.
+        forced = {"x0": 0} if method == "split" else None
+        path = penreg.fit_xy(X, y, family=family, n_lambdas=1, penalty_factor=forced)
+        frame = path.inference(method, n_jobs=1).to_frame()
+        is_covered = (frame["lower"] <= beta) & (beta <= frame["upper"])
+        covers.append(np.where(frame["se"].isna(), np.nan, is_covered))
+        widths.append((frame["upper"] - frame["lower"]).iloc[0])
+    first, others = np.split(np.array(covers), [1], axis=1)
+    return {"first": np.nanmean(first), "width": np.median(widths), "others": np.nanmean(others)}
+
+
+def first_column_table(
+    draw_one: Callable[..., Sample], cases: Iterable[tuple[Any, ...]], repeats: int, seed: int
+) -> pd.DataFrame:
+    rows = []
+    for number, (family, method, n, p) in enumerate(cases):
+        rng = np.random.default_rng([seed, number])
+        samples = [draw_one(family, n, p, rng) for _ in range(repeats)]
+        label = {"family": family, "method": method, "shape": f"{n} x {p}"}
+        rows.append(label | first_column(samples, family, method))
+    return pd.DataFrame(rows)
+
+
 def stability_table(repeats: int, seed: int) -> pd.DataFrame:
     return pd.DataFrame(
         label | false_selections(samples, str(label["family"]))
@@ -142,8 +201,14 @@ def cost_table(repeats: int, seed: int) -> pd.DataFrame:
 
 
 def main() -> None:
-    parts = {"coverage": coverage_table, "separable": separable_table}
-    parts |= {"stability": stability_table, "cost": cost_table}
+    parts: dict[str, Callable[[int, int], pd.DataFrame]] = {
+        "coverage": coverage_table,
+        "separable": separable_table,
+        "unequal": partial(first_column_table, draw_trial, UNEQUAL),
+        "rare": partial(first_column_table, draw_rare, RARE),
+        "stability": stability_table,
+        "cost": cost_table,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all")
     parser.add_argument("--repeats", type=int, default=80, help="data sets a cell")

@@ -1,4 +1,4 @@
-"""What the methods of inference share: their result, their tuning and their standard errors."""
+"""What the methods of inference share: their result and their tuning."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -7,7 +7,6 @@ import numpy as np
 
 from penreg.arrays import Floats, Indices
 from penreg.errors import PenregError
-from penreg.families import Outcome, Survival
 from penreg.selection.validator import Scheme, held_out_curves
 from penreg.solver.problem import Problem
 from penreg.solver.solutions import Solutions
@@ -17,11 +16,6 @@ FOLDS = 5
 #: The ratio of neighbouring lambdas on the grids that inference tunes on.
 _LAMBDA_STEP = 0.88
 _LAMBDA_COUNT = 72
-
-LARGER_OF_TWO = (
-    "The larger of the model's and the sandwich (HC3) estimate, which allows for weights and for "
-    "overdispersion. Each row counts as one observation."
-)
 
 
 @dataclass(frozen=True)
@@ -77,23 +71,3 @@ def best_by_cv(problem: Problem, lambdas: Floats, most_columns: int, tuning: Tun
     path = paths[alpha]
     is_small = np.count_nonzero(path.slopes[:, 0], axis=1) <= most_columns
     return path[int(np.where(is_small, curves.losses(0), np.inf).argmin())]
-
-
-def needs_sandwich(problem: Problem) -> bool:
-    """Say whether the data may vary more than the family says, in a way that users rarely mean."""
-    outcome = problem.outcome
-    weights = outcome.weights[outcome.weights > 0]
-    is_binary = outcome.classes is not None or isinstance(outcome, Survival)
-    is_binary = is_binary and not (outcome.y % 1).any()
-    is_weighted = bool(np.ptp(weights) > 1e-12 * weights.max())
-    return is_weighted or not (is_binary or problem.family.is_quadratic)
-
-
-def left_out(slopes: Floats, leverages: Floats) -> Floats:
-    """Return each row's slope of the loss as if the fit had not seen that row, as HC3 does."""
-    return slopes / np.maximum(1 - leverages, 0.01)
-
-
-def trials(outcome: Outcome) -> float:
-    """Return the number of observations. Weights that average below 1 can only be relative."""
-    return max(outcome.total_weight, float(np.count_nonzero(outcome.weights)))

@@ -29,18 +29,19 @@ def inverse_root(cosines: Floats) -> tuple[Floats, Mask]:
     return axes[:, is_real] / np.sqrt(variances[is_real]), is_aliased
 
 
-def by_lasso(cosines: Floats, columns: Indices, is_free: Mask, n_rows: float) -> Any:
+def by_lasso(cosines: Floats, columns: Indices, is_free: Mask, n_rows: Floats) -> Any:
     """Return sparse rows for `columns`: least squares on the other columns that a lasso selects.
 
     Its lambda is in proportion to its own residual, so highly correlated columns are still told
     apart. Without the refit, a neighbour's effect would leak in wherever the main lasso missed it.
-    The columns in `is_free` are always selected. An aliased column gets a row of zeros.
+    The columns in `is_free` are always selected. An aliased column gets a row of zeros. `n_rows`
+    is the effective number of rows of each column.
     """
     from scipy import sparse
 
     size = len(cosines)
     factor = empty_factor(cosines, np.full(size, _DAMPING))
-    rate = np.sqrt(2 * np.log(size) / n_rows)
+    rates = np.sqrt(2 * np.log(size) / n_rows)
     lower, upper, zeros = np.full(size, -np.inf), np.full(size, np.inf), np.zeros((1, size))
     lasso = np.where(is_free, 0.0, 1.0)
     penalty = Penalty(np.arange(size + 1), lasso, zeros[0], lower, upper, np.ones(size))
@@ -50,13 +51,13 @@ def by_lasso(cosines: Floats, columns: Indices, is_free: Mask, n_rows: float) ->
         lower[j] = upper[j] = 0
         point, variance = zeros.copy(), 1.0
         for _ in range(_MOST_RESCALINGS):
-            l1 = _LAMBDA_SHARE * rate * np.sqrt(variance)
+            l1 = _LAMBDA_SHARE * rates[j] * np.sqrt(variance)
             strengths, gradient = np.array([[l1], [0], [0.1 * l1], [np.inf]]), -cosines[j : j + 1]
             minimize_quadratics(factor, penalty, strengths, 0.0, zeros, gradient, False, point)
             used = np.flatnonzero(point[0])
             support, values = np.append(used, j), np.append(-point[0, used], 1.0)
             before, variance = variance, values @ cosines[support[:, None], support] @ values
-            if not LEAST_VARIANCE < variance < 0.75 * before or len(used) > n_rows / 3:
+            if not LEAST_VARIANCE < variance < 0.75 * before or len(used) > n_rows[j] / 3:
                 break
         lower[j], upper[j] = -np.inf, np.inf
         among = cosines[used[:, None], used] + _DAMPING * np.eye(len(used))

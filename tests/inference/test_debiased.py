@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import statsmodels.api as sm
-from scipy import sparse, special
+from scipy import sparse, special, stats
 
 import penreg
 from penreg.inference import nodewise
@@ -30,7 +30,9 @@ def test_with_many_rows_it_is_least_squares(intercept):
     X = X * np.logspace(-3, 3, 8) + 50
     frame = debiased(X, y, intercept=intercept)
     ols = sm.OLS(y, sm.add_constant(X, prepend=False) if intercept else X).fit()
-    expected = np.column_stack([ols.params, ols.bse, ols.conf_int(), ols.pvalues])[:8]
+    errors, t = np.maximum(ols.bse, ols.HC3_se), stats.t(ols.df_resid)
+    ends = t.ppf([0.025, 0.975]) * errors[:, None] + ols.params[:, None]
+    expected = np.column_stack([ols.params, errors, ends, 2 * t.sf(abs(ols.params / errors))])[:8]
     np.testing.assert_allclose(frame, expected, rtol=1e-4)
 
 
@@ -44,13 +46,13 @@ def test_weights_get_the_larger_of_the_classical_and_the_hc3_error_at_any_scale(
 
 
 @pytest.mark.parametrize("family", ["binomial", "poisson"])
-def test_with_many_rows_it_nears_maximum_likelihood(family):
+def test_with_many_rows_it_is_maximum_likelihood(family):
     X, y, _ = sample(family, 3000, 8, rho=0.5)
     offset = 0.2 * X[:, 5]
     kind = getattr(sm.families, family.capitalize())()
     mle = sm.GLM(y, sm.add_constant(X), kind, offset=offset).fit()
     frame = debiased(X, y, family=family, offset=offset)
-    assert (np.abs(frame["estimate"] - mle.params[1:]) < 0.1 * mle.bse[1:]).all()
+    np.testing.assert_allclose(frame["estimate"], mle.params[1:], atol=1e-7)
     np.testing.assert_allclose(frame["se"], mle.bse[1:], rtol=0.08)
 
 
@@ -84,7 +86,8 @@ def test_wide_intervals_cover_nonzero_and_zero_coefficients(family, rho):
 def test_a_nodewise_row_is_least_squares_on_few_columns_that_include_the_neighbours():
     X = sample("gaussian", 80, 120, rho=0.7)[0]
     X = (X - X.mean(axis=0)) / X.std(axis=0)
-    rows = nodewise.by_lasso(X.T @ X / 80, np.arange(20, 60), np.arange(120) == 7, 80).toarray()
+    is_free, n_rows = np.arange(120) == 7, np.full(120, 80)
+    rows = nodewise.by_lasso(X.T @ X / 80, np.arange(20, 60), is_free, n_rows).toarray()
     for j, row in enumerate(rows, 20):
         others = np.setdiff1d(np.flatnonzero(row), j)
         assert {7, j - 1, j + 1} <= set(others) and len(others) < 27

@@ -20,18 +20,18 @@ def refitted(result):
 
 
 @pytest.mark.parametrize(
-    ("family", "model", "is_robust"),
+    ("family", "model"),
     [
-        ("gaussian", FAMILIES.Gaussian(), False),
-        ("binomial", FAMILIES.Binomial(), False),
-        (None, FAMILIES.Binomial(FAMILIES.links.Probit()), False),
-        ("poisson", FAMILIES.Poisson(), True),
-        ("gamma", FAMILIES.Gamma(FAMILIES.links.Log()), True),
-        (None, FAMILIES.NegativeBinomial(alpha=0.5), True),
-        (None, FAMILIES.Tweedie(var_power=1.5), True),
+        ("gaussian", FAMILIES.Gaussian()),
+        ("binomial", FAMILIES.Binomial()),
+        (None, FAMILIES.Binomial(FAMILIES.links.Probit())),
+        ("poisson", FAMILIES.Poisson()),
+        ("gamma", FAMILIES.Gamma(FAMILIES.links.Log())),
+        (None, FAMILIES.NegativeBinomial(alpha=0.5)),
+        (None, FAMILIES.Tweedie(var_power=1.5)),
     ],
 )
-def test_the_table_is_the_unpenalized_fit_on_the_second_half(family, model, is_robust):
+def test_the_table_is_the_unpenalized_fit_on_the_second_half(family, model):
     X, eta, rng = sample()
     offset, y = rng.normal(size=300) / 5, rng.poisson(np.exp(eta)) + 0.5 * (family == "gamma")
     y = (y > 0).astype(float) if isinstance(model, FAMILIES.Binomial) else y
@@ -41,8 +41,13 @@ def test_the_table_is_the_unpenalized_fit_on_the_second_half(family, model, is_r
     fitted = sm.GLM(y[rows], design, model, offset=offset[rows]).fit(tol=1e-12)
     assert len(rows) == 150 and {0, 1} <= set(columns)
     np.testing.assert_allclose(frame["estimate"], fitted.params[1:], atol=1e-6)
-    ratios = frame["se"] / fitted.bse[1:]
-    assert ratios.between(1 - 1e-4, 1.4 if is_robust else 1 + 1e-4).all()
+    errors = fitted.bse
+    if not isinstance(model, FAMILIES.Binomial):
+        left_out = fitted.model.score_factor(fitted.params, 1.0)
+        left_out /= 1 - fitted.get_hat_matrix_diag(observed=False)
+        influences = left_out[:, None] * design @ fitted.normalized_cov_params
+        errors = np.maximum(errors, np.linalg.norm(influences, axis=0))
+    np.testing.assert_allclose(frame["se"], errors[1:], rtol=1e-4)
 
 
 def test_weights_get_the_larger_of_the_classical_and_the_hc3_error():

@@ -1,0 +1,56 @@
+"""Columns that mark a few rows, along which the loss is far from quadratic."""
+
+import numpy as np
+import pytest
+import statsmodels.api as sm
+
+import penreg
+
+MARK = np.array([1.0] * 5 + [0.0] * 1000)
+
+
+def events(marked):
+    return np.array(marked + [1] * 10 + [0] * 990)
+
+
+def first_row(y, family, n_noise, seed=0):
+    X = np.column_stack([MARK, np.random.default_rng(0).normal(size=(1005, n_noise))])
+    path = penreg.fit_xy(X, y, family=family, n_lambdas=1)
+    return path.inference(seed=seed).to_frame().iloc[0]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_two_by_two_table_gets_woolfs_interval_for_any_seed(seed):
+    row = first_row(events([1, 1, 0, 0, 0]), "binomial", 0, seed)
+    margin = 1.959964 * np.sqrt(1 / 2 + 1 / 3 + 1 / 10 + 1 / 990)
+    expected = 66 * np.exp([0, -margin, margin])
+    np.testing.assert_allclose(np.exp(row[["estimate", "lower", "upper"]]), expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("n_noise", [3, 30, 600])
+@pytest.mark.parametrize(
+    ("family", "marked"),
+    [("binomial", [1, 1, 0, 0, 0]), ("poisson", [1, 1, 0, 0, 0]), ("poisson", [20, 25, 18, 9, 30])],
+)
+def test_among_noise_columns_it_stays_near_the_fit_without_them(family, marked, n_noise, seed):
+    y = events(marked)
+    alone = sm.GLM(y, sm.add_constant(MARK), getattr(sm.families, family.capitalize())()).fit()
+    row = first_row(y, family, n_noise, seed)
+    assert row["lower"] < alone.params[1] < row["upper"]
+    assert 0.9 * alone.bse[1] < row["se"] < 1.5
+
+
+@pytest.mark.parametrize("n_noise", [0, 3, 30])
+def test_rows_that_are_all_events_get_about_firths_estimate(n_noise):
+    row = first_row(events([1] * 5), "binomial", n_noise)
+    assert row["estimate"] == pytest.approx(np.log(5.5 / 0.5 * 990.5 / 10.5), abs=0.5)
+    assert row["p_value"] < 0.001
+
+
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+@pytest.mark.parametrize("n_noise", [0, 3, 30])
+def test_a_few_rows_without_events_show_no_effect(family, n_noise):
+    row = first_row(events([0] * 5), family, n_noise)
+    assert -3 < row["estimate"] < 0.01
+    assert row["p_value"] > 0.5
