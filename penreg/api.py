@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from penreg import report
+from penreg.arguments import explains_arguments
 from penreg.design import Design, Omissions, Surv
 from penreg.errors import PenregError, listing
 from penreg.families import choose_family
@@ -29,6 +30,7 @@ from penreg.solver.solve import pose
 from penreg.solver.standardize import NotFinite
 
 
+@explains_arguments()
 def fit(
     formula: str,
     data: Any,
@@ -81,7 +83,8 @@ def fit(
         progress: Show a progress bar. By default, on long work in a terminal or notebook.
     """
     options = Options.among(locals())
-    return fit_formula(formula, data, options, weights, contrasts, caller_functions(1))
+    # The caller is above the frame of `explains_arguments`.
+    return fit_formula(formula, data, options, weights, contrasts, caller_functions(2))
 
 
 def fit_formula(
@@ -147,6 +150,7 @@ def _encode(formula: str, frame: Any, **how: Any) -> tuple[Encoder, Design, Omis
     return *encode(formula, frame, **how), snapshot(frame)
 
 
+@explains_arguments()
 def fit_xy(
     X: Any,
     y: Any,

@@ -138,7 +138,8 @@ class Variable:
         try:
             alone = self.evaluate(Table(table.frame.iloc[rows], table.kinds))
         except PenregError as error:
-            raise self._not_row_by_row() from error
+            cause = f" On one row it fails: {error.__cause__ or error}"
+            raise self._not_row_by_row(cause) from error
         among = rows_of(value, rows)
         if isinstance(alone, Factor) and isinstance(among, Factor):
             same = alone.used().labels == among.used().labels
@@ -149,11 +150,11 @@ class Variable:
         if not same:
             raise self._not_row_by_row()
 
-    def _not_row_by_row(self) -> PenregError:
+    def _not_row_by_row(self, cause: str = "") -> PenregError:
         return self.node.error(
             "This does not give a row the same value alone as among the others, so predictions "
             "would be wrong. Compute it as a column of the data, or use scale(), center(), mean() "
-            "or sd(), which remember the training rows."
+            f"or sd(), which remember the training rows.{cause}"
         )
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from penreg import report
+from penreg.arguments import explains_arguments
 from penreg.arrays import Floats
 from penreg.errors import PenregError, require_choice, require_number
 from penreg.families import Outcome
@@ -267,6 +268,7 @@ class CrossValidation:
             results.append(path._description.per_output(values, training.index))
         return self._per_repeat(results)
 
+    @explains_arguments()
     def at(self, lam: str | float | None = None) -> Model:
         """Return the model on all rows at "1se", "min", "paired" or a lambda."""
         if lam is not None and not isinstance(lam, str):
@@ -278,10 +280,12 @@ class CrossValidation:
             chosen_by += ", as the model at lambda_1se is empty and plainly worse"
         return replace(self.path.at(chosen, gamma=candidates.gamma), chosen_by=chosen_by)
 
+    @explains_arguments()
     def coef(self, lam: Any = None, *, standardized: bool = False) -> pd.Series | pd.DataFrame:
         """Return `Model.coef` at `lam`, or a column for each of a list."""
         return at_each(lam, lambda one: self.at(one).coef(standardized=standardized))
 
+    @explains_arguments(forwards_to=Model.predict)
     def predict(self, new: Any, lam: Any = None, **options: Any) -> pd.Series | pd.DataFrame:
         """Return `Model.predict` at `lam`, or a column for each of a list."""
         return at_each(lam, lambda one: self.at(one).predict(new, **options))
