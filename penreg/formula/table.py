@@ -190,7 +190,7 @@ class Table:
                 f"{label!r} is infinite in {self.row_name(infinite.argmax())}{others}. Correct "
                 "the data or the term (log(0) and 1/0 are infinite), or drop the row."
             )
-            error.rows = infinite
+            error.rows = np.asarray(infinite)
             raise error
 
     def make_numeric(self, names: Sequence[str]) -> None:

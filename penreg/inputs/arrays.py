@@ -12,7 +12,7 @@ from penreg.arrays import Floats, Indices, Mask
 from penreg.design import Design, Layout, Omissions
 from penreg.errors import PenregError, listing, suggestion
 from penreg.formula import as_frame
-from penreg.inputs.kept_rows import is_sparse, per_row_parts, without_rows, without_weightless
+from penreg.inputs.kept_rows import is_sparse, per_row_parts, without_rows, without_zero_weights
 from penreg.inputs.lazy import computed, is_dask
 from penreg.inputs.per_row import column_of, design_of
 from penreg.matrices.base import Matrix
@@ -180,8 +180,10 @@ class ArrayEncoder:
         if len(used) < len(present) and not is_finite:
             X = X.tocsc()[:, used] if is_sparse(X) else X[:, used]
             present = used
-        design = self.filled(design_of(table, X, **per_row), present)
-        gaps = ~design.kept if is_finite else _gaps(design.X, design.index, self.columns, present)
+        design = self.filled(without_zero_weights(design_of(table, X, **per_row)), present)
+        gaps = np.zeros(design.X.shape[0], dtype=bool)
+        if not is_finite:
+            gaps = _gaps(design.X, design.index[design.kept], self.columns, present)
         if keep_gaps and gaps.any():
             return _keeping_gaps(without_rows(design, _other_gaps(design)), present)
         return without_rows(design, gaps | _other_gaps(design))
@@ -300,9 +302,7 @@ def encode_arrays(
     names = _names(table) if is_named else _numbered_names(values.shape[1])
     name = str(y.name) if isinstance(y, pd.Series) and y.name is not None else "y"
     encoder = ArrayEncoder(names, is_named, intercept, name, offset is not None)
-    design = design_of(table, values, y, offset, weights)
-    if design.weights is not None:
-        design = without_weightless(design, design.weights == 0)
+    design = without_zero_weights(design_of(table, values, y, offset, weights))
     if missing in (None, "raise"):
         return encoder, design, Omissions()
     counts, totals = _gap_counts_and_totals(design.X)

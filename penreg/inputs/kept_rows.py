@@ -59,6 +59,10 @@ def without_weightless(design: Design, is_weightless: Mask) -> Design:
     return replace(without_rows(design, is_weightless), weightless=(*design.weightless, weightless))
 
 
+def without_zero_weights(design: Design) -> Design:
+    return design if design.weights is None else without_weightless(design, design.weights == 0)
+
+
 def rows_of(X: Any, chosen: Mask) -> Any:
     if is_dask(X):
         from penreg.inputs.dask_arrays import kept_rows

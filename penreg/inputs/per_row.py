@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype
 
+from penreg.arrays import Floats
 from penreg.design import Design, Surv
 from penreg.errors import PenregError
 from penreg.formula import as_frame
@@ -78,13 +79,18 @@ def _as_survival(records: Any) -> Surv:
     return Surv(records[time], records[event])
 
 
-def with_weights(design: Design, new: Any, weights: Any) -> Design:
-    """Weigh the rows that a formula read from `new`. A row without a weight is left out."""
+def weights_of_rows(new: Any, index: pd.Index, weights: Any) -> Floats:
+    """Return a weight for each row of a formula's `new`, whose rows `index` labels."""
     if isinstance(weights, str):
         weights = column_of(new if is_dask(new) else as_frame(new), "weights", weights)
     is_labelled = isinstance(new, pd.DataFrame | Mapping) or is_dask(new)
-    rows = RowReader(len(design.index), design.index if is_labelled else None)
-    values = as_floats("weights", rows.column("weights", weights))[design.kept]
+    rows = RowReader(len(index), index if is_labelled else None)
+    return as_floats("weights", rows.column("weights", weights))
+
+
+def with_weights(design: Design, new: Any, weights: Any) -> Design:
+    """Weigh the rows that a formula read from `new`. A row without a weight is left out."""
+    values = weights_of_rows(new, design.index, weights)[design.kept]
     return without_rows(replace(design, weights=values), np.isnan(values))
 
 

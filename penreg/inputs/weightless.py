@@ -1,6 +1,6 @@
 """Rows of weight 0 in a formula's frame: they teach nothing, but they can be predicted."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -9,12 +9,16 @@ import numpy as np
 import pandas as pd
 
 from penreg.arrays import Indices
-from penreg.design import Design
+from penreg.design import Design, require_weight
 from penreg.errors import PenregError
+from penreg.formula import as_frame
+from penreg.formula.learning import weightless_rows
 from penreg.formula.recipe import Recipe
 from penreg.formula.table import Table
 from penreg.formula.values import Factor
+from penreg.inputs.kept_rows import without_zero_weights
 from penreg.inputs.lazy import is_dask
+from penreg.inputs.per_row import weights_of_rows, with_weights
 
 
 def rows_in_memory(frame: Any, positions: Indices) -> Iterator[pd.DataFrame]:
@@ -25,6 +29,33 @@ def rows_in_memory(frame: Any, positions: Indices) -> Iterator[pd.DataFrame]:
         return
     for partition in rows.to_delayed():
         yield partition.compute()
+
+
+def encode_with_weights(
+    encode: Callable[[Any], Design], recipe: Recipe, new: Any, weights: Any
+) -> Design:
+    """Encode new rows, but not those of weight 0. `weights` take the place of the formula's."""
+    if is_dask(new):
+        design = encode(new)
+        design = design if weights is None else with_weights(design, new, weights)
+        return without_zero_weights(design)
+
+    table = Table(as_frame(new))
+    values = None
+    if weights is not None:
+        values = weights_of_rows(new, table.frame.index, weights)
+        is_weightless = values == 0
+    else:
+        name = table.find(recipe.weights.node.value) if recipe.weights else None
+        is_weightless = weightless_rows(table, name, None)
+    frame = table.frame
+    if is_weightless.any():
+        require_weight(is_weightless)
+        frame = frame.iloc[~is_weightless]
+    design = encode(frame)
+    if values is not None:
+        design = with_weights(design, frame, values[~is_weightless])
+    return design.with_weightless_rows(table.frame.index, is_weightless)
 
 
 def with_weightless_levels(recipe: Recipe, design: Design, frame: Any) -> Recipe:

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from penreg import report
-from penreg.arrays import Floats, Mask
+from penreg.arrays import Floats
+from penreg.design import Design
 from penreg.errors import PenregError
 from penreg.families import Family, Outcome
 from penreg.selection import measures
@@ -68,12 +69,20 @@ def _roc(chances: Floats, shares: Floats, weights: Floats) -> pd.DataFrame:
     return pd.DataFrame(curve)
 
 
+def _rows_used(design: Design) -> str:
+    counts = [f"{design.kept.sum():,} used"]
+    if n_incomplete := np.sum(~design.kept) - design.n_weightless:
+        counts.append(f"{n_incomplete:,} incomplete left out")
+    if design.n_weightless:
+        counts.append(f"{design.n_weightless:,} of weight 0 ignored")
+    return ", ".join(counts)
+
+
 def assess(
-    family: Family, eta: Floats, outcome: Outcome, kept: Mask, facts: Sequence[tuple[str, str]]
+    family: Family, eta: Floats, outcome: Outcome, design: Design, facts: Sequence[tuple[str, str]]
 ) -> Assessment:
     scores = {name: measures.score(family, name, eta[None], outcome)[0] for name in family.measures}
-    left_out = f", {np.sum(~kept):,} incomplete left out" if not kept.all() else ""
-    facts = [*facts, ("Rows", f"{kept.sum():,} used{left_out}")]
+    facts = [*facts, ("Rows", _rows_used(design))]
     if outcome.classes is None:
         return Assessment(pd.Series(scores), None, None, facts)
     chances, y, classes = family.mean(eta), outcome.y, list(outcome.classes)

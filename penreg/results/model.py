@@ -16,8 +16,9 @@ from penreg.families import Outcome
 from penreg.formula import Encoder
 from penreg.formula.new_levels import UNSEEN_CHOICES
 from penreg.inputs.arrays import ArrayEncoder
-from penreg.inputs.per_row import with_offset_in_order, with_weights
+from penreg.inputs.per_row import with_offset_in_order
 from penreg.inputs.rows import response_of
+from penreg.inputs.weightless import encode_with_weights
 from penreg.reading.numbers import as_floats
 from penreg.results.assessment import Assessment, assess
 from penreg.results.boundary import plot_boundary
@@ -175,12 +176,15 @@ class Model:
     ) -> tuple[Design, Outcome]:
         """Encode rows that come with their response."""
         description = self._description
-        is_formula = not isinstance(description.encoder, ArrayEncoder)
-        weights = per_row.pop("weights", None) if is_formula else None
-        design = _encode(encoder, new, unseen, response=True, **per_row)
-        design = with_offset_in_order(design, description.outputs)
-        if weights is not None:
-            design = with_weights(design, new, weights)
+
+        def encode(rows: Any) -> Design:
+            design = _encode(encoder, rows, unseen, response=True, **per_row)
+            return with_offset_in_order(design, description.outputs)
+
+        if isinstance(encoder, ArrayEncoder):
+            design = encode(new)
+        else:
+            design = encode_with_weights(encode, encoder.recipe, new, per_row.pop("weights", None))
         if not design.kept.any():
             raise PenregError("The rows that were given include no complete one.")
         if self._baseline is not None:
@@ -216,7 +220,7 @@ class Model:
             ("Model", f"{description.family.label} {self._penalty_name}, lambda = {self.lam:.4g}")
         ]
         return assess(
-            description.family, linear_predictors(design, stack)[0], outcome, design.kept, facts
+            description.family, linear_predictors(design, stack)[0], outcome, design, facts
         )
 
     def summary(self) -> report.Summary:

@@ -51,7 +51,8 @@ def narrowed(
         recipe = recipe.with_terms(is_used_term)
         new_places = np.cumsum(is_used_term[term_of_column]) - 1
         stack = stack._replace(columns=new_places[stack.columns])
-    if recipe.factors and (unseen == "average" or recipe.means is not None):
+    may_average = unseen == "average" or recipe.means is not None or recipe.weightless_levels
+    if recipe.factors and may_average:
         recipe, transfers = with_average_levels(recipe, stack.columns)
         columns, places = np.unique(transfers.targets, return_inverse=True)
         slopes = np.zeros((len(columns), *stack.intercepts.shape))

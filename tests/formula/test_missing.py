@@ -9,7 +9,7 @@ from penreg.formula import encode
 
 @pytest.mark.parametrize("name", ["a", "b", "c", "g", "y"])
 def test_a_gap_is_the_same_as_deleting_its_row_from_everything(d, name):
-    formula, weights = "y ~ a * g + I(b > 0) + offset(c)", np.arange(60.0)
+    formula, weights = "y ~ a * g + I(b > 0) + offset(c)", np.arange(1.0, 61)
     expected = encode(formula, d.drop(7), weights=np.delete(weights, 7))[1]
     d.loc[7, name] = np.nan
 
