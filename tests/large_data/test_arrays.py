@@ -168,11 +168,15 @@ def test_a_value_that_is_not_finite_is_named(shape, family, value, fault):
         penreg.fit_xy(halved(X), y, family=family)
 
 
-def test_an_infinite_value_is_named_at_prediction():
+def test_an_infinite_value_is_named_at_prediction_if_its_column_is_used():
     X, y = simulated(TALL)
     model = penreg.fit_xy(X, y).at(0.1)
     X[441, 5] = -np.inf
-    with pytest.raises(PenregError, match="'x5' is infinite in row 441"):
+    assert "x5" not in model.selected and np.isfinite(model.predict(halved(X))).all()
+
+    last = model.selected[-1]
+    X[441, int(last[1:])] = -np.inf
+    with pytest.raises(PenregError, match=f"'{last}' is infinite in row 441"):
         model.predict(halved(X))
 
 
