@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from penreg.arrays import Floats, Indices
+from penreg.errors import PenregError
 from penreg.report.text import shorten
 
 if TYPE_CHECKING:
@@ -64,6 +65,14 @@ def finite_or_nan(values: ArrayLike) -> Floats:
     """Return floats with NaN for infinities. Matplotlib leaves a gap at a NaN."""
     numbers = np.asarray(values, dtype=float)
     return np.where(np.isfinite(numbers), numbers, np.nan)
+
+
+def require_point(x: Floats) -> None:
+    if not np.isfinite(x).any():
+        raise PenregError(
+            "There is no point to plot: lambda = 0 has no logarithm. A plot needs predictors and "
+            "positive lambdas."
+        )
 
 
 def log_lambda(lambdas: ArrayLike) -> Floats:

@@ -45,8 +45,9 @@ def plot_cv(
 
     `marks` gives lambdas to name. `sizes` and `train` belong to the first curve.
     """
-    ax = drawing.labelled_axes(ax, drawing.LOG_LAMBDA, measure)
     first_x = drawing.log_lambda(curves[0].lambdas)
+    drawing.require_point(first_x)
+    ax = drawing.labelled_axes(ax, drawing.LOG_LAMBDA, measure)
     if len(curves) == 1:
         handles = [_draw_error_bars(ax, curves[0])]
         labels = [curves[0].label or "held out"]

@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from penreg.arrays import Floats, Indices, Mask
-from penreg.errors import PenregError
 from penreg.report import drawing
 from penreg.report.end_labels import add_end_labels, label_capacity
 
@@ -122,11 +121,8 @@ def _add_marks_above(ax: Axes, x: Floats, values: Floats, marks: Mapping[str, fl
 
 def _placed(x: Floats) -> slice | Mask:
     """Select the points with a finite x; as a slice if that is all, which copies nothing."""
+    drawing.require_point(x)
     finite = np.isfinite(x)
-    if not finite.any():
-        raise PenregError(
-            "There is no point to plot: lambda = 0 has no logarithm. Fit with positive lambdas."
-        )
     return slice(None) if finite.all() else finite
 
 

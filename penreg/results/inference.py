@@ -59,6 +59,8 @@ def run_inference(
     seed: int | None,
     n_jobs: int | None,
 ) -> Inference:
+    if not path._description.layout.columns:
+        raise PenregError("inference() needs predictors, and the formula has none.")
     level = require_number("level", level, 0.01, 1 - 1e-12, "For 95% intervals, it is 0.95.")
     if adjust is not None:
         require_choice("adjust", adjust, tuple(_ADJUSTMENTS))

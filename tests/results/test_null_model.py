@@ -63,3 +63,11 @@ def test_it_takes_a_dask_frame():
     frame = dd.from_pandas(DATA, npartitions=2)
 
     assert_allclose(penreg.fit("y ~ 1", frame).cv().predict(frame), DATA.y.mean())
+
+
+def test_what_needs_predictors_is_refused():
+    path = penreg.fit("y ~ 1", DATA)
+
+    for method in (path.plot_path, path.inference, path.cv().plot, path.cv().plot_path):
+        with pytest.raises(penreg.PenregError, match="needs predictors"):
+            method()
