@@ -1,4 +1,4 @@
-"""Errors for arguments under the names that glmnet and scikit-learn give them."""
+"""Declare a function's arguments by a record, and explain those of glmnet and scikit-learn."""
 
 import functools
 import inspect
@@ -8,6 +8,7 @@ from typing import Any, ParamSpec, TypeVar
 from penreg.errors import PenregError, listing, suggestion
 
 Arguments = ParamSpec("Arguments")
+Record = TypeVar("Record")
 Result = TypeVar("Result")
 
 # Our names for each of theirs. The first that the function takes is meant.
@@ -92,6 +93,32 @@ def explains_arguments(
             return function(*args, **kwargs)
 
         return checked
+
+    return decorate
+
+
+def takes(
+    record: Callable[Arguments, Record],
+) -> Callable[[Callable[[Record], Result]], Callable[Arguments, Result]]:
+    """Give a function of one dataclass that class's fields as arguments. It adds a stack frame."""
+
+    def decorate(function: Callable[[Record], Result]) -> Callable[Arguments, Result]:
+        returned = inspect.signature(function).return_annotation
+        signature = inspect.signature(record).replace(return_annotation=returned)
+        required = [one.name for one in signature.parameters.values() if one.default is one.empty]
+
+        @functools.wraps(function)
+        def called(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+            if len(args) + len(kwargs.keys() & required) != len(required):
+                raise TypeError(
+                    f"{function.__name__}() takes {' and '.join(required)}, and all else by name."
+                )
+            return function(record(*args, **kwargs))
+
+        called.__signature__ = signature  # type: ignore[attr-defined]
+        called.__annotations__ = {one.name: one.annotation for one in signature.parameters.values()}
+        called.__annotations__["return"] = returned
+        return called
 
     return decorate
 

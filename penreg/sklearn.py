@@ -4,8 +4,8 @@ import itertools
 import numbers
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
-from typing import Any, Self
+from dataclasses import dataclass, fields, replace
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
@@ -28,7 +28,7 @@ from penreg.families import choose_family
 from penreg.formula import Function, as_frame, given_functions
 from penreg.formula.new_levels import NewLevels
 from penreg.inputs.kept_rows import is_sparse
-from penreg.inputs.options import Options
+from penreg.inputs.options import Options, PenaltyOptions
 from penreg.inputs.per_row import column_of, is_event_and_time
 from penreg.parallel import limited_threads
 from penreg.reading.containers import unwrapped
@@ -43,77 +43,52 @@ from penreg.reading.levels import as_factor
 from penreg.reading.numbers import as_floats, refuse_times
 from penreg.results.model import Model
 from penreg.results.path import Path
+from penreg.saved import record, released
 from penreg.selection.criteria import CRITERIA
 from penreg.selection.curves import CHOICES
 from penreg.selection.folds import DEFAULT_FOLDS
 
 __all__ = ["PenalizedClassifier", "PenalizedRegressor"]
 
-_PASSED_ON = (
-    *("alpha", "lambda_scale", "standardize", "penalty_factor", "lower", "upper"),
-    *("max_features", "group", "adaptive", "relax", "missing"),
-)
+
+@dataclass(kw_only=True, eq=False)
+class _Parameters(PenaltyOptions):
+    lam: float | str | None = None
+    formula: str | None = None
+    functions: Mapping[str, Function] | None = None
+    family: Any = None
+    cv: Any = DEFAULT_FOLDS
+    measure: str | None = None
+    fit_intercept: bool = True
+    contrasts: str = "treatment"
+    missing: str = "raise"
+    unseen: str = "raise"
+    tol: float = 1e-10
+    random_state: Any = 0
+    n_jobs: int | None = None
 
 
-class _Penalized(BaseEstimator):
-    # An estimator that penreg 0.1.0 pickled has no value of its own.
-    unseen = "raise"
+if TYPE_CHECKING:
+    _TakesParameters = _Parameters
+else:
+
+    class _TakesParameters:
+        # An estimator must not be a dataclass: Dask would know it by its parameters alone.
+        __init__ = _Parameters.__init__
+
+
+_PASSED_ON = (*(field.name for field in fields(PenaltyOptions)), "missing")
+
+
+class _Penalized(_TakesParameters, BaseEstimator):
+    _recorded_as = "Estimator"
+    __reduce__ = record.reduced
+    __setstate__ = released.take_estimator_state
 
     #: The column of X that held the sample weights, and so is no feature.
     _weights_column: Any = None
     #: The labels of X's columns, if they are not text, which scikit-learn does not keep.
     _column_labels: list[Any] | None = None
-
-    def __init__(
-        self,
-        *,
-        alpha: float = 1.0,
-        lam: float | str | None = None,
-        formula: str | None = None,
-        functions: Mapping[str, Function] | None = None,
-        family: Any = None,
-        cv: Any = 10,
-        measure: str | None = None,
-        lambda_scale: str = "glmnet",
-        standardize: bool = True,
-        fit_intercept: bool = True,
-        penalty_factor: Any = None,
-        lower: Any = None,
-        upper: Any = None,
-        max_features: int | None = None,
-        group: Any = False,
-        adaptive: bool = False,
-        relax: bool = False,
-        contrasts: str = "treatment",
-        missing: str = "raise",
-        unseen: str = "raise",
-        tol: float = 1e-10,
-        random_state: Any = 0,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.alpha = alpha
-        self.lam = lam
-        self.formula = formula
-        self.functions = functions
-        self.family = family
-        self.cv = cv
-        self.measure = measure
-        self.lambda_scale = lambda_scale
-        self.standardize = standardize
-        self.fit_intercept = fit_intercept
-        self.penalty_factor = penalty_factor
-        self.lower = lower
-        self.upper = upper
-        self.max_features = max_features
-        self.group = group
-        self.adaptive = adaptive
-        self.relax = relax
-        self.contrasts = contrasts
-        self.missing = missing
-        self.unseen = unseen
-        self.tol = tol
-        self.random_state = random_state
-        self.n_jobs = n_jobs
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

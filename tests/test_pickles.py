@@ -83,6 +83,11 @@ def test_a_released_cross_validation_keeps_its_default():
     assert opened("cv", "tall ridge, leave-one-out").at("paired").n_features
 
 
+def test_a_released_estimator_has_every_parameter_of_today():
+    estimator = opened("estimator", "regressor")
+    assert vars(estimator).keys() >= vars(type(estimator)()).keys()
+
+
 @pytest.mark.parametrize("module", released.NAMES)
 def test_pickle_can_make_and_fill_whatever_has_a_released_name(module):
     for name in released.NAMES[module]:

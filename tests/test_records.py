@@ -23,7 +23,6 @@ from penreg.sklearn import PenalizedRegressor
 
 LAYOUTS = Path(__file__).parent / "saved" / "records"
 STABLE_NAMES = {
-    "penreg.families.multinomial.Multinomial",
     "penreg.saved.record.restore",
     "penreg.sklearn.PenalizedClassifier",
     "penreg.sklearn.PenalizedRegressor",

@@ -8,14 +8,12 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 
 from penreg.errors import PenregError, suggestion
 from penreg.formula import functions as allowed
-from penreg.formula import migration
 from penreg.formula.evaluation import Evaluation, Memory
 from penreg.formula.functions import Function
-from penreg.formula.syntax import Node, parse_expression
+from penreg.formula.syntax import Node, parse_expression, parse_formula
 from penreg.formula.table import Table
 from penreg.formula.values import Factor, Value, rows_of
 
@@ -59,15 +57,6 @@ class Variable:
         variable = cls(parse_expression(code), table, _Stored(own))
         variable.label = label or variable.label
         return variable
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        if "memory" not in state:
-            # penreg 0.1.0 pickled this.
-            self.memory = Memory(migration.flattened(vars(self).pop("state")))
-            if (code := migration.restated(self.node, self.own)) != self.node.code:
-                columns = Table(pd.DataFrame(columns=list(self.inputs)))
-                self.node = self.restored(code, self.label, columns, self.own).node
 
     @functools.cached_property
     def code_of_level(self) -> dict[str, int]:
@@ -175,6 +164,18 @@ def _calls_own(call: Node, functions: Mapping[str, Function]) -> bool:
     # Tell a user's own `scale` from one that was imported for another purpose.
     function = functions[call.value]
     return inspect.isfunction(function) and str(function.__module__).split(".")[0] not in _LIBRARIES
+
+
+def own_functions(formula: str, functions: Mapping[str, Function]) -> dict[str, Function]:
+    """Return those of the functions that a formula calls."""
+    own = {}
+    nodes = list(parse_formula(formula))
+    while nodes:
+        node = nodes.pop()
+        nodes += node.children
+        if node.kind == "call" and node.value not in _PLACES and _calls_own(node, functions):
+            own[node.value] = functions[node.value]
+    return own
 
 
 def _refuse_contrast(node: Node) -> None:

@@ -26,32 +26,46 @@ MOST_LAMBDAS = 10_000
 LARGEST_GROUP = 2000
 
 
-@dataclass(frozen=True)
-class Options:
-    """The arguments that `fit` and `fit_xy` share, as given."""
+@dataclass(kw_only=True, eq=False)
+class PenaltyOptions:
+    """The arguments of `fit` and `fit_xy` that the estimators also take, and pass on as they are.
 
-    alpha: Any = 1.0
-    family: Any = "gaussian"
-    lambdas: Any = None
-    n_lambdas: Any = 100
-    lambda_min_ratio: Any = None
-    lambda_scale: Any = "glmnet"
+    A field here, with its line in the docstring of `fit`, declares an option for all four.
+    """
+
+    alpha: float = 1.0
+    lambda_scale: str = "glmnet"
     penalty_factor: Any = None
     lower: Any = None
     upper: Any = None
-    max_features: Any = None
-    standardize: Any = True
+    max_features: int | None = None
+    standardize: bool = True
     group: Any = False
-    adaptive: Any = False
-    relax: Any = False
-    ties: Any = "efron"
-    missing: Any = None
-    tol: Any = 1e-4
-    progress: Any = None
+    adaptive: bool = False
+    relax: bool = False
+
+
+@dataclass(kw_only=True, eq=False)
+class _FamilyAndGrid:
+    family: Any = "gaussian"
+    lambdas: Any = None
+    n_lambdas: int = 100
+    lambda_min_ratio: float | None = None
+
+
+@dataclass(kw_only=True, eq=False)
+class Options(PenaltyOptions, _FamilyAndGrid):
+    """The arguments that `fit` and `fit_xy` share, as given."""
+
+    ties: str = "efron"
+    missing: str | None = None
+    tol: float = 1e-4
+    progress: bool | None = None
 
     @classmethod
     def among(cls, arguments: Mapping[str, Any]) -> "Options":
-        return cls(**{name: arguments[name] for name in _DEFAULTS})
+        """Return copies of these arguments, which the user is then free to change."""
+        return Options(**{name: _copied(arguments[name]) for name in _DEFAULTS})
 
     def __post_init__(self) -> None:
         require_alpha(self.alpha)
@@ -78,6 +92,11 @@ class Options:
             raise PenregError(f"lambdas must be finite and 0 or more, not {listing(bad.tolist())}.")
         return np.sort(lambdas)[::-1].copy()
 
+    @property
+    def is_open_ended(self) -> bool:
+        """Whether the user has left it to penreg where the grid ends."""
+        return self.lambdas is None and self.lambda_min_ratio is None
+
     def as_call(self, others: Mapping[str, Any]) -> list[str]:
         """Return the arguments that differ from their defaults, as a summary shows them."""
         changed = {"alpha": float(self.alpha)} | {
@@ -98,17 +117,17 @@ class Options:
                 "the lasso penalty by standardized coefficients."
             )
         return Settings(
-            layout.columns,
-            float(self.alpha),
-            self.lambda_scale,
-            bool(self.standardize),
-            layout.intercept and family.has_intercept,
-            factors,
-            bounds,
-            groups,
-            bool(self.adaptive),
-            self.max_features,
-            float(self.tol),
+            names=layout.columns,
+            alpha=float(self.alpha),
+            lambda_scale=self.lambda_scale,
+            standardize=bool(self.standardize),
+            intercept=layout.intercept and family.has_intercept,
+            factors=factors,
+            bounds=bounds,
+            groups=groups,
+            adaptive=bool(self.adaptive),
+            max_features=self.max_features,
+            tol=float(self.tol),
         )
 
     def _factors(self, layout: Layout) -> Floats | None:
@@ -166,6 +185,12 @@ class Options:
 
 
 _DEFAULTS = {field.name: field.default for field in fields(Options)}
+
+
+def _copied(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {name: _copied(item) for name, item in value.items()}
+    return value.copy() if isinstance(value, list | np.ndarray | pd.Series) else value
 
 
 def require_alpha(alpha: Any) -> float:
