@@ -79,7 +79,7 @@ inference.plot(most=12)
 # The estimates of the real effects are larger than the lasso's, and each interval is meant to
 # cover the truth 95% of the time. That leaves room for some 15 of the 295 empty columns to look
 # significant, which is why the p-values are adjusted. After that no false one is left, but `x1`,
-# a real one, narrowly misses too. Its interval is also one of those that miss the truth.
+# a real one, misses too. Its interval is also one of those that miss the truth.
 #
 # ## On real data
 #

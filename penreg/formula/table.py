@@ -107,7 +107,7 @@ class Table:
             return (
                 " That name is in one of the first rows: read the file with skiprows= or header=."
             )
-        return suggestion(absent, self.names)
+        return suggestion(absent, self.names) or f" Its columns are {listing(self.names, 10)}."
 
     def require(self, names: Sequence[str]) -> None:
         if absent := [name for name in names if name not in self.position]:

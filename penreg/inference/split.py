@@ -90,7 +90,7 @@ def split(problem: Problem, tuning: Tuning) -> Estimates:
     notes.append(
         "Where the first half misses a real effect, these intervals can miss the coefficients of "
         "the model with all columns: in simulations with more columns than rows, and correlated "
-        "ones, 95% intervals covered as few as 87%. Another seed gives another selection, so do "
+        "ones, 95% intervals covered as few as 89%. Another seed gives another selection, so do "
         "not choose among seeds."
     )
     left = len(rows) - len(kept) - problem.settings.intercept
