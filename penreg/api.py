@@ -278,13 +278,11 @@ def _with_constant_columns(omissions: Omissions, problem: Problem) -> Omissions:
     """Note the constant columns, which get no coefficient, unless that would be a wrong model."""
     settings, moments, origin = problem.settings, problem.moments, problem.matrix.origin
     if settings.names and not problem.scaling.inverse_scale.any():
+        rows = "within any risk set" if problem.is_unseen.any() else "over the rows that are used"
         raise PenregError(
-            f"No predictor varies over the rows that are used ({listing(settings.names)}), so "
-            "there is nothing to fit."
+            f"No predictor varies {rows} ({listing(settings.names)}), so there is nothing to fit."
         )
     is_constant = (moments.spreads == 0) & (problem.scaling.inverse_scale == 0)
-    if not is_constant.any():
-        return omissions
     if problem.family.has_intercept and not settings.intercept:
         levels = moments.means if origin is None else moments.means + origin
         is_wanted = True if settings.factors is None else settings.factors < np.inf
@@ -296,5 +294,8 @@ def _with_constant_columns(omissions: Omissions, problem: Problem) -> Omissions:
                 "model has no intercept to take its place. Keep the intercept, or pass "
                 "standardize=False."
             )
-    constant = {settings.names[j]: "constant" for j in np.flatnonzero(is_constant)}
-    return replace(omissions, reason_by_unused_column=omissions.reason_by_unused_column | constant)
+    reasons = {settings.names[j]: "constant" for j in np.flatnonzero(is_constant)}
+    for j in np.flatnonzero(problem.is_unseen):
+        kind = "aliased" if problem.scaling.inverse_scale[j] else "constant"
+        reasons[settings.names[j]] = f"{kind} within each risk set"
+    return replace(omissions, reason_by_unused_column=omissions.reason_by_unused_column | reasons)

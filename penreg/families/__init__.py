@@ -4,7 +4,7 @@ import copy
 from typing import Any
 
 from penreg.errors import PenregError, listing, require_choice, suggestion
-from penreg.families.base import Family, Outcome
+from penreg.families.base import Family, Nuisance, Outcome
 from penreg.families.binomial import Binomial
 from penreg.families.cox import Cox, Survival
 from penreg.families.gamma import Gamma
@@ -23,6 +23,7 @@ __all__ = [
     "Glm",
     "MultiGaussian",
     "Multinomial",
+    "Nuisance",
     "Outcome",
     "Poisson",
     "Response",
@@ -36,13 +37,18 @@ BY_NAME: dict[str, type[Family]] = {
 }
 
 
-def choose_family(family: Any, ties: str = "efron", is_survival: bool = False) -> Family:
+def choose_family(family: Any, ties: Any = "efron", is_survival: bool = False) -> Family:
     """Return the family that a user's `family` argument means. A survival response implies Cox."""
     require_choice("ties", ties, ("efron", "breslow"))
-    if is_survival and family not in ("gaussian", "cox"):
+    if family == "cox" or (is_survival and family == "gaussian"):
+        return Cox(ties, is_centred=True, ends_with_follow_up=True)
+    chosen = _family_of(family)
+    if is_survival and not chosen.reads_survival:
         raise PenregError(f"A Surv response needs family='cox', not {family!r}.")
-    if is_survival or family == "cox":
-        return Cox(ties)
+    return chosen
+
+
+def _family_of(family: Any) -> Family:
     if isinstance(family, type):
         family = family()
     if isinstance(family, Family):

@@ -6,11 +6,14 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 
 from penreg.arrays import Floats, Indices
+from penreg.design import Design
 from penreg.errors import PenregError
 from penreg.families.kernels import evaluate_predictors
 from penreg.families.response import Response
+from penreg.reading.entries import Entries
 
 #: A default path ends when a step explains less than this share of the deviance.
 LEAST_GAIN = 1e-5
@@ -48,6 +51,12 @@ class Outcome:
     def trials(self) -> float:
         """The number of observations. Weights that average below 1 can only be relative."""
         return max(self.total_weight, float(np.count_nonzero(self.weights)))
+
+    def balanced_by(self) -> Indices | None:
+        """Number the kinds of row, such as classes, of which each fold should get its share."""
+        if self.classes is None:
+            return None
+        return (self.y[0] > 0.5).astype(np.intp) if len(self.y) == 1 else self.y.argmax(axis=0)
 
     def reweighted(self, factors: Any = 1.0) -> Self:
         """Return the outcome with its weights multiplied by `factors`, summing to 1 again."""
@@ -90,10 +99,42 @@ class Margins(ABC):
         """Return at most the loss's least slope in a margin, over the root of its row's weight."""
 
 
+class Nuisance(ABC):
+    """What a model holds beside its coefficients: the parameters that its loss has profiled out."""
+
+    #: Its entry in a saved model.
+    entry: ClassVar[str]
+    #: The types of prediction that it adds.
+    prediction_types: ClassVar[tuple[str, ...]] = ()
+
+    @property
+    def has_strata(self) -> bool:
+        return False
+
+    def require_served(self, design: Design) -> None:  # noqa: B027
+        """Raise if these new rows lack something that it needs."""
+
+    def predict(
+        self, type: str, eta: Floats, design: Design, times: Any, unseen: str
+    ) -> tuple[Floats, pd.Index]:
+        """Return (kept rows, columns) and the columns' labels, for one of `prediction_types`."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def write(self) -> dict[str, Any]:
+        """Return its entry, as plain data."""
+
+    @classmethod
+    @abstractmethod
+    def read(cls, saved: Entries) -> Self:
+        """Undo `write`."""
+
+
 class Family(ABC):
     """A loss on the linear predictor `eta`, which includes the offset.
 
-    The loss is half the deviance per unit of weight, plus `least_loss`.
+    The loss is half the deviance per unit of weight, plus `least_loss`. A family is a frozen
+    dataclass, and its fields are what a saved model holds of it.
     """
 
     name: ClassVar[str]
@@ -104,6 +145,10 @@ class Family(ABC):
     is_sum_over_rows: ClassVar[bool] = True
     has_intercept: ClassVar[bool] = True
     has_many_outputs: ClassVar[bool] = False
+    #: Its response is a `Surv`.
+    reads_survival: ClassVar[bool] = False
+    #: The class of what `nuisance` returns, for a family that has such parameters.
+    nuisance_class: ClassVar[type[Nuisance] | None] = None
     #: Its curvature is exact and does not depend on the response, so it is also its information.
     has_canonical_link: ClassVar[bool] = False
     #: Adding one number to all outputs of a row changes nothing, as in softmax.
@@ -219,6 +264,22 @@ class Family(ABC):
         None means that the loss sees every difference between two rows.
         """
         return None
+
+    def nuisance(self, eta: Floats, outcome: Outcome) -> Nuisance:
+        """Estimate the nuisance parameters, given a model's predictor for its training rows."""
+        raise NotImplementedError
+
+    def reported_intercepts(self, intercepts: Floats, has_intercept: bool) -> Floats:
+        """Return a model's constants, given the solver's in the data's units; outputs are last."""
+        return intercepts * has_intercept
+
+    def allows_classes(self, outputs: Sequence[Any], classes: Sequence[Any] | None) -> bool:
+        """Say whether a saved model with these outputs can have these classes."""
+        return classes is None
+
+    def criterion_size(self, outcome: Outcome, n_rows: int) -> int:
+        """Return the n of BIC."""
+        return n_rows
 
     def response_scales(self, spreads: Floats) -> Floats:
         """Return the unit in which a quadratic loss fits each response, given its spread."""

@@ -70,6 +70,9 @@ class TwoClasses(Family):
         share = float(outcome.y[0] @ outcome.weights)
         return min(super().informative_rows(outcome), min(share, 1 - share) * outcome.trials)
 
+    def allows_classes(self, outputs: Sequence[Any], classes: Sequence[Any] | None) -> bool:
+        return classes is not None and len(classes) == 2
+
     def facts(self, outcome: Outcome, name: str) -> list[tuple[str, str]]:
         assert outcome.classes is not None
         other, event = outcome.classes

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -19,10 +19,12 @@ from penreg.families.base import (
     Outcome,
     outcome_of,
 )
+from penreg.families.baseline import Baseline
 from penreg.families.kernels import exponentiate
 from penreg.families.response import Response
 from penreg.families.risk_sets import RiskSets
 from penreg.families.ties import less_those_gone, spare, sum_over_ties
+from penreg.families.times import with_ties_restored
 
 # Of a linear predictor. Exponentials overflow 700 from the middle, and vanish in a sum at 37 apart.
 _WIDEST_SPAN, _WIDEST_GAP = 1300.0, 60.0
@@ -67,6 +69,9 @@ class Survival(Outcome):
         part = super().__getitem__(rows)
         return replace(part, start=start, stop=self.stop[rows], strata=self.strata[rows])
 
+    def balanced_by(self) -> Indices:
+        return self.y[0].astype(np.intp)
+
     @cached_property
     def events(self) -> Events:
         return Events(self)
@@ -98,14 +103,20 @@ class _RiskMargins(Margins):
 
 @dataclass(frozen=True)
 class Cox(Family):
-    ties: str = "efron"
+    ties: Literal["efron", "breslow"] = "efron"
     #: The training rows coded an event as 2, so a status of 1 throughout new rows is censoring.
     event_is_two: bool = False
+    #: Risks are relative to the average training row. Those of penreg 0.1.0 are to a row of zeros.
+    is_centred: bool = False
+    #: Survival is unknown after a stratum's last time. In penreg 0.1.0 the curves go on.
+    ends_with_follow_up: bool = False
 
     name = "cox"
     measures = ("deviance", "concordance")
     is_sum_over_rows = False
     has_intercept = False
+    reads_survival = True
+    nuisance_class = Baseline
 
     @property
     def label(self) -> str:
@@ -125,11 +136,6 @@ class Cox(Family):
                 "Surv(time, status) in the formula, or give penreg.Surv(time, status) as y."
             )
         *entry, stop, status = response.numbers(self.name, _NOT_NUMBERS)
-        start = entry[0] if entry else None
-        if start is None:
-            response.refuse(stop < 0, "has a negative time", "Times must be 0 or more.")
-        else:
-            response.refuse(stop <= start, "does not stop after its start", "Correct those rows.")
         if (self.event_is_two or status.max() == 2) and status.min() >= 1:
             status = status - 1
         if ((status != 0) & (status != 1)).any():
@@ -138,6 +144,7 @@ class Cox(Family):
                 "Code it as 0/1, 1/2 or False/True, the larger being the event, and put it last: "
                 "Surv(time, status)."
             )
+        start, stop = _checked_times(response, entry[0] if entry else None, stop, status)
         strata, names = np.zeros(len(stop), dtype=np.intp), None
         if response.survival.strata is not None:
             factor = pd.Categorical(response.survival.strata)
@@ -161,6 +168,13 @@ class Cox(Family):
 
     def informative_rows(self, outcome: Any) -> float:
         return float(len(outcome.events.rows))
+
+    def criterion_size(self, outcome: Any, n_rows: int) -> int:
+        return len(outcome.events.rows)
+
+    def reported_intercepts(self, intercepts: Floats, has_intercept: bool) -> Floats:
+        """The solver centres the columns, so its constant makes the average row's predictor 0."""
+        return intercepts if self.is_centred else np.zeros_like(intercepts)
 
     def facts(self, outcome: Any, name: str) -> list[tuple[str, str]]:
         facts = [("Events", f"{len(outcome.events.rows):,}")]
@@ -239,18 +253,41 @@ class Cox(Family):
     def mean(self, eta: Floats) -> Floats:
         return np.exp(eta)
 
-    def baseline(self, eta: Floats, outcome: Any) -> tuple[float, list[tuple[Floats, Floats]]]:
-        """Return a central `eta`, and each stratum's event times and cumulative hazard there."""
+    def nuisance(self, eta: Floats, outcome: Any) -> Baseline:
         events, centre = outcome.events, np.median(eta[0, outcome.weights > 0])
         risks = exponentiate(eta - centre) * outcome.weights
         hazards = events.by_time(events.mean_weight / self._denominators(risks, events))[0]
         strata = np.arange(1, len(outcome.stratum_names or [0]))
         cuts = np.searchsorted(events.risk_sets.strata, strata)
         parts = zip(np.split(events.risk_sets.times, cuts), np.split(hazards, cuts), strict=True)
-        return centre.item(), [(times, np.cumsum(steps)) for times, steps in parts]
+        curves = tuple((times, np.cumsum(steps)) for times, steps in parts)
+        follow_up = _follow_up(outcome, len(curves)) if self.ends_with_follow_up else None
+        return Baseline(centre.item(), outcome.stratum_names, curves, follow_up)
 
     def has_levelled(self, explained: Sequence[float]) -> bool:
         return explained[-1] - explained[-5] < 100 * LEAST_GAIN * explained[-1]
+
+
+def _checked_times(
+    response: Response, start: Floats | None, stop: Floats, status: Floats
+) -> tuple[Floats | None, Floats]:
+    """Return the times, with those that differ only by rounding made equal."""
+    if start is None:
+        response.refuse(stop < 0, "has a negative time", "Times must be 0 or more.")
+        return None, with_ties_restored(stop)
+    tied_start, tied_stop = with_ties_restored(np.stack([start, stop]))
+    # A censored interval that was only rounding is in no risk set, and does no harm.
+    is_empty = (stop <= start) | ((tied_stop == tied_start) & (status == 1))
+    response.refuse(is_empty, "does not stop after its start", "Correct those rows.")
+    return tied_start, tied_stop
+
+
+def _follow_up(survival: Survival, n_strata: int) -> Floats:
+    """Return the last time at which each stratum was observed."""
+    is_counted = survival.weights > 0
+    last_times = np.full(n_strata, min(0.0, survival.stop.min()))
+    np.maximum.at(last_times, survival.strata[is_counted], survival.stop[is_counted])
+    return last_times
 
 
 class _NarrowedGaps:

@@ -88,6 +88,12 @@ class Multinomial(Family):
                 "Leave that class out, or merge it with another."
             )
 
+    def allows_classes(self, outputs: Sequence[Any], classes: Sequence[Any] | None) -> bool:
+        return classes == outputs and len(outputs) > 1
+
+    def reported_intercepts(self, intercepts: Floats, has_intercept: bool) -> Floats:
+        return (intercepts - intercepts.mean(axis=-1, keepdims=True)) * has_intercept
+
     def facts(self, outcome: Outcome, name: str) -> list[tuple[str, str]]:
         shares = zip(outcome.names, outcome.y @ outcome.weights, strict=True)
         return [("Classes", ", ".join(f"{label} ({share:.1%})" for label, share in shares))]

@@ -9,7 +9,7 @@ import pandas as pd
 
 from penreg.arrays import Floats, Indices
 from penreg.design import Layout
-from penreg.families import Family, Multinomial
+from penreg.families import Family
 from penreg.formula import Encoder
 from penreg.inputs.arrays import ArrayEncoder
 
@@ -63,8 +63,7 @@ class Description:
         values = np.zeros((len(self.index), intercepts.size))
         values[columns + self.has_intercept] = slopes.reshape(intercepts.size, len(columns)).T
         if self.has_intercept:
-            is_softmax = isinstance(self.family, Multinomial)
-            values[0] = (intercepts - is_softmax * intercepts.mean(axis=-1, keepdims=True)).ravel()
+            values[0] = self.family.reported_intercepts(intercepts, has_intercept=True).ravel()
         return values
 
     def per_output(self, values: Floats, index: pd.Index) -> pd.Series | pd.DataFrame:

@@ -1,18 +1,17 @@
 """Turn solutions of a problem into what users hold: models, tables and plots."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from penreg import report
 from penreg.arrays import Floats
-from penreg.errors import PenregError, require_choice, suggestion
-from penreg.families import Cox, Multinomial, Survival
+from penreg.errors import PenregError, listing, require_choice, suggestion
 from penreg.inputs.columns import per_column
 from penreg.results.description import Description
 from penreg.results.model import Coefficients, Model
-from penreg.results.survival import Baseline
 from penreg.selection.targets import l1_norms
 from penreg.solver.problem import Problem
 from penreg.solver.solutions import Solutions
@@ -32,9 +31,9 @@ def on_scale(problem: Problem, solutions: Solutions, standardized: bool) -> tupl
     """Return slopes and intercepts in the data's units, or per standard deviation at the means."""
     columns, slopes, origin = solutions.columns, solutions.slopes, problem.matrix.origin
     shift = np.zeros(len(columns)) if origin is None else origin[columns]
-    intercepts = (solutions.intercepts - slopes @ shift) * problem.settings.intercept
-    if isinstance(problem.family, Multinomial):
-        intercepts -= intercepts.mean(axis=1, keepdims=True)
+    intercepts = problem.family.reported_intercepts(
+        solutions.intercepts - slopes @ shift, problem.settings.intercept
+    )
     if not standardized:
         return slopes, intercepts
     at_means = intercepts + slopes @ (problem.moments.means[columns] + shift)
@@ -53,12 +52,14 @@ def make_model(
     shift = 0.0 if origin is None else origin[columns]
     slopes, intercepts = on_scale(problem, solution, False)
     means, spreads = problem.moments.means[columns] + shift, problem.moments.spreads[columns]
-    baseline = None
-    if isinstance(problem.family, Cox) and isinstance(outcome, Survival):
+    nuisance = None
+    if problem.family.nuisance_class is not None:
         eta = solution.predictors(problem.matrix.columns(columns), outcome.offset)[0]
-        centre, hazards = problem.family.baseline(eta, outcome)
-        centre += float(np.sum(slopes * shift) - solution.intercepts[0, 0])
-        baseline = Baseline(centre, outcome.stratum_names, tuple(hazards))
+        # The model's constant may not be the solver's.
+        eta += (intercepts + (slopes * shift).sum(axis=2) - solution.intercepts).T
+        nuisance = problem.family.nuisance(eta, outcome)
+    if solution.lambdas[0] == 0:
+        description = _with_aliased_columns(description, problem, solution)
     return Model(
         float(solution.lambdas[0]),
         problem.settings.alpha,
@@ -69,8 +70,20 @@ def make_model(
         chosen_by,
         description,
         Coefficients(columns, slopes[0], intercepts[0], means, spreads),
-        baseline,
+        nuisance,
     )
+
+
+def _with_aliased_columns(
+    description: Description, problem: Problem, solution: Solutions
+) -> Description:
+    """Name the columns that the unpenalized fit has left out, though a penalized one may not."""
+    aliased = np.setdiff1d(problem.aliased(problem.penalty.possible()) - 1, solution.columns)
+    if not len(aliased):
+        return description
+    names = listing(problem.settings.names[j] for j in aliased)
+    fact = ("Aliased", f"{names}, which other columns determine within each risk set")
+    return replace(description, facts=(*description.facts, fact))
 
 
 def entering(description: Description, solutions: Solutions) -> list[list[str]]:

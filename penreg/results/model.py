@@ -12,14 +12,13 @@ from penreg import report
 from penreg.arrays import Floats, Indices
 from penreg.design import Design
 from penreg.errors import PenregError, require_choice
-from penreg.families import Outcome
+from penreg.families import Nuisance, Outcome
 from penreg.formula import Encoder
 from penreg.formula.new_levels import UNSEEN_CHOICES
 from penreg.inputs.arrays import ArrayEncoder
 from penreg.inputs.per_row import with_offset_in_order
 from penreg.inputs.rows import response_of
 from penreg.inputs.weightless import encode_with_weights
-from penreg.reading.numbers import as_floats
 from penreg.results.assessment import Assessment, assess
 from penreg.results.boundary import plot_boundary
 from penreg.results.description import Description
@@ -30,7 +29,6 @@ from penreg.results.predictors import (
     narrowed,
     with_recovered_shares,
 )
-from penreg.results.survival import Baseline
 from penreg.selection.measures import likeliest_classes
 
 if TYPE_CHECKING:
@@ -72,7 +70,7 @@ class Model:
     chosen_by: str | None
     _description: Description
     _coefficients: Coefficients
-    _baseline: Baseline | None
+    _nuisance: Nuisance | None
 
     def __repr__(self) -> str:
         return (
@@ -130,7 +128,7 @@ class Model:
     ) -> list[pd.Series | pd.DataFrame]:
         """Predict with each of several sets of coefficients, reading `new` once."""
         require_choice("type", type, self._prediction_types())
-        if times is not None and type != "survival":
+        if times is not None and type in ("response", "link", "class"):
             raise PenregError("times is only for the type='survival' of a Cox model.")
         encoder, stack = self._narrowed(stack, unseen)
         # A row that one model cannot predict may be complete for another.
@@ -150,20 +148,20 @@ class Model:
             codes[design.kept] = np.where(np.isnan(eta[0]), -1, likeliest_classes(family.mean(eta)))
             labels = pd.Series(description.classes).reindex(codes)
             return labels.set_axis(design.index).rename(description.encoder.response_name)
-        if type == "survival":
-            assert self._baseline is not None
-            at = (
-                self._baseline.all_times() if times is None else np.ravel(as_floats("times", times))
-            )
-            curves = _on_all_rows(self._baseline.survival(eta[0], design, at, unseen), design)
-            return pd.DataFrame(curves, index=design.index, columns=pd.Index(at, name="time"))
+        if self._nuisance is not None and type in self._nuisance.prediction_types:
+            values, columns = self._nuisance.predict(type, eta, design, times, unseen)
+            return pd.DataFrame(_on_all_rows(values, design), index=design.index, columns=columns)
         with np.errstate(over="ignore"):
             values = eta if type == "link" else family.mean(eta)
         return description.per_output(_on_all_rows(values.T, design), design.index)
 
     def _prediction_types(self) -> list[str]:
-        has_classes, has_curves = self._description.classes is not None, self._baseline is not None
-        return ["response", "link"] + ["class"] * has_classes + ["survival"] * has_curves
+        types = ["response", "link"]
+        if self._description.classes is not None:
+            types.append("class")
+        if self._nuisance is not None:
+            types.extend(self._nuisance.prediction_types)
+        return types
 
     def _narrowed(self, stack: Stack, unseen: str) -> tuple[Encoder | ArrayEncoder, Stack]:
         require_choice("unseen", unseen, UNSEEN_CHOICES)
@@ -187,8 +185,8 @@ class Model:
             design = encode_with_weights(encode, encoder.recipe, new, per_row.pop("weights", None))
         if not design.kept.any():
             raise PenregError("The rows that were given include no complete one.")
-        if self._baseline is not None:
-            self._baseline.require_strata(design)
+        if self._nuisance is not None:
+            self._nuisance.require_served(design)
         response = response_of(design, description.encoder.response_name)
         return design, description.family.read(response, description.classes or description.outputs)
 

@@ -271,7 +271,7 @@ class Path:
         return self._with_solutions(Solutions.joined(parts))
 
     def _model(self, solution: Solutions, gamma: float, chosen_by: str | None = None) -> Model:
-        needs_rows = gamma < 1 or not self._posed.family.is_sum_over_rows
+        needs_rows = gamma < 1 or self._posed.family.nuisance_class is not None
         problem, df = self._problem() if needs_rows else self._posed, self._degrees(solution)[0]
         if gamma < 1:
             refitted = refit(problem, solution)

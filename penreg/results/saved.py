@@ -11,17 +11,16 @@ from typing import Any
 import numpy as np
 
 from penreg.errors import PenregError, listing
-from penreg.families import Cox, Family, Multinomial
+from penreg.families import Family, Nuisance
+from penreg.families.saved import read_family, write_family
 from penreg.formula import Encoder, Function, given_functions
 from penreg.formula.limits import beyond_memory
 from penreg.inputs.arrays import ArrayEncoder
 from penreg.inputs.lazy import FrameEncoder
+from penreg.reading.entries import Entries, write_labels
 from penreg.results.description import Description
 from penreg.results.model import Coefficients, Model
-from penreg.results.saved_families import read_family, write_family
 from penreg.results.saved_migrations import VERSION, migrate
-from penreg.results.saved_values import Entries, write_labels
-from penreg.results.survival import Baseline
 
 FORMAT = "penreg model"
 _BYTES_PER_COLUMN = 100
@@ -106,6 +105,7 @@ def _as_text(saved: dict[str, Any]) -> str:
 def _write_model(model: Model) -> dict[str, Any]:
     description, coefficients = model._description, model._coefficients
     encoder, used = description.encoder, coefficients.columns.tolist()
+    nuisance = model._nuisance
     return {
         "format": FORMAT,
         "version": VERSION,
@@ -138,21 +138,20 @@ def _write_model(model: Model) -> dict[str, Any]:
                 )
             ],
         },
-        "baseline": None if model._baseline is None else _write_baseline(model._baseline),
+        **({} if nuisance is None else {nuisance.entry: nuisance.write()}),
     }
 
 
 def _read_model(saved: Entries, functions: Mapping[str, Function]) -> Model:
     family, fit = read_family(saved.part("family")), saved.part("fit")
-    is_cox = isinstance(family, Cox)
-    saved.require("baseline", saved.is_null("baseline") != is_cox)
-    baseline = _read_baseline(saved.part("baseline")) if is_cox else None
+    kind = family.nuisance_class
+    nuisance = None if kind is None else kind.read(saved.part(kind.entry))
     saved.require("matrix", saved.is_null("matrix") != saved.is_null("formula"))
     encoder: Encoder | ArrayEncoder
     if saved.is_null("formula"):
         encoder = _read_matrix(saved.part("matrix"), saved.part("coefficients"))
     else:
-        encoder = _read_formula(saved.part("formula"), functions, baseline)
+        encoder = _read_formula(saved.part("formula"), functions, family, nuisance)
     description = Description(
         encoder,
         family,
@@ -172,22 +171,19 @@ def _read_model(saved: Entries, functions: Mapping[str, Function]) -> Model:
         fit.of_type("chosen_by", str, type(None)),
         description,
         coefficients,
-        baseline,
+        nuisance,
     )
 
 
 def _read_outputs(saved: Entries, family: Family) -> tuple[tuple[Any, ...], tuple[Any, ...] | None]:
     outputs, classes = saved.labels("outputs") or (), saved.labels("classes")
     saved.require("outputs", len(outputs) >= 1 if family.has_many_outputs else len(outputs) == 1)
-    if isinstance(family, Multinomial):
-        saved.require("classes", classes == outputs and len(outputs) > 1)
-    else:
-        saved.require("classes", len(classes or ()) == 2 * ("class" in family.measures))
+    saved.require("classes", family.allows_classes(outputs, classes))
     return outputs, classes
 
 
 def _read_formula(
-    saved: Entries, functions: Mapping[str, Function], baseline: Baseline | None
+    saved: Entries, functions: Mapping[str, Function], family: Family, nuisance: Nuisance | None
 ) -> Encoder:
     if absent := [name for name in saved.list_of("functions", str) if name not in functions]:
         raise PenregError(
@@ -202,8 +198,8 @@ def _read_formula(
         raise PenregError(f"The saved model is damaged: its formula is refused. {error}") from None
     variables = encoder.recipe.variables
     saved.require("variables", len(set(variables)) == len(variables))
-    has_strata = baseline is not None and baseline.strata is not None
-    saved.require("survival", saved.of_type("survival", bool) == (baseline is not None))
+    has_strata = nuisance is not None and nuisance.has_strata
+    saved.require("survival", saved.of_type("survival", bool) == family.reads_survival)
     saved.require("strata", bool(saved.of_type("strata", list)) == has_strata)
     return encoder
 
@@ -251,34 +247,14 @@ def _read_coefficients(saved: Entries, description: Description) -> Coefficients
     used = _read_columns(saved, len(names))
     saved.require("names", saved.list_of("names", str) == [names[j] for j in used])
     saved.require("by_output", len(outputs) == len(description.outputs))
-    limit = np.inf if description.has_intercept else 0.0
+    intercepts = np.array([output.number("intercept") for output in outputs])
+    if not description.has_intercept:
+        allowed = description.family.reported_intercepts(intercepts, has_intercept=False)
+        saved.require("by_output", np.array_equal(intercepts, allowed))
     return Coefficients(
         np.array(used, dtype=np.intp),
         np.array([output.numbers("slopes", len(used)) for output in outputs]),
-        np.array([output.number("intercept", -limit, limit) for output in outputs]),
+        intercepts,
         saved.numbers("means", len(used)),
         saved.numbers("sds", len(used), low=0),
     )
-
-
-def _write_baseline(baseline: Baseline) -> dict[str, Any]:
-    return {
-        "centre": float(baseline.centre),
-        "strata": write_labels(baseline.strata),
-        "curves": [
-            {"times": times.tolist(), "cumulative_hazard": hazard.tolist()}
-            for times, hazard in baseline.hazards
-        ],
-    }
-
-
-def _read_baseline(saved: Entries) -> Baseline:
-    strata, hazards = saved.labels("strata"), []
-    for curve in saved.parts("curves"):
-        times = curve.numbers("times")
-        hazard = curve.numbers("cumulative_hazard", len(times), low=0)
-        curve.require("times", (times[1:] > times[:-1]).all())
-        curve.require("cumulative_hazard", (hazard[1:] >= hazard[:-1]).all())
-        hazards.append((times, hazard))
-    saved.require("curves", len(hazards) == (1 if strata is None else len(strata)))
-    return Baseline(saved.number("centre"), strata, tuple(hazards))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from penreg.errors import PenregError
 from penreg.formula.migration import upgrade_saved
 from penreg.inputs.arrays import apart_from_intercept
-from penreg.results.saved_values import Entries
+from penreg.reading.entries import Entries
 
 VERSION = 2
 
@@ -47,6 +47,15 @@ def _add_weightless_levels(entries: Entries) -> None:
         entries.part("formula").saved["weightless_levels"] = None
 
 
+def _keep_cox_conventions(entries: Entries) -> None:
+    """Users hold cut-offs on the risks of version 1, which did not record the follow-up."""
+    if not entries.is_null("baseline"):
+        family = entries.part("family").saved
+        family.setdefault("event_is_two", False)
+        family.update(is_centred=False, ends_with_follow_up=False)
+        entries.part("baseline").saved["follow_up"] = None
+
+
 #: What turns a file of each version into the next. A step edits `entries.saved` in place.
 _STEPS: dict[int, list[Callable[[Entries], None]]] = {
     1: [
@@ -54,6 +63,7 @@ _STEPS: dict[int, list[Callable[[Entries], None]]] = {
         _mark_shares_unknown,
         _add_weightless_levels,
         _rename_intercept_column,
+        _keep_cox_conventions,
     ],
 }
 

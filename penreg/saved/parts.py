@@ -11,6 +11,7 @@ from functools import cached_property
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
+from penreg.families import BY_NAME
 from penreg.formula.table import Table
 from penreg.results.unposed import INPUTS, Unposed
 
@@ -47,15 +48,9 @@ PLACES = RESULTS | {
     "Settings": "penreg.solver.settings:Settings",
     "Variable": "penreg.formula.variables:Variable",
     # Families
+    **{kind.__name__: f"{kind.__module__}:{kind.__name__}" for kind in BY_NAME.values()},
     "BinaryGlm": "penreg.families.glm:BinaryGlm",
-    "Binomial": "penreg.families.binomial:Binomial",
-    "Cox": "penreg.families.cox:Cox",
-    "Gamma": "penreg.families.gamma:Gamma",
-    "Gaussian": "penreg.families.gaussian:Gaussian",
     "Glm": "penreg.families.glm:Glm",
-    "MultiGaussian": "penreg.families.gaussian:MultiGaussian",
-    "Multinomial": "penreg.families.multinomial:Multinomial",
-    "Poisson": "penreg.families.poisson:Poisson",
     "Probit": "penreg.families.glm:_Probit",
     "WithTails": "penreg.families.glm:_WithTails",
     # The inputs
@@ -75,7 +70,7 @@ PLACES = RESULTS | {
     "chosen_rows": "penreg.inputs.dask_arrays:_chosen_rows",
     "design_of": "penreg.inputs.dask_frames:_design_of",
     # The solutions
-    "Baseline": "penreg.results.survival:Baseline",
+    "Baseline": "penreg.families.baseline:Baseline",
     "Candidates": "penreg.selection.cross_validate:Candidates",
     "Coefficients": "penreg.results.model:Coefficients",
     "Curves": "penreg.selection.curves:Curves",

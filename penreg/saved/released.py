@@ -222,6 +222,12 @@ def _training(reader: _Reader, old: Fields) -> Fields:
     return reader.read(old) | {"weightless": (), "_row_labels": None}
 
 
+def _model(reader: _Reader, old: Fields) -> Fields:
+    fields = reader.read(old)
+    fields["_nuisance"] = fields.pop("_baseline")
+    return fields
+
+
 def _variable(reader: _Reader, old: Fields) -> Fields:
     fields = reader.read(old)
     if "memory" in fields:
@@ -291,6 +297,7 @@ _CONVERSIONS: dict[str, Callable[[_Reader, Fields], Fields]] = {
     "Chunked": _chunked,
     "CrossValidation": _cross_validation,
     "Path": _path,
+    "Model": _model,
     "Problem": _problem,
     "Sparse": _sparse,
     "Training": _training,

@@ -6,7 +6,6 @@ import numpy as np
 
 from penreg.arrays import Floats
 from penreg.errors import PenregError, warn
-from penreg.families import Survival
 from penreg.families.dispersion import dispersion_at, is_estimated
 from penreg.solver.degrees import degrees_of_freedom, free_coefficients
 from penreg.solver.models import LARGEST_HESSIAN
@@ -85,7 +84,7 @@ def criterion_values(
     values = {"gcv": deviance * size / left**2}
     if set(names) != {"gcv"}:
         noise = max(dispersion(), 1e-15 * deviance.max(), 1e-300)
-        informative = len(outcome.events.rows) if isinstance(outcome, Survival) else n
+        informative = problem.family.criterion_size(outcome, n)
         values["aic"] = deviance / noise + 2 * used
         values["aicc"] = deviance / noise + 2 * used * size / (left - 1)
         values["bic"] = deviance / noise + np.log(informative) * used

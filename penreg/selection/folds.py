@@ -7,7 +7,7 @@ import pandas as pd
 
 from penreg.arrays import Indices, Mask
 from penreg.errors import PenregError, listing, require_count
-from penreg.families import Outcome, Survival
+from penreg.families import Outcome
 from penreg.randomness import generator
 
 DEFAULT_FOLDS = 10
@@ -30,11 +30,9 @@ class Fold(NamedTuple):
 
 def strata_of(outcome: Outcome) -> Indices | None:
     """Return the class or status of each row, by which samples are balanced."""
-    if outcome.classes is None and not isinstance(outcome, Survival):
+    codes = outcome.balanced_by()
+    if codes is None:
         return None if outcome.weights.all() else (outcome.weights == 0).astype(np.intp)
-    codes = (
-        (outcome.y[0] > 0.5).astype(np.intp) if len(outcome.y) == 1 else outcome.y.argmax(axis=0)
-    )
     return np.where(outcome.weights > 0, codes, len(outcome.y) + 1)
 
 
@@ -115,8 +113,7 @@ class Splits(NamedTuple):
 def split_by(splitter: Any, outcome: Outcome, groups: Any, kept: Mask) -> Splits:
     """Return a scikit-learn splitter's splits of the rows that are used."""
     n, strata = len(outcome.weights), strata_of(outcome)
-    has_classes = outcome.classes is not None or isinstance(outcome, Survival)
-    y = strata if has_classes else outcome.y[0]
+    y = outcome.y[0] if outcome.balanced_by() is None else strata
     try:
         pairs = list(splitter.split(np.empty((n, 0)), y, groups))
     except (TypeError, ValueError) as error:

@@ -1,11 +1,13 @@
 """The families and links that a saved model can name, with their parameters."""
 
+import dataclasses
 import numbers
-from typing import Any
+from types import UnionType
+from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from penreg.errors import PenregError, listing
-from penreg.families import BY_NAME, Cox, Family, Glm, MultiGaussian, Multinomial, choose_family
-from penreg.results.saved_values import Entries
+from penreg.families import BY_NAME, Family, Glm, choose_family
+from penreg.reading.entries import Entries, write_label
 
 _DISTRIBUTIONS: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("Binomial", "Gamma", "Gaussian", "InverseGaussian", "Poisson"), ()),
@@ -26,31 +28,41 @@ def write_family(family: Family) -> dict[str, Any]:
     if type(family) is not BY_NAME.get(family.name):
         raise _custom(family)
     saved: dict[str, Any] = {"name": family.name}
-    if isinstance(family, Cox):
-        saved["ties"] = family.ties
-        if family.event_is_two:
-            saved["event_is_two"] = True
-    elif isinstance(family, Multinomial):
-        saved["grouped"] = bool(family.grouped)
-    elif isinstance(family, MultiGaussian):
-        saved["standardize_response"] = bool(family.standardize_response)
+    for name, annotation in _parameters(type(family)).items():
+        value = getattr(family, name)
+        if annotation in (bool, int, float):
+            value = annotation(value)
+        saved[name] = None if value is None else write_label(value)
     return saved
 
 
 def read_family(saved: Entries) -> Family:
     name = saved.of_type("name", str)
-    if name == "glm":
+    if name == Glm.name:
         return choose_family(_read_statsmodels(saved))
-    if name == "cox":
-        saved.require("ties", saved.of_type("ties", str) in ("efron", "breslow"))
-        is_two = "event_is_two" in saved.saved and saved.of_type("event_is_two", bool)
-        return Cox(saved.of_type("ties", str), is_two)
-    if name == "multinomial":
-        return Multinomial(saved.of_type("grouped", bool))
-    if name == "mgaussian":
-        return MultiGaussian(saved.of_type("standardize_response", bool))
     saved.require("name", name in BY_NAME)
-    return BY_NAME[name]()
+    parameters = {}
+    for key, annotation in _parameters(BY_NAME[name]).items():
+        parameters[key] = saved.label(key)
+        saved.require(key, _is_of(annotation, parameters[key]))
+    return BY_NAME[name](**parameters)
+
+
+def _parameters(kind: Any) -> dict[str, Any]:
+    """Return the annotation of each of a family's fields."""
+    annotations = get_type_hints(kind)
+    return {field.name: annotations[field.name] for field in dataclasses.fields(kind) if field.init}
+
+
+def _is_of(annotation: Any, value: Any) -> bool:
+    origin = get_origin(annotation)
+    if origin is Literal:
+        return value in get_args(annotation)
+    if origin is UnionType:
+        return any(_is_of(choice, value) for choice in get_args(annotation))
+    if annotation is float:
+        return type(value) in (int, float)
+    return annotation is Any or type(value) is (origin or annotation)
 
 
 def _write_statsmodels(model: Any) -> dict[str, Any]:

@@ -68,6 +68,12 @@ class Entries:
         self.require(key, all(_is_number(item) and item >= low for item in items))
         return np.array(items, dtype=float)
 
+    def label(self, key: str) -> Any:
+        try:
+            return None if self.is_null(key) else _read_label(self.saved[key])
+        except (ValueError, TypeError, OverflowError):
+            damaged(f"its entry {self._place + key!r}")
+
     def labels(self, key: str) -> tuple[Any, ...] | None:
         if self.is_null(key):
             return None
@@ -80,10 +86,10 @@ class Entries:
 
 
 def write_labels(labels: Iterable[Any] | None) -> list[Any] | None:
-    return None if labels is None else [_write_label(label) for label in labels]
+    return None if labels is None else [write_label(label) for label in labels]
 
 
-def _write_label(label: Any) -> Any:
+def write_label(label: Any) -> Any:
     match label.item() if isinstance(label, np.number | np.bool_ | np.str_) else label:
         case float(number) if math.isinf(number):
             return {"infinity": 1 if number > 0 else -1}

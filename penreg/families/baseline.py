@@ -1,0 +1,117 @@
+"""A Cox model's baseline hazard, from which new rows get survival curves."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from penreg.arrays import Floats, Indices
+from penreg.design import Design
+from penreg.errors import PenregError, listing
+from penreg.families.base import Nuisance
+from penreg.families.times import rounding_errors
+from penreg.reading.entries import Entries, write_labels
+from penreg.reading.levels import as_factor
+from penreg.reading.numbers import as_floats
+
+_MOST_CURVE_VALUES = 2**28
+
+
+@dataclass(frozen=True)
+class Baseline(Nuisance):
+    """For each stratum: the event times, and the cumulative hazard at linear predictor `centre`."""
+
+    centre: float
+    strata: tuple[Any, ...] | None
+    hazards: tuple[tuple[Floats, Floats], ...]
+    #: Each stratum's last observed time. A model of penreg 0.1.0 does not know it.
+    follow_up: Floats | None = None
+
+    entry = "baseline"
+    prediction_types = ("survival",)
+
+    @property
+    def has_strata(self) -> bool:
+        return self.strata is not None
+
+    def require_served(self, design: Design) -> None:
+        if (self.strata is None) != (design.strata is None):
+            raise PenregError(
+                "The model has no strata, so it takes none."
+                if self.strata is None
+                else "The model has strata, so the new rows need theirs: the column in strata(), "
+                "or strata= for a model from fit_xy."
+            )
+
+    def predict(
+        self, type: str, eta: Floats, design: Design, times: Any, unseen: str
+    ) -> tuple[Floats, pd.Index]:
+        """Return the chance of surviving beyond each time; by default, each time of an event."""
+        self.require_served(design)
+        if times is None:
+            times = np.unique(np.concatenate([steps for steps, _ in self.hazards]))
+        times = np.ravel(as_floats("times", times))
+        if np.isnan(times).any() or eta.size * len(times) > _MOST_CURVE_VALUES:
+            raise PenregError(
+                f"times must be numbers, and give at most {_MOST_CURVE_VALUES:,} values over all "
+                f"rows; there are {len(times):,} times and {eta.size:,} rows. Pass a few times."
+            )
+        used, codes = np.unique(self._strata_of(design, unseen), return_inverse=True)
+        cumulative = np.full((len(used), len(times)), np.nan)
+        for row in np.flatnonzero(used >= 0):
+            cumulative[row] = self._cumulative_hazard(used[row], times)
+        with np.errstate(over="ignore"):
+            risks = np.exp(np.minimum(eta[0] - self.centre, 700))
+            return np.exp(-risks[:, None] * cumulative[codes]), pd.Index(times, name="time")
+
+    def _strata_of(self, design: Design, unseen: str) -> Indices:
+        """Return the number of each row's stratum, or -1."""
+        if self.strata is None or design.strata is None:
+            return np.zeros(design.X.shape[0], dtype=np.intp)
+        given = as_factor(design.strata).used()
+        codes = given.with_levels(self.strata).codes
+        unknown = np.unique(given.codes[(codes < 0) & (given.codes >= 0)])
+        if unseen != "nan" and (strange := [given.levels[k] for k in unknown]):
+            raise PenregError(
+                f"The model has no baseline hazard for the stratum {listing(strange)}. It "
+                f"knows {listing(self.strata)}, and does not average their baselines. Correct "
+                "it, or pass unseen='nan'. The risks of type='response' need no stratum."
+            )
+        return codes
+
+    def _cumulative_hazard(self, stratum: int, times: Floats) -> Floats:
+        steps, hazard = self.hazards[stratum]
+        end = np.inf
+        if self.follow_up is not None:
+            # A time that is meant to be one of these may have been rounded to either side.
+            errors = rounding_errors(np.append(steps, self.follow_up[stratum]))
+            steps = steps - errors[:-1]
+            end = self.follow_up[stratum] + errors[-1]
+        values = np.append(0, hazard)[np.searchsorted(steps, times, side="right")]
+        return np.where(times <= end, values, np.nan)
+
+    def write(self) -> dict[str, Any]:
+        return {
+            "centre": float(self.centre),
+            "strata": write_labels(self.strata),
+            "curves": [
+                {"times": times.tolist(), "cumulative_hazard": hazard.tolist()}
+                for times, hazard in self.hazards
+            ],
+            "follow_up": None if self.follow_up is None else self.follow_up.tolist(),
+        }
+
+    @classmethod
+    def read(cls, saved: Entries) -> Self:
+        strata = saved.labels("strata")
+        hazards = []
+        for curve in saved.parts("curves"):
+            times = curve.numbers("times")
+            hazard = curve.numbers("cumulative_hazard", len(times), low=0)
+            curve.require("times", (times[1:] > times[:-1]).all())
+            curve.require("cumulative_hazard", (hazard[1:] >= hazard[:-1]).all())
+            hazards.append((times, hazard))
+        saved.require("curves", len(hazards) == (1 if strata is None else len(strata)))
+        follow_up = None if saved.is_null("follow_up") else saved.numbers("follow_up", len(hazards))
+        return cls(saved.number("centre"), strata, tuple(hazards), follow_up)
