@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from penreg import report
+from penreg.arguments import explains_arguments
 from penreg.arrays import Floats, Indices
 from penreg.design import Design
 from penreg.errors import PenregError, require_choice
@@ -87,6 +88,7 @@ class Model:
         """The names of the columns that are used; under `group=True`, of the terms."""
         return self._description.feature_names(self._coefficients.columns)
 
+    @explains_arguments()
     def coef(self, *, standardized: bool = False) -> pd.Series | pd.DataFrame:
         """Return the coefficients in the data's units, intercept first; a column per output.
 
@@ -96,6 +98,7 @@ class Model:
         values = description.table(*self._coefficients.on_scale(standardized))
         return description.per_output(values, description.index)
 
+    @explains_arguments()
     def predict(
         self,
         new: Any,

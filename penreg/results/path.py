@@ -10,6 +10,7 @@ import pandas as pd
 from pandas.api.types import is_list_like
 
 from penreg import report
+from penreg.arguments import explains_arguments
 from penreg.arrays import Floats
 from penreg.errors import PenregError, require_choice, require_count, require_number, warn
 from penreg.inputs.options import Options
@@ -184,6 +185,7 @@ class Path:
             }
         )
 
+    @explains_arguments()
     def at(
         self,
         lam: float | None = None,
@@ -278,8 +280,8 @@ class Path:
             if np.isnan(refitted.kkt[0]):
                 raise PenregError(
                     f"The {solution.sizes[0]:,} features at lambda {solution.lambdas[0]:.4g} have "
-                    "no unpenalized fit to relax towards: they are too many for the rows, or show "
-                    "separation. Use gamma=1 or a larger lambda."
+                    "no unpenalized fit to relax towards: they are too many for the rows, show "
+                    "separation, or do not converge. Use gamma=1 or a larger lambda."
                 )
             df = gamma * df + (1 - gamma) * free_coefficients(problem, refitted)[0]
             solution = problem.with_deviances(solution.blended(refitted, gamma))
@@ -318,6 +320,7 @@ class Path:
         cv = plain.cv(min(DEFAULT_FOLDS, self._posed.rows_used()))
         return cv.path._solutions[cv._curves.best.row]
 
+    @explains_arguments()
     def coef(
         self, lam: Any = None, *, standardized: bool = False, gamma: float = 1.0
     ) -> pd.Series | pd.DataFrame:
@@ -346,6 +349,7 @@ class Path:
             )
         return pd.DataFrame(values, index=description.index.view(), columns=columns, copy=False)
 
+    @explains_arguments(forwards_to=Model.predict)
     def predict(
         self, new: Any, lam: Any = None, *, gamma: float = 1.0, **options: Any
     ) -> pd.Series | pd.DataFrame:
@@ -403,6 +407,7 @@ class Path:
             highlight=highlight, output=output, max_labels=max_labels, ax=ax,
         )  # fmt: skip
 
+    @explains_arguments()
     def cv(
         self,
         folds: Any = DEFAULT_FOLDS,
