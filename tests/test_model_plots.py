@@ -29,9 +29,10 @@ def test_the_boundary_passes_where_the_probability_is_a_half(data, right):
     data.loc[0, "u"] = np.nan
     ax = model.plot_boundary(data, ax=Figure().subplots())
     assert (ax.get_xlabel(), ax.get_ylabel()) == ("u", "v")
-    assert model.predict(boundary_of(ax)).to_numpy() == pytest.approx(0.5, abs=0.01)
     events = data.dropna().query("inside")[["u", "v"]]
     assert ax.collections[-1].get_offsets().tolist() == events.to_numpy().tolist()
+    # In matplotlib 3.8.0, reading the boundary adds to the collections, so it comes last.
+    assert model.predict(boundary_of(ax)).to_numpy() == pytest.approx(0.5, abs=0.01)
 
 
 def test_boundaries_of_several_classes_pass_where_the_likeliest_two_tie(data):

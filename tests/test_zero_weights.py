@@ -1,5 +1,6 @@
 """A row of weight 0 equals no row, but still has its place in what is given for each row."""
 
+import pickle
 from dataclasses import replace
 
 import dask.array as da
@@ -16,6 +17,7 @@ from reference.adapter import fit_problem
 from scipy import sparse
 
 import penreg
+from penreg.sklearn import PenalizedClassifier
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=4)
 ROWS = 60
@@ -188,3 +190,85 @@ def test_the_summary_counts_such_rows_apart():
 
     rows = dict(path.summary().facts)["Rows"]
     assert rows == "57 used, 1 dropped for missing values, 2 of weight 0 ignored"
+
+
+@pytest.mark.parametrize("storage", STORAGES)
+def test_such_rows_of_an_array_are_predicted_out_of_fold_by_the_whole_fit(storage, tmp_path):
+    problem = simulated("poisson", ROWS, 4, weights=True, offset=True)
+    problem.weights[[2, 9, 30]] = 0
+    problem.X[9, 0] = np.inf
+    cv = fit_problem(replace(problem, X=STORAGES[storage](problem.X, tmp_path)), **SHORT).cv(3)
+    coef, predicted = cv.coef("min").to_numpy(), cv.out_of_fold("min")
+
+    eta = coef[0] + problem.X[[2, 30]] @ coef[1:] + problem.offset[[2, 30]]
+    assert_allclose(predicted[[2, 30]], np.exp(eta))
+    assert np.flatnonzero(predicted.isna()).tolist() == [9]
+    assert np.flatnonzero(cv.folds.isna()).tolist() == [2, 9, 30]
+
+
+@pytest.mark.parametrize("store", [pd.DataFrame, lambda data: dd.from_pandas(data, npartitions=4)])
+def test_such_rows_of_a_frame_are_predicted_out_of_fold_unless_a_term_is_infinite(store):
+    data = spoiled([2, 9, 50], 0.5)
+    data.loc[[102, 150], "years"] = 1.0
+    formula = "kind ~ a + g + offset(log(years))"
+    cv = penreg.fit(formula, store(data), family="poisson", weights="w", **SHORT).cv(3)
+    predicted = cv.out_of_fold("min")
+
+    assert predicted.index.equals(data.index)
+    assert predicted.index[predicted.isna()].tolist() == [109]
+    assert_allclose(predicted[[102, 150]], cv.predict(data.loc[[102, 150]], "min"))
+
+
+def test_a_level_that_only_such_rows_have_gets_the_average_effect_even_once_saved(tmp_path):
+    data = spoiled([2, 9], 0.5)
+    model = penreg.fit("y ~ a + g", data, weights="w").at(0.001)
+    model.save(tmp_path / "model.json")
+    coef, shares = model.coef(), data.groupby("g").w.sum() / data.w.sum()
+    average = coef["g[T.v]"] * shares["v"] + coef["g[T.w]"] * shares["w"]
+
+    for one in (model, penreg.load(tmp_path / "model.json"), pickle.loads(pickle.dumps(model))):
+        assert_allclose(one.predict(data)[102], coef["Intercept"] + 0.5 * coef["a"] + average)
+        with pytest.raises(penreg.PenregError, match="'typo'"):
+            one.predict(data.assign(g="typo"))
+
+
+@pytest.mark.parametrize("formula, family", FORMULAS)
+def test_the_whole_training_frame_can_be_predicted(formula, family):
+    data = spoiled([2, 9], 0.5).assign(years=1.0)
+    cv = penreg.fit(formula, data, family=family, weights="w", missing="mean", **SHORT).cv(3)
+
+    assert np.isfinite(cv.predict(data, "min").to_numpy()).all()
+    assert np.isfinite(cv.out_of_fold("min").to_numpy()).all()
+
+
+@pytest.mark.parametrize("formula, family", FORMULAS)
+def test_the_law_holds_for_an_assessment(formula, family):
+    path = penreg.fit(formula, table(), family=family, weights="w", missing="mean", **SHORT)
+    model, new = path.at(path.lambdas[-1]), spoiled([2, 9], np.inf)
+    expected = model.assess(new[new.w > 0])
+
+    for found in (model.assess(new), model.assess(new.assign(w=1), weights=new.w)):
+        assert_allclose(found.measures, expected.measures)
+        assert dict(found.summary().facts)["Rows"] == "58 used, 2 of weight 0 ignored"
+
+
+def test_the_law_holds_for_an_assessment_of_arrays():
+    problem = simulated("binomial", ROWS, 4, weights=True)
+    model = fit_problem(problem).at(0.01)
+    X, y, weights = problem.X.copy(), problem.y.copy(), problem.weights
+    X[0], y[0], weights[0] = np.inf, 7, 0
+
+    expected = model.assess(X[1:], y[1:], weights=weights[1:])
+    found = model.assess(X, y, weights=weights)
+    assert_allclose(found.measures, expected.measures)
+    assert_frame_equal(found.roc, expected.roc)
+
+
+def test_a_class_that_only_such_rows_have_is_no_class_of_an_estimator():
+    problem = simulated("multinomial", ROWS, 4)
+    X, y, counts = problem.X, problem.y, problem.y > 0
+    found = PenalizedClassifier(cv=3).fit(X, y, sample_weight=counts.astype(float))
+    expected = PenalizedClassifier(cv=3).fit(X[counts], y[counts])
+
+    assert found.classes_.tolist() == [1, 2]
+    assert_allclose(found.predict_proba(X), expected.predict_proba(X))

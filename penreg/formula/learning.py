@@ -23,6 +23,7 @@ from penreg.formula.table import Table, as_frame
 from penreg.formula.terms import Part, Term, by_degree, parts_of
 from penreg.formula.values import Factor, Value, as_numbers, gaps_in
 from penreg.formula.variables import MISSING_LEVEL, Variable
+from penreg.formula.weightless_levels import with_weightless_levels
 from penreg.reading.labelled import RowReader
 from penreg.reading.numbers import as_floats
 
@@ -53,13 +54,17 @@ def encode(
 
     One error reports every problem. If there is any, `check_response` may add its own.
     """
+    frame = as_frame(data)
     learner = Learner(
-        formula, data, weights, contrasts, missing, functions, assume_finite, check_response
+        formula, frame, weights, contrasts, missing, functions, assume_finite, check_response
     )
     design = learner.encoder.assemble(learner.rows, learner.weights)
     design = design.with_weightless_rows(learner.index, learner.is_weightless)
     learner.warn_of_dropped_rows()
-    return learner.encoder, design, learner.omissions
+    encoder = learner.encoder
+    if design.weightless:
+        encoder = with_weightless_levels(encoder, [frame.iloc[learner.is_weightless]])
+    return encoder, design, learner.omissions
 
 
 class Learner:

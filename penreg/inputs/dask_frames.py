@@ -31,7 +31,9 @@ from penreg.formula.roles import Roles
 from penreg.formula.table import Table
 from penreg.formula.values import as_numbers
 from penreg.formula.variables import Variable
+from penreg.formula.weightless_levels import with_weightless_levels
 from penreg.inputs.lazy import GraphStep
+from penreg.inputs.weightless import rows_in_memory
 from penreg.matrices.base import DataChanged
 from penreg.matrices.chunked_passes import Graph, Held
 
@@ -276,6 +278,8 @@ def encode_partitions(
     if encoder.layout.columns:
         X = _lazy_design(encoder, partitions, np.split(design.kept, list(ends)), witnesses)
         design = replace(design, X=X)
+    for rows in design.weightless:
+        encoder = with_weightless_levels(encoder, rows_in_memory(surveyed, rows.positions))
     learner.warn_of_dropped_rows()
     return encoder, design, learner.omissions, surveyed
 
