@@ -26,6 +26,7 @@ from penreg.inference.standard_errors import (
 )
 from penreg.matrices.standardized import Standardized
 from penreg.parallel import thread_map
+from penreg.selection.samples import posed_again
 from penreg.solver.problem import Problem
 from penreg.solver.solutions import Solutions
 from penreg.solver.solve import solve
@@ -207,7 +208,7 @@ def _lasso(problem: Problem, factors: Floats | None) -> Problem:
     if not (problem.settings.intercept or problem.settings.standardize):
         # Only unstandardized can a constant column stand in for the intercept.
         settings = replace(settings, standardize=False)
-    return Problem(problem.matrix, problem.outcome, problem.family, settings, problem.products)
+    return posed_again(problem, settings=settings)
 
 
 def _steps(problem: Problem, tuning: Tuning) -> tuple[Step, Floats | None]:

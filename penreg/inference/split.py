@@ -9,7 +9,7 @@ from penreg.inference.estimates import FOLDS, Estimates, Tuning, best_by_cv, gri
 from penreg.inference.refit import refit
 from penreg.inference.standard_errors import LARGER_OF_TWO, needs_sandwich
 from penreg.selection.folds import make_folds
-from penreg.selection.halves import problem_of_rows
+from penreg.selection.samples import posed_again
 from penreg.solver.problem import Problem
 
 # With fewer rows (or events) for each column, the refit's Wald intervals are not to be trusted.
@@ -45,7 +45,7 @@ def split(problem: Problem, tuning: Tuning) -> Estimates:
     most = _most_columns(problem, outcome)
     try:
         problem.family.require_information(outcome, "the response")
-        half = problem_of_rows(problem, first.test)
+        half = posed_again(problem, first.test)
         selected = best_by_cv(half, grid(half), most, tuning).columns
     except PenregError as error:
         raise PenregError(f"method='split' fails on half of the rows: {error}") from None

@@ -14,10 +14,10 @@ from penreg.matrices.base import Matrix, Sums
 from penreg.progress import Progress
 from penreg.selection import measures
 from penreg.selection.folds import Fold
-from penreg.solver.cross_products import CrossProducts
+from penreg.selection.samples import posed_again, training_sample
 from penreg.solver.problem import Problem
 from penreg.solver.solutions import Solutions
-from penreg.solver.solve import pose, refit, solve
+from penreg.solver.solve import refit, solve
 
 #: The shares of the penalized fit that a relaxed cross-validation tries.
 GAMMAS = (1.0, 0.75, 0.5, 0.25, 0.0)
@@ -84,44 +84,6 @@ def _part(matrix: Matrix, rows: Indices, columns: Indices) -> Matrix:
     return matrix.rows(rows).columns(columns)
 
 
-def problem_on(
-    problem: Problem, fold: Fold, wants_held_out: bool = True
-) -> tuple[Problem, CrossProducts | None]:
-    """Return the problem on the fold's training rows, and the held-out rows' cross-products."""
-    matrix, outcome, whole = problem.matrix, problem.outcome, problem.products
-    held_out = None
-    if whole is not None and fold.train is None:
-        held_out = CrossProducts.of(matrix.rows(fold.test), outcome[fold.test], whole.origin)
-        rest = _remainder(problem, fold, whole, whole - held_out)
-        held_out = held_out if wants_held_out else None
-        if rest is not None:
-            return pose(matrix, outcome, problem.family, problem.settings, rest), held_out
-    training = outcome.reweighted(fold.training_mask(matrix.shape[0]))
-    if not problem.family.is_quadratic:
-        problem.family.require_information(training, training.name)
-    return pose(matrix, training, problem.family, problem.settings), held_out
-
-
-def _remainder(
-    problem: Problem, fold: Fold, whole: CrossProducts, rest: CrossProducts
-) -> CrossProducts | None:
-    """Return `rest`, the whole less the fold, unless extreme rows in the fold make it inexact."""
-    variations = rest.sums.diagonal() - rest.sums[0] ** 2 / rest.weight
-    is_doubtful = variations < 1e-6 * whole.sums.diagonal()
-    if not np.count_nonzero(is_doubtful[1:]):
-        return rest
-    if is_doubtful[whole.of_y].any():
-        return None
-    doubtful = np.flatnonzero(is_doubtful[whole.of_x] & (problem.moments.spreads > 0))
-    if len(doubtful):
-        weights = problem.outcome.weights * fold.training_mask(problem.matrix.shape[0])
-        if problem.matrix.columns(doubtful).moments(weights)[1].any():
-            return None
-        # They are 0 in every training row, as the dummy of a rare level is.
-        rest.sums[1 + doubtful] = rest.sums[:, 1 + doubtful] = 0
-    return rest
-
-
 def _loss_sums(
     matrix: Matrix,
     outcome: Outcome,
@@ -162,7 +124,11 @@ class _FoldScorer:
         # A few rows take less room than their cross-products, and are scored sooner.
         has_few_rows = len(fold.test) + 200 < matrix.shape[1] and not matrix.passes_are_costly
         try:
-            self._trained, self._products = problem_on(problem, fold, not has_few_rows)
+            sample, held_out = training_sample(problem, fold)
+            self._products = None if has_few_rows else held_out
+            # Free them before the fold makes a matrix of the same size.
+            del held_out
+            self._trained = posed_again(problem, sample)
         except PenregError as error:
             raise PenregError(f"Without fold {fold.label}: {error} Or use other folds.") from None
 

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from penreg.arrays import Floats, Indices
-from penreg.selection.cross_validate import problem_on
 from penreg.selection.folds import make_folds
+from penreg.selection.samples import posed_again, training_sample
 from penreg.solver.cross_products import CrossProducts
 from penreg.solver.problem import Problem
-from penreg.solver.solve import pose
 
 Halving = Callable[[np.random.Generator], Iterator[Problem]]
 
@@ -20,30 +19,15 @@ _FEWEST_ROWS_FOR_BLOCKS = 25 * _BLOCKS
 _MOST_COLUMNS_FOR_BLOCKS = 200
 
 
-def problem_of_rows(problem: Problem, rows: Indices) -> Problem:
-    """Return the problem on a copy of these rows: standardized and, if adaptive, weighted anew."""
-    outcome = problem.outcome[rows].reweighted()
-    if not problem.family.is_quadratic:
-        problem.family.require_information(outcome, "the response")
-    return pose(problem.matrix.rows(rows), outcome, problem.family, problem.settings)
-
-
-def _problem_of_products(problem: Problem, products: CrossProducts) -> Problem:
-    return pose(problem.matrix, problem.outcome, problem.family, problem.settings, products)
-
-
 def _by_rows(problem: Problem, groups: Any, rng: np.random.Generator) -> Iterator[Problem]:
     first, second = make_folds(2, problem.outcome, groups, 1, rng)[0]
     if problem.products is None and not problem.matrix.passes_are_costly:
-        yield problem_of_rows(problem, first.test)
-        yield problem_of_rows(problem, second.test)
+        yield posed_again(problem, first.test)
+        yield posed_again(problem, second.test)
         return
-    rest, held_out = problem_on(problem, first)
-    yield rest
-    if held_out is None:
-        yield problem_on(problem, second)[0]
-    else:
-        yield _problem_of_products(problem, held_out)
+    rest, held_out = training_sample(problem, first)
+    yield posed_again(problem, rest)
+    yield posed_again(problem, held_out or training_sample(problem, second)[0])
 
 
 def _by_blocks(
@@ -52,7 +36,7 @@ def _by_blocks(
     is_first = rng.permutation(len(sums)) % 2.0
     for shares in (is_first, 1 - is_first):
         products = CrossProducts(origin, np.tensordot(shares, sums, 1), int(shares @ rows))
-        yield _problem_of_products(problem, products)
+        yield posed_again(problem, products)
 
 
 def halving(problem: Problem, groups: Any, rng: np.random.Generator) -> Halving:
