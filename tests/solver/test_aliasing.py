@@ -75,3 +75,14 @@ def test_a_fold_gives_zero_to_a_column_that_varies_only_in_its_own_rows(data):
     without = penreg.fit("Surv(t, s) ~ a + strata(g)", data, **grid).cv(folds)
     held_out = [one.out_of_fold(0, type="link")[folds == 0].to_numpy() for one in (cv, without)]
     assert held_out[0] == pytest.approx(held_out[1], abs=1e-6)
+
+
+def test_the_summary_names_the_columns_that_the_model_cannot_see(data):
+    data["c"] = data.level / 100 - data.a
+    path = penreg.fit("Surv(t, s) ~ a + c + level + strata(g)", data, lambdas=[0.1, 0])
+
+    assert "level (constant within each risk set)" in str(path.summary())
+    assert "'c', which other columns determine" in str(path.summary(0))
+    assert "Aliased" not in str(path.summary(0.1))
+    with pytest.raises(penreg.PenregError, match="varies within any risk set"):
+        penreg.fit("Surv(t, s) ~ g + strata(g)", data)

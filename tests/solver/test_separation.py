@@ -146,3 +146,17 @@ def test_a_cell_of_zeros_is_found_among_many_levels(empty_level):
     X = sparse.csc_array((np.ones(4400), (np.arange(4400), level)))[:, 1:]
     y = (1 + np.random.default_rng(0).poisson(1, 4400)) * (level != empty_level)
     assert is_refused(X, y, family="poisson", lambdas=[0]) == (empty_level is not None)
+
+
+@pytest.mark.parametrize("kind", ["binomial", "poisson"])
+def test_groups_and_dask_data_get_the_same_verdict(kind):
+    dask_array = pytest.importorskip("dask.array")
+    verdicts = []
+    for seed in range(6):
+        X, y, family = draw(kind, seed)
+        expected = has_direction(inequalities(kind, X, y, np.arange(len(X))))
+        options = {"family": family, "lambdas": [0]}
+        assert is_refused(X, y, group=[0, 1, 1, 1], **options) == expected
+        assert is_refused(dask_array.from_array(X, chunks=(25, 4)), y, **options) == expected
+        verdicts.append(expected)
+    assert any(verdicts) and not all(verdicts)
