@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from penreg import report
-from penreg.arguments import explains_arguments
+from penreg.arguments import explains_arguments, takes
 from penreg.design import Design, Omissions, Surv
 from penreg.errors import PenregError, listing
 from penreg.families import choose_family
@@ -30,32 +30,28 @@ from penreg.solver.solve import pose
 from penreg.solver.standardize import NotFinite
 
 
+@dataclass(eq=False)
+class _FormulaCall(Options):
+    formula: str
+    data: Any
+    _: KW_ONLY
+    weights: Any = None
+    contrasts: str = "treatment"
+
+
+@dataclass(eq=False)
+class _ArrayCall(Options):
+    X: Any
+    y: Any
+    _: KW_ONLY
+    offset: Any = None
+    intercept: bool = True
+    weights: Any = None
+
+
 @explains_arguments()
-def fit(
-    formula: str,
-    data: Any,
-    *,
-    alpha: float = 1.0,
-    family: Any = "gaussian",
-    lambdas: Any = None,
-    n_lambdas: int = 100,
-    lambda_min_ratio: float | None = None,
-    lambda_scale: str = "glmnet",
-    weights: Any = None,
-    penalty_factor: Any = None,
-    lower: Any = None,
-    upper: Any = None,
-    max_features: int | None = None,
-    standardize: bool = True,
-    contrasts: str = "treatment",
-    group: Any = False,
-    adaptive: bool = False,
-    relax: bool = False,
-    ties: str = "efron",
-    missing: str | None = None,
-    tol: float = 1e-4,
-    progress: bool | None = None,
-) -> Path:
+@takes(_FormulaCall)
+def fit(call: _FormulaCall) -> Path:
     """Fit a penalized regression at a whole path of lambdas.
 
     Args:
@@ -82,9 +78,10 @@ def fit(
         tol: The largest violation of the KKT conditions, as a share of lambda.
         progress: Show a progress bar. By default, on long work in a terminal or notebook.
     """
-    options = Options.among(locals())
-    # The caller is above the frame of `explains_arguments`.
-    return fit_formula(formula, data, options, weights, contrasts, caller_functions(2))
+    # The caller is above the frames of the two decorators.
+    functions = caller_functions(3)
+    options = Options.among(vars(call))
+    return fit_formula(call.formula, call.data, options, call.weights, call.contrasts, functions)
 
 
 def fit_formula(
@@ -151,43 +148,23 @@ def _encode(formula: str, frame: Any, **how: Any) -> tuple[Encoder, Design, Omis
 
 
 @explains_arguments()
-def fit_xy(
-    X: Any,
-    y: Any,
-    *,
-    offset: Any = None,
-    intercept: bool = True,
-    alpha: float = 1.0,
-    family: Any = "gaussian",
-    lambdas: Any = None,
-    n_lambdas: int = 100,
-    lambda_min_ratio: float | None = None,
-    lambda_scale: str = "glmnet",
-    weights: Any = None,
-    penalty_factor: Any = None,
-    lower: Any = None,
-    upper: Any = None,
-    max_features: int | None = None,
-    standardize: bool = True,
-    group: Any = False,
-    adaptive: bool = False,
-    relax: bool = False,
-    ties: str = "efron",
-    missing: str | None = None,
-    tol: float = 1e-4,
-    progress: bool | None = None,
-) -> Path:
+@takes(_ArrayCall)
+def fit_xy(call: _ArrayCall) -> Path:
     """Fit as `fit` does, on a NumPy array, a numeric frame, a SciPy sparse matrix or a Dask array.
 
     `y` has a value per row, or a column per output, or is `Surv(...)`. `group` takes a label per
     column. A missing value is an error unless `missing` says what to do.
     """
-    options = Options.among(locals())
-    require_flag("intercept", intercept)
-    shown = {"weights": weights, "offset": offset, "intercept": None if intercept else False}
-    call = f"fit_xy({', '.join(['X', 'y', *options.as_call(shown)])})"
-    encoded = encode_arrays(X, y, offset, weights, bool(intercept), missing)
-    return fit_design(call, *encoded, options, snapshot(X) if isinstance(X, pd.DataFrame) else None)
+    options = Options.among(vars(call))
+    require_flag("intercept", call.intercept)
+    shown = {"weights": call.weights, "offset": call.offset}
+    shown["intercept"] = None if call.intercept else False
+    text = f"fit_xy({', '.join(['X', 'y', *options.as_call(shown)])})"
+    encoded = encode_arrays(
+        call.X, call.y, call.offset, call.weights, bool(call.intercept), options.missing
+    )
+    frame = snapshot(call.X) if isinstance(call.X, pd.DataFrame) else None
+    return fit_design(text, *encoded, options, frame)
 
 
 @single_threaded_blas()

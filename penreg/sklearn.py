@@ -86,9 +86,9 @@ class _Penalized(_TakesParameters, BaseEstimator):
     __setstate__ = released.take_estimator_state
 
     #: The column of X that held the sample weights, and so is no feature.
-    _weights_column: Any = None
+    _weights_column: Any
     #: The labels of X's columns, if they are not text, which scikit-learn does not keep.
-    _column_labels: list[Any] | None = None
+    _column_labels: list[Any] | None
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

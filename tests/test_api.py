@@ -1,5 +1,8 @@
 """What `fit` and `fit_xy` say about data with gaps, and how their results describe themselves."""
 
+import dataclasses
+import inspect
+import pydoc
 import subprocess
 import sys
 import tomllib
@@ -13,6 +16,7 @@ import pytest
 
 import penreg
 from penreg import PenregError, PenregWarning
+from penreg.inputs.options import Options, PenaltyOptions
 
 STORAGES = {"memory": lambda frame: frame, "dask": lambda frame: dd.from_pandas(frame, 2)}
 
@@ -98,3 +102,27 @@ def test_without_scikit_learn_the_attribute_is_absent_and_names_the_extra():
     )
     run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert run.stdout.strip() == "False" and '".[sklearn]"' in run.stderr.splitlines()[-1]
+
+
+@pytest.mark.parametrize("function", [penreg.fit, penreg.fit_xy])
+def test_every_option_shows_in_the_signature_and_is_described(function):
+    parameters = inspect.signature(function).parameters
+    for option in dataclasses.fields(Options):
+        assert parameters[option.name].default == option.default
+        assert parameters[option.name].kind is inspect.Parameter.KEYWORD_ONLY
+        assert f"{option.name}:" in penreg.fit.__doc__ or f"`{option.name}`" in penreg.fit.__doc__
+    assert "alpha: float = 1.0" in pydoc.render_doc(function)
+
+
+def test_the_data_may_be_named_and_options_must_be():
+    data = {"y": [0, 1, 3], "x": [1, 2, 3]}
+    assert penreg.fit(data=data, formula="y ~ x").alpha == 1
+    for arguments in [("y ~ x",), ("y ~ x", data, 0.5)]:
+        with pytest.raises(TypeError, match=r"fit\(\) takes formula and data"):
+            penreg.fit(*arguments)
+
+
+def test_the_estimators_take_every_option_of_the_penalty_without_being_dataclasses():
+    estimator = penreg.sklearn.PenalizedRegressor()
+    assert estimator.get_params().items() >= vars(PenaltyOptions()).items()
+    assert not dataclasses.is_dataclass(estimator)

@@ -161,7 +161,10 @@ def _take_released_state(result: Any, state: Fields) -> None:
 
 def take_estimator_state(estimator: Any, state: Fields) -> None:
     """Set an estimator's attributes. A parameter that the release lacked has its default."""
-    vars(estimator).update(vars(parts.definition_of("Estimator")()) | state)
+    defaults = vars(parts.definition_of("Estimator")())
+    if "model_" in state:
+        defaults |= {"_weights_column": None, "_column_labels": None}
+    vars(estimator).update(defaults | state)
 
 
 def _is_penregs(cls: type) -> bool:
@@ -230,8 +233,6 @@ def _model(reader: _Reader, old: Fields) -> Fields:
 
 def _variable(reader: _Reader, old: Fields) -> Fields:
     fields = reader.read(old)
-    if "memory" in fields:
-        return fields
     fields["memory"] = _built("Memory", {"numbers": migration.flattened(fields.pop("state"))})
     code = migration.restated(fields["node"], fields["own"])
     if code != fields["node"].code:
