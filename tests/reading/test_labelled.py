@@ -129,7 +129,10 @@ def test_new_columns_are_read_by_name_even_if_the_names_are_numbers(d):
     X = d[["a", "b"]]
     model = penreg.fit_xy(X.to_numpy(), d.y).at(0.1)
     wanted = model.predict(X.to_numpy())
-    assert model.predict({"x1": d.b, "x0": d.a}).equals(wanted)
+    # In pandas 2 the columns lie in another order in memory, which changes the last bit of a sum.
+    pd.testing.assert_series_equal(
+        model.predict({"x1": d.b, "x0": d.a}), wanted, rtol=0, atol=1e-14
+    )
 
     numbered = X.set_axis([1, 0], axis=1)
     estimator = PenalizedRegressor(lam=0.1).fit(numbered, d.y)

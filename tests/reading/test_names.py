@@ -69,9 +69,10 @@ def test_a_column_name_stands_for_any_argument_with_a_value_per_row(d):
     wanted = penreg.fit_xy(d[["a", "b"]], d.y, weights=data.w, offset=d.c).at(0.1)
     model = penreg.fit_xy(data.drop(columns="g"), "y", weights="w", offset="c").at(0.1)
     assert model.coef().equals(wanted.coef())
-    assert model.assess(data, "y", weights="w", offset="c").measures.equals(
-        wanted.assess(d, d.y, weights=data.w, offset=d.c).measures
-    )
+    # In pandas 2 the columns lie in another order in memory, which changes the last bit of a sum.
+    by_name = model.assess(data, "y", weights="w", offset="c").measures
+    by_value = wanted.assess(d, d.y, weights=data.w, offset=d.c).measures
+    assert (by_name - by_value).abs().max(skipna=False) < 1e-14
     cox = penreg.fit_xy(d[["a", "b"]], Surv(data.w, d.y > 0, strata=d.g)).at(0.01)
     curves = cox.predict(d, type="survival", times=[1], strata="g")
     assert curves.equals(cox.predict(d, type="survival", times=[1], strata=d.g))
