@@ -1,33 +1,19 @@
 """`fit` and `fit_xy`: check, encode, solve, wrap."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
-from dataclasses import KW_ONLY, dataclass, replace
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from penreg import report
 from penreg.arguments import explains_arguments, takes
-from penreg.design import Design, Omissions, Surv
-from penreg.errors import PenregError, listing
-from penreg.families import choose_family
-from penreg.formula import Encoder, Function, as_frame, caller_functions, encode
-from penreg.formula.left_side import refuse_summed_response
-from penreg.inputs.arrays import ArrayEncoder, as_matrix, encode_arrays
-from penreg.inputs.kept_rows import without_weightless
-from penreg.inputs.lazy import FrameEncoder, computed, is_dask_frame, require_servable
+from penreg.formula import Function, caller_functions
+from penreg.inputs.arrays import encode_arrays
 from penreg.inputs.options import Options, require_flag
-from penreg.inputs.per_row import with_offset_in_order
-from penreg.inputs.rows import response_of
-from penreg.parallel import single_threaded_blas
-from penreg.results.description import Description
-from penreg.results.path import Path, Request, solve_path
-from penreg.results.training import ENTRIES_WORTH_COPYING, Training, snapshot
-from penreg.solver.problem import Problem
-from penreg.solver.solve import pose
-from penreg.solver.standardize import NotFinite
+from penreg.results.path import Path
+from penreg.results.posing import pose_design, pose_formula
+from penreg.results.specification import Specification
+from penreg.results.training import snapshot
 
 
 @dataclass(eq=False)
@@ -92,59 +78,17 @@ def fit_formula(
     contrasts: str,
     functions: Mapping[str, Function],
 ) -> Path:
-    """Fit as `fit` does, given the functions that the formula may call.
-
-    Scanning large columns for gaps costs a pass, so it is done only if fitting without it fails.
-    """
-    frame = data if is_dask_frame(data) else as_frame(data)
+    """Fit as `fit` does, given the functions that the formula may call."""
     shown = {"weights": weights, "contrasts": None if contrasts == "treatment" else contrasts}
-    call = f"fit({', '.join([repr(formula), *options.as_call(shown)])})"
-
-    def check_response(design: Design, name: str) -> None:
-        family = choose_family(options.family, options.ties, isinstance(design.response, Surv))
-        family.require_information(family.read(response_of(design, name)), name)
-
-    def attempt(assume_finite: bool) -> Path:
-        with _suspecting_gaps(assume_finite):
-            encoder, design, omissions, kept_frame = _encode(
-                formula, frame, weights=computed(weights), contrasts=contrasts,
-                missing=options.missing, functions=functions, assume_finite=assume_finite,
-                check_response=check_response,
-            )  # fmt: skip
-        # An encoding that drops a row for a gap has scanned every column, and given its warning.
-        has_gaps = bool(omissions.incomplete_rows or omissions.empty_rows)
-        return fit_design(
-            call, FrameEncoder(encoder.recipe), design, omissions, options, kept_frame,
-            is_unscanned=assume_finite and not has_gaps,
-        )  # fmt: skip
-
-    if options.missing != "mean":
-        with suppress(_GapsSuspected):
-            return attempt(assume_finite=True)
-    return attempt(assume_finite=False)
-
-
-class _GapsSuspected(Exception):
-    """A fault in the data that may lie in rows which a scan for gaps would drop."""
-
-
-@contextmanager
-def _suspecting_gaps(is_unscanned: bool) -> Iterator[None]:
-    try:
-        yield
-    except PenregError as error:
-        if is_unscanned:
-            raise _GapsSuspected from error
-        raise
-
-
-def _encode(formula: str, frame: Any, **how: Any) -> tuple[Encoder, Design, Omissions, Any]:
-    """Return what `encode` does, and the frame in which later calls look up columns."""
-    if is_dask_frame(frame):
-        from penreg.inputs.dask_frames import encode_partitions
-
-        return encode_partitions(formula, frame, **how)
-    return *encode(formula, frame, **how), snapshot(frame)
+    specification = Specification(
+        call=f"fit({', '.join([repr(formula), *options.as_call(shown)])})",
+        options=options,
+        formula=formula,
+        contrasts=contrasts,
+        weights=weights if isinstance(weights, str) else None,
+        functions=functions,
+    )
+    return Path._solved(pose_formula(specification, data, weights))
 
 
 @explains_arguments()
@@ -164,115 +108,4 @@ def fit_xy(call: _ArrayCall) -> Path:
         call.X, call.y, call.offset, call.weights, bool(call.intercept), options.missing
     )
     frame = snapshot(call.X) if isinstance(call.X, pd.DataFrame) else None
-    return fit_design(text, *encoded, options, frame)
-
-
-@single_threaded_blas()
-def fit_design(
-    call: str,
-    encoder: Encoder | ArrayEncoder,
-    design: Design,
-    omissions: Omissions,
-    options: Options,
-    frame: Any,
-    *,
-    is_unscanned: bool = False,
-) -> Path:
-    """Fit encoded rows. `frame` is the data in which later calls look up columns, or None."""
-    family = choose_family(options.family, options.ties, isinstance(design.response, Surv))
-    if isinstance(encoder, Encoder) and (family.has_many_outputs or "class" in family.measures):
-        refuse_summed_response(encoder.recipe, family.label)
-    request, settings = Request.of(options), options.settings(encoder.layout, family)
-    is_borrowed = isinstance(design.X, np.ndarray)
-    if is_borrowed and design.X.size <= ENTRIES_WORTH_COPYING:
-        design, is_borrowed = replace(design, X=np.array(design.X, dtype=float)), False
-    with _suspecting_gaps(is_unscanned):
-        response = response_of(design, encoder.response_name)
-        if design.offset_names is not None:
-            design = with_offset_in_order(design, family.read(response).names)
-            response = response_of(design, encoder.response_name)
-        outcome, family = family.read(response), family.fitted_to(response)
-        family.require_information(outcome, encoder.response_name)
-        if isinstance(encoder, Encoder):
-            encoder = encoder.with_shares(design, outcome.weights)
-        if not outcome.weights.all():
-            # Only the family knows that a row of counts with no trials has no weight.
-            design = without_weightless(design, outcome.weights == 0)
-            outcome = outcome[outcome.weights > 0]
-        matrix = as_matrix(design.X)
-    has_zero = request.lambdas is not None and not request.lambdas[-1]
-    require_servable(matrix, family, len(outcome.y), settings, has_zero)
-    try:
-        with _suspecting_gaps(is_unscanned):
-            problem = pose(matrix, outcome, family, settings)
-    except NotFinite as error:
-        raise _unusable(design, int(error.columns[0]), settings.names) from None
-    omissions = _with_constant_columns(omissions, problem)
-    n_weightless = sum(len(rows.positions) for rows in design.weightless)
-    omissions = replace(omissions, weightless_rows=n_weightless)
-    facts = report.data_facts(
-        call=call,
-        family=family.label,
-        n_rows=problem.matrix.shape[0],
-        layout=replace(encoder.layout, intercept=settings.intercept),
-        omissions=omissions,
-        response_facts=family.facts(outcome, encoder.response_name),
-    )
-    description = Description(
-        encoder,
-        family,
-        outcome.names,
-        outcome.classes,
-        settings.groups,
-        settings.adaptive,
-        tuple(facts),
-    )
-    training = Training(problem, is_borrowed, design, frame)
-    return solve_path(description, training, problem, request)
-
-
-def _unusable(design: Design, column: int, names: tuple[str, ...]) -> PenregError:
-    with np.errstate(invalid="ignore"):
-        values = as_matrix(design.X, near_zero=False).columns(np.array([column])).to_array()[:, 0]
-    for is_bad, fault, remedy in (
-        (np.isinf(values), "infinite", "Correct the values or leave the rows out."),
-        (
-            np.isnan(values),
-            "missing (NaN)",
-            "Fill them in, or pass missing='drop' or missing='mean'.",
-        ),
-    ):
-        if is_bad.any():
-            rows = listing(design.index[design.kept][is_bad].tolist())
-            return PenregError(f"The column {names[column]!r} is {fault} in row {rows}. {remedy}")
-    return PenregError(
-        f"The column {names[column]!r} is too large or too small to square in floating point "
-        f"({np.abs(values).max():.3g}). Give it in other units."
-    )
-
-
-def _with_constant_columns(omissions: Omissions, problem: Problem) -> Omissions:
-    """Note the constant columns, which get no coefficient, unless that would be a wrong model."""
-    settings, moments, origin = problem.settings, problem.moments, problem.matrix.origin
-    if settings.names and not problem.scaling.inverse_scale.any():
-        rows = "within any risk set" if problem.is_unseen.any() else "over the rows that are used"
-        raise PenregError(
-            f"No predictor varies {rows} ({listing(settings.names)}), so there is nothing to fit."
-        )
-    is_constant = (moments.spreads == 0) & (problem.scaling.inverse_scale == 0)
-    if problem.family.has_intercept and not settings.intercept:
-        levels = moments.means if origin is None else moments.means + origin
-        is_wanted = True if settings.factors is None else settings.factors < np.inf
-        if own := [
-            settings.names[j] for j in np.flatnonzero(is_constant & (levels != 0) & is_wanted)
-        ]:
-            raise PenregError(
-                f"The column {listing(own)} is constant, so it cannot be standardized, and the "
-                "model has no intercept to take its place. Keep the intercept, or pass "
-                "standardize=False."
-            )
-    reasons = {settings.names[j]: "constant" for j in np.flatnonzero(is_constant)}
-    for j in np.flatnonzero(problem.is_unseen):
-        kind = "aliased" if problem.scaling.inverse_scale[j] else "constant"
-        reasons[settings.names[j]] = f"{kind} within each risk set"
-    return replace(omissions, reason_by_unused_column=omissions.reason_by_unused_column | reasons)
+    return Path._solved(pose_design(Specification(text, options), *encoded, frame))

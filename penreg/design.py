@@ -85,6 +85,8 @@ class Design:
     offset_names: list[Any] | None = field(default=None, kw_only=True)
     # The index that X came with or, if it had none, that an argument beside it did.
     row_labels: pd.Index | None = field(default=None, kw_only=True)
+    # Where missing="mean" filled an array in memory: sparse flags, with a row per input row.
+    filled_cells: Any = field(default=None, kw_only=True)
     # The training rows that are not kept because they have no weight.
     weightless: tuple[Weightless, ...] = ()
     # For each factor of a formula, the position of each row's level.

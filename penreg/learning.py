@@ -1,25 +1,27 @@
 """Training and held-out error against the number of training rows."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from penreg import report
-from penreg.api import fit_design
 from penreg.arrays import Indices, Mask
-from penreg.design import Design, Omissions, Surv
+from penreg.design import Design, Omissions
 from penreg.errors import PenregError, require_choice, require_count, require_number, suggestion
-from penreg.families import Outcome, choose_family
+from penreg.families import Outcome
 from penreg.formula import Encoder, as_frame, caller_functions, encode
 from penreg.inputs.options import Options
-from penreg.inputs.rows import response_of
 from penreg.progress import Progress
 from penreg.randomness import generator
 from penreg.reading.numbers import refuse_times
 from penreg.report.text import counted
+from penreg.results.path import Path
+from penreg.results.posing import pose_design
+from penreg.results.refitting import reposed
+from penreg.results.specification import Specification
 from penreg.selection import measures
 from penreg.selection.curves import CHOICES
 from penreg.selection.folds import make_folds, strata_of
@@ -87,34 +89,34 @@ class LearningCurve:
 
 
 class _Candidate:
-    """One formula, encoded once on all rows. A fit gives weight only to its own rows."""
+    """One formula, encoded once on all rows."""
 
     def __init__(
         self, encoder: Encoder, design: Design, omissions: Omissions, options: Options
     ) -> None:
-        self.encoder, self.design, self.options = encoder, design, options
-        self._omissions, is_survival = omissions, isinstance(design.response, Surv)
-        self.family = choose_family(options.family, options.ties, is_survival)
-        self.outcome = self.family.read(response_of(design, encoder.response_name))
+        self.encoder = encoder
+        self._posed = pose_design(Specification("", options), encoder, design, omissions, None)
+        self.family = self._posed.problem.family
+        self.outcome = self._posed.problem.outcome
+        #: Which rows of the data the outcome covers.
+        self.kept = self._posed.training.kept
+        self._design = design
 
     def _among_kept(self, rows: Indices) -> Mask:
-        chosen = np.zeros(len(self.design.kept), dtype=bool)
+        chosen = np.zeros(len(self.kept), dtype=bool)
         chosen[rows] = True
-        return chosen[self.design.kept]
+        return chosen[self.kept]
 
     def errors(
         self, train: Indices, test: Indices, lam: float | str | None, measure: str, seed: int | None
     ) -> list[float]:
         """Fit on the rows `train` of the data, and return the error on those and on `test`."""
-        weights = self._among_kept(train).astype(float)
-        weights *= 1.0 if self.design.weights is None else self.design.weights
-        design = replace(self.design, weights=weights)
-        path = fit_design("", self.encoder, design, self._omissions, self.options, None)
+        path = Path._solved(reposed(self._posed, np.flatnonzero(self._among_kept(train))))
         if lam is None or isinstance(lam, str):
             model = path.cv(min(10, len(train)), measure=measure, seed=seed).at(lam)
         else:
             model = path.at(lam)
-        eta = model._predictors(design)[None]
+        eta = model._predictors(self._design)[None, :, self.kept[self._design.kept]]
         return [
             measures.score(self.family, measure, eta[..., rows], self.outcome[rows].reweighted())[0]
             for rows in map(self._among_kept, (train, test))
@@ -220,9 +222,8 @@ def _shared_rows(candidates: list[_Candidate]) -> tuple[Indices, Outcome]:
             f"Errors compare only on one response, and the formulas have {sorted(names)}."
         )
     first = candidates[0]
-    usable = np.all([one.design.kept for one in candidates], axis=0)
-    usable[first.design.kept] &= first.outcome.weights > 0
-    return np.flatnonzero(usable), first.outcome[usable[first.design.kept]]
+    usable = np.all([one.kept for one in candidates], axis=0)
+    return np.flatnonzero(usable), first.outcome[usable[first.kept]]
 
 
 def _splits(

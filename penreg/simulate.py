@@ -1,6 +1,6 @@
 """Data whose truth is known, and the bias and variance of fits to it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -228,7 +228,8 @@ def _simulated(
     rng, df = np.random.default_rng(seed), np.zeros(len(grid))
     misses, squares = np.zeros((len(X), len(grid))), np.zeros(len(grid))
     for _ in range(repeats):
-        refit = fit_xy(X, truth + sigma * rng.standard_normal(len(X)), progress=False, **penalty)
+        y = truth + sigma * rng.standard_normal(len(X))
+        refit = path._refitted(outcome=replace(path._posed.outcome, y=y[None]), **penalty)
         coef = refit.coef().to_numpy()
         miss = coef[0] + X @ coef[1:] - truth[:, None]
         misses += miss

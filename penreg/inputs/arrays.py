@@ -279,6 +279,18 @@ def _gap_counts_and_totals(X: Any) -> tuple[Any, Any]:
         return gaps.sum(axis=0), X.sum(axis=0, dtype=float, where=~gaps)
 
 
+def _gap_cells(design: Design) -> Any:
+    """Return sparse flags of the gaps in X, or None if they would cost a pass over Dask data."""
+    from scipy import sparse
+
+    if is_dask(design.X):
+        return None
+    rows, columns = np.nonzero(np.isnan(design.X))
+    cells = (np.flatnonzero(design.kept)[rows], columns)
+    shape = (len(design.kept), design.X.shape[1])
+    return sparse.csr_array((np.ones(len(rows), dtype=bool), cells), shape=shape)
+
+
 @functools.lru_cache(maxsize=1)
 def _numbered_names(count: int) -> tuple[str, ...]:
     return tuple([f"x{j}" for j in range(count)])
@@ -309,7 +321,7 @@ def encode_arrays(
     by_column = {names[j]: int(counts[j]) for j in np.flatnonzero(counts)}
     if missing == "mean":
         encoder = replace(encoder, means=totals / np.maximum(design.X.shape[0] - counts, 1))
-        design = encoder.filled(design)
+        design = replace(encoder.filled(design), filled_cells=_gap_cells(design))
     gaps = _gaps(design.X, design.index[design.kept], names) | _other_gaps(design)
     if gaps.all():
         raise PenregError(f"Every row has a missing value; see {listing(by_column or [name])}.")

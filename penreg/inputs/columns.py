@@ -48,6 +48,17 @@ def group_codes(given: Any, layout: Layout) -> Indices:
     return as_factor(RowReader(count, None).column("group", given)).codes
 
 
+def counterparts(layout: Layout, other: Layout) -> Indices:
+    """Return each column's place in another layout: its own, else its term's first, else -1."""
+    by_name = dict(zip(other.columns, itertools.count()))
+    by_term: dict[str, int] = {}
+    for column, term in enumerate(other.term_of_column.tolist()):
+        by_term.setdefault(other.terms[term], column)
+    pairs = zip(layout.columns, layout.term_of_column.tolist(), strict=True)
+    places = [by_name.get(name, by_term.get(layout.terms[term], -1)) for name, term in pairs]
+    return np.array(places, dtype=np.intp)
+
+
 def _is_by_name(given: Any, layout: Layout) -> bool:
     """A Series is read by its labels, unless they only number it and the columns have others."""
     if not isinstance(given, pd.Series):

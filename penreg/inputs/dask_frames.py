@@ -19,7 +19,7 @@ import numpy as np
 import pandas as pd
 from dask.dataframe.dispatch import concat
 from dask.dataframe.utils import has_known_categories
-from dask.task_spec import Task, TaskRef
+from dask.task_spec import Alias, Task, TaskRef
 
 from penreg.arrays import Indices, Mask
 from penreg.design import Design, Omissions, Surv, require_weight
@@ -306,7 +306,12 @@ def _lazy_design(
 ) -> da.Array:
     if len(partitions) != len(kept):
         raise DataChanged.at("the number of partitions")
-    name, tasks = f"penreg_encode-{uuid.uuid4().hex}", dict(partitions[0].dask)
+    name = f"penreg_encode-{uuid.uuid4().hex}"
+    # dd.from_delayed can give an alias another key than its own, and fusing tasks then loses it.
+    tasks = {
+        key: Alias(key, task.target) if isinstance(task, Alias) else task
+        for key, task in partitions[0].dask.items()
+    }
     design_of = GraphStep(_design_of, (encoder,))
     for k, (part, mask, sums) in enumerate(zip(partitions, kept, checksums, strict=True)):
         encode = partial(design_of, np.packbits(mask), sums, **how)

@@ -1,5 +1,6 @@
 """Check the options of a fit, and expand them to one value per column."""
 
+import copy
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any
@@ -18,7 +19,7 @@ from penreg.errors import (
 )
 from penreg.families import Family
 from penreg.formula.learning import MISSING_CHOICES
-from penreg.inputs.columns import group_codes, per_column
+from penreg.inputs.columns import counterparts, group_codes, per_column
 from penreg.reading.numbers import as_floats
 from penreg.solver.settings import Settings
 
@@ -82,7 +83,33 @@ class Options(PenaltyOptions, _FamilyAndGrid):
         for name in ("standardize", "adaptive", "relax"):
             require_flag(name, getattr(self, name))
 
-    def given_lambdas(self) -> Floats | None:
+    def settled(self, family: Family, layout: Layout, written_for: Layout | None) -> "Options":
+        """Return the options as a path keeps them. `written_for` has the columns that they name."""
+        options = copy.copy(self)
+        if not isinstance(self.family, str):
+            options.family = family
+        options.relax = bool(self.relax)
+        options.lambdas = self._given_lambdas()
+        if self.lambdas is None and not layout.columns:
+            # Without columns, every lambda gives the same model.
+            options.lambdas = np.zeros(1)
+        if written_for is not None:
+            options._carry_over(written_for, layout)
+        return options
+
+    def _carry_over(self, old: Layout, new: Layout) -> None:
+        """Restate what is given by column, as an encoding learned again may have other columns."""
+        sources = counterparts(new, old)
+        for name, default in (("penalty_factor", 1.0), ("lower", -np.inf), ("upper", np.inf)):
+            if (given := getattr(self, name)) is not None:
+                values = per_column(name, given, old, default)
+                setattr(self, name, np.append(values, default)[sources])
+        if not (self.group is None or isinstance(self.group, bool | np.bool_)):
+            codes = group_codes(self.group, old)
+            alone = codes.max() + 1 + np.arange(len(sources))
+            self.group = np.where(sources < 0, alone, codes[sources])
+
+    def _given_lambdas(self) -> Floats | None:
         if self.lambdas is None:
             return None
         lambdas = np.atleast_1d(as_floats("lambdas", self.lambdas))

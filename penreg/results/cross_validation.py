@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -18,6 +18,7 @@ from penreg.parallel import single_threaded_blas, thread_count
 from penreg.results.assessment import Assessment
 from penreg.results.lambda_lists import at_each
 from penreg.results.model import Model, coefficient_table
+from penreg.results.solved_path import SolvedPath
 from penreg.results.training import Training
 from penreg.results.weightless import fill_weightless_rows
 from penreg.selection import measures
@@ -30,7 +31,8 @@ from penreg.solver.solve import refit
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from penreg.results.path import Path
+
+AnyPath = TypeVar("AnyPath", bound=SolvedPath)
 
 
 def _on_used_rows(folds: Any, groups: Any, training: Training, outcome: Outcome) -> Any:
@@ -54,7 +56,7 @@ def _on_used_rows(folds: Any, groups: Any, training: Training, outcome: Outcome)
 
 @single_threaded_blas()
 def run_cross_validation(
-    path: "Path",
+    path: AnyPath,
     folds: Any,
     groups: Any,
     measure: str | None,
@@ -62,8 +64,8 @@ def run_cross_validation(
     repeats: int,
     seed: int | None,
     n_jobs: int | None,
-) -> "CrossValidation":
-    problem, training, request = path._problem(reads_rows=True), path._training, path._request
+) -> "CrossValidation[AnyPath]":
+    problem, training, options = path._problem(reads_rows=True), path._training, path._options
     measure, n_threads = measures.choose_measure(problem.family, measure), thread_count(n_jobs)
     groups = None if groups is None else training.labels("groups", groups)
     folds = _on_used_rows(folds, groups, training, problem.outcome)
@@ -74,19 +76,19 @@ def run_cross_validation(
     curves, scored = held_out_curves(
         problem,
         {alpha: one._solutions for alpha, one in paths.items()},
-        Scheme(folds, measure, groups, repeats, seed, n_threads, request.progress),
-        gammas=GAMMAS if request.relax else GAMMAS[:1],
-        may_continue=request.is_open_ended,
+        Scheme(folds, measure, groups, repeats, seed, n_threads, options.progress),
+        gammas=GAMMAS if options.relax else GAMMAS[:1],
+        may_continue=options.is_open_ended,
         most_features=problem.settings.max_features,
     )
     paths = {alpha: one._with_solutions(scored[alpha]) for alpha, one in paths.items()}
-    if request.relax:
+    if options.relax:
         curves = _without_impossible_choices(curves, paths)
     default = _default_rule(curves, paths[curves.candidates[curves.best.curve].alpha])
     return CrossValidation(measure, paths, curves, alphas is not None, default)
 
 
-def _without_impossible_choices(curves: Curves, paths: dict[float, "Path"]) -> Curves:
+def _without_impossible_choices(curves: Curves, paths: dict[float, AnyPath]) -> Curves:
     """A relaxed model may have a fit in every fold, and yet none on all rows."""
     while True:
         for curve, row in {curves.choice(rule) for rule in CHOICES}:
@@ -102,7 +104,7 @@ def _without_impossible_choices(curves: Curves, paths: dict[float, "Path"]) -> C
         curves = replace(curves, means=means)
 
 
-def _default_rule(curves: Curves, path: "Path") -> str:
+def _default_rule(curves: Curves, path: SolvedPath) -> str:
     """Return "1se", unless its model is empty although the signal is plain.
 
     That happens when folds differ widely in their loss, as they do with rare claims.
@@ -112,12 +114,12 @@ def _default_rule(curves: Curves, path: "Path") -> str:
     factors = path._posed.settings.factors
     is_empty = not len(used) or (factors is not None and not factors[used].any())
     # A default grid starts at the empty model or, for ridge, at one that is all but empty.
-    is_empty = is_empty or (choice.row == 0 and path._request.lambdas is None)
+    is_empty = is_empty or (choice.row == 0 and path._options.lambdas is None)
     return "paired" if is_empty and curves.is_plainly_beaten(choice) else "1se"
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class CrossValidation:
+class CrossValidation(Generic[AnyPath]):
     """Held-out error at each lambda.
 
     `lambda_min` has the best mean. `lambda_1se` is the largest within one standard error of it,
@@ -127,7 +129,7 @@ class CrossValidation:
     """
 
     measure: str
-    _paths: dict[float, "Path"]
+    _paths: dict[float, AnyPath]
     _curves: Curves
     _compares_alphas: bool
     #: The rule that is taken when none is named.
@@ -180,13 +182,13 @@ class CrossValidation:
         return self._choice("min")[0].alpha
 
     @property
-    def path(self) -> "Path":
+    def path(self) -> AnyPath:
         """The path on all rows, at the best alpha."""
         return self._paths[self.alpha]
 
     def _labels(self, candidates: Candidates) -> dict[str, float]:
         labels = {"alpha": candidates.alpha} if self._compares_alphas else {}
-        return labels | ({"gamma": candidates.gamma} if self.path._request.relax else {})
+        return labels | ({"gamma": candidates.gamma} if self.path._options.relax else {})
 
     @cached_property
     def _table(self) -> pd.DataFrame:
@@ -321,7 +323,7 @@ class CrossValidation:
             best = self._rows([curves.best_of(alpha) for alpha in self._paths])
             tables.insert(0, report.Table(best, "Best model at each alpha", show_index=False))
         facts = [("Cross-validation", curves.scheme), ("Measure", measures.LABELS[self.measure])]
-        relaxed = "relaxed " * self.path._request.relax
+        relaxed = "relaxed " * self.path._options.relax
         title = f"Cross-validated {relaxed}{description.penalty_name(self.alpha)}"
         return report.Summary(title, [*description.facts, *facts], tables, self._notes(models))
 
@@ -340,11 +342,11 @@ class CrossValidation:
 
     def _notes_on_grid(self, best: Model) -> list[str]:
         """Say where limits that the user has set keep the best model from being found."""
-        lambdas, request = self.path.lambdas, self.path._request
+        lambdas, options = self.path.lambdas, self.path._options
         solutions = self.path._solutions
         if len(lambdas) == 1:
             return []
-        if best.lam == lambdas[0] and best.n_features and request.lambdas is not None:
+        if best.lam == lambdas[0] and best.n_features and options.lambdas is not None:
             return ["lambda_min is the largest of your lambdas. A larger one may do better."]
         if not best.lam == lambdas[-1] > 0:
             return []
@@ -352,9 +354,9 @@ class CrossValidation:
         is_capped = self.path._posed.settings.max_features is not None
         if solutions.ending and (solutions.has_failed or is_capped):
             return [f"{at_the_end} The path ends there: {solutions.ending}"]
-        if request.is_open_ended:
+        if options.is_open_ended:
             return []
-        limit = "lambda_min_ratio" if request.lambdas is None else "lambdas"
+        limit = "lambda_min_ratio" if options.lambdas is None else "lambdas"
         return [f"{at_the_end} A smaller one may do better: leave out {limit}, and cv() finds it."]
 
     def _marks(self) -> dict[str, float]:

@@ -13,12 +13,11 @@ from penreg.inference.estimates import Estimates, Tuning
 from penreg.parallel import thread_count
 from penreg.randomness import generator
 from penreg.report.text import counted
+from penreg.results.solved_path import SolvedPath
 from penreg.solver.problem import Problem
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-    from penreg.results.path import Path
 
 # In order of preference: what rules each method out, and the method.
 _METHODS = {
@@ -52,7 +51,7 @@ class Inference(report.Summary):
 
 
 def run_inference(
-    path: "Path",
+    path: SolvedPath,
     method: str | None,
     level: float,
     adjust: str | None,
@@ -65,7 +64,7 @@ def run_inference(
     if adjust is not None:
         require_choice("adjust", adjust, tuple(_ADJUSTMENTS))
     method, training = _choose_method(path._posed, method), path._training
-    tuning = Tuning(generator(seed), thread_count(n_jobs), path._request.progress)
+    tuning = Tuning(generator(seed), thread_count(n_jobs), path._options.progress)
     found = _METHODS[method][1](path._problem(reads_rows=True), tuning)
     frame = _frame(found, level, adjust, pd.Index(path._description.layout.columns))
     facts = [*path._description.facts, *found.facts]

@@ -13,6 +13,7 @@ from penreg.parallel import thread_count
 from penreg.progress import Progress
 from penreg.report.text import counted, first_few
 from penreg.results.description import Description
+from penreg.results.solved_path import SolvedPath
 from penreg.selection.stability import (
     Terms,
     selection_frequencies,
@@ -23,14 +24,12 @@ from penreg.selection.stability import (
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from penreg.results.path import Path
-
 _FEWEST_ROWS = 8
 _UNSELECTED_ROWS = 10
 
 
 def run_stability(
-    path: "Path",
+    path: SolvedPath,
     fits: int,
     n_features: int | None,
     threshold: float,
@@ -57,7 +56,7 @@ def run_stability(
     terms = Terms.of(problem, of_column)
     per_fit = _per_fit(n_features, terms, threshold, problem.settings.max_features)
     groups = None if groups is None else path._training.labels("groups", groups)
-    with Progress("Subsampling", fits, path._request.progress) as progress:
+    with Progress("Subsampling", fits, path._options.progress) as progress:
         curves = selection_frequencies(
             problem, terms, per_fit, fits // 2, groups, seed, thread_count(n_jobs), progress
         )

@@ -40,6 +40,9 @@ class Training:
     def __init__(self, problem: Problem, is_borrowed: bool, design: Design, frame: Any) -> None:
         self.index, self.kept, self.frame = design.index, design.kept, frame
         self.weightless = design.weightless
+        #: As they were given, for the rows that are used.
+        self.weights = None if design.weights is None else design.weights.copy()
+        self.filled_cells = design.filled_cells
         #: The labels that came with the response or the weights, if X had none.
         self._row_labels = design.row_labels
         self._fingerprint = problem.matrix.fingerprint() if is_borrowed else None

@@ -42,10 +42,11 @@ PLACES = RESULTS | {
     "FrameEncoder": "penreg.inputs.lazy:FrameEncoder",
     "Memory": "penreg.formula.evaluation:Memory",
     "Node": "penreg.formula.syntax:Node",
+    "Options": "penreg.inputs.options:Options",
     "Plain": "penreg.formula.coding:Plain",
     "Recipe": "penreg.formula.recipe:Recipe",
-    "Request": "penreg.results.path:Request",
     "Settings": "penreg.solver.settings:Settings",
+    "Specification": "penreg.results.specification:Specification",
     "Variable": "penreg.formula.variables:Variable",
     # Families
     **{kind.__name__: f"{kind.__module__}:{kind.__name__}" for kind in BY_NAME.values()},
@@ -156,6 +157,7 @@ def _problem_fields(problem: Any) -> Fields:
 
 def _chunked_fields(matrix: Any) -> Fields:
     chunks = matrix._chunks
+    assert matrix.shape == chunks._array.shape, "No result holds a part of a Dask array."
     return {"array": chunks._array, "checksums": chunks._checksums, "origins": chunks._origins}
 
 

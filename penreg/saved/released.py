@@ -213,16 +213,35 @@ def _problem(reader: _Reader, old: Fields) -> Fields:
 
 def _path(reader: _Reader, old: Fields) -> Fields:
     """The release kept no shares of levels, but those of main effects are the columns' means."""
+    request = _state(old.pop("_request"))
     fields = reader.read(old)
     description, inputs = fields["_description"], fields["_posed"]
+    settings = inputs["settings"]
+    fields["_specification"] = _specification(request, description, settings)
+    has_groups = settings.groups is not None or description.family.groups_outputs
+    fields["_df_are_counts"] = settings.alpha == 1 and not has_groups
     origin = inputs["matrix"].origin
     means = inputs["moments"].means + (0.0 if origin is None else origin)
     encoder = with_recovered_shares(description.encoder, np.arange(len(means)), means)
     return fields | {"_description": replace(description, encoder=encoder)}
 
 
+def _specification(request: Fields, description: Any, settings: Any) -> Any:
+    """Return the options as the settings have them. Too little is known to learn a formula anew."""
+    names = ("alpha", "lambda_scale", "standardize", "adaptive", "max_features", "tol")
+    options = request | {name: getattr(settings, name) for name in names}
+    options["family"] = description.family
+    options["penalty_factor"] = settings.factors
+    options["group"] = settings.groups
+    if settings.bounds is not None:
+        options["lower"], options["upper"] = settings.bounds
+    call = dict(description.facts).get("Call", "")
+    return _built("Specification", {"call": call, "options": _built("Options", options)})
+
+
 def _training(reader: _Reader, old: Fields) -> Fields:
-    return reader.read(old) | {"weightless": (), "_row_labels": None}
+    unknown = dict.fromkeys(("_row_labels", "weights", "filled_cells"))
+    return reader.read(old) | unknown | {"weightless": ()}
 
 
 def _model(reader: _Reader, old: Fields) -> Fields:

@@ -8,6 +8,7 @@ import numpy as np
 
 from penreg.arrays import Indices, Mask
 from penreg.families import Family, Outcome
+from penreg.matrices.base import Matrix
 from penreg.selection.folds import Fold
 from penreg.solver.cross_products import CrossProducts
 from penreg.solver.problem import Problem
@@ -23,17 +24,19 @@ def posed_again(
     problem: Problem,
     sample: Sample | None = None,
     *,
+    matrix: Matrix | None = None,
     outcome: Outcome | None = None,
     family: Family | None = None,
     settings: Settings | None = None,
 ) -> Problem:
-    """Return the problem with what is given in place of its own. `outcome` covers all rows."""
-    if sample is None and outcome is None and family is None:
-        sample = problem.products
-    matrix = problem.matrix
+    """Return the problem with what is given in place of its own, and then on the sample."""
+    matrix = matrix or problem.matrix
     outcome = outcome or problem.outcome
     family = family or problem.family
     settings = settings or problem.settings
+    has_same_data = matrix is problem.matrix and outcome is problem.outcome
+    if sample is None and has_same_data and family is problem.family:
+        sample = problem.products
     if sample is None or isinstance(sample, CrossProducts):
         return pose(matrix, outcome, family, settings, sample)
     if sample.dtype == bool:

@@ -1,0 +1,113 @@
+"""Pose the specification of a fit again: on other rows, on another response, or altered."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from penreg.arrays import Indices
+from penreg.design import Design, Omissions
+from penreg.errors import PenregError
+from penreg.families import Outcome, choose_family
+from penreg.formula import Encoder
+from penreg.inputs.arrays import ArrayEncoder, as_matrix
+from penreg.parallel import single_threaded_blas
+from penreg.results.posing import Posed, describe, pose_formula
+from penreg.results.training import Training
+from penreg.selection.samples import posed_again
+
+
+@single_threaded_blas()
+def reposed(
+    posed: Posed,
+    rows: Indices | None = None,
+    *,
+    outcome: Outcome | None = None,
+    relearn: bool = False,
+    **changes: Any,
+) -> Posed:
+    """Return the fit, unsolved, with what is given in place of its own.
+
+    Args:
+        rows: Sorted positions among the rows that the fit used. They may repeat.
+        outcome: Another response, for all of the rows that the fit used.
+        relearn: Learn the encoding from `rows` too: levels, knots, scales and imputed means. By
+            default the columns stay as they are, and only their standardization is new.
+        changes: Options of `fit`.
+    """
+    posed.training.require_unchanged()
+    if changes:
+        options = replace(posed.specification.options, **changes)
+        posed = posed._replace(specification=replace(posed.specification, options=options))
+    if not relearn:
+        return _on_same_columns(posed, rows, outcome, has_new_family="family" in changes)
+    assert outcome is None, "An encoding is learned with the response that the data has."
+    if rows is None:
+        rows = np.arange(posed.problem.matrix.shape[0])
+    encoder = posed.description.encoder
+    if isinstance(encoder, Encoder):
+        return _encoded_again(posed, rows)
+    on_rows = _on_same_columns(posed, rows, None, has_new_family="family" in changes)
+    return on_rows if encoder.means is None else _imputed_again(posed, on_rows, rows, encoder)
+
+
+def _on_same_columns(
+    posed: Posed, rows: Indices | None, outcome: Outcome | None, has_new_family: bool
+) -> Posed:
+    specification, description, training, problem = posed
+    options = specification.options
+    family = choose_family(options.family, options.ties) if has_new_family else problem.family
+    options = options.settled(family, description.layout, None)
+    if rows is not None and problem.matrix.passes_are_costly and not np.diff(rows).all():
+        raise PenregError("Rows of a Dask array cannot be repeated. Load it with .compute().")
+    problem = posed_again(
+        problem,
+        rows,
+        outcome=outcome,
+        family=family,
+        settings=options.settings(description.layout, family),
+    )
+    family.require_information(problem.outcome, problem.outcome.name)
+    if rows is not None:
+        index = training.index[training.kept][rows]
+        design = Design(None, index, np.ones(len(rows), dtype=bool))
+        training = Training(problem, False, design, None)
+    return Posed(
+        replace(specification, options=options),
+        describe(specification.call, description.encoder, problem, Omissions()),
+        training,
+        problem,
+    )
+
+
+def _encoded_again(posed: Posed, rows: Indices) -> Posed:
+    specification, description, training, _ = posed
+    if specification.formula is None or training.frame is None:
+        raise _cannot_relearn()
+    data = training.frame.take(np.flatnonzero(training.kept)[rows])
+    weights: Any = specification.weights
+    if weights is None and training.weights is not None:
+        weights = training.weights[rows]
+    return pose_formula(specification, data, weights, written_for=description.layout)
+
+
+def _imputed_again(whole: Posed, on_rows: Posed, rows: Indices, encoder: ArrayEncoder) -> Posed:
+    """An array's encoding has learned only the means that fill its gaps."""
+    training = whole.training
+    if training.filled_cells is None:
+        raise _cannot_relearn()
+    is_gap = training.filled_cells[np.flatnonzero(training.kept)[rows]].toarray()
+    matrix = on_rows.problem.matrix
+    X = matrix.to_array() + (0.0 if matrix.origin is None else matrix.origin)
+    means = X.sum(axis=0, where=~is_gap) / np.maximum(np.count_nonzero(~is_gap, axis=0), 1)
+    problem = posed_again(on_rows.problem, matrix=as_matrix(np.where(is_gap, means, X)))
+    encoder = replace(encoder, means=means)
+    description = describe(on_rows.specification.call, encoder, problem, Omissions())
+    return on_rows._replace(description=description, problem=problem)
+
+
+def _cannot_relearn() -> PenregError:
+    return PenregError(
+        "This path lacks what its encoding was learned from: it was stored by penreg 0.1.0, or "
+        "imputes a Dask array. Fit it again, on data in memory."
+    )

@@ -1,0 +1,407 @@
+"""The solutions of one fit at decreasing lambdas, and the models that they give."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import is_list_like
+
+from penreg import report
+from penreg.arguments import explains_arguments
+from penreg.arrays import Floats, Indices
+from penreg.errors import PenregError, require_choice, require_count, require_number, warn
+from penreg.inputs.options import Options
+from penreg.parallel import single_threaded_blas
+from penreg.progress import Progress
+from penreg.reading.numbers import refuse_times
+from penreg.report.text import counted
+from penreg.results import fitted
+from penreg.results.description import Description
+from penreg.results.lambda_lists import listed_lambdas
+from penreg.results.model import Model
+from penreg.results.posing import Posed
+from penreg.results.predictors import Stack
+from penreg.results.refitting import reposed
+from penreg.results.specification import Specification
+from penreg.results.training import Training
+from penreg.selection import targets
+from penreg.selection.continuation import continued, may_improve
+from penreg.selection.criteria import (
+    CRITERIA,
+    criterion_values,
+    dispersion,
+    is_saturated,
+    warn_if_saturated,
+)
+from penreg.selection.folds import DEFAULT_FOLDS
+from penreg.selection.validator import Scheme, held_out_curves
+from penreg.solver.degrees import are_counts, degrees_of_freedom, free_coefficients
+from penreg.solver.problem import Problem
+from penreg.solver.solutions import Solutions
+from penreg.solver.solve import refit, require_solved, solve, solve_near
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+def _require_lambda(lam: Any) -> float:
+    hint = ""
+    if isinstance(lam, str):
+        hint = "For 'min' and '1se', use cv().at(...)."
+    elif is_list_like(lam):
+        hint = "A model has one lambda; coef and predict take a list."
+    return require_number("lam", lam, 0, np.inf, hint)
+
+
+def _warn_if_not_unique(problem: Problem, solutions: Solutions) -> None:
+    if solutions.lambdas[-1] == 0:
+        columns = problem.features_in(
+            problem.penalty.lower[None] < problem.penalty.upper, problem.loss.variables
+        )[0]
+        if columns + problem.settings.intercept > problem.rows_used():
+            warn(
+                "With more columns than rows, the fit at lambda 0 is one of many that fit equally "
+                "well. Any lambda above 0 makes it unique."
+            )
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class SolvedPath:
+    """All of a `Path` but its resampling, whose results hold paths and so come between the two."""
+
+    _specification: Specification
+    _description: Description
+    _training: Training
+    _posed: Problem
+    _solutions: Solutions
+    #: Then the degrees of freedom need neither the rows nor a posed problem.
+    _df_are_counts: bool
+    _models: dict[tuple[float, float], Model] = field(default_factory=dict)
+
+    @classmethod
+    @single_threaded_blas()
+    def _solved(cls, posed: Posed) -> Self:
+        problem = posed.problem
+        options = posed.specification.options
+        lambdas, most = options.lambdas, problem.settings.max_features
+        if lambdas is None:
+            lambdas = problem.default_lambdas(options.n_lambdas, options.lambda_min_ratio)
+        with Progress("Fitting", len(lambdas), options.progress) as progress:
+            may_level_off = options.lambdas is None
+            solutions = solve(
+                problem, lambdas, may_level_off=may_level_off, most_features=most, progress=progress
+            )
+        if options.lambdas is not None or not len(solutions):
+            require_solved(solutions)
+        if not len(solutions):
+            raise PenregError(
+                f"Even the first model, at lambda {lambdas[0]:.4g}, has more than "
+                f"max_features={most} features. Raise max_features or the lambdas; ridge (alpha=0) "
+                "keeps every feature."
+            )
+        if solutions.has_failed:
+            warn(f"The path ends early: {solutions.ending}")
+        _warn_if_not_unique(problem, solutions)
+        return cls(*posed, solutions, are_counts(problem))
+
+    def _refitted(self, rows: Indices | None = None, **changes: Any) -> Self:
+        """Return the path of the same specification on other data. See `reposed`."""
+        posed = Posed(self._specification, self._description, self._training, self._posed)
+        return self._solved(reposed(posed, rows, **changes))
+
+    @property
+    def _options(self) -> Options:
+        return self._specification.options
+
+    def __repr__(self) -> str:
+        description, lambdas, (n, p) = self._description, self.lambdas, self._posed.matrix.shape
+        span = f"from {lambdas[0]:.4g} to " if len(lambdas) > 1 else "of "
+        span += f"{lambdas[-1]:.4g}"
+        return (
+            f"<penreg Path: {description.family.label} {description.penalty_name(self.alpha)}, "
+            f"{counted(n, 'row')} x {counted(p, 'column')}, {counted(len(lambdas), 'lambda')} "
+            f"{span}>"
+        )
+
+    def _problem(self, reads_rows: bool = False) -> Problem:
+        """Return the problem for more solving; cross-products need no rows for that."""
+        if reads_rows or self._posed.products is None:
+            self._training.require_unchanged()
+        return self._posed
+
+    def _with_alpha(self, alpha: float) -> Self:
+        if alpha == self.alpha:
+            return self
+        specification = replace(self._specification, options=replace(self._options, alpha=alpha))
+        problem = self._posed.varied(alpha=alpha)
+        return self._solved(Posed(specification, self._description, self._training, problem))
+
+    def _with_solutions(self, solutions: Solutions) -> Self:
+        if solutions is self._solutions:
+            return self
+        return replace(self, _solutions=solutions, _models={})
+
+    @property
+    def alpha(self) -> float:
+        return self._posed.settings.alpha
+
+    @property
+    def lambdas(self) -> Floats:
+        return self._solutions.lambdas.copy()
+
+    @cached_property
+    def _df(self) -> Floats:
+        return self._degrees(self._solutions)
+
+    def _degrees(self, solutions: Solutions) -> Floats:
+        if self._df_are_counts:
+            return free_coefficients(self._posed, solutions)
+        return degrees_of_freedom(self._problem(), solutions)
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A row per lambda. `kkt` is the worst violation of optimality, as a share of lambda."""
+        solutions = self._solutions
+        return pd.DataFrame(
+            {
+                "lambda": solutions.lambdas,
+                "nonzero": solutions.sizes,
+                "df": self._df,
+                "deviance_explained": solutions.explained,
+                "kkt": solutions.kkt,
+            }
+        )
+
+    @explains_arguments()
+    def at(
+        self,
+        lam: float | None = None,
+        *,
+        n_features: int | None = None,
+        df: float | None = None,
+        fraction: float | None = None,
+        criterion: str | None = None,
+        gamma: float = 1.0,
+    ) -> Model:
+        """Return one model, chosen in one of five ways. Off the grid it is solved for.
+
+        `n_features` gives the least penalized model of the first stretch of that size, `df` the
+        one with those effective degrees of freedom, `fraction` the one with that share of the
+        unpenalized fit's L1 norm, and `criterion` ("aic", "aicc", "bic", "ebic" or "gcv") the best
+        on the grid. `gamma` below 1 relaxes it towards the unpenalized fit on its features.
+        """
+        ways = {
+            "lam": lam,
+            "n_features": n_features,
+            "df": df,
+            "fraction": fraction,
+            "criterion": criterion,
+        }
+        given = [name for name, value in ways.items() if value is not None]
+        if len(given) != 1:
+            raise PenregError(
+                f"Choose the model by exactly one of {', '.join(ways)}, or by cv(); "
+                f"{' and '.join(given) + ' were' if given else 'none was'} given."
+            )
+        gamma = require_number("gamma", gamma, 0, 1)
+        if lam is not None:
+            return self._at_lambda(_require_lambda(lam), gamma)
+        if criterion is not None:
+            path, values = self._continued_for([criterion])
+            model = path._at_lambda(path.lambdas[values[criterion].argmin()], gamma)
+            warn_if_saturated(criterion, self._posed, model.df)
+            return replace(
+                model, chosen_by=f"the best by {criterion.upper().replace('AICC', 'AICc')}"
+            )
+        chosen_by = f"chosen for {given[0]} = {ways[given[0]]}"
+        return self._model(self._search(n_features, df, fraction), gamma, chosen_by)
+
+    def _search(self, n_features: Any, df: Any, fraction: Any) -> Solutions:
+        problem, known = self._problem(), self._solutions
+        if fraction is not None:
+            return targets.with_fraction(problem, known, require_number("fraction", fraction, 0, 1))
+        if df is not None:
+            df = require_number("df", df, 0, np.inf)
+            if (
+                not are_counts(problem)
+                or problem.outputs > 1
+                or problem.settings.bounds is not None
+            ):
+                return targets.with_df(problem, known, df)
+            if not df.is_integer():
+                raise PenregError(
+                    f"The lasso's df is its number of features, so it cannot be {df}."
+                )
+            n_features = int(df)
+        require_count("n_features", n_features, 0)
+        return targets.with_n_features(problem, known, n_features)
+
+    def _at_lambda(self, lam: float, gamma: float) -> Model:
+        rows = np.flatnonzero(np.abs(self._solutions.lambdas - lam) <= 1e-14 * lam)
+        if not len(rows):
+            solution = solve_near(self._problem(), np.array([lam]), self._solutions)
+            _warn_if_not_unique(self._posed, solution)
+            return self._model(solution[0], gamma)
+        if (lam, gamma) not in self._models:
+            self._models[lam, gamma] = self._model(self._solutions[int(rows[0])], gamma)
+        return self._models[lam, gamma]
+
+    def _at_lambdas(self, lambdas: list[Any]) -> Self:
+        """Return the path at just these lambdas, in their order."""
+        parts = []
+        for given in lambdas:
+            lam = _require_lambda(given)
+            rows = np.flatnonzero(self._solutions.lambdas == lam)
+            if len(rows):
+                parts.append(self._solutions[int(rows[0])])
+            else:
+                parts.append(solve_near(self._problem(), np.array([lam]), self._solutions))
+                _warn_if_not_unique(self._posed, parts[-1])
+        return self._with_solutions(Solutions.joined(parts))
+
+    def _model(self, solution: Solutions, gamma: float, chosen_by: str | None = None) -> Model:
+        needs_rows = gamma < 1 or self._posed.family.nuisance_class is not None
+        problem, df = self._problem() if needs_rows else self._posed, self._degrees(solution)[0]
+        if gamma < 1:
+            refitted = refit(problem, solution)
+            if np.isnan(refitted.kkt[0]):
+                raise PenregError(
+                    f"The {solution.sizes[0]:,} features at lambda {solution.lambdas[0]:.4g} have "
+                    "no unpenalized fit to relax towards: they are too many for the rows, show "
+                    "separation, or do not converge. Use gamma=1 or a larger lambda."
+                )
+            df = gamma * df + (1 - gamma) * free_coefficients(problem, refitted)[0]
+            solution = problem.with_deviances(solution.blended(refitted, gamma))
+        return fitted.make_model(self._description, problem, solution, df, gamma, chosen_by)
+
+    def criteria(self, *names: str) -> pd.DataFrame:
+        """Return information criteria along the path: those named, or all.
+
+        A default grid is continued for as long as one of them may still improve.
+        """
+        path, values = self._continued_for(names or CRITERIA)
+        return pd.DataFrame({"lambda": path.lambdas, "df": path._df, **values})
+
+    def _continued_for(self, criteria: Sequence[str]) -> tuple[Self, dict[str, Floats]]:
+        """Return the path as far as these criteria need it, and their values along it."""
+        for name in criteria:
+            require_choice("criterion", name, CRITERIA)
+        path, problem = self, self._problem()
+        while True:
+            solutions, df = path._solutions, path._df
+            values = criterion_values(criteria, problem, solutions, df, lambda: self._dispersion)
+            may_go_on = self._options.is_open_ended and not is_saturated(problem, df[-1])
+            if not (may_go_on and any(may_improve(problem, solutions, v) for v in values.values())):
+                return path, values
+            longer = continued(problem, solutions, problem.settings.max_features)
+            if longer is None:
+                return path, values
+            path = path._with_solutions(longer)
+
+    @cached_property
+    def _dispersion(self) -> float:
+        return dispersion(self._problem(), self._best_by_cv)
+
+    @single_threaded_blas()
+    def _best_by_cv(self) -> Solutions:
+        problem = self._problem(reads_rows=True)
+        folds = min(DEFAULT_FOLDS, problem.rows_used())
+        scheme = Scheme(folds, problem.family.measures[0], progress=self._options.progress)
+        curves, scored = held_out_curves(
+            problem,
+            {self.alpha: self._solutions},
+            scheme,
+            may_continue=self._options.is_open_ended,
+            most_features=problem.settings.max_features,
+        )
+        return scored[self.alpha][curves.best.row]
+
+    @explains_arguments()
+    def coef(
+        self, lam: Any = None, *, standardized: bool = False, gamma: float = 1.0
+    ) -> pd.Series | pd.DataFrame:
+        """Return the coefficients at `lam`, or a frame with a column per lambda (and output).
+
+        The frame has the lambdas of the path, or those of a list. With `gamma` below 1, a lambda
+        whose features have no unpenalized fit gets NaN.
+        """
+        if is_list_like(lam):
+            return self._at_lambdas(listed_lambdas(lam)).coef(
+                standardized=standardized, gamma=gamma
+            )
+        if lam is not None:
+            return self.at(lam, gamma=gamma).coef(standardized=standardized)
+        description, solutions = self._description, self._solutions
+        if require_number("gamma", gamma, 0, 1) < 1:
+            solutions = solutions.blended(refit(self._problem(), solutions), gamma)
+        values = description.table(
+            solutions.columns, *fitted.on_scale(self._posed, solutions, standardized)
+        )
+        values[:, np.isnan(solutions.intercepts).ravel()] = np.nan
+        columns = pd.Index(self.lambdas, name="lambda")
+        if description.family.has_many_outputs:
+            columns = pd.MultiIndex.from_product(
+                [columns, description.outputs], names=["lambda", "output"]
+            )
+        return pd.DataFrame(values, index=description.index.view(), columns=columns, copy=False)
+
+    @explains_arguments(forwards_to=Model.predict)
+    def predict(
+        self, new: Any, lam: Any = None, *, gamma: float = 1.0, **options: Any
+    ) -> pd.Series | pd.DataFrame:
+        """Return `Model.predict` at `lam`, or a column per lambda of a list or of the path."""
+        if is_list_like(lam):
+            return self._at_lambdas(listed_lambdas(lam)).predict(new, gamma=gamma, **options)
+        if lam is not None:
+            return self.at(lam, gamma=gamma).predict(new, **options)
+        lambdas = self.lambdas.tolist()
+        if gamma != 1 or options.get("type") == "survival":
+            predictions = [self.at(lam, gamma=gamma).predict(new, **options) for lam in lambdas]
+        else:
+            stack = Stack(
+                self._solutions.columns, *fitted.on_scale(self._posed, self._solutions, False)
+            )
+            predictions = self.at(lambdas[0])._predict_each(stack, new, **options)
+        return pd.concat(predictions, axis=1, keys=lambdas, names=["lambda"])
+
+    def summary(self, lam: float | None = None, *, gamma: float = 1.0) -> report.Summary:
+        """Return a digest of the path, or the summary of the model at `lam`."""
+        if lam is not None:
+            return self.at(lam, gamma=gamma).summary()
+        description, solutions = self._description, self._solutions
+        digest = report.path_digest(self.table, fitted.entering(description, solutions))
+        title = f"{description.penalty_name(self.alpha).capitalize()} path"
+        notes = [f"The path ends here: {solutions.ending}"] if solutions.ending else []
+        return report.Summary(title, description.facts, [digest], notes)
+
+    def plot_path(
+        self,
+        x: str = "lambda",
+        *,
+        standardized: bool = True,
+        highlight: Any = None,
+        output: Any = None,
+        marks: Mapping[str, float] | None = None,
+        max_labels: int = 15,
+        ax: "Axes | None" = None,
+    ) -> "Axes":
+        """Plot the coefficients against "lambda" (its log), "norm", "deviance" or "df".
+
+        `highlight` names the terms or columns to colour, `output` picks one class or response, and
+        `marks` maps labels to lambdas at which to draw a line.
+        """
+        problem, solutions = self._posed, self._solutions
+        refuse_times("marks", list((marks or {}).values()))
+        positions = fitted.axis_values(x, problem, solutions, lambda: self._df)
+        with np.errstate(divide="ignore"):
+            logs = -np.log(solutions.lambdas)
+            placed = {
+                k: float(np.interp(-np.log(v), logs, positions)) for k, v in (marks or {}).items()
+            }
+        return fitted.plot_solutions(
+            self._description, problem, solutions, x, positions, placed, standardized=standardized,
+            highlight=highlight, output=output, max_labels=max_labels, ax=ax,
+        )  # fmt: skip
