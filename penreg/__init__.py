@@ -8,18 +8,13 @@ from penreg.api import fit, fit_xy
 from penreg.design import Surv
 from penreg.errors import PenregError, PenregWarning
 from penreg.families import MultiGaussian, Multinomial
-from penreg.learning import LearningCurve, learning_curve
 from penreg.results.cross_validation import CrossValidation
 from penreg.results.inference import Inference
 from penreg.results.model import Model, plot_coef
 from penreg.results.path import Path
-from penreg.results.saved import load
 from penreg.results.stability import Stability
-from penreg.saved import record as _record
-from penreg.saved import released as _released
-
-_record.pickle_as_records()
-_released.open_released_pickles()
+from penreg.saved.json_file import load
+from penreg.teaching.learning import LearningCurve, learning_curve
 
 __all__ = [
     "CrossValidation",

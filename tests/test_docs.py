@@ -100,7 +100,7 @@ def test_the_interface_page_has_every_public_name_and_argument():
     for thing in (
         *(penreg.fit, penreg.fit_xy, penreg.load, penreg.plot_coef, penreg.learning_curve),
         *(penreg.Path, penreg.CrossValidation, penreg.Model, penreg.LearningCurve),
-        *(penreg.Stability, penreg.Inference),
+        *(penreg.Path.__base__, penreg.Stability, penreg.Inference),
         *(getattr(penreg.simulate, name) for name in penreg.simulate.__all__),
     ):
         names |= set(public_names(thing))

@@ -1,5 +1,6 @@
 """Where a classifier of two features changes its mind."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,31 +10,39 @@ from penreg import report
 from penreg.arrays import Floats
 from penreg.design import Design
 from penreg.errors import PenregError, listing
+from penreg.families import Outcome
 from penreg.formula import Encoder, as_frame
 from penreg.formula.table import Table
 from penreg.formula.values import as_numbers
 from penreg.inputs.arrays import ArrayEncoder, as_matrix
+from penreg.results.description import Description
 from penreg.selection.measures import likeliest_classes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from penreg.results.model import Model
-
 _GRID_POINTS = 200
 _MARGIN = 0.0625
 
 
-def plot_boundary(model: "Model", data: Any, y: Any, ax: "Axes | None") -> "Axes":
-    encoder, classes = model._description.encoder, model._description.classes
+def plot_boundary(
+    description: Description,
+    read: Callable[[Any], tuple[Design, Outcome]],
+    predict: Callable[[pd.DataFrame], Any],
+    data: Any,
+    ax: "Axes | None",
+) -> "Axes":
+    """Plot a model's boundary, given how it reads rows with their response, and predicts."""
+    encoder = description.encoder
+    classes = description.classes
     if classes is None:
         raise PenregError("A decision boundary needs a binomial or multinomial model.")
     names = _two_features(encoder)
-    design, outcome = model._read(encoder, data, "raise", y=y)
+    design, outcome = read(data)
     points = _points(encoder, data, design, names)
     across, up = (_grid(values, name) for values, name in zip(points.T, names, strict=True))
     cells = (axis.ravel() for axis in np.meshgrid(across, up))
-    chances = model.predict(pd.DataFrame(dict(zip(names, cells, strict=True)))).to_numpy()
+    chances = predict(pd.DataFrame(dict(zip(names, cells, strict=True)))).to_numpy()
     if chances.ndim == 1:
         chances = np.column_stack([1 - chances, chances])
     return report.plot_boundary(

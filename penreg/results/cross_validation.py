@@ -15,7 +15,7 @@ from penreg.errors import PenregError, require_choice, require_number
 from penreg.families import Outcome
 from penreg.inputs.options import as_floats, require_alpha
 from penreg.parallel import single_threaded_blas, thread_count
-from penreg.results.assessment import Assessment
+from penreg.results.chosen_model import offers_model_methods
 from penreg.results.lambda_lists import at_each
 from penreg.results.model import Model, coefficient_table
 from penreg.results.solved_path import SolvedPath
@@ -118,6 +118,7 @@ def _default_rule(curves: Curves, path: SolvedPath) -> str:
     return "paired" if is_empty and curves.is_plainly_beaten(choice) else "1se"
 
 
+@offers_model_methods
 @dataclass(frozen=True, repr=False, eq=False)
 class CrossValidation(Generic[AnyPath]):
     """Held-out error at each lambda.
@@ -126,6 +127,7 @@ class CrossValidation(Generic[AnyPath]):
     and `lambda_paired` the largest whose fold-by-fold difference from it is within one standard
     error of those differences. `coef`, `predict` and `at` take "1se", "min", "paired" or a lambda.
     By default they take "1se", or "paired" if that model is empty and plainly worse than the best.
+    Every other method of `Model` takes that choice as `lam=`.
     """
 
     measure: str
@@ -292,16 +294,9 @@ class CrossValidation(Generic[AnyPath]):
         """Return `Model.predict` at `lam`, or a column for each of a list."""
         return at_each(lam, lambda one: self.at(one).predict(new, **options))
 
-    @property
-    def selected(self) -> list[str]:
-        """`Model.selected` at the default choice."""
-        return self.at().selected
-
-    def assess(
-        self, new: Any, y: Any = None, *, lam: str | float | None = None, **options: Any
-    ) -> Assessment:
-        """Return `Model.assess` at `lam`."""
-        return self.at(lam).assess(new, y, **options)
+    if TYPE_CHECKING:
+        # The members that `offers_model_methods` adds.
+        def __getattr__(self, name: str) -> Any: ...
 
     def _rows(self, points: Sequence[Choice]) -> pd.DataFrame:
         begins = np.cumsum([0] + [len(one.lambdas) for one in self._curves.candidates])

@@ -1,9 +1,10 @@
 """One solution, with no training rows."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -72,6 +73,8 @@ class Model:
     _description: Description
     _coefficients: Coefficients
     _nuisance: Nuisance | None
+    #: Set by `penreg.saved`, which makes models and so lies above them.
+    _write: ClassVar[Callable[["Model", str | os.PathLike[str]], None]]
 
     def __repr__(self) -> str:
         return (
@@ -248,13 +251,12 @@ class Model:
 
         The features may enter through any transform. A model from `fit_xy` also needs `y`.
         """
-        return plot_boundary(self, data, y, ax)
+        read = partial(self._read, self._description.encoder, unseen="raise", y=y)
+        return plot_boundary(self._description, read, self.predict, data, ax)
 
     def save(self, file: str | os.PathLike[str]) -> None:
         """Write the model as JSON, for `penreg.load`. If that fails, an old file stays whole."""
-        from penreg.results.saved import save
-
-        save(self, file)
+        self._write(file)
 
 
 def _encode(

@@ -21,13 +21,13 @@ Fields = dict[str, Any]
 #: are text because some of the modules are slow to import.
 RESULTS = {
     "Assessment": "penreg.results.assessment:Assessment",
-    "BiasVariance": "penreg.simulate:BiasVariance",
+    "BiasVariance": "penreg.teaching.simulate:BiasVariance",
     "CrossValidation": "penreg.results.cross_validation:CrossValidation",
     "Inference": "penreg.results.inference:Inference",
-    "LearningCurve": "penreg.learning:LearningCurve",
+    "LearningCurve": "penreg.teaching.learning:LearningCurve",
     "Model": "penreg.results.model:Model",
     "Path": "penreg.results.path:Path",
-    "Simulation": "penreg.simulate:Simulation",
+    "Simulation": "penreg.teaching.simulate:Simulation",
     "Stability": "penreg.results.stability:Stability",
     "Summary": "penreg.report.summary:Summary",
 }

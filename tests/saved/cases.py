@@ -11,7 +11,7 @@ import pandas as pd
 from statsmodels.genmod import families
 
 import penreg
-from penreg.results.saved import VERSION
+from penreg.saved.json_migrations import VERSION
 
 FOLDER = Path(__file__).parent
 NUMERIC = ["a", "b", "dose", "gappy"]

@@ -20,7 +20,7 @@ from penreg.inputs.lazy import FrameEncoder
 from penreg.reading.entries import Entries, write_labels
 from penreg.results.description import Description
 from penreg.results.model import Coefficients, Model
-from penreg.results.saved_migrations import VERSION, migrate
+from penreg.saved.json_migrations import VERSION, migrate
 
 FORMAT = "penreg model"
 _BYTES_PER_COLUMN = 100

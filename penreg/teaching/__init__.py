@@ -1,0 +1,1 @@
+"""Tools that show how penalized regression behaves: simulations and learning curves."""
