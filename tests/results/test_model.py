@@ -36,7 +36,8 @@ def test_link_is_the_coefficients_times_the_row_and_nan_for_an_incomplete_one(fa
     X[1, 0], offset[2] = np.nan, np.nan
 
     coef = model.coef().to_numpy()
-    expected = X @ coef[-6:] + offset + (coef[0] if problem.has_intercept else 0)
+    constant = coef[0] if problem.has_intercept else -problem.X.mean(axis=0) @ coef
+    expected = X @ coef[-6:] + offset + constant
     assert_allclose(model.predict(X, type="link", offset=offset), expected, atol=1e-9)
     assert np.isnan(model.predict(X[1:3], offset=offset[1:3]).to_numpy()).all()
     assert len(model.predict(X[:0], offset=offset[:0])) == 0
@@ -180,7 +181,9 @@ def test_survival_curves_are_the_sum_of_each_times_hazard(ties):
         hazards = [
             sum(hazard(t, strata[row]) for t in np.unique(stop) if t <= end) for end in times
         ]
-        assert_allclose(curves.iloc[row], np.exp(-risks[row] * np.array(hazards)))
+        is_followed = times <= stop[strata == strata[row]].max()
+        expected = np.where(is_followed, np.exp(-risks[row] * np.array(hazards)), np.nan)
+        assert_allclose(curves.iloc[row], expected)
 
 
 def test_survival_curve_at_lambda_0_is_phregs():

@@ -157,7 +157,7 @@ def as_version_1(model, file):
     model.save(file)
     saved = json.loads(file.read_text())
     del saved["formula"]["shares"]
-    file.write_text(json.dumps(saved | {"version": 1}))
+    file.write_text(json.dumps(saved | {"version": 1, "baseline": None}))
     return penreg.load(file)
 
 
