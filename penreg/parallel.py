@@ -22,7 +22,7 @@ Result = TypeVar("Result")
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
-#: 1 while some thread is at work in Python, as far as `lanes.turns` knows.
+#: 1 while some thread is at work in Python, as far as `simd.turns` knows.
 TURN = ctypes.c_int64(0)
 
 

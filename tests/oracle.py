@@ -28,6 +28,7 @@ class Problem:
 
     `y` is labels for multinomial, (successes, failures) for binomial counts, and
     ([start,] stop, status) for Cox. `group` is a label per column, for the group lasso.
+    `penalty` is ("mcp", concavity), ("scad", concavity) or ("sparse group", within).
     """
 
     X: Any
@@ -43,6 +44,7 @@ class Problem:
     lower: Any = -np.inf
     upper: Any = np.inf
     group: Any = None
+    penalty: tuple[str, float] = ("elastic net", 0)
 
     @property
     def has_intercept(self):
@@ -204,50 +206,113 @@ def null_solution(problem):
     return solution
 
 
-def orthonormal_blocks(problem, gradient, b):
-    """Return gradient and coefficients as [lambda, group, axis] in orthonormal bases, and ranks."""
-    labels = np.asarray(problem.group)
-    groups = [np.flatnonzero(labels == label) for label in np.unique(labels)]
-    blocks = np.zeros((2, len(b), len(groups), max(map(len, groups))))
-    ranks = np.zeros(len(groups))
-    for k, columns in enumerate(groups):
+def null_curvatures(problem):
+    """Return each row's second derivative of the loss at the null model, as [row, output]."""
+    eta = (problem.offsets + null_solution(problem)[0, 0])[:, None, :]
+    if problem.family.startswith("cox"):
+        events = problem.shares[:, None] * problem.targets
+        return events - residuals(problem, eta)[:, 0]
+    steps = 1e-5 * np.eye(eta.shape[2]) * problem.response_scales
+    changes = residuals(problem, eta - steps) - residuals(problem, eta + steps)
+    observed = np.einsum("ikk->ik", changes) / 2e-5
+    if problem.family != "inverse_gaussian":
+        return observed
+    # This loss is not convex in every row.
+    return np.maximum(observed, 0.05 * problem.shares[:, None] * np.exp(-eta[:, 0]))
+
+
+def column_curvatures(problem):
+    """Return the loss's curvature in each penalized coefficient there, as [column, output]."""
+    X = problem.X.toarray() if sparse.issparse(problem.X) else problem.X
+    is_centred = problem.intercept or problem.family.startswith("cox")
+    Z = (X - problem.means * is_centred) / problem.scales
+    return (Z**2).T @ null_curvatures(problem)
+
+
+def concave_slopes(problem, thresholds, scaled_sizes):
+    """Return the slope of the penalty, given its slope at 0."""
+    name, concavity = problem.penalty
+    if name == "mcp":
+        return np.maximum(thresholds - scaled_sizes / concavity, 0)
+    falling = np.maximum(concavity * thresholds - scaled_sizes, 0) / (concavity - 1)
+    return np.where(scaled_sizes <= thresholds, thresholds, falling)
+
+
+def unblocked(problem, slope, beta, columns=slice(None)):
+    """Return a slope without the parts that point out of the bounds; inf for a point outside."""
+    p = problem.X.shape[1]
+    lower = np.broadcast_to(problem.lower, p)[columns, None]
+    upper = np.broadcast_to(problem.upper, p)[columns, None]
+    at_lower, at_upper = beta <= lower * (1 - 1e-9), beta >= upper * (1 - 1e-9)
+    slope = np.where((at_lower & (slope > 0)) | (at_upper & (slope < 0)), 0, slope)
+    return np.where((beta < lower * (1 + 1e-9)) | (beta > upper * (1 + 1e-9)), np.inf, slope)
+
+
+def column_distances(problem, l1, l2, gradient, b, beta):
+    """Return the worst distance of 0 from the subdifferential, over columns or their entries."""
+    by_row = problem.family in ROW_PENALTY_FAMILIES
+
+    def size(values):
+        return np.linalg.norm(values, axis=2, keepdims=True) if by_row else np.abs(values)
+
+    is_used = ~(np.isinf(problem.factors) | (problem.sds == 0))[:, None]
+    factors = np.where(is_used, problem.factors[:, None], 0)
+    l1, norm = l1 * factors, size(b)
+    if problem.penalty[0] in ("mcp", "scad"):
+        curvatures = column_curvatures(problem)
+        curvatures = curvatures.mean(axis=1, keepdims=True) if by_row else curvatures
+        l1 = concave_slopes(problem, l1, curvatures * norm)
+    slope = gradient * is_used + l2 * factors * b + l1 * b / np.where(norm > 0, norm, 1)
+    slope = np.where(is_used | (beta == 0), unblocked(problem, slope, beta), np.inf)
+    return np.maximum(size(slope) - l1 * (norm == 0), 0).max(axis=(1, 2))
+
+
+def group_distances(problem, l1, l2, gradient, b, beta, columns):
+    """Do the same for one group, whose arrays are [lambda, column or axis, output]."""
+
+    def size(values):
+        return np.linalg.norm(values, axis=(1, 2), keepdims=True)
+
+    name, within = problem.penalty
+    l1, l2 = l1 * problem.factors[columns[0]], l2 * problem.factors[columns[0]]
+    gradient, b, beta = gradient[:, columns], b[:, columns], beta[:, columns]
+    if name == "sparse group":
+        of_each = l1 * within / np.sqrt(b.shape[2])
+        slope = gradient + l2 * b + of_each * np.sign(b)
+        slope = np.where(b == 0, slope - np.clip(slope, -of_each, of_each), slope)
+        l1 = l1 * (1 - within) * np.sqrt(len(columns))
+    else:
         Z = (problem.X[:, columns] - problem.means[columns]) / problem.scales[columns]
         _, d, Vt = np.linalg.svd(np.sqrt(problem.shares)[:, None] * Z, full_matrices=False)
-        ranks[k] = rank = np.sum(d > 1e-8 * d[0])
-        blocks[0, :, k, :rank] = gradient[:, columns, 0] @ Vt[:rank].T / d[:rank]
-        blocks[1, :, k, :rank] = b[:, columns, 0] @ Vt[:rank].T * d[:rank]
-    return blocks[0], blocks[1], ranks
+        rank = np.sum(d > 1e-8 * d[0])
+        if len(columns) > 1:
+            gradient, b = Vt[:rank] / d[:rank, None] @ gradient, Vt[:rank] * d[:rank, None] @ b
+        l1, slope = l1 * np.sqrt(rank), gradient + l2 * np.sqrt(rank) * b
+        if name in ("mcp", "scad"):
+            curvature = null_curvatures(problem).sum(axis=0).mean()
+            if rank == 1:
+                curvature = column_curvatures(problem)[columns].mean()
+            l1 = concave_slopes(problem, l1, curvature * size(b))
+    slope = slope + l1 * b / np.where(size(b) > 0, size(b), 1)
+    if slope.shape == beta.shape:
+        slope = unblocked(problem, slope, beta, columns)
+    return np.maximum(size(slope) - l1 * (size(b) == 0), 0).ravel()
 
 
 def distances(problem, lambdas, solutions):
-    """Return, per lambda, how far 0 is from the subdifferential in the worst entry or block."""
+    """Return, per lambda, how far 0 is from the subdifferential in the worst entry or group."""
     full_gradient = gradients(problem, solutions)
-    gradient, beta = full_gradient[:, 1:], solutions[:, 1:]
+    beta = solutions[:, 1:]
     b = beta * problem.scales[:, None] / problem.response_scales
-    if problem.group is not None:
-        gradient, b, ranks = orthonormal_blocks(problem, gradient, b)
-        l1 = l2 = np.sqrt(ranks)[:, None]
-        free, at_lower, at_upper = True, False, False
-    else:
-        excluded = np.isinf(problem.factors) | (problem.sds == 0)
-        free = ~excluded[:, None]
-        l1 = l2 = np.where(free, problem.factors[:, None], 0)
-        lower, upper = np.reshape(problem.lower, (-1, 1)), np.reshape(problem.upper, (-1, 1))
-        at_lower, at_upper = beta <= lower * (1 - 1e-9), beta >= upper * (1 - 1e-9)
-        outside = (beta < lower * (1 + 1e-9)) | (beta > upper * (1 + 1e-9)) | (~free & (beta != 0))
-        gradient = np.where(outside, np.inf, gradient * free)
-    by_block = problem.group is not None or problem.family in ROW_PENALTY_FAMILIES
-
-    def size(values):
-        return np.linalg.norm(values, axis=2, keepdims=True) if by_block else np.abs(values)
-
     lam = np.reshape(lambdas, (-1, 1, 1))
-    l1, l2 = lam * problem.alpha * l1, lam * (1 - problem.alpha) * l2 / problem.ridge_divisor
-    norm = size(b)
-    slope = gradient + l2 * b + l1 * b / np.where(norm > 0, norm, 1)
-    blocked = np.isfinite(slope) & ((at_lower & (slope > 0)) | (at_upper & (slope < 0)))
-    distance = np.maximum(size(np.where(blocked, 0, slope)) - l1 * (norm == 0), 0)
-    return np.maximum(distance.max(axis=(1, 2)), np.abs(full_gradient[:, 0]).max(axis=1))
+    strengths = lam * problem.alpha, lam * (1 - problem.alpha) / problem.ridge_divisor
+    point = (problem, *strengths, full_gradient[:, 1:], b, beta)
+    if problem.group is None:
+        each = [column_distances(*point)]
+    else:
+        labels = np.asarray(problem.group)
+        each = [group_distances(*point, np.flatnonzero(labels == k)) for k in np.unique(labels)]
+    return np.max([*each, np.abs(full_gradient[:, 0]).max(axis=1)], axis=0)
 
 
 def kkt_violation(problem, lambdas, solutions):

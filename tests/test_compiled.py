@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 SOURCE = """
-from penreg.compiled import OUT_VECTOR, call, kernel, routine
+from penreg.simd.compiled import OUT_VECTOR, call, kernel, routine
 
 @routine(OUT_VECTOR)
 def double(values):

@@ -12,8 +12,8 @@ from penreg.families.base import ONE_OUTPUT, Curvature, Family, Margins, Outcome
 from penreg.families.kernels import compiled_loss, exponentiate
 from penreg.families.margins import SignedMargins
 from penreg.families.response import Response
-from penreg.lanes.functions import exp, twice_atanh
-from penreg.lanes.vectors import LANES, load, store, where
+from penreg.simd.functions import exp, twice_atanh
+from penreg.simd.vectors import LANES, load, store, where
 
 CLASS_MEASURES = ("deviance", "class", "mse", "mae")
 # As in glmnet, one confident miss among held-out rows costs at most 23.

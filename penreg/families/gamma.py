@@ -10,8 +10,8 @@ from penreg.arrays import Floats
 from penreg.families.base import ONE_OUTPUT, Curvature, Family, Outcome, log_mean_start, outcome_of
 from penreg.families.kernels import compiled_loss, exponentiate
 from penreg.families.response import Response
-from penreg.lanes.functions import exp
-from penreg.lanes.vectors import LANES, load, store
+from penreg.simd.functions import exp
+from penreg.simd.vectors import LANES, load, store
 
 
 @compiled_loss

@@ -11,7 +11,7 @@ from penreg.errors import PenregError
 from penreg.families.base import LEAST_GAIN, Curvature, Family, Outcome, outcome_of
 from penreg.families.kernels import compiled_loss
 from penreg.families.response import Response
-from penreg.lanes.vectors import LANES, load, store
+from penreg.simd.vectors import LANES, load, store
 
 
 @compiled_loss

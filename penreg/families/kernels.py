@@ -8,7 +8,7 @@ import numpy as np
 from numba import types
 
 from penreg.arrays import Floats
-from penreg.compiled import (
+from penreg.simd.compiled import (
     ANY_MATRIX,
     ANY_VECTOR,
     OUT_PANELS,
@@ -18,9 +18,9 @@ from penreg.compiled import (
     kernel_for,
     routine,
 )
-from penreg.lanes.functions import exp
-from penreg.lanes.panels import new_panels, read_panel, write_vectors
-from penreg.lanes.vectors import LANES, load, load_some, store_some
+from penreg.simd.functions import exp
+from penreg.simd.panels import new_panels, read_panel, write_vectors
+from penreg.simd.vectors import LANES, load, load_some, store_some
 
 #: So many rows of predictors stay in the fastest cache.
 ROWS_AT_ONCE = 128

@@ -14,8 +14,8 @@ from penreg.families.binomial import CLASS_MEASURES, class_deviances, negative_e
 from penreg.families.kernels import compiled_loss
 from penreg.families.margins import ClassMargins
 from penreg.families.response import Response
-from penreg.lanes.functions import exp, log
-from penreg.lanes.vectors import LANES, filled, larger, load, store
+from penreg.simd.functions import exp, log
+from penreg.simd.vectors import LANES, filled, larger, load, store
 
 MOST_CLASSES = 200
 

@@ -21,8 +21,8 @@ from penreg.families.binomial import negative_entropy
 from penreg.families.kernels import compiled_loss, exponentiate
 from penreg.families.margins import SignedMargins
 from penreg.families.response import Response
-from penreg.lanes.functions import exp
-from penreg.lanes.vectors import LANES, load, store
+from penreg.simd.functions import exp
+from penreg.simd.vectors import LANES, load, store
 
 
 @compiled_loss

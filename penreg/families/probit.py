@@ -7,10 +7,10 @@ from numpy.polynomial import Chebyshev, Polynomial
 from scipy.special import erfcx
 
 from penreg.arrays import Floats
-from penreg.compiled import inlined, kernel
 from penreg.families.kernels import compiled_loss
-from penreg.lanes.functions import exp, log, polynomial
-from penreg.lanes.vectors import LANES, lesser, load, load_some, store, store_some, where
+from penreg.simd.compiled import inlined, kernel
+from penreg.simd.functions import exp, log, polynomial
+from penreg.simd.vectors import LANES, lesser, load, load_some, store, store_some, where
 
 _SHIFT, _FARTHEST = 5.0, 1e150
 _LOG_PEAK = -math.log(2 * math.pi) / 2

@@ -9,7 +9,7 @@ each anchor then serve every row.
 import numpy as np
 
 from penreg.arrays import Floats, Indices, Mask
-from penreg.compiled import kernel
+from penreg.simd.compiled import kernel
 
 
 class RiskSets:

@@ -7,7 +7,7 @@ rule it sees the share `gone[e]` of the rows that it is tied with as no longer a
 import numpy as np
 
 from penreg.arrays import Floats, Indices
-from penreg.compiled import kernel
+from penreg.simd.compiled import kernel
 
 
 @kernel

@@ -26,10 +26,9 @@ from penreg.inference.standard_errors import (
 )
 from penreg.matrices.standardized import Standardized
 from penreg.parallel import thread_map
+from penreg.penalties import ElasticNet
 from penreg.selection.samples import posed_again
-from penreg.solver.problem import Problem
-from penreg.solver.solutions import Solutions
-from penreg.solver.solve import solve
+from penreg.solver import Problem, Solutions, solve
 
 #: Time and memory grow with the square of the number of columns.
 MOST_COLUMNS = 6000
@@ -56,9 +55,14 @@ def obstacle(problem: Problem) -> str | None:
     return None
 
 
+def _n_variables(problem: Problem) -> int:
+    """Count the intercept and the columns that are neither constant nor excluded."""
+    return int(np.count_nonzero(problem.penalty.lower < problem.penalty.upper))
+
+
 def _has_many_rows(problem: Problem) -> bool:
     """Say whether the nodewise regressions need no penalty."""
-    return 2 * int(problem.penalty.possible().sum()) <= problem.rows_used()
+    return 2 * _n_variables(problem) <= problem.rows_used()
 
 
 def _needs_no_penalty(problem: Problem) -> bool:
@@ -66,7 +70,7 @@ def _needs_no_penalty(problem: Problem) -> bool:
     if problem.family.is_quadratic:
         return _has_many_rows(problem)
     events = problem.family.informative_rows(problem.outcome)
-    columns = int(problem.penalty.possible().sum()) - problem.settings.intercept
+    columns = _n_variables(problem) - problem.settings.intercept
     needed = max(_EVENTS_PER_COLUMN * columns, _EVENTS_PER_SQUARED_COLUMN * columns**2)
     return round(events) >= needed
 
@@ -202,9 +206,16 @@ class Step:
 def _lasso(problem: Problem, factors: Floats | None) -> Problem:
     """Return the plain lasso on the same data: what is estimated does not depend on the penalty."""
     settings = replace(
-        problem.settings, alpha=1.0, lambda_scale="glmnet", standardize=True, factors=factors,
-        groups=None, adaptive=False,
-    )  # fmt: skip
+        problem.settings,
+        alpha=1.0,
+        lambda_scale="glmnet",
+        standardize=True,
+        factors=factors,
+        groups=None,
+        repeated=None,
+        adaptive=False,
+        penalty=ElasticNet(),
+    )
     if not (problem.settings.intercept or problem.settings.standardize):
         # Only unstandardized can a constant column stand in for the intercept.
         settings = replace(settings, standardize=False)

@@ -8,9 +8,7 @@ import numpy as np
 from penreg.arrays import Floats, Indices
 from penreg.errors import PenregError
 from penreg.selection.validator import Scheme, held_out_curves
-from penreg.solver.problem import Problem
-from penreg.solver.solutions import Solutions
-from penreg.solver.solve import require_solved, solve
+from penreg.solver import Problem, Solutions, require_solved, solve
 
 FOLDS = 5
 #: The ratio of neighbouring lambdas on the grids that inference tunes on.

@@ -10,8 +10,7 @@ import numpy as np
 
 from penreg.arrays import Floats, Indices, Mask
 from penreg.parallel import check_cancelled
-from penreg.penalty import Penalty
-from penreg.solver.active_set import empty_factor, minimize_quadratics
+from penreg.solver import GramLasso
 
 #: A residual with less than this share of its column's variance is rounding error.
 LEAST_VARIANCE = 1e-10
@@ -19,6 +18,7 @@ LEAST_VARIANCE = 1e-10
 _LAMBDA_SHARE = 0.7
 _MOST_RESCALINGS = 30
 _DAMPING = 1e-12
+_TOLERANCE = 0.1
 
 
 def inverse_root(cosines: Floats) -> tuple[Floats, Mask]:
@@ -40,26 +40,24 @@ def by_lasso(cosines: Floats, columns: Indices, is_free: Mask, n_rows: Floats) -
     from scipy import sparse
 
     size = len(cosines)
-    factor = empty_factor(cosines, np.full(size, _DAMPING))
+    lasso = GramLasso(cosines, np.where(is_free, 0.0, 1.0), np.full(size, _DAMPING))
     rates = np.sqrt(2 * np.log(size) / n_rows)
-    lower, upper, zeros = np.full(size, -np.inf), np.full(size, np.inf), np.zeros((1, size))
-    lasso = np.where(is_free, 0.0, 1.0)
-    penalty = Penalty(np.arange(size + 1), lasso, zeros[0], lower, upper, np.ones(size))
     supports, entries = [], []
     for j in columns.tolist():
         check_cancelled()
-        lower[j] = upper[j] = 0
-        point, variance = zeros.copy(), 1.0
+        lasso.lower[j] = lasso.upper[j] = 0
+        point = np.zeros(size)
+        variance = 1.0
         for _ in range(_MOST_RESCALINGS):
             l1 = _LAMBDA_SHARE * rates[j] * np.sqrt(variance)
-            strengths, gradient = np.array([[l1], [0], [0.1 * l1], [np.inf]]), -cosines[j : j + 1]
-            minimize_quadratics(factor, penalty, strengths, 0.0, zeros, gradient, False, point)
-            used = np.flatnonzero(point[0])
-            support, values = np.append(used, j), np.append(-point[0, used], 1.0)
+            lasso.minimize(-cosines[j], l1, _TOLERANCE * l1, point)
+            used = np.flatnonzero(point)
+            support, values = np.append(used, j), np.append(-point[used], 1.0)
             before, variance = variance, values @ cosines[support[:, None], support] @ values
             if not LEAST_VARIANCE < variance < 0.75 * before or len(used) > n_rows[j] / 3:
                 break
-        lower[j], upper[j] = -np.inf, np.inf
+        lasso.lower[j] = -np.inf
+        lasso.upper[j] = np.inf
         among = cosines[used[:, None], used] + _DAMPING * np.eye(len(used))
         values[:-1] = -np.linalg.solve(among, cosines[j, used])
         variance = values @ cosines[j, support]

@@ -9,9 +9,7 @@ from penreg.errors import PenregError
 from penreg.families import Family, Outcome
 from penreg.inference.standard_errors import Rows, needs_sandwich, scale_at, standard_errors
 from penreg.matrices.dense import Dense
-from penreg.solver.problem import Problem
-from penreg.solver.settings import Settings
-from penreg.solver.solve import solve
+from penreg.solver import Problem, Settings, solve
 
 # Where rows separate, a ridge this faint leaves huge estimates to the columns that separate them,
 # and the others as they would be in the limit.

@@ -10,7 +10,7 @@ from penreg.inference.refit import refit
 from penreg.inference.standard_errors import LARGER_OF_TWO, needs_sandwich
 from penreg.selection.folds import make_folds
 from penreg.selection.samples import posed_again
-from penreg.solver.problem import Problem
+from penreg.solver import Problem
 
 # With fewer rows (or events) for each column, the refit's Wald intervals are not to be trusted.
 _ROWS_PER_COLUMN = 4

@@ -9,8 +9,7 @@ from penreg.errors import PenregError
 from penreg.families import Family
 from penreg.formula import Encoder
 from penreg.matrices.base import Matrix
-from penreg.solver.models import LARGEST_HESSIAN
-from penreg.solver.settings import Settings
+from penreg.solver import LARGEST_HESSIAN, Settings, dual_ridge_pays
 
 
 def is_dask(value: Any) -> bool:
@@ -69,7 +68,7 @@ def require_servable(
             f"A model with over {LARGEST_HESSIAN:,} coefficients is not supported on tall {data}. "
             "Use fewer columns, or a sample of the rows."
         )
-    has_kernel = n <= LARGEST_HESSIAN and p > 1.5 * n and settings.bounds is None
+    has_kernel = dual_ridge_pays(matrix) and settings.bounds is None
     for option, is_refused in (
         ("Lambda 0", has_zero_lambda),
         ("Ridge (alpha=0)", settings.alpha == 0 and not has_kernel),

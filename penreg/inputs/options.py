@@ -21,7 +21,7 @@ from penreg.families import Family
 from penreg.formula.learning import MISSING_CHOICES
 from penreg.inputs.columns import counterparts, group_codes, per_column
 from penreg.reading.numbers import as_floats
-from penreg.solver.settings import Settings
+from penreg.solver import Settings
 
 MOST_LAMBDAS = 10_000
 LARGEST_GROUP = 2000

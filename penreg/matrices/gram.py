@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from penreg.arrays import Floats, Indices
-from penreg.compiled import (
+from penreg.simd.blocks import add_block, transpose
+from penreg.simd.compiled import (
     ANY_MATRIX,
     INDICES,
     OUT_MATRIX,
@@ -16,10 +17,9 @@ from penreg.compiled import (
     kernel_for,
     subroutine,
 )
-from penreg.lanes.blocks import add_block, transpose
-from penreg.lanes.panels import new_panels, read_panel
-from penreg.lanes.turns import await_turn, give_up_turn
-from penreg.lanes.vectors import LANES, load, load_some, store, store_some
+from penreg.simd.panels import new_panels, read_panel
+from penreg.simd.turns import await_turn, give_up_turn
+from penreg.simd.vectors import LANES, load, load_some, store, store_some
 
 # The rows that are packed at a time, and how many of their panels stay in cache together.
 _DEPTH, _PANELS_IN_CACHE = 128, 48

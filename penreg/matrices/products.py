@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from penreg.arrays import Floats, Indices
-from penreg.compiled import ANY_MATRIX, INDICES, OUT_MATRIX, VECTOR, kernel, kernel_for
-from penreg.lanes.panels import (
+from penreg.simd.compiled import ANY_MATRIX, INDICES, OUT_MATRIX, VECTOR, kernel, kernel_for
+from penreg.simd.panels import (
     add_product,
     blocks_in,
     clear,
@@ -16,8 +16,8 @@ from penreg.lanes.panels import (
     scatter,
     write_vectors,
 )
-from penreg.lanes.turns import await_turn, give_up_turn
-from penreg.lanes.vectors import LANES, filled, load_some, store_some, total
+from penreg.simd.turns import await_turn, give_up_turn
+from penreg.simd.vectors import LANES, filled, load_some, store_some, total
 
 _MOST_VECTORS, _FEWEST_ENTRIES = 128, 2**13
 # Lengths of the piece of a matrix that stays in cache: along its memory, and across.

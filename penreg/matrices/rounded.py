@@ -6,14 +6,14 @@ import numpy as np
 from numba import types
 
 from penreg.arrays import Floats
-from penreg.compiled import ANY_MATRIX, OUT_VECTOR, kernel, kernel_for
-from penreg.lanes.panels import aligned_rows, new_panels, read_panel
-from penreg.lanes.rounding import LENGTH, WIDTH, multiply_rounded, round_panel
-from penreg.lanes.turns import await_turn, give_up_turn
-from penreg.lanes.vectors import LANES, filled, in_lane, larger, load, load_some, store, store_some
 from penreg.matrices.base import even_slices
 from penreg.matrices.dense import Dense
 from penreg.parallel import free_threads, thread_map
+from penreg.simd.compiled import ANY_MATRIX, OUT_VECTOR, kernel, kernel_for
+from penreg.simd.panels import aligned_rows, new_panels, read_panel
+from penreg.simd.rounding import LENGTH, WIDTH, multiply_rounded, round_panel
+from penreg.simd.turns import await_turn, give_up_turn
+from penreg.simd.vectors import LANES, filled, in_lane, larger, load, load_some, store, store_some
 
 ROUNDED_PANELS = types.Array(types.int32, 3, "C")
 _ENTRIES_WORTH_THREADS = 2**21

@@ -20,7 +20,8 @@ Covariances = Callable[[Indices], Floats]
 class Scaling:
     """The solver's columns are `[1, (X - centre) * inverse_scale] @ basis`.
 
-    `basis` is None, or it keeps the ones and makes each group of columns orthonormal and adjacent.
+    `basis` is None, or it keeps the ones and makes the columns of each group adjacent. It may also
+    make them orthonormal, and use a column of X in several groups.
     """
 
     centre: Floats
@@ -76,6 +77,29 @@ class Scaling:
                 lines._replace(places=places.astype(np.int32)), (len(used), len(index) + 1)
             )
         return columns, Scaling(self.centre[columns], self.inverse_scale[columns], basis)
+
+    def with_basis_of(self, copies: "Scaling", column_of_copy: Indices) -> "Scaling":
+        """Return this scaling with the basis of one on copies of its columns."""
+        assert copies.basis is not None
+        lines = copies.basis.lines
+        place_of_copy = np.append(0, 1 + column_of_copy).astype(np.int32)
+        shape = (1 + len(self.centre), copies.width)
+        return replace(
+            self, basis=Sparse(lines._replace(places=place_of_copy[lines.places]), shape)
+        )
+
+    def sorted_by(self, groups: Indices) -> tuple["Scaling", Indices]:
+        """Return a scaling that only makes groups adjacent, and the group of each column."""
+        order = np.argsort(groups, kind="stable")
+        order = order[self.inverse_scale[order] > 0]
+        width = 1 + len(order)
+        lines = Stored(
+            begins=np.arange(width + 1, dtype=np.intp),
+            places=np.append(0, 1 + order).astype(np.int32),
+            data=np.ones(width),
+            lines_are_rows=False,
+        )
+        return replace(self, basis=Sparse(lines, (1 + len(groups), width))), groups[order]
 
     def orthonormalized(
         self, groups: Indices, covariances: Covariances

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from penreg.arrays import Floats, Indices
-from penreg.compiled import kernel
 from penreg.matrices.base import (
     TILE_ROWS,
     Matrix,
@@ -19,6 +18,7 @@ from penreg.matrices.base import (
 from penreg.matrices.gram import add_sparse_gram, standardize_gram
 from penreg.matrices.products import add_sparse_moments, multiply_sparse
 from penreg.parallel import free_threads
+from penreg.simd.compiled import kernel
 
 _ENTRIES_WORTH_THREADS, _ENTRIES_AT_ONCE = 2**17, 2**23
 

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from penreg.arrays import Floats, Indices
-from penreg.compiled import kernel
 from penreg.matrices.base import Matrix, Sums
 from penreg.matrices.dense import Dense
 from penreg.matrices.products import copy_columns
 from penreg.matrices.rounded import Rounded
 from penreg.matrices.scaling import Scaling
 from penreg.matrices.sparse import Sparse
+from penreg.simd.compiled import kernel
 
 # The bound on a rounded product grows with the rows: at this many, it is 5% of a lasso's kink.
 _MOST_ROWS_ROUNDED, _FEWEST_ENTRIES_ROUNDED = 8000, 2**18

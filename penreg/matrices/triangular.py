@@ -6,11 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from penreg.arrays import Floats
-from penreg.compiled import kernel
-from penreg.lanes.panels import aligned_rows, new_panels, read_panel, write_vectors
-from penreg.lanes.triangles import append_column, packed_rows, solve_panel_forward
-from penreg.lanes.turns import await_turn, give_up_turn
-from penreg.lanes.vectors import LANES, any_lane, load
+from penreg.simd.compiled import kernel
+from penreg.simd.panels import aligned_rows, new_panels, read_panel, write_vectors
+from penreg.simd.triangles import append_column, packed_rows, solve_panel_forward
+from penreg.simd.turns import await_turn, give_up_turn
+from penreg.simd.vectors import LANES, any_lane, load
 
 
 def forward_solved(lower: NDArray[Any], vectors: Floats) -> Floats:

@@ -26,7 +26,7 @@ from penreg.selection.cross_validate import GAMMAS, Candidates, training_scores
 from penreg.selection.curves import CHOICES, Choice, Curves
 from penreg.selection.folds import DEFAULT_FOLDS, Splits, split_by
 from penreg.selection.validator import Scheme, held_out_curves
-from penreg.solver.solve import refit
+from penreg.solver import refit
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -13,8 +13,7 @@ from penreg.inputs.columns import per_column
 from penreg.results.description import Description
 from penreg.results.model import Coefficients, Model
 from penreg.selection.targets import l1_norms
-from penreg.solver.problem import Problem
-from penreg.solver.solutions import Solutions
+from penreg.solver import Problem, Solutions
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -78,7 +77,9 @@ def _with_aliased_columns(
     description: Description, problem: Problem, solution: Solutions
 ) -> Description:
     """Name the columns that the unpenalized fit has left out, though a penalized one may not."""
-    aliased = np.setdiff1d(problem.aliased(problem.penalty.possible()) - 1, solution.columns)
+    aliased = np.setdiff1d(
+        problem.aliased(problem.penalty.lower < problem.penalty.upper) - 1, solution.columns
+    )
     if not len(aliased):
         return description
     names = listing(problem.settings.names[j] for j in aliased)

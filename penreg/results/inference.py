@@ -14,7 +14,7 @@ from penreg.parallel import thread_count
 from penreg.randomness import generator
 from penreg.report.text import counted
 from penreg.results.solved_path import SolvedPath
-from penreg.solver.problem import Problem
+from penreg.solver import Problem
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -22,9 +22,7 @@ from penreg.parallel import single_threaded_blas
 from penreg.results.description import Description
 from penreg.results.specification import Specification
 from penreg.results.training import ENTRIES_WORTH_COPYING, Training, snapshot
-from penreg.solver.problem import Problem
-from penreg.solver.solve import pose
-from penreg.solver.standardize import NotFinite
+from penreg.solver import NotFinite, Problem, pose
 
 
 class Posed(NamedTuple):

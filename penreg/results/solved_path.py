@@ -38,10 +38,17 @@ from penreg.selection.criteria import (
 )
 from penreg.selection.folds import DEFAULT_FOLDS
 from penreg.selection.validator import Scheme, held_out_curves
-from penreg.solver.degrees import are_counts, degrees_of_freedom, free_coefficients
-from penreg.solver.problem import Problem
-from penreg.solver.solutions import Solutions
-from penreg.solver.solve import refit, require_solved, solve, solve_near
+from penreg.solver import (
+    Problem,
+    Solutions,
+    are_counts,
+    degrees_of_freedom,
+    free_coefficients,
+    refit,
+    require_solved,
+    solve,
+    solve_near,
+)
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

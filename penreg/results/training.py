@@ -10,7 +10,7 @@ from penreg.errors import PenregError, listing
 from penreg.inputs.per_row import column_of
 from penreg.reading.labelled import RowReader
 from penreg.reading.levels import as_factor
-from penreg.solver.problem import Problem
+from penreg.solver import Problem
 
 ENTRIES_WORTH_COPYING = 2**17
 

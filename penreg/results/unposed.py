@@ -3,8 +3,7 @@
 from typing import Any
 
 from penreg.results.training import Training
-from penreg.solver.problem import Problem
-from penreg.solver.solve import pose
+from penreg.solver import Problem, pose
 
 #: All that a problem is posed from, and the statistics that spare a pass over the rows.
 INPUTS = ("matrix", "outcome", "family", "settings", "moments", "products")

@@ -3,8 +3,8 @@
 import numpy as np
 
 from penreg.arrays import Floats, Indices, Mask
-from penreg.compiled import kernel
 from penreg.families import Outcome, Survival
+from penreg.simd.compiled import kernel
 
 
 @kernel

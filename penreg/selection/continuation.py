@@ -5,10 +5,7 @@ import math
 import numpy as np
 
 from penreg.arrays import Floats
-from penreg.solver.headroom import headroom
-from penreg.solver.problem import Problem
-from penreg.solver.solutions import Solutions
-from penreg.solver.solve import solve
+from penreg.solver import Problem, Solutions, headroom, solve
 
 # A gain is what one halving of lambda brings. It is negligible below this share.
 _NEGLIGIBLE_GAIN = 0.005

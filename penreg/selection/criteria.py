@@ -7,11 +7,14 @@ import numpy as np
 from penreg.arrays import Floats
 from penreg.errors import PenregError, warn
 from penreg.families.dispersion import dispersion_at, is_estimated
-from penreg.solver.degrees import degrees_of_freedom, free_coefficients
-from penreg.solver.models import LARGEST_HESSIAN
-from penreg.solver.problem import Problem
-from penreg.solver.solutions import Solutions
-from penreg.solver.solve import solve
+from penreg.solver import (
+    LARGEST_HESSIAN,
+    Problem,
+    Solutions,
+    degrees_of_freedom,
+    free_coefficients,
+    solve,
+)
 
 CRITERIA = ("aic", "aicc", "bic", "ebic", "gcv")
 

@@ -15,9 +15,7 @@ from penreg.progress import Progress
 from penreg.selection import measures
 from penreg.selection.folds import Fold
 from penreg.selection.samples import posed_again, training_sample
-from penreg.solver.problem import Problem
-from penreg.solver.solutions import Solutions
-from penreg.solver.solve import refit, solve
+from penreg.solver import Problem, Solutions, refit, solve
 
 #: The shares of the penalized fit that a relaxed cross-validation tries.
 GAMMAS = (1.0, 0.75, 0.5, 0.25, 0.0)

@@ -10,7 +10,7 @@ import numpy as np
 from penreg.arrays import Floats
 from penreg.selection.cross_validate import Candidates, FoldScores
 from penreg.selection.folds import Fold
-from penreg.solver.problem import Problem
+from penreg.solver import Problem
 
 #: The rules by which cross-validation chooses a model.
 CHOICES = ("1se", "min", "paired")

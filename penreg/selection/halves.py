@@ -9,8 +9,7 @@ import numpy as np
 from penreg.arrays import Floats, Indices
 from penreg.selection.folds import make_folds
 from penreg.selection.samples import posed_again, training_sample
-from penreg.solver.cross_products import CrossProducts
-from penreg.solver.problem import Problem
+from penreg.solver import CrossProducts, Problem
 
 Halving = Callable[[np.random.Generator], Iterator[Problem]]
 

@@ -10,10 +10,7 @@ from penreg.arrays import Indices, Mask
 from penreg.families import Family, Outcome
 from penreg.matrices.base import Matrix
 from penreg.selection.folds import Fold
-from penreg.solver.cross_products import CrossProducts
-from penreg.solver.problem import Problem
-from penreg.solver.settings import Settings
-from penreg.solver.solve import pose
+from penreg.solver import CrossProducts, Problem, Settings, pose
 
 #: Some rows, in whichever form costs least. Sorted row numbers are copied, which pays if they are
 #: few. A mask copies nothing: the other rows get weight 0. Cross-products need no rows at all.

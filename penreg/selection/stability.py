@@ -14,10 +14,7 @@ from penreg.parallel import single_threaded_blas
 from penreg.progress import Progress
 from penreg.randomness import generator
 from penreg.selection.halves import halving
-from penreg.solver.active_set import empty_factor, minimize_quadratics
-from penreg.solver.losses import GramLoss
-from penreg.solver.problem import Problem
-from penreg.solver.solve import solve
+from penreg.solver import Problem, solve
 
 #: The first terms to enter one fit's path, each with the step at which it did.
 Entries = dict[int, int]
@@ -79,36 +76,17 @@ def _solved(half: Problem, batches: Iterable[Floats]) -> Iterator[tuple[Indices,
         start = solutions[len(lambdas) - 1]
 
 
-def _solved_from_gram(half: Problem, batches: Iterable[Floats]) -> Iterator[tuple[Indices, Floats]]:
-    """Do as `_solved` does, for one quadratic that the active-set method solves exactly.
-
-    On a small problem, going through the path loop would take most of the time.
-    """
-    assert isinstance(half.loss, GramLoss)
-    gram, targets = half.loss.gram, half.loss.targets
-    factor, start = empty_factor(gram, 1e-12 * (gram.diagonal() + 1)), half.base.x
-    for lambdas in batches:
-        strengths = np.vstack([half.strengths(lambdas), np.full(len(lambdas), np.inf)])
-        points, centre = np.tile(start, (len(lambdas), 1)), np.zeros((1, len(gram)))
-        minimize_quadratics(
-            factor, half.penalty, strengths, -1.0, centre, -targets[None], False, points
-        )
-        yield np.arange(len(gram) - 1), points[:, 1:] ** 2
-        start = points[-1]
-
-
 def _first_entries(half: Problem, terms: Terms, count: int, top: float, guess: int) -> Entries:
     """Follow the path until `count` terms have entered, which is likely by step `guess`.
 
     `top` is the l1 strength at step 0. Of terms that enter together, the larger go first.
     """
-    top /= half.rates[0]
+    top /= half.rates.l1
     step = math.floor(math.log(half.largest_lambda() / top, _RATIO)) + 1
     limit = step + _MOST_STEPS * (2 if half.settings.adaptive else 1)
     ends = [step, *range(max(guess + 1, step + _STEPS_AT_ONCE), limit, _STEPS_AT_ONCE), limit]
     batches = (top * _RATIO ** np.arange(begin, end) for begin, end in pairwise(ends))
-    is_plain = isinstance(half.loss, GramLoss) and half.outputs == 1 and half.groups is None
-    solved = (_solved_from_gram if is_plain else _solved)(half, batches)
+    solved = _solved(half, batches)
     entered: dict[int, int] = {}
     for begin, (columns, squares) in zip(ends, solved, strict=False):
         of_column = terms.of_column[columns]
@@ -141,7 +119,7 @@ def selection_frequencies(
     def run(rng: np.random.Generator, guess: int) -> list[Entries]:
         try:
             both = [
-                _first_entries(half, terms, per_fit, top * problem.rates[0], guess)
+                _first_entries(half, terms, per_fit, top * problem.rates.l1, guess)
                 for half in halves(rng)
             ]
         except PenregError as error:

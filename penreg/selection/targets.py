@@ -7,11 +7,7 @@ import numpy as np
 from penreg.arrays import Floats
 from penreg.errors import PenregError
 from penreg.selection.criteria import usable_columns
-from penreg.solver.degrees import degrees_of_freedom
-from penreg.solver.hat_traces import LARGEST_TRACE
-from penreg.solver.problem import Problem
-from penreg.solver.solutions import Solutions
-from penreg.solver.solve import solve, solve_near
+from penreg.solver import LARGEST_TRACE, Problem, Solutions, degrees_of_freedom, solve, solve_near
 
 # Which columns are in near a knot depends on digits that the default tolerance leaves open.
 _FINE_TOL = 1e-8

@@ -14,10 +14,7 @@ from penreg.selection.continuation import continued, may_improve
 from penreg.selection.cross_validate import Candidates, FoldScores, cross_validate
 from penreg.selection.curves import Curves, PerRow, Round, over_rounds, weighting_of
 from penreg.selection.folds import Fold, make_folds
-from penreg.selection.leave_one_out import left_out_predictors
-from penreg.solver.degrees import is_linear_smoother
-from penreg.solver.problem import Problem
-from penreg.solver.solutions import Solutions
+from penreg.solver import Problem, Solutions, is_linear_smoother, left_out_predictors
 
 # As in glmnet, folds of fewer rows are too small for a spread of their own.
 _FEWEST_ROWS_FOR_SPREAD = 3

@@ -1,1 +1,42 @@
-"""One path loop and one Newton loop, for every family, storage and penalty."""
+"""The solver's facade: all that the rest of penreg may import of it.
+
+`pose` restates data as a `Problem`, and `solve` follows it down its lambdas to give `Solutions`.
+docs/architecture.md has a map of the folders behind this.
+"""
+
+from penreg.solver.costs import LARGEST_HESSIAN, dual_ridge_pays
+from penreg.solver.degrees.freedom import are_counts, degrees_of_freedom, free_coefficients
+from penreg.solver.degrees.hat_traces import LARGEST_TRACE
+from penreg.solver.degrees.headroom import headroom
+from penreg.solver.degrees.spectrum import is_linear_smoother, left_out_predictors
+from penreg.solver.path.refit import refit
+from penreg.solver.path.solve import pose, require_solved, solve, solve_near
+from penreg.solver.problem.cross_products import CrossProducts
+from penreg.solver.problem.posed import Problem
+from penreg.solver.problem.settings import Settings
+from penreg.solver.problem.solutions import Solutions
+from penreg.solver.problem.standardize import NotFinite
+from penreg.solver.quadratic.factored import GramLasso
+
+__all__ = [
+    "LARGEST_HESSIAN",
+    "LARGEST_TRACE",
+    "CrossProducts",
+    "GramLasso",
+    "NotFinite",
+    "Problem",
+    "Settings",
+    "Solutions",
+    "are_counts",
+    "degrees_of_freedom",
+    "dual_ridge_pays",
+    "free_coefficients",
+    "headroom",
+    "is_linear_smoother",
+    "left_out_predictors",
+    "pose",
+    "refit",
+    "require_solved",
+    "solve",
+    "solve_near",
+]

@@ -17,7 +17,7 @@ from penreg.families.kernels import exponentiate
 from penreg.families.links import LOG_TAILS
 from penreg.matrices.dense import Dense
 from penreg.matrices.rounded import Rounded
-from penreg.solver.active_set import solve_positive
+from penreg.solver.quadratic.factored import solve_positive
 
 quick = settings(max_examples=40, derandomize=True, database=None, deadline=None)
 

@@ -22,7 +22,8 @@ from reference.adapter import fit_problem
 from scipy import sparse
 
 import penreg
-from penreg.solver import iterated, newton
+from penreg.solver import costs
+from penreg.solver.quadratic import iterated
 
 over_tolerances = pytest.mark.parametrize("tol", [1e-4, 1e-8])
 
@@ -149,7 +150,7 @@ def test_tight_bounds_on_correlated_columns(family, tol, p):
 @over_families(MAIN_FAMILIES)
 @over_tolerances
 def test_working_sets_too_large_for_a_hessian(family, tol, monkeypatch):
-    monkeypatch.setattr(newton, "LARGEST_HESSIAN", 10)
+    monkeypatch.setattr(costs, "LARGEST_HESSIAN", 10)
     propose = create_autospec(iterated.MatrixFree.propose, side_effect=iterated.MatrixFree.propose)
     monkeypatch.setattr(iterated.MatrixFree, "propose", propose)
     problem = simulated(family, X=columns(150, 200, 0.5), alpha=0.9, weights=True)

@@ -10,7 +10,10 @@ from problems import certified, columns, over_families, simulated, violations
 from reference.adapter import fit_problem
 from scipy import sparse, special
 
-from penreg.solver import conjugate, newton, row_loss
+from penreg.solver import costs
+from penreg.solver.losses.rows import RowLoss
+from penreg.solver.quadratic import conjugate
+from penreg.solver.quadratic.iterated import MatrixFree
 
 WIDE = 3001
 OPTIONS = {
@@ -30,7 +33,7 @@ def watched(monkeypatch, owner, name):
 @over_families(["gaussian", "binomial", "multinomial", "mgaussian"])
 @pytest.mark.parametrize("options", OPTIONS)
 def test_screening_on_a_rounded_copy_misses_no_column(family, options, monkeypatch):
-    spy = watched(monkeypatch, row_loss.RowLoss, "rounded_gradients")
+    spy = watched(monkeypatch, RowLoss, "rounded_gradients")
     problem = simulated(family, X=columns(91, WIDE) + 1, **OPTIONS[options])
 
     certified(problem, 1e-6, n_lambdas=40, lambda_min_ratio=0.05)
@@ -39,7 +42,7 @@ def test_screening_on_a_rounded_copy_misses_no_column(family, options, monkeypat
 
 @pytest.mark.parametrize("group", [None, np.arange(WIDE) // 5])
 def test_columns_that_rounding_cannot_tell_apart_are_checked_exactly(group, monkeypatch):
-    spy, X = watched(monkeypatch, row_loss.RowLoss, "rounded_gradients"), columns(91, WIDE)
+    spy, X = watched(monkeypatch, RowLoss, "rounded_gradients"), columns(91, WIDE)
     X[:, 750:1500] = X[:, :750] + 1e-5 * X[:, 750:1500]
     X[5, 1500::7] = 1e6
     weights = np.arange(91) != 5
@@ -52,8 +55,8 @@ def test_columns_that_rounding_cannot_tell_apart_are_checked_exactly(group, monk
 @pytest.mark.parametrize("storage", ["dense", "sparse"])
 @pytest.mark.parametrize("options", ["plain", "no intercept", "bounds"])
 def test_conjugate_steps_reach_a_tight_tolerance(family, storage, options, monkeypatch):
-    monkeypatch.setattr(newton, "LARGEST_HESSIAN", 0)
-    spy = watched(monkeypatch, newton.MatrixFree, "propose")
+    monkeypatch.setattr(costs, "LARGEST_HESSIAN", 0)
+    spy = watched(monkeypatch, MatrixFree, "propose")
     X = columns(300, WIDE, 0.0) * (np.random.default_rng(0).random((300, WIDE)) < 0.1)
     problem = simulated(family, X=X, alpha=0.9, **OPTIONS[options])
 
@@ -74,7 +77,7 @@ def test_conjugate_steps_reach_a_tight_tolerance(family, storage, options, monke
     ],
 )
 def test_common_factors_in_the_columns_are_found_and_stepped_around(family, options, monkeypatch):
-    monkeypatch.setattr(newton, "LARGEST_HESSIAN", 0)
+    monkeypatch.setattr(costs, "LARGEST_HESSIAN", 0)
     spy, rng = watched(monkeypatch, conjugate, "run"), np.random.default_rng(0)
     X = rng.normal(size=(200, WIDE)) + rng.normal(size=(200, 3)) @ rng.normal(size=(3, WIDE))
 

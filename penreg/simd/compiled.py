@@ -1,0 +1,188 @@
+"""The one way that penreg compiles a function.
+
+numba's cache watches only a function's own file. So compiled code may call into its own file and
+the packages `simd` and `penalties`, whose checksum is in the cache's key. Anything else it calls by
+address.
+"""
+
+import functools
+import os
+import pickle
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba import types
+from numba.core import caching, cgutils, serialize
+from numba.core.ccallback import CFunc
+from numba.core.compiler_lock import global_compiler_lock
+from numba.extending import intrinsic
+
+Function = Callable[..., Any]
+
+#: Types for `kernel_for` and `routine`. An array that is only read may be the user's own.
+ANY_MATRIX = types.Array(types.float64, 2, "A", readonly=True)
+ANY_VECTOR = types.Array(types.float64, 1, "A", readonly=True)
+VECTOR = types.Array(types.float64, 1, "C", readonly=True)
+INDICES = types.Array(types.intp, 1, "C", readonly=True)
+OUT_VECTOR = types.Array(types.float64, 1, "C")
+OUT_PANELS = types.Array(types.float64, 3, "C")
+OUT_MATRIX = types.Array(types.float64, 2, "C")
+
+_OPTIONS: dict[str, Any] = {
+    # Sums may be reordered, so that loops vectorize; NaN and infinity keep their meaning.
+    "fastmath": {"reassoc", "contract", "nsz"},
+    "error_model": "numpy",
+}
+_KERNEL_OPTIONS: dict[str, Any] = _OPTIONS | {"nogil": True, "no_cfunc_wrapper": True}
+# Without reference counts a slice costs nothing, but no array can be made or returned.
+_SUBROUTINE_OPTIONS: dict[str, Any] = _KERNEL_OPTIONS | {"no_cpython_wrapper": True, "_nrt": False}
+_ROUTINE_OPTIONS: dict[str, Any] = _OPTIONS | {"_nrt": False}
+_PACKAGE = Path(__file__).parents[1]
+_SHARED_FILES = sorted([*_PACKAGE.glob("simd/*.py"), *_PACKAGE.glob("penalties/*.py")])
+_SHARED_CHECKSUM = zlib.crc32(b"".join(path.read_bytes() for path in _SHARED_FILES))
+
+
+# A child that was forked while another thread compiled would wait for this lock for ever.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )
+
+
+class _CheckedEntries(caching.CompileResultCacheImpl):
+    """Stores machine code with a checksum, since running damaged code would end the process."""
+
+    def reduce(self, compiled: Any) -> tuple[int, bytes]:
+        content = serialize.dumps(super().reduce(compiled))
+        return zlib.crc32(content), content
+
+    def rebuild(self, context: Any, entry: tuple[int, bytes]) -> Any:
+        checksum, content = entry
+        if zlib.crc32(content) != checksum:
+            return None
+        return super().rebuild(context, pickle.loads(content))
+
+
+class _DispensableCache(caching.FunctionCache):
+    """A cache on disk that costs only time when it is damaged, or cannot be written."""
+
+    _impl_class = _CheckedEntries
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return super().load_overload(signature, context)
+        except Exception:  # Unpickling a damaged file can raise anything.
+            self._start_afresh()
+            return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        try:
+            super().save_overload(signature, compiled)
+        except Exception:
+            # The index is written first, and may now name a file of older code.
+            self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        with suppress(OSError):
+            self.flush()
+
+
+def _named_for_cache(function: Function) -> Function:
+    function.__qualname__ = f"{function.__name__}_{_SHARED_CHECKSUM:x}"
+    return function
+
+
+def _keep_on_disk(compiler: Any, function: Function) -> None:
+    # numba raises if neither the install nor the home folder can be written to.
+    with suppress(RuntimeError):
+        compiler._cache = _DispensableCache(function)
+
+
+def kernel(function: Function) -> Function:
+    """Compile `function` at its first call, and keep the result on disk."""
+    dispatcher = numba.njit(**_KERNEL_OPTIONS)(_named_for_cache(function))
+    _keep_on_disk(dispatcher, function)
+    return dispatcher
+
+
+def kernel_for(*argument_types: Any) -> Callable[[Function], Function]:
+    """Make a kernel with one signature, rather than one for each layout of the user's array."""
+
+    def decorate(function: Function) -> Function:
+        @functools.cache
+        def compiled() -> Function:
+            dispatcher: Any = kernel(function)
+            dispatcher.compile(argument_types)
+            dispatcher.disable_compile()
+            return dispatcher
+
+        return lambda *arguments: compiled()(*arguments)
+
+    return decorate
+
+
+def subroutine(function: Function, **options: Any) -> Function:
+    """Compile a function that only kernels call, and that allocates nothing."""
+    dispatcher = numba.njit(**_SUBROUTINE_OPTIONS | options)(function)
+    # numba would compile it anew for each constant that it is called with.
+    template = dispatcher.get_call_template
+    dispatcher.get_call_template = lambda args, kws: template(
+        tuple(map(types.unliteral, args)), kws
+    )
+    return dispatcher
+
+
+def inlined(function: Function) -> Function:
+    """Compile a subroutine that is part of an inner loop."""
+    return subroutine(function, forceinline=True)
+
+
+def allocator(function: Function) -> Function:
+    """Compile a subroutine that returns a new array."""
+    return subroutine(function, _nrt=True)
+
+
+def record_type(record: type, *field_types: Any) -> Any:
+    """Return the type of a `NamedTuple`, for the signature of a routine."""
+    return types.BaseTuple.from_types(field_types, record)
+
+
+def routine(*argument_types: Any) -> Callable[[Function], Callable[[], int]]:
+    """Turn a subroutine into a function that returns its address, which kernels can `call`.
+
+    One kernel then serves every routine of that signature, and only those in use are compiled.
+    """
+
+    def decorate(function: Function) -> Callable[[], int]:
+        @functools.cache
+        def compiled() -> Any:
+            # `numba.cfunc` would compile before it could be given a cache.
+            signature = (argument_types, types.void)
+            callback = CFunc(_named_for_cache(function), signature, {}, dict(_ROUTINE_OPTIONS))
+            _keep_on_disk(callback, function)
+            callback.compile()
+            return callback
+
+        return lambda: compiled().address
+
+    return decorate
+
+
+def _call(typing_context: Any, address: Any, arguments: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, given: Any) -> None:
+        values = cgutils.unpack_tuple(builder, given[1])
+        kind = ir.FunctionType(context.get_value_type(types.void), [v.type for v in values])
+        builder.call(builder.inttoptr(given[0], kind.as_pointer()), values)
+
+    return types.void(types.intp, arguments), generate
+
+
+#: `call(address, arguments)` runs a `routine` on a tuple of its types, which nothing checks.
+call: Any = intrinsic(_call)

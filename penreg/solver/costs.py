@@ -1,0 +1,190 @@
+"""Every constant that trades one kind of work against another.
+
+None of them can change a solution, only the time and memory that it takes. Costs are rough seconds
+on one core, of which only the ratios matter.
+"""
+
+import numpy as np
+
+from penreg.matrices.base import Matrix
+from penreg.simd.vectors import LANES
+
+#: A call from Python, and an operation in a matrix product.
+CALL = 3e-5
+FLOP = 1e-11
+
+# Hessians
+
+#: The most variables whose Hessian is ever formed.
+LARGEST_HESSIAN = 6000
+#: An unpenalized fit on sparse columns forms its Hessian up to this size.
+LARGEST_SPARSE_HESSIAN = 1000
+#: Up to this size, a ridge is factored anew for each lambda.
+LARGEST_REFACTORED_PER_LAMBDA = 100
+LEAST_HESSIAN_WORTH_ROUNDING = 3 * CALL
+
+
+def cross_products_pay(matrix: Matrix, n_variables: int) -> bool:
+    """Say whether squared error should be solved from the products of all columns."""
+    n = matrix.shape[0]
+    if matrix.is_sparse:
+        return n_variables <= 300 or n_variables**2 <= min(matrix.stored, 1500**2)
+    is_tall = n_variables <= max(n, 100) or matrix.split_by_rows
+    return is_tall and n_variables <= LARGEST_HESSIAN
+
+
+def dual_ridge_pays(matrix: Matrix) -> bool:
+    """Say whether a ridge should be restated on as many columns as there are rows."""
+    n, p = matrix.shape
+    return p > 1.5 * n and n <= (500 if matrix.is_sparse else LARGEST_HESSIAN)
+
+
+def factorization(hessian: float, size: int) -> float:
+    """Return the cost of making a Hessian and factoring it, given that of making it."""
+    return hessian + CALL + 0.4 * FLOP * size**3
+
+
+def row_hessian(matrix: Matrix, size: int, n_terms: int, is_sum_over_rows: bool) -> float:
+    """Return the cost of the products for a Hessian that has so many terms of row weights."""
+    n = matrix.shape[0]
+    if matrix.is_sparse:
+        products = 0.0
+        copying = matrix.stored * (200 + 40 * matrix.stored / n)
+    else:
+        products = 0.75 * n * size**2 * (1 if is_sum_over_rows else 4)
+        copying = 50 * matrix.stored
+    return n_terms * (CALL + FLOP * (copying + 80 * size**2)) + FLOP * products
+
+
+def curvature_rank(matrix: Matrix, size: int) -> int:
+    """Return how many vectors of averages a family's curvature may hold."""
+    return max(8, min(size, max(2**18, matrix.stored // 8) // matrix.shape[0]))
+
+
+# Evaluating the loss
+
+
+def gram_evaluation(n_entries: int, n_vectors: int) -> float:
+    return CALL + 2 * FLOP * n_entries * max(6, n_vectors)
+
+
+def row_evaluation(matrix: Matrix, n_points: int, outputs: int, is_compiled: bool) -> float:
+    if matrix.passes_are_costly:
+        return 750 * FLOP * matrix.stored
+    n_vectors = -(-n_points // LANES) * LANES * outputs
+    per_entry = 22 if matrix.is_sparse else 4.5
+    per_row = 110 if is_compiled else 400
+    return CALL + FLOP * n_vectors * (per_entry * matrix.stored + per_row * matrix.shape[0])
+
+
+# The Newton loop
+
+#: The iterations that a batch takes with a fresh Hessian, and the fewest that a model is kept for.
+USUAL_ITERATIONS = 2
+LEAST_ITERATIONS_A_MODEL = 2.5
+#: Conjugate steps for a batch cost about as much as this many evaluations of its loss.
+EVALUATIONS_IF_MATRIX_FREE = 16
+#: Making the 16-bit copies of a working set, and what they gain in each product.
+EVALUATIONS_TO_ROUND = 20
+SPEEDUP_BY_ROUNDING = 3
+
+
+def explicit_batch(hessian: float, size: int, n_lambdas: int, has_groups: bool) -> float:
+    """Return the cost of solving a batch with a Hessian, given that of making it."""
+    if has_groups:
+        return hessian + 130 * FLOP * n_lambdas * size**2
+    return factorization(hessian, size) / 2 if hessian else 0.0
+
+
+def active_set_step(size: int, n_nonzero: float) -> float:
+    return FLOP * size * (3000 + 20 * n_nonzero)
+
+
+def conjugate_step_on_hessian(size: int, copies: int) -> float:
+    """The Hessian may consist of several `copies` of a smaller one."""
+    return FLOP * LANES * size * (2.5 * size / copies + 150)
+
+
+def group_newton_step(n_free: float) -> float:
+    return 6 * CALL + FLOP * n_free**2 * (0.5 * n_free + 300)
+
+
+def steps_before_newton(newton: float, step: float) -> int:
+    """Return how many conjugate steps to try before Newton steps of this cost."""
+    return int(30 + newton / step)
+
+
+def steps_before_review(budget: float, step: float) -> int:
+    """Return after how many conjugate steps the Newton loop takes stock."""
+    return int(min(max(budget / step, 60), 400))
+
+
+def steps_in_a_run(step: float, may_have_low_rank: bool) -> int:
+    """Return how many conjugate steps to take in one call, between which Ctrl-C gets through."""
+    steps = 1 + 0.1 / step
+    if may_have_low_rank:
+        # By then, a search for the low-rank part would have cost no more.
+        steps = min(steps, 12 + 10 * CALL / step)
+    return int(steps)
+
+
+# The path
+
+#: A batch shares a Hessian and a working set, so its lambdas lie within this factor.
+BATCH_SPAN = 4.5
+LONG_BATCH_SPAN = 10.0
+#: Up to this many variables, one batch on cross-products takes the whole path.
+LARGEST_GRAM_IN_ONE_BATCH = 100
+#: On fewer entries than this, the calls cost more than the arithmetic.
+FEW_ENTRIES = 2**14
+#: Past this many rows, a loss that needs all rows at once takes fewer lambdas at a time.
+MANY_ROWS = 2**14
+#: With this many rows for each column, the curvature changes slowly along the path.
+ROWS_PER_COLUMN_IF_TALL = 10
+#: Checks on a rounded copy are given up once they leave this share of the variables in doubt.
+MOST_DOUBTFUL_SHARE = 0.1
+#: A standardized copy of so few entries is made without a second thought.
+ENTRIES_WORTH_COPYING = 2**17
+SMALL_WORKING_COPY = 2**19
+
+
+def lambdas_in_a_costly_pass(matrix: Matrix, outputs: int) -> int:
+    return int(np.clip(matrix.vectors_per_pass // outputs, 4, 24))
+
+
+def screening_pays(matrix: Matrix, size: int, is_gram: bool, has_groups: bool) -> bool:
+    if size <= 64 or matrix.split_by_rows:
+        return False
+    if is_gram:
+        return has_groups
+    return size > 160 or matrix.shape[0] < ROWS_PER_COLUMN_IF_TALL * size
+
+
+def largest_working_share(matrix: Matrix, width: int, may_copy: bool) -> float:
+    """Return the share of the variables up to which a working set pays for its checks."""
+    if matrix.shape[0] < 4 * width and may_copy:
+        return 0.8
+    if not matrix.is_sparse and matrix.stored > 2 * SMALL_WORKING_COPY:
+        # Folds hold a copy each, and two while it grows.
+        return 1 / 3
+    return 0.5
+
+
+def candidates(matrix: Matrix, n_kept: int, group_size: float) -> tuple[int, float]:
+    """Return how many groups may join a working set, and from what share of their threshold."""
+    n = matrix.shape[0]
+    if matrix.passes_are_costly:
+        return int(np.clip(2**24 // n, 100, 2000)), 0.85
+    if matrix.is_sparse:
+        return max(n // 8, 2 * n_kept, 64), 0.94
+    return int(max(min(n / 3, 200) / group_size**0.5, 0.6 * n_kept, 32)), 0.97
+
+
+# Degrees of freedom
+
+#: With more variables than this for each row, the Hessian of squared error is not kept.
+VARIABLES_PER_ROW_FOR_HESSIAN = 3
+
+
+def trace_on_rows_pays(n_free: int, n_rows: int) -> bool:
+    return n_free > max(100, 1.2 * n_rows)

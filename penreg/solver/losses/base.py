@@ -1,0 +1,58 @@
+"""What the solver may ask of a loss."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from penreg.arrays import Floats, Indices
+from penreg.solver.losses.sources import Source
+
+
+class Loss(ABC):
+    """Points and gradients are rows, over `variables`, a sorted subset of the whole problem's."""
+
+    variables: Indices
+    outputs: int
+    is_quadratic: bool
+
+    @abstractmethod
+    def evaluate(self, points: Floats) -> tuple[Floats, Floats]:
+        """Return the loss and the gradient at each point."""
+
+    @abstractmethod
+    def hessian(self, point: Floats, rough: bool = False) -> Floats:
+        """Return the Hessian, or a close upper bound. `rough` allows single precision."""
+
+    @abstractmethod
+    def diagonal(self, point: Floats) -> Floats:
+        """Return about the Hessian's diagonal."""
+
+    def rounded_source(self, point: Floats) -> Source | None:
+        """Return quick and rough products with the Hessian, if this loss has them."""
+        return None
+
+    def true_source(self) -> Source | None:
+        """Return exact changes in the gradient, if there is a quicker way than `evaluate`."""
+        return None
+
+    @abstractmethod
+    def part(self, variables: Indices, earlier: "Loss | None" = None) -> "Loss":
+        """Return the whole loss with all other variables at 0. `earlier` may save work."""
+
+    def is_worth_restricting(self, count: int) -> bool:
+        """Say whether a part with this many variables would save enough to pay for its checks."""
+        return 2 * count <= len(self.variables)
+
+    def gradients_at(self, part: "Loss", points: Floats) -> Floats:
+        """Return the whole loss's gradients at points of a part."""
+        whole = np.zeros((len(points), len(self.variables)))
+        whole[:, part.variables] = points
+        return self.evaluate(whole)[1]
+
+    @abstractmethod
+    def evaluation_cost(self, count: int) -> float:
+        """Return the rough seconds that `evaluate` takes for this many points."""
+
+    @abstractmethod
+    def hessian_cost(self) -> float:
+        """Return the rough seconds that `hessian` takes."""

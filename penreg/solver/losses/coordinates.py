@@ -1,0 +1,77 @@
+"""Move between the solver's variables and a row of coefficients for each output."""
+
+import numpy as np
+
+from penreg.arrays import Floats, Indices, Mask
+from penreg.simd.compiled import kernel
+
+
+class Coordinates:
+    """Where each variable lies among the (outputs, columns) coefficients of a matrix."""
+
+    def __init__(self, variables: Indices, shape: tuple[int, int]) -> None:
+        """The matrix has all columns, or only the ones and those of `variables`."""
+        self.shape, self.is_whole = shape, len(variables) == shape[0] * shape[1]
+        if not self.is_whole:
+            columns, outputs = np.divmod(variables, shape[0])
+            if columns[-1] >= shape[1]:
+                columns = np.cumsum(is_first_of_run(columns)) - (columns[0] == 0)
+            self._flat = outputs * shape[1] + columns
+
+    def columns_and_outputs(self) -> tuple[Indices, Indices]:
+        if self.is_whole:
+            return np.divmod(np.arange(self.shape[0] * self.shape[1]), self.shape[0])
+        return np.divmod(self._flat, self.shape[1])[::-1]
+
+    def coefficients(self, points: Floats) -> Floats:
+        """Return a row of coefficients per point and output."""
+        outputs, width = self.shape
+        if self.is_whole:
+            return points if outputs == 1 else swapped(points, width, outputs).reshape(-1, width)
+        coefficients = np.zeros((len(points), outputs * width))
+        coefficients[:, self._flat] = points
+        return coefficients.reshape(-1, width)
+
+    def of_variables(self, rows: Floats) -> Floats:
+        """Undo `coefficients`."""
+        outputs, width = self.shape
+        if self.is_whole:
+            return rows if outputs == 1 else swapped(rows, outputs, width)
+        return rows.reshape(-1, outputs * width).take(self._flat, axis=1)
+
+
+def is_first_of_run(values: Indices) -> Mask:
+    return np.concatenate([[True], values[1:] > values[:-1]])
+
+
+def swapped(values: Floats, outer: int, inner: int) -> Floats:
+    """Return each run of `outer * inner` values, transposed, as a row."""
+    given = np.ascontiguousarray(values).reshape(-1, outer, inner)
+    _swap(given, out := np.empty((len(given), inner, outer)))
+    return out.reshape(len(given), -1)
+
+
+@kernel
+def _swap(given: Floats, out: Floats) -> None:
+    # NumPy would make the short axis its inner loop.
+    for row in range(len(given)):
+        source, target = given[row], out[row]
+        if len(source) < len(target):
+            for i in range(len(source)):
+                for j in range(len(target)):
+                    target[j, i] = source[i, j]
+        else:
+            for j in range(len(target)):
+                for i in range(len(source)):
+                    target[j, i] = source[i, j]
+
+
+@kernel
+def add_by_output(
+    gram: Floats, mixing: Floats, used: Indices, columns: Indices, outputs: Indices, out: Floats
+) -> None:
+    """Add kron(gram, mixing) to `out` at the variables `used`, of these columns and outputs."""
+    for i in range(len(used)):
+        row, products, shares = out[used[i]], gram[columns[i]], mixing[outputs[i]]
+        for j in range(len(used)):
+            row[np.uintp(used[j])] += products[np.uintp(columns[j])] * shares[np.uintp(outputs[j])]

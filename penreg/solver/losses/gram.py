@@ -1,0 +1,58 @@
+"""Squared error from cross-products, which needs no rows."""
+
+import numpy as np
+
+from penreg.arrays import Floats, Indices
+from penreg.matrices.gram import square_of
+from penreg.matrices.products import product
+from penreg.solver import costs
+from penreg.solver.losses.base import Loss
+from penreg.solver.losses.coordinates import swapped
+from penreg.solver.losses.sources import Source, hessian_source
+
+
+class GramLoss(Loss):
+    """The loss `constant - targets @ b + b @ gram @ b / 2`, summed over the outputs."""
+
+    is_quadratic = True
+
+    def __init__(self, gram: Floats, targets: Floats, constant: float) -> None:
+        self.gram = gram
+        self.targets = targets
+        self.constant = constant
+        self.outputs = len(targets) // len(gram)
+        self.variables = np.arange(len(targets))
+
+    def evaluate(self, points: Floats) -> tuple[Floats, Floats]:
+        width = len(self.gram)
+        if self.outputs == 1:
+            gradients = product(points, self.gram.T)
+        else:
+            by_output = swapped(points, width, self.outputs).reshape(-1, width)
+            gradients = swapped(product(by_output, self.gram.T), self.outputs, width)
+        gradients -= self.targets
+        doubled = points[:, None] @ (gradients - self.targets)[:, :, None]
+        return doubled[:, 0, 0] / 2 + self.constant, gradients
+
+    def hessian(self, point: Floats, rough: bool = False) -> Floats:
+        if self.outputs == 1:
+            return self.gram
+        return np.kron(self.gram, np.eye(self.outputs)).astype(float, copy=False)
+
+    def true_source(self) -> Source:
+        return hessian_source(self.gram, self.outputs)
+
+    def diagonal(self, point: Floats) -> Floats:
+        return np.repeat(self.gram.diagonal(), self.outputs)
+
+    def part(self, variables: Indices, earlier: Loss | None = None) -> "GramLoss":
+        columns = variables[:: self.outputs] // self.outputs
+        part = GramLoss(square_of(self.gram, columns), self.targets[variables], self.constant)
+        part.variables = variables
+        return part
+
+    def evaluation_cost(self, count: int) -> float:
+        return costs.gram_evaluation(self.gram.size, count * self.outputs)
+
+    def hessian_cost(self) -> float:
+        return 0.0

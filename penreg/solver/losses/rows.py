@@ -1,0 +1,220 @@
+"""A family's loss on the rows of a matrix, and its derivatives."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from penreg.arrays import Floats, Indices
+from penreg.families import Family, Outcome
+from penreg.matrices.base import Sums
+from penreg.matrices.dense import Dense
+from penreg.matrices.gram import square_of
+from penreg.matrices.standardized import Standardized, positions_in
+from penreg.solver import costs
+from penreg.solver.losses.base import Loss
+from penreg.solver.losses.coordinates import Coordinates, add_by_output, is_first_of_run
+from penreg.solver.losses.passes import OnePass
+from penreg.solver.losses.rounded_hessian import rounded_source
+from penreg.solver.losses.sources import Source
+
+
+def _predictors(matrix: Standardized, outcome: Outcome, coefficients: Floats) -> Floats:
+    eta = np.ascontiguousarray(matrix.times(coefficients)).reshape(-1, *outcome.y.shape)
+    if outcome.offset is not None:
+        eta += outcome.offset
+    return eta
+
+
+def _one_pass(matrix: Standardized, outcome: Outcome, family: Family) -> OnePass | None:
+    can_fuse = family.compiled_loss and not matrix.matrix.passes_are_costly
+    return OnePass(matrix, outcome, family) if can_fuse else None
+
+
+def _evaluate(matrix: Standardized, outcome: Outcome, family: Family, coefficients: Floats) -> Sums:
+    if one_pass := _one_pass(matrix, outcome, family):
+        return one_pass.evaluate(coefficients)
+    eta = _predictors(matrix, outcome, coefficients)
+    # A trial may overflow; the safeguard then rejects it.
+    with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
+        losses = family.evaluate(eta, outcome)
+        return losses, matrix.transpose_times(eta.reshape(len(coefficients), -1))
+
+
+def _hessian(
+    matrix: Standardized,
+    outcome: Outcome,
+    family: Family,
+    coordinates: Coordinates,
+    point: Floats,
+    rough: bool,
+) -> Sums:
+    size = len(point)
+    coefficients = coordinates.coefficients(point[None])
+    rank = costs.curvature_rank(matrix.matrix, size)
+    terms, averages = family.curvature(_predictors(matrix, outcome, coefficients)[0], outcome, rank)
+    if coordinates.shape == (1, size):
+        hessian = matrix.gram(next(iter(terms))[0], rough)
+    else:
+        hessian, (columns, outputs) = np.zeros((size, size)), coordinates.columns_and_outputs()
+        for weights, mixing in terms:
+            used = np.flatnonzero(mixing.diagonal()[outputs])
+            at, part = columns[used], matrix
+            if 1.5 * len(used) < matrix.shape[1]:
+                needed = np.union1d(0, at)
+                at, part = np.searchsorted(needed, at), matrix.columns(needed)
+            add_by_output(part.gram(weights, rough), mixing, used, at, outputs[used], hessian)
+    if averages is not None:
+        means = coordinates.of_variables(matrix.transpose_times(averages))
+        hessian -= means.T @ means
+    return (hessian,)
+
+
+def _diagonal(matrix: Standardized, outcome: Outcome, family: Family, coefficients: Floats) -> Sums:
+    eta = _predictors(matrix, outcome, coefficients)[0]
+    terms = family.curvature(eta, outcome, 1).terms
+    weights = sum(np.outer(mixing.diagonal(), weights) for weights, mixing in terms)
+    return (np.array([matrix.squares(row) for row in np.asarray(weights)]),)
+
+
+class RowLoss(Loss):
+    """A family's loss on a matrix with all columns, or only the ones and those of `variables`."""
+
+    def __init__(
+        self, matrix: Standardized, outcome: Outcome, family: Family, variables: Indices
+    ) -> None:
+        self.matrix, self.outcome, self.family, self.variables = matrix, outcome, family, variables
+        self.outputs, self.is_quadratic = len(outcome.y), family.is_quadratic
+        self.coordinates = Coordinates(variables, (len(outcome.y), matrix.shape[1]))
+        self._pass = _one_pass(matrix, outcome, family)
+        #: The Hessian's diagonal, where standardizing has made it 1 for every column in use.
+        self.known_diagonal: Floats | None = None
+        self._earlier_gram: tuple[Indices, Floats] | None = None
+        # Not a cached_property, which on Python 3.11 makes all folds wait for one lock.
+        self._gram: Floats | None = None
+
+    def _sum(self, function: Callable[..., Sums], *args: object, in_tiles: bool = False) -> Sums:
+        if self._pass or not self.family.is_sum_over_rows:
+            return function(self.matrix, self.outcome, self.family, *args)
+        return self.matrix.sum_over_rows(
+            function, self.outcome, self.family, *args, in_tiles=in_tiles
+        )
+
+    def predictors(self, points: Floats) -> Floats:
+        return _predictors(self.matrix, self.outcome, self.coordinates.coefficients(points))
+
+    def evaluate(self, points: Floats) -> tuple[Floats, Floats]:
+        coefficients = self.coordinates.coefficients(points)
+        if self._pass:
+            losses, gradients = self._pass.evaluate(coefficients)
+        else:
+            in_tiles = not self.family.compiled_loss
+            losses, gradients = self._sum(_evaluate, coefficients, in_tiles=in_tiles)
+        return losses, self.coordinates.of_variables(gradients)
+
+    def hessian(self, point: Floats, rough: bool = False) -> Floats:
+        if self.is_quadratic and self.coordinates.shape == (1, len(point)):
+            self._gram = self._new_gram() if self._gram is None else self._gram
+            return self._gram
+        return self._sum(_hessian, self.coordinates, point, rough)[0]
+
+    def _new_gram(self) -> Floats:
+        """The Hessian of squared error, of which an earlier working set may know the most."""
+        earlier, self._earlier_gram = self._earlier_gram, None
+        if earlier is None or self.matrix.copied is None:
+            return self.matrix.gram(self.outcome.weights)
+        positions, is_known = positions_in(earlier[0], self.variables)
+        new = np.flatnonzero(~is_known)
+        if 2 * len(new) > len(is_known):
+            return self.matrix.gram(self.outcome.weights)
+        gram = square_of(earlier[1], positions)
+        products = self.matrix.transpose_times(self.matrix.vectors(new) * self.outcome.weights)
+        gram[new], gram[:, new] = products, products.T
+        return gram
+
+    def diagonal(self, point: Floats) -> Floats:
+        if self.known_diagonal is not None:
+            return self.known_diagonal
+        (squares,) = self._sum(_diagonal, self.coordinates.coefficients(point[None]))
+        return self.coordinates.of_variables(squares)[0]
+
+    def rounded_source(self, point: Floats) -> Source | None:
+        outputs, family, storage = self.outputs, self.family, self.matrix.matrix
+        has_weights = family.is_sum_over_rows and (self.is_quadratic or outputs == 1)
+        is_copy = self.matrix.copied is not None and self.coordinates.is_whole
+        if not (has_weights and is_copy and isinstance(storage, Dense)):
+            return None
+        return rounded_source(storage, self.row_curvatures(point), outputs)
+
+    def row_curvatures(self, point: Floats) -> Floats:
+        """Return the weight of each row in the Hessian, for a family that has only one a row."""
+        if self.is_quadratic:
+            return self.outcome.weights
+        terms = self.family.curvature(self.predictors(point[None])[0], self.outcome, 1).terms
+        return next(iter(terms))[0]
+
+    def true_source(self) -> Source | None:
+        return self._pass.source() if self._pass and self.coordinates.is_whole else None
+
+    def _may_copy(self, columns: int) -> bool:
+        (n, width), storage = self.matrix.shape, self.matrix.matrix
+        is_small = 2 * columns <= width or n * columns <= costs.SMALL_WORKING_COPY
+        return is_small or storage.is_sparse or storage.passes_are_costly
+
+    def is_worth_restricting(self, count: int) -> bool:
+        share = costs.largest_working_share(
+            self.matrix.matrix, self.matrix.shape[1], self._may_copy(count)
+        )
+        return count <= share * len(self.variables)
+
+    def part(self, variables: Indices, earlier: Loss | None = None) -> "RowLoss":
+        columns = variables
+        if self.outputs > 1 or variables[0] > 0:
+            columns = np.append(0, variables // self.outputs)
+            columns = columns[is_first_of_run(columns)]
+        known = earlier if isinstance(earlier, RowLoss) and earlier is not self else None
+        matrix = self.matrix
+        if self._may_copy(len(columns)):
+            is_copy = known is not None and known.matrix is not matrix
+            matrix = matrix.columns(columns, known.matrix if known and is_copy else None)
+        part = RowLoss(matrix, self.outcome, self.family, variables)
+        if self.known_diagonal is not None:
+            part.known_diagonal = self.known_diagonal[variables]
+        if known and known._gram is not None:
+            part._earlier_gram = (known.variables, known._gram)
+        return part
+
+    def gradients_at(self, part: Loss, points: Floats) -> Floats:
+        if self._pass and self.matrix.matrix.is_sparse and not self.matrix.matrix.in_one_piece():
+            # Here a pass costs mostly by the row, so the other columns add little.
+            return super().gradients_at(part, points)
+        return self.gradients(self.residuals_at(part, points))
+
+    def residuals_at(self, part: Loss, points: Floats) -> Floats:
+        """Return the gradient in the predictor, with a row for each point and output."""
+        assert isinstance(part, RowLoss)
+        eta = part.predictors(points)
+        self.family.evaluate(eta, self.outcome)
+        return eta.reshape(-1, eta.shape[2])
+
+    def gradients(self, residuals: Floats) -> Floats:
+        return self.coordinates.of_variables(self.matrix.transpose_times(residuals))
+
+    def rounded_gradients(self, residuals: Floats) -> tuple[Floats, Floats]:
+        """Return about `gradients`, and each one's largest error in `rounding_units`."""
+        products, errors = self.matrix.rounded_transpose_times(residuals)
+        return self.coordinates.of_variables(products), errors.reshape(-1, self.outputs).max(axis=1)
+
+    def rounding_units(self) -> Floats:
+        return self.matrix.rounding_units().repeat(self.outputs)
+
+    def evaluation_cost(self, count: int) -> float:
+        is_compiled = self.family.compiled_loss is not None
+        return costs.row_evaluation(self.matrix.matrix, count, self.outputs, is_compiled)
+
+    def hessian_cost(self) -> float:
+        pairs_of_outputs = self.outputs * (self.outputs - 1) // 2
+        n_terms = 1 if self.is_quadratic else max(1, pairs_of_outputs)
+        products = costs.row_hessian(
+            self.matrix.matrix, len(self.variables), n_terms, self.family.is_sum_over_rows
+        )
+        return self.evaluation_cost(1) / 2 + products

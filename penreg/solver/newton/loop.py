@@ -1,0 +1,200 @@
+"""The proximal Newton method, for a batch of lambdas on one working set.
+
+Source: Lee, Sun and Saunders (2014), with one Hessian kept over many steps and lambdas.
+
+Each iteration minimizes a penalized quadratic model for each unsolved lambda, and evaluates the
+true loss at all those trials in one pass. The model is remade when the iterations that it has
+wasted would have paid for a new one.
+
+Invariant: a lambda counts as solved only by its exact gradient. So the model may be rounded, stale
+or an upper bound, which costs only iterations.
+"""
+
+import numpy as np
+
+from penreg.arrays import Floats
+from penreg.parallel import check_cancelled
+from penreg.penalties import PosedPenalty, Strengths
+from penreg.solver import costs
+from penreg.solver.losses.base import Loss
+from penreg.solver.newton.search import Search, Standing, Trials, new_search, review
+from penreg.solver.quadratic.factored import Factored
+from penreg.solver.quadratic.iterated import Grouped, MatrixFree, hessian_budget
+from penreg.solver.quadratic.model import QuadraticModel, Task
+
+ModelKind = type[QuadraticModel]
+
+# A search has stalled when this many iterations have not halved a violation.
+_PATIENCE = 60
+# A row that is being shortened holds off a new model for so many of those.
+_WAIT_FOR_SHORTENING = 3
+# With no violation above this multiple of its tolerance, the old Hessian will do for one more step.
+_NEARLY_SOLVED = 8
+# Past this many, the lambdas of a concave batch are too far apart to share a model.
+_MOST_SHORTENINGS = 1
+# So many models within one batch may be in single precision.
+_MOST_ROUGH_REMAKES = 2
+
+
+def explicit_kind(loss: Loss, penalty: PosedPenalty) -> ModelKind | None:
+    """Return the kind of model that uses this loss's Hessian, if that is not too large."""
+    if len(loss.variables) > costs.LARGEST_HESSIAN:
+        return None
+    return Grouped if penalty.has_groups else Factored
+
+
+def best_kind(loss: Loss, penalty: PosedPenalty, count: int) -> ModelKind:
+    """Return the kind of model that should solve a batch of `count` lambdas soonest."""
+    cost = costs.explicit_batch(loss.hessian_cost(), len(loss.variables), count, penalty.has_groups)
+    if cost < costs.EVALUATIONS_IF_MATRIX_FREE * loss.evaluation_cost(count):
+        return explicit_kind(loss, penalty) or MatrixFree
+    return MatrixFree
+
+
+class _StallWatch:
+    """Counts the iterations since a lambda was solved, or the least violation was halved."""
+
+    def __init__(self, n_unsolved: int) -> None:
+        self.waited = 0
+        self._n_unsolved = n_unsolved
+        self._closest = np.inf
+
+    def note(self, standing: Standing) -> None:
+        self.waited += 1
+        if standing.closest < self._closest / 2 or standing.n_unsolved < self._n_unsolved:
+            self.waited = 0
+            self._closest = standing.closest
+            self._n_unsolved = standing.n_unsolved
+
+
+class Newton:
+    def __init__(
+        self, loss: Loss, penalty: PosedPenalty, noise: float, wants_hessian: bool = False
+    ) -> None:
+        """`noise` is the rounding error of the loss."""
+        self.loss = loss
+        self.penalty = penalty
+        #: Set once conjugate steps have proved too slow on this problem.
+        self.wants_hessian = wants_hessian
+        #: Whether the last search left lambdas unsolved that may do better one at a time.
+        self.has_given_up = False
+        self._noise = noise
+        self._model: QuadraticModel | None = None
+        #: Rough seconds of the iterations that a fresh model would not have needed.
+        self._wasted = 0.0
+
+    def kind(self, count: int) -> ModelKind:
+        """Return the kind of model that a batch of `count` lambdas would use."""
+        if self._model is not None:
+            return type(self._model)
+        explicit = explicit_kind(self.loss, self.penalty) if self.wants_hessian else None
+        return explicit or best_kind(self.loss, self.penalty, count)
+
+    def forget_model(self) -> None:
+        self._model = None
+        self._wasted = 0.0
+
+    def trials_at(self, points: Floats) -> Trials:
+        return Trials(points, *self.loss.evaluate(points))
+
+    def minimize(
+        self, strengths: Strengths, starts: Floats | Trials, guesses: Floats | None = None
+    ) -> Search:
+        """Return the search, in which each violation is within its tolerance unless it stalled.
+
+        `starts` has a point of finite loss for the first lambdas, and the last serves the rest.
+        `guesses`, one for each lambda, may be closer.
+        """
+        count = len(strengths.l1)
+        self.has_given_up = False
+        kind = self.kind(count)
+        search, task = new_search(strengths, self.penalty, kind.memory(self.loss))
+        first = self._first_trials(kind, starts, guesses)
+        standing = review(search, task, self.penalty, count, first, self._noise)
+        if not standing.n_unsolved:
+            return search
+        if self._model is None or self._wasted >= self._model.cost / 2:
+            middle = first.points[-1] if guesses is None else guesses[count // 2]
+            self._remake(kind, middle, rough=True)
+        with_own_start = int(task.rows[: standing.n_unsolved].searchsorted(len(first.points)))
+        self._iterate(search, task, standing, max(1, with_own_start))
+        return search
+
+    def _first_trials(
+        self, kind: ModelKind, starts: Floats | Trials, guesses: Floats | None
+    ) -> Trials:
+        # If the starts need evaluating anyway, the guesses cost no more.
+        are_free = not (isinstance(starts, Trials) or self.loss.is_quadratic)
+        if guesses is not None and (kind.needs_a_guess or are_free):
+            trials = self.trials_at(guesses)
+            if np.isfinite(trials.losses).all() and np.isfinite(trials.gradients).all():
+                return trials
+        return starts if isinstance(starts, Trials) else self.trials_at(starts)
+
+    def _step(
+        self, search: Search, task: Task, standing: Standing, known: int, is_cautious: bool
+    ) -> Standing:
+        assert self._model is not None
+        check_cancelled()
+        count = standing.n_unsolved
+        self._model.propose(task, count, known, is_cautious)
+        if standing.n_shortened:
+            task.trials[task.is_shortened] = task.centres[task.is_shortened]
+        trials = self.trials_at(task.trials[:count])
+        return review(search, task, self.penalty, count, trials, self._noise)
+
+    def _iterate(self, search: Search, task: Task, standing: Standing, known: int) -> None:
+        loss = self.loss
+        is_matrix_free = isinstance(self._model, MatrixFree)
+        free_iterations = 1 if loss.is_quadratic or is_matrix_free else costs.USUAL_ITERATIONS
+        budget = np.inf
+        if is_matrix_free:
+            budget = hessian_budget(loss, self.penalty, standing.n_unsolved)
+        watch = _StallWatch(standing.n_unsolved)
+        spent = 0.0
+        n_remakes = 0
+        is_cautious = False
+        n_shortenings = 0
+        may_give_up = not self.penalty.kind.is_convex and len(search.points) > 1
+        while watch.waited < _PATIENCE:
+            standing = self._step(search, task, standing, known, is_cautious)
+            if not standing.n_unsolved:
+                return
+            known = standing.n_unsolved
+            is_cautious = standing.n_shortened > 0
+            n_shortenings += is_cautious
+            if may_give_up and n_shortenings > _MOST_SHORTENINGS:
+                self.has_given_up = True
+                self.forget_model()
+                return
+            watch.note(standing)
+            free_iterations -= 1
+            if free_iterations > 0:
+                continue
+
+            assert self._model is not None
+            cost = loss.evaluation_cost(known) + known * self._model.step_cost
+            self._wasted += cost
+            spent += cost
+            budget -= cost
+            is_nearly_solved = standing.furthest <= _NEARLY_SOLVED and watch.waited <= 1
+            has_paid = spent > max(self._model.cost, costs.LEAST_ITERATIONS_A_MODEL * cost)
+            kind = type(self._model)
+            if kind is MatrixFree and budget < 0:
+                kind = explicit_kind(loss, self.penalty) or MatrixFree
+                self.wants_hessian = kind is not MatrixFree
+            is_due = (has_paid and not is_nearly_solved) or kind is not type(self._model)
+            is_shortening = standing.n_shortened and watch.waited <= _WAIT_FOR_SHORTENING
+            if is_due and not is_shortening:
+                n_remakes += 1
+                spent = 0.0
+                free_iterations = 1
+                middle = search.points[task.rows[known // 2]]
+                self._remake(kind, middle, rough=n_remakes <= _MOST_ROUGH_REMAKES)
+
+    def _remake(self, kind: ModelKind, point: Floats, rough: bool) -> None:
+        # The old model goes first, so that two Hessians are never held at once.
+        self.forget_model()
+        rough = rough and self.loss.hessian_cost() > costs.LEAST_HESSIAN_WORTH_ROUNDING
+        with np.errstate(over="ignore", invalid="ignore"):
+            self._model = kind(self.loss, self.penalty, point, rough)

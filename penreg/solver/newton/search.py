@@ -1,0 +1,317 @@
+"""The compiled part of a Newton iteration: judge each trial, and find the next centre.
+
+Source: the nonmonotone test of Zhang and Hager (2004), and a search in the span of the last steps,
+whose changes in the gradient give the true curvature along them (as in Anderson 1965).
+
+Invariant: each lambda's point has an exact loss, gradient and violation, and an objective no higher
+than that of its start, but for rounding.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from penreg.arrays import Floats, Indices
+from penreg.penalties import PosedPenalty, Strengths
+from penreg.penalties.sweeps import Addresses, evaluate, has_groups, new_sweep
+from penreg.penalties.weights import Sweep, Weights
+from penreg.simd.compiled import kernel, subroutine
+from penreg.simd.loops import copy, dot
+from penreg.simd.panels import read_panel, write_vectors
+from penreg.simd.vectors import LANES
+from penreg.solver.quadratic.model import Task
+
+#: As a count of steps: no trial has yet had a finite loss.
+NO_POINT = -1
+
+_ROUNDING = 1e-14
+# Close to the optimum, the objective's changes drown in rounding and the gradient's do not. So a
+# trial with a smaller violation may rise by this many rounding errors.
+_ROUNDINGS_IF_CLOSER = 1e4
+# A step adds no direction to the newer ones if less than this share of its curvature is its own.
+_LEAST_NEW_SHARE = 1e-3
+_SHORTENING = 0.25
+
+
+class Trials(NamedTuple):
+    """Points with the loss and its gradient there. The last serves any lambdas beyond them."""
+
+    points: Floats
+    losses: Floats
+    gradients: Floats
+
+
+class Search(NamedTuple):
+    """The state of several problems that differ only in their strengths, a row each."""
+
+    strengths: Strengths
+    points: Floats
+    losses: Floats
+    gradients: Floats
+    violations: Floats
+    #: A trial must beat this running mean of past objectives, so one step may rise a little.
+    ceilings: Floats
+    #: The penalty's `Sweep` at each point.
+    slopes: Floats
+    isotropic: Floats
+    radial: Floats
+    #: The last steps, and the change that each made in the gradient, as (rows, memory, variables).
+    steps: Floats
+    changes: Floats
+    #: How many steps a row has taken since one was rejected.
+    n_steps: Indices
+
+
+class Standing(NamedTuple):
+    n_unsolved: int
+    n_shortened: int
+    #: The least and the greatest violation of those unsolved, as a multiple of its tolerance.
+    closest: float
+    furthest: float
+
+
+def new_search(strengths: Strengths, penalty: PosedPenalty, memory: int) -> tuple[Search, Task]:
+    count = len(strengths.l1)
+    size = len(penalty.lasso)
+    is_flat = penalty.kind.is_convex and not penalty.has_groups
+    vectors = np.zeros((6, count, size))
+    history = np.zeros((2, count, memory, size))
+    curvatures = np.zeros((2, count, 0 if is_flat else penalty.n_groups))
+    numbers = np.full((7, count), np.inf)
+    search = Search(
+        strengths,
+        points=vectors[0],
+        losses=numbers[0],
+        gradients=vectors[1],
+        violations=numbers[1],
+        ceilings=numbers[2],
+        slopes=vectors[2],
+        isotropic=curvatures[0],
+        radial=curvatures[1],
+        steps=history[0],
+        changes=history[1],
+        n_steps=np.full(count, NO_POINT, dtype=np.intp),
+    )
+    task = Task(
+        rows=np.arange(count, dtype=np.intp),
+        strengths=Strengths(numbers[3], numbers[4], numbers[5]),
+        violations=numbers[6],
+        trials=vectors[3],
+        centres=vectors[4],
+        gradients=vectors[5],
+        is_shortened=np.zeros(count, dtype=bool),
+    )
+    return search, task
+
+
+@subroutine
+def _read_rows(rows: Floats, first: int, count: int, panel: Floats) -> None:
+    """Copy `count` rows from `first` on to the lanes of a panel, repeating the last if need be."""
+    read_panel(rows.T, first, panel)
+    last = rows[len(rows) - 1]
+    for lane in range(max(len(rows) - first, 0), count):
+        for j in range(len(last)):
+            panel[j, lane] = last[j]
+
+
+@subroutine
+def _consider(
+    search: Search, row: int, trials: Trials, at: int, value: float, violation: float, noise: float
+) -> bool:
+    """Note the step to a trial whose penalty has this value; return whether it is accepted."""
+    trial = trials.points[at]
+    gradient = trials.gradients[at]
+    slot = max(search.n_steps[row], 0) % search.steps.shape[1]
+    step = search.steps[row, slot]
+    change = search.changes[row, slot]
+    point_before = search.points[row]
+    gradient_before = search.gradients[row]
+    gradient_total = 0.0
+    for j in range(len(trial)):
+        step[j] = trial[j] - point_before[j]
+        change[j] = gradient[j] - gradient_before[j]
+        gradient_total += gradient[j]
+
+    objective = trials.losses[at] + value
+    allowance = noise + _ROUNDING * abs(trials.losses[at])
+    if violation < search.violations[row]:
+        allowance *= _ROUNDINGS_IF_CLOSER
+    # `isfinite` is x - x == 0, which reordered arithmetic takes to be always true.
+    is_finite = abs(objective + gradient_total) < np.inf
+    if not (is_finite and objective <= search.ceilings[row] + allowance):
+        return False
+
+    copy(trial, point_before)
+    copy(gradient, gradient_before)
+    search.losses[row] = trials.losses[at]
+    search.violations[row] = violation
+    is_first = search.n_steps[row] == NO_POINT
+    search.ceilings[row] = objective if is_first else (search.ceilings[row] + objective) / 2
+    return True
+
+
+@subroutine
+def _keep_curvature(search: Search, row: int, sweep: Sweep, lane: int) -> None:
+    for group in range(search.isotropic.shape[1]):
+        search.isotropic[row, group] = sweep.isotropic[group, lane]
+        search.radial[row, group] = sweep.radial[group, lane]
+
+
+@subroutine
+def _add_penalty_change(
+    search: Search, weights: Weights, row: int, step: Floats, out: Floats
+) -> None:
+    """Add the penalty's Hessian times a step."""
+    x = search.points[row]
+    isotropic = search.isotropic[row]
+    for j in range(len(x)):
+        out[j] += search.strengths.l2[row] * weights.ridge[j] * step[j]
+    if not has_groups(weights):
+        for j in range(len(isotropic)):
+            out[j] += isotropic[j] * step[j]
+        return
+    for group in range(len(isotropic)):
+        if isotropic[group] == 0:
+            continue
+        begin = np.uintp(weights.starts[group])
+        end = np.uintp(weights.starts[group + 1])
+        outward = 0.0
+        for j in range(begin, end):
+            outward += x[j] * step[j]
+        for j in range(begin, end):
+            out[j] += isotropic[group] * step[j] + search.radial[row, group] * outward * x[j]
+
+
+@subroutine
+def _slot(history: Floats, n_steps: int, age: int) -> int:
+    """Return where a row's history has the entry that is `age` steps older than the newest."""
+    return (n_steps - 1 - age) % len(history)
+
+
+@subroutine
+def _find_amounts(
+    search: Search, weights: Weights, row: int, system: Floats, amounts: Floats, spare: Floats
+) -> int:
+    """Find how far back along each last step the objective is least; return how many count."""
+    n_steps = search.n_steps[row]
+    steps = search.steps[row]
+    depth = min(n_steps, len(system))
+    for age in range(depth):
+        step = steps[_slot(steps, n_steps, age)]
+        copy(search.changes[row, _slot(steps, n_steps, age)], spare)
+        _add_penalty_change(search, weights, row, step, spare)
+        amounts[age] = dot(step, search.slopes[row])
+        for older in range(age, depth):
+            system[age, older] = dot(steps[_slot(steps, n_steps, older)], spare)
+
+    # Gaussian elimination, from the newest step back to the first that adds no direction.
+    for age in range(depth):
+        whole_curvature = system[age, age]
+        for newer in range(age):
+            share = system[newer, age] / system[newer, newer]
+            amounts[age] -= share * amounts[newer]
+            for older in range(age, depth):
+                system[age, older] -= share * system[newer, older]
+        if not system[age, age] > _LEAST_NEW_SHARE * abs(whole_curvature):
+            depth = age
+            break
+    for age in range(depth - 1, -1, -1):
+        amounts[age] /= system[age, age]
+        for newer in range(age):
+            amounts[newer] -= system[newer, age] * amounts[age]
+    return depth
+
+
+@subroutine
+def _go_back(start: Floats, history: Floats, n_steps: int, amounts: Floats, out: Floats) -> None:
+    """Fill `out` with `start` less these amounts of the newest entries of a history."""
+    copy(start, out)
+    for age in range(len(amounts)):
+        entry = history[_slot(history, n_steps, age)]
+        for j in range(len(out)):
+            out[j] -= amounts[age] * entry[j]
+
+
+@subroutine
+def _assign(search: Search, row: int, amounts: Floats, task: Task, slot: int) -> None:
+    """Put an unsolved row in the task, with its centre these amounts of its last steps back."""
+    n_steps = search.n_steps[row]
+    copy(search.points[row], task.trials[slot])
+    _go_back(search.points[row], search.steps[row], n_steps, amounts, task.centres[slot])
+    _go_back(search.gradients[row], search.changes[row], n_steps, amounts, task.gradients[slot])
+    if task.is_shortened[slot]:
+        rejected = search.steps[row, 0]
+        for j in range(len(rejected)):
+            task.centres[slot, j] += _SHORTENING * rejected[j]
+    task.rows[slot] = row
+    task.strengths.l1[slot] = search.strengths.l1[row]
+    task.strengths.l2[slot] = search.strengths.l2[row]
+    task.strengths.tolerances[slot] = search.strengths.tolerances[row]
+    task.violations[slot] = search.violations[row]
+
+
+@kernel
+def _review(
+    search: Search,
+    task: Task,
+    weights: Weights,
+    addresses: Addresses,
+    count: int,
+    trials: Trials,
+    noise: float,
+) -> tuple[int, int, float, float]:
+    _, memory, size = search.steps.shape
+    sweep = new_sweep(weights, addresses)
+    slopes = np.empty((LANES + 1, size))
+    spare = slopes[LANES]
+    system = np.empty((memory, memory))
+    amounts = np.empty(memory)
+    l2 = np.zeros(LANES)
+    n_unsolved = 0
+    n_shortened = 0
+    closest = np.inf
+    furthest = 0.0
+    for first in range(0, count, LANES):
+        n_lanes = min(LANES, count - first)
+        for lane in range(n_lanes):
+            sweep.l1[lane] = search.strengths.l1[task.rows[first + lane]]
+            l2[lane] = search.strengths.l2[task.rows[first + lane]]
+        _read_rows(trials.points, first, n_lanes, sweep.points)
+        _read_rows(trials.gradients, first, n_lanes, sweep.slopes)
+        evaluate(weights, addresses, l2, sweep)
+        write_vectors(sweep.slopes, slopes[:n_lanes])
+
+        for lane in range(n_lanes):
+            row = task.rows[first + lane]
+            at = min(first + lane, len(trials.points) - 1)
+            steps_before = search.n_steps[row]
+            is_accepted = _consider(
+                search, row, trials, at, sweep.values[lane], sweep.violations[lane], noise
+            )
+            search.n_steps[row] = steps_before + 1 if is_accepted else min(steps_before, 0)
+            distance = search.violations[row] / search.strengths.tolerances[row]
+            if search.n_steps[row] == NO_POINT or distance <= 1:
+                continue
+            if is_accepted:
+                copy(slopes[lane], search.slopes[row])
+                _keep_curvature(search, row, sweep, lane)
+            depth = _find_amounts(search, weights, row, system, amounts, spare)
+            task.is_shortened[n_unsolved] = not is_accepted and steps_before == 0
+            _assign(search, row, amounts[:depth], task, n_unsolved)
+            n_shortened += task.is_shortened[n_unsolved]
+            n_unsolved += 1
+            closest = min(closest, distance)
+            furthest = max(furthest, distance)
+    return n_unsolved, n_shortened, closest, furthest
+
+
+def review(
+    search: Search, task: Task, penalty: PosedPenalty, count: int, trials: Trials, noise: float
+) -> Standing:
+    """Judge a trial for each of the task's first `count` rows, and leave the unsolved ones in it.
+
+    `noise` is the rounding error of the loss.
+    """
+    return Standing(
+        *_review(search, task, penalty.weights, penalty.addresses, count, trials, noise)
+    )

@@ -1,0 +1,88 @@
+"""Solutions as the path loop finds them, and their way into the data's units."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from penreg.arrays import Floats, Indices
+from penreg.solver.path.shift import identify
+from penreg.solver.problem.posed import Problem, UnpenalizedFit
+from penreg.solver.problem.solutions import Solutions
+
+
+class Batch(NamedTuple):
+    """Certified solutions at consecutive lambdas. All variables but these are 0."""
+
+    variables: Indices
+    points: Floats
+    losses: Floats
+    #: Each violation as a share of its tolerance.
+    accuracies: Floats
+
+    @classmethod
+    def of(cls, fit: UnpenalizedFit, tolerance: float) -> "Batch":
+        is_used = fit.x != 0
+        accuracy = np.array([fit.violation / tolerance])
+        return cls(
+            fit.loss.variables[is_used], fit.x[None, is_used], np.array([fit.value]), accuracy
+        )
+
+    def at(self, rows: slice | Indices) -> "Batch":
+        return Batch(self.variables, self.points[rows], self.losses[rows], self.accuracies[rows])
+
+
+def _joined(problem: Problem, batches: list[Batch]) -> Batch:
+    """Return all batches as one. The list is emptied on the way, so that none is held twice."""
+    is_used = np.zeros(len(problem.loss.variables), dtype=bool)
+    for batch in batches:
+        is_used[batch.variables[batch.points.any(axis=0)]] = True
+    if problem.family.ignores_common_shift:
+        is_used = is_used.reshape(-1, problem.outputs).any(axis=1).repeat(problem.outputs)
+    variables = is_used.nonzero()[0]
+    count = sum([len(batch.points) for batch in batches])
+    whole = Batch(variables, np.zeros((count, len(variables))), np.empty(count), np.empty(count))
+    begin = 0
+    while batches:
+        batch = batches.pop(0)
+        rows = slice(begin, begin + len(batch.points))
+        is_kept = is_used[batch.variables]
+        if len(batch.variables) == len(variables) == np.count_nonzero(is_kept):
+            whole.points[rows] = batch.points
+        else:
+            places = variables.searchsorted(batch.variables[is_kept])
+            whole.points[rows, places] = batch.points[:, is_kept]
+        whole.losses[rows] = batch.losses
+        whole.accuracies[rows] = batch.accuracies
+        begin = rows.stop
+    return whole
+
+
+def as_solutions(
+    problem: Problem,
+    lambdas: Floats,
+    batches: list[Batch],
+    *,
+    are_refits: bool = False,
+    ending: str | None = None,
+    has_failed: bool = False,
+) -> Solutions:
+    """Return the solutions at the first of these lambdas, which the batches hold."""
+    variables, points, losses, accuracies = _joined(problem, batches)
+    lambdas = lambdas[: len(points)]
+    if problem.family.ignores_common_shift:
+        identify(problem, points, variables, (lambdas == 0) | are_refits)
+    copies, slopes, intercepts = problem.in_data_units(points, variables)
+    solutions = Solutions(
+        lambdas,
+        copies,
+        slopes,
+        intercepts,
+        explained=problem.explained(losses),
+        kkt=accuracies * problem.settings.tol,
+        sizes=problem.features_in(points != 0, variables),
+        ending=ending,
+        has_failed=has_failed,
+    )
+    if problem.settings.repeated is None:
+        return solutions
+    return solutions.summed(problem.settings.column_of_copy)

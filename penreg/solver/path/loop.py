@@ -1,0 +1,208 @@
+"""The path loop: screen, solve a batch of lambdas on a working set, check all columns, repeat.
+
+Source: the pathwise strategy of Friedman, Hastie and Tibshirani (2010), with working sets as in
+Johnson and Guestrin (2015).
+
+Invariant: a solution is yielded only once it is optimal on all variables, and after all before it.
+Until one is, the working set only grows, so the loop ends.
+"""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from penreg.arrays import Floats, Mask
+from penreg.penalties import Strengths
+from penreg.simd.vectors import LANES
+from penreg.solver import costs
+from penreg.solver.losses.gram import GramLoss
+from penreg.solver.newton.loop import Newton
+from penreg.solver.newton.search import Search, Trials
+from penreg.solver.path.batches import Batch
+from penreg.solver.path.checks import NO_GROUPS, Checker, Verdict
+from penreg.solver.path.screening import History, with_candidates
+from penreg.solver.path.shift import tolerance_share
+from penreg.solver.problem.posed import Problem
+from penreg.solver.problem.solutions import Point
+
+
+def count_leading(flags: Mask) -> int:
+    """Return how many flags are true before the first that is not."""
+    first_false = int(flags.argmin())
+    return len(flags) if flags[first_false] else first_false
+
+
+class PathLoop:
+    """Solves decreasing positive lambdas from `start`. A ridge may have `hints` of solutions."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        lambdas: Floats,
+        start: Point,
+        hints: Callable[[slice], Floats] | None = None,
+    ) -> None:
+        self._problem = problem
+        self._lambdas = lambdas
+        self._hints = hints
+        self._loss = problem.loss
+        is_ridge = problem.settings.alpha == 0
+        self._penalty = problem.penalty.without_norm() if is_ridge else problem.penalty
+        self._strengths = problem.strengths(lambdas)
+        self._strengths.tolerances[:] *= tolerance_share(problem)
+        self._history = History(start)
+        self._is_front_exact = True
+        # Under a concave penalty the start decides the local minimum, so batches are short. Where
+        # the path jumps, its lambdas cannot even share a Hessian.
+        self._most_if_concave = LANES
+        self._newton: Newton | None = None
+        #: The groups of the working set; None once it is everything.
+        self._working: Mask | None = None
+        size = len(self._loss.variables)
+        is_gram = isinstance(self._loss, GramLoss)
+        has_groups = self._penalty.has_groups
+        if not is_ridge and costs.screening_pays(problem.matrix, size, is_gram, has_groups):
+            self._working = np.zeros(self._penalty.n_groups, dtype=bool)
+            self._checker = Checker(self._loss, self._penalty, len(lambdas))
+            # With the intercepts, used or not, a working set has every variable of its matrix.
+            self._forced = self._penalty.unpenalized()
+            self._forced[: 1 if has_groups else problem.outputs] = True
+
+    def __iter__(self) -> Iterator[Batch]:
+        """Yield solutions in order, ending early at a lambda that cannot be solved."""
+        position = 0
+        has_advanced = True
+        # After a stall, a lambda gets one more try by itself.
+        is_alone = False
+        while position < len(self._lambdas):
+            count = 1 if is_alone else self._batch_size(position)
+            batch, is_stalled = self._solve(slice(position, position + count), has_advanced)
+            if is_stalled and is_alone:
+                return
+            has_advanced = len(batch.points) > 0
+            is_alone = is_stalled or (is_alone and not has_advanced)
+            position += len(batch.points)
+            if not self._penalty.kind.is_convex:
+                is_slow = self._newton is not None and self._newton.has_given_up
+                self._most_if_concave = 1 if is_slow else min(2 * count, LANES)
+            if has_advanced:
+                yield batch
+
+    def _batch_size(self, position: int) -> int:
+        problem = self._problem
+        matrix = problem.matrix
+        n, p = matrix.shape
+        most = LANES
+        span = costs.BATCH_SPAN
+        if isinstance(self._loss, GramLoss) and not self._penalty.has_groups:
+            if len(self._loss.variables) <= costs.LARGEST_GRAM_IN_ONE_BATCH:
+                return len(self._lambdas) - position
+            most = 2 * LANES
+        elif matrix.passes_are_costly:
+            most = costs.lambdas_in_a_costly_pass(matrix, problem.outputs)
+            span = costs.LONG_BATCH_SPAN
+        elif not problem.family.is_sum_over_rows and n > costs.MANY_ROWS:
+            # Every lambda's predictor is held for all rows at once.
+            most = int(np.clip(p // LANES, 2, LANES))
+        elif not self._penalty.kind.is_convex:
+            most = self._most_if_concave
+        elif matrix.stored * problem.outputs < costs.FEW_ENTRIES:
+            most = 3 * LANES
+            span = costs.LONG_BATCH_SPAN
+        elif self._working is None and problem.outputs == 1 and not matrix.is_sparse:
+            # No column can be missed.
+            most = 2 * LANES if n >= costs.ROWS_PER_COLUMN_IF_TALL * p else LANES
+        lambdas = self._lambdas[position : position + most].tolist()
+        return sum(lam * span >= lambdas[0] for lam in lambdas)
+
+    def _solve(self, rows: slice, may_drop: bool) -> tuple[Batch, bool]:
+        """Return the lambdas that are solved before any is not, and whether the first stalled."""
+        strengths = self._strengths.at(rows)
+        self._newton = newton = self._on_working_set(rows, may_drop)
+        search = self._search(newton, rows, strengths)
+        verdict = Verdict(search.gradients, search.violations)
+        if self._working is not None:
+            verdict = self._checker.verdict(newton.loss, self._working, search)
+        accuracies = verdict.violations / strengths.tolerances
+        n_solved = count_leading(accuracies <= 1)
+        is_stalled = not search.violations[0] <= strengths.tolerances[0]
+        if is_stalled:
+            self._history.starts = self._history.starts[:1]
+            self._history.missed = NO_GROUPS
+        elif rows.start + n_solved < len(self._lambdas):
+            self._remember(newton, rows, search, verdict, n_solved)
+        solved = slice(n_solved)
+        points = search.points[solved].copy()
+        batch = Batch(newton.loss.variables, points, search.losses[solved], accuracies[solved])
+        return batch, is_stalled
+
+    def _gains_from_guesses(self, newton: Newton, count: int) -> bool:
+        """Without guesses, the active-set method starts each lambda from the one before."""
+        if newton.kind(count).needs_a_guess:
+            return True
+        return self._penalty.kind.is_convex and not self._loss.is_quadratic
+
+    def _remember(
+        self, newton: Newton, rows: slice, search: Search, verdict: Verdict, n_solved: int
+    ) -> None:
+        history = self._history
+        variables = newton.loss.variables
+        lambdas = self._lambdas[rows]
+
+        def point_at(row: int) -> Point:
+            x = np.zeros(len(self._loss.variables))
+            x[variables] = search.points[row]
+            return Point(lambdas[row], x, verdict.gradients[row].copy(), search.losses[row])
+
+        n_known = n_solved
+        starts = search.points[n_solved - 1 : n_solved]
+        if len(verdict.missed):
+            n_known = len(lambdas)
+            starts = search.points[n_solved:]
+        history.variables = variables
+        history.starts = starts.copy()
+        history.missed = verdict.missed
+        history.extend(point_at, n_known)
+        self._is_front_exact = verdict.is_exact
+
+    def _search(self, newton: Newton, rows: slice, strengths: Strengths) -> Search:
+        if self._hints is not None:
+            return newton.minimize(strengths, self._hints(rows))
+        lambdas = self._lambdas[rows]
+        variables = newton.loss.variables
+        history = self._history
+        starts = history.starts_on(variables, len(lambdas))
+        guesses = None
+        if self._gains_from_guesses(newton, len(lambdas)):
+            guesses = history.guesses(lambdas, variables, newton.penalty)
+        front = history.front
+        if not self._is_front_exact or np.count_nonzero(starts[0] != front.x[variables]):
+            return newton.minimize(strengths, starts, guesses)
+        evaluated = Trials(starts[:1], np.array([front.loss]), front.gradient[variables][None])
+        return newton.minimize(strengths, evaluated, guesses)
+
+    def _on_working_set(self, rows: slice, may_drop: bool) -> Newton:
+        """Return a Newton loop for these lambdas."""
+        earlier = self._newton
+        loss = self._loss
+        penalty = self._penalty
+        matrix = self._problem.matrix
+        if self._working is None:
+            return earlier or Newton(loss, penalty, self._problem.noise)
+
+        kept = self._forced | self._history.in_use(penalty)
+        if not may_drop:
+            kept |= self._working
+        scores = self._history.scores(penalty, self._lambdas[rows], self._strengths.l1[rows])
+        working = with_candidates(kept, scores, matrix, penalty)
+        if earlier is not None:
+            if not (working & ~self._working).any():
+                return earlier
+            earlier.forget_model()
+        variables = penalty.variables_in(working)
+        self._working = None
+        if loss.is_worth_restricting(len(variables)) or matrix.passes_are_costly:
+            self._working = working
+            loss = loss.part(variables, earlier.loss if earlier else None)
+            penalty = penalty.part(working)
+        return Newton(loss, penalty, self._problem.noise, bool(earlier and earlier.wants_hessian))

@@ -1,0 +1,131 @@
+"""Predict, from the path so far, which groups the next lambdas need and where they will lie.
+
+Source: the strong rules of Tibshirani et al. (2012), with the gradient extrapolated along the path.
+
+Invariant: nothing here can change a solution. A wrong prediction costs another round.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from penreg.arrays import Floats, Indices, Mask
+from penreg.matrices.base import Matrix
+from penreg.penalties import PosedPenalty
+from penreg.penalties.lasso import clipped
+from penreg.penalties.weights import Weights
+from penreg.simd.compiled import kernel
+from penreg.solver import costs
+from penreg.solver.path.checks import NO_GROUPS
+from penreg.solver.problem.solutions import Point
+
+# Two lambdas that are closer than this give no slope to extrapolate by.
+_LEAST_LAMBDA_RATIO = 1.001
+
+
+class History:
+    """What the lambdas so far tell about the next ones."""
+
+    def __init__(self, start: Point) -> None:
+        #: The furthest point known, and an earlier one to extrapolate from.
+        self.front = start
+        self.behind = start
+        #: Where the next batch starts, on `variables`: at the last solution or, if `missed` lists
+        #: groups that the working set lacked, at the points that were right on it alone.
+        self.variables = start.x.nonzero()[0]
+        self.starts = start.x[self.variables][None]
+        self.missed = NO_GROUPS
+
+    def extend(self, point_at: Callable[[int], Point], known: int) -> None:
+        """Move on to the last of a batch's `known` points."""
+        front = point_at(known - 1)
+        behind = point_at(known - 2) if known > 1 else self.front
+        self.front = front
+        if behind.lam > front.lam:
+            self.behind = behind
+
+    def _has_a_slope(self) -> bool:
+        return self.front.lam * _LEAST_LAMBDA_RATIO < self.behind.lam
+
+    def in_use(self, penalty: PosedPenalty) -> Mask:
+        is_used = np.zeros(len(penalty.lasso), dtype=bool)
+        is_used[self.variables] = self.starts.any(axis=0)
+        return penalty.any_in_group(is_used)
+
+    def starts_on(self, variables: Indices, count: int) -> Floats:
+        """Return at most `count` starts, on a working set that has all that are in use."""
+        if variables is self.variables:
+            return self.starts[:count]
+        whole = np.zeros(len(self.front.x))
+        starts = np.empty((min(count, len(self.starts)), len(variables)))
+        for row, start in zip(starts, self.starts, strict=False):
+            whole[self.variables] = start
+            whole.take(variables, out=row)
+        return starts
+
+    def scores(self, penalty: PosedPenalty, lambdas: Floats, l1: Floats) -> Floats:
+        """Return each group's predicted gradient at the last lambda, as a share of its threshold.
+
+        Groups that the last working set is known to have missed outrank all others.
+        """
+        front = self.front
+        gradient = front.gradient
+        if self._has_a_slope():
+            reach = (front.lam - lambdas[-1]) / (self.behind.lam - front.lam)
+            gradient = gradient + reach * (gradient - self.behind.gradient)
+        scores = penalty.entry_shares(gradient, l1[-1])
+        if len(self.missed):
+            at_front = penalty.entry_shares(front.gradient, l1[: len(self.starts)][-1])
+            np.maximum(scores, at_front, out=scores)
+            scores[self.missed] += scores.max() + 2
+        return scores
+
+    def guesses(self, lambdas: Floats, variables: Indices, penalty: PosedPenalty) -> Floats | None:
+        """Extend the path on a working set, without crossing 0 or a bound."""
+        if not self._has_a_slope():
+            return None
+        # A lasso is linear in lambda, and a fit near separation in its log; the root lies between.
+        front_root = self.front.lam**0.5
+        reaches = (np.sqrt(lambdas) - front_root) / (front_root - self.behind.lam**0.5)
+        guesses = np.empty((len(lambdas), len(variables)))
+        _extrapolate(penalty.weights, variables, self.front.x, self.behind.x, reaches, guesses)
+        if len(self.missed):
+            guesses[: len(self.starts)] = self.starts_on(variables, len(lambdas))
+        return guesses
+
+
+@kernel
+def _extrapolate(
+    weights: Weights,
+    variables: Indices,
+    front: Floats,
+    behind: Floats,
+    reaches: Floats,
+    out: Floats,
+) -> None:
+    for group in range(len(weights.starts) - 1):
+        begin = weights.starts[group]
+        end = weights.starts[group + 1]
+        squares = 0.0
+        outward = 0.0
+        for variable in variables[begin:end]:
+            squares += front[variable] ** 2
+            outward += front[variable] * (front[variable] - behind[variable])
+        for j in range(begin, end):
+            x = front[variables[j]]
+            way = x - behind[variables[j]]
+            for row in range(len(reaches)):
+                crosses_zero = weights.lasso[j] > 0 and squares + reaches[row] * outward <= 0
+                guess = clipped(x + reaches[row] * way, weights.lower[j], weights.upper[j])
+                out[row, j] = 0.0 if crosses_zero else guess
+
+
+def with_candidates(kept: Mask, scores: Floats, matrix: Matrix, penalty: PosedPenalty) -> Mask:
+    """Return the kept groups and the likeliest others, as many as are cheaper than another pass."""
+    group_size = len(penalty.lasso) / penalty.n_groups
+    most, least_score = costs.candidates(matrix, int(np.count_nonzero(kept)), group_size)
+    (candidates,) = ((scores > least_score) & ~kept).nonzero()
+    if len(candidates) > most:
+        candidates = candidates[np.argpartition(scores[candidates], -most)[-most:]]
+    kept[candidates] = True
+    return kept

@@ -1,0 +1,215 @@
+"""Pose a problem, and solve it at the lambdas asked for."""
+
+import copy
+from collections.abc import Iterator
+
+import numpy as np
+
+from penreg.arrays import Floats, Indices
+from penreg.errors import PenregError
+from penreg.families import Family, Outcome
+from penreg.matrices.base import Matrix
+from penreg.parallel import single_threaded_blas
+from penreg.penalties.adaptive import reweighted
+from penreg.progress import Progress
+from penreg.solver.path.batches import Batch, as_solutions
+from penreg.solver.path.loop import PathLoop, count_leading
+from penreg.solver.path.wide_ridge import is_wide_ridge, reduction_of
+from penreg.solver.problem.cross_products import CrossProducts
+from penreg.solver.problem.posed import NoOptimum, Problem, Rates
+from penreg.solver.problem.settings import Settings
+from penreg.solver.problem.solutions import Point, Solutions
+
+# A longer jump in lambda is made in steps, or far too many columns would look like candidates.
+_LEAST_STEP = 0.6
+# Under a concave penalty, the steps decide which local minimum is found.
+_LEAST_STEP_IF_CONCAVE = 0.9
+_DEEPEST_STEP = 1e-6
+# A known solution at this share of a lambda is as good a start as one above it.
+_NEAR = 0.95
+# glmnet's rules for the end of a default grid.
+_MOST_EXPLAINED = 0.999
+_FEWEST_LAMBDAS = 5
+_FIRST_FIT_TOL = 1e-7
+
+
+@single_threaded_blas()
+def pose(
+    matrix: Matrix,
+    outcome: Outcome,
+    family: Family,
+    settings: Settings,
+    products: CrossProducts | None = None,
+) -> Problem:
+    """Return the problem, with its adaptive weights learned if it has any."""
+    problem = Problem(matrix, outcome, family, settings, products)
+    if settings.adaptive:
+        problem.penalty = reweighted(problem.penalty, _light_ridge(problem))
+    return problem
+
+
+def _light_ridge(problem: Problem) -> Floats:
+    """Return a ridge fit that exists on wide data, and nears the unpenalized one as rows grow."""
+    penalty = problem.penalty
+    x = problem.base.x.copy()
+    is_penalized = (penalty.lasso > 0) & (penalty.lower < penalty.upper)
+    if not is_penalized.any():
+        return x
+    curvature = problem.loss.diagonal(x)[is_penalized].mean()
+    n_columns = np.count_nonzero(is_penalized) / problem.outputs
+    ridge = copy.copy(problem.varied(alpha=0.0, tol=_FIRST_FIT_TOL))
+    ridge.penalty = penalty.with_weights(ridge=(penalty.lasso > 0).astype(float))
+    ridge.rates = Rates(0.0, curvature * n_columns / problem.rows_used())
+    for batch in _follow(ridge, np.ones(1), problem.base):
+        x[batch.variables] = batch.points[0]
+    return x
+
+
+def _follow(problem: Problem, lambdas: Floats, start: Point) -> Iterator[Batch]:
+    if not is_wide_ridge(problem):
+        return iter(PathLoop(problem, lambdas, start))
+    # The reduced problem's solutions are then only checked on the whole one.
+    ridge = reduction_of(problem)
+    reduced = ridge.reduced(problem)
+    first = reduced.point_at(start.lam, ridge.reduce(start.x[None])[0])
+    batches = iter(PathLoop(reduced, lambdas, first))
+    points = np.zeros((len(lambdas), len(first.x)))
+    n_known = 0
+
+    def hints(rows: slice) -> Floats:
+        nonlocal n_known
+        while n_known < min(rows.stop, len(lambdas)) and (batch := next(batches, None)):
+            points[n_known : n_known + len(batch.points), batch.variables] = batch.points
+            n_known += len(batch.points)
+        return ridge.expand(points[rows])
+
+    return iter(PathLoop(problem, lambdas, start, hints))
+
+
+def _bridged(problem: Problem, lambdas: Floats, origin: float) -> tuple[Floats, Indices | None]:
+    """Return the lambdas with steps between distant ones and, if so, where the given ones are."""
+    least_step = _LEAST_STEP if problem.settings.penalty.is_convex else _LEAST_STEP_IF_CONCAVE
+    above = np.minimum(np.concatenate([[origin], lambdas[:-1]]), origin)
+    if problem.settings.alpha == 0 or not np.count_nonzero(lambdas <= least_step * above):
+        return lambdas, None
+    ratios = np.minimum(np.maximum(lambdas, _DEEPEST_STEP * origin) / above, 1)
+    counts = np.floor(np.log(ratios) / np.log(least_step)).astype(np.intp)
+    steps = [
+        high * ratio ** (np.arange(1, count + 1) / (count + 1))
+        for high, ratio, count in zip(above, ratios, counts, strict=True)
+    ]
+    bridged = np.insert(lambdas, np.repeat(np.arange(len(lambdas)), counts), np.concatenate(steps))
+    return bridged, np.cumsum(counts + 1) - 1
+
+
+def _batches_at(problem: Problem, lambdas: Floats, first: Point) -> Iterator[Batch]:
+    """Yield the solutions at exactly these lambdas, or raise `NoOptimum`."""
+    positive = lambdas[: np.count_nonzero(lambdas)]
+    if len(positive):
+        steps, wanted = _bridged(problem, positive, first.lam)
+        end = 0
+        for batch in _follow(problem, steps, first):
+            begin = end
+            end += len(batch.points)
+            if wanted is None:
+                yield batch
+            elif len(rows := wanted[(wanted >= begin) & (wanted < end)] - begin):
+                yield batch.at(rows)
+        if end < len(steps):
+            raise NoOptimum(f"the fit does not converge to tol={problem.settings.tol:g}.")
+    if len(positive) < len(lambdas):
+        is_used = np.ones(len(problem.loss.variables), dtype=bool)
+        is_used[problem.aliased(is_used)] = False
+        batch = Batch.of(problem.fit_unpenalized(is_used, problem.base.x), problem.least_tolerance)
+        yield batch.at(np.zeros(len(lambdas) - len(positive), dtype=np.intp))
+
+
+class _Limits:
+    """Decides where a path ends before its last lambda, and why."""
+
+    def __init__(
+        self, problem: Problem, n_lambdas: int, may_level_off: bool, most_features: int | None
+    ) -> None:
+        self.ending: str | None = None
+        self._problem = problem
+        self._n_lambdas = n_lambdas
+        self._may_level_off = may_level_off
+        self._most_features = most_features
+        self._explained: list[float] = []
+
+    def kept_of(self, batch: Batch) -> Batch:
+        """Return as much of the next batch as belongs to the path."""
+        problem = self._problem
+        if self._most_features is not None:
+            sizes = problem.features_in(batch.points != 0, batch.variables)
+            if (count := count_leading(sizes <= self._most_features)) < len(sizes):
+                self.ending = f"the next model has over {self._most_features:,} features."
+                batch = batch.at(slice(count))
+        if self._may_level_off:
+            for count, share in enumerate(problem.explained(batch.losses).tolist(), 1):
+                if self._has_levelled(share):
+                    self.ending = "the deviance explained has levelled off."
+                    return batch.at(slice(count))
+        return batch
+
+    def _has_levelled(self, share: float) -> bool:
+        self._explained.append(share)
+        if not _FEWEST_LAMBDAS <= len(self._explained) < self._n_lambdas:
+            return False
+        if share > _MOST_EXPLAINED:
+            return True
+        # A concave path stands still between two entries, so a small gain does not end it.
+        is_convex = self._problem.settings.penalty.is_convex
+        return is_convex and self._problem.family.has_levelled(self._explained)
+
+
+@single_threaded_blas()
+def solve(
+    problem: Problem,
+    lambdas: Floats,
+    *,
+    start: Solutions | None = None,
+    may_level_off: bool = False,
+    most_features: int | None = None,
+    progress: Progress | None = None,
+) -> Solutions:
+    """Return the solutions at decreasing lambdas, as far as they go; `ending` says why no further.
+
+    `start` is one solution near the first lambda.
+    """
+    first = problem.base._replace(lam=problem.largest_lambda())
+    if start is not None and 0 < start.lambdas[0] < first.lam:
+        first = problem.point_at(start.lambdas[0], problem.as_points(start)[0])
+    limits = _Limits(problem, len(lambdas), may_level_off, most_features)
+    batches: list[Batch] = []
+    n_solved = 0
+    failure = None
+    try:
+        for batch in _batches_at(problem, lambdas, first):
+            batches.append(limits.kept_of(batch))
+            n_solved += len(batches[-1].points)
+            if progress:
+                progress.advance(len(batches[-1].points))
+            if limits.ending:
+                break
+    except NoOptimum as error:
+        failure = f"at lambda {lambdas[n_solved]:.4g}, {error}"
+    if progress:
+        progress.advance(len(lambdas) - n_solved)
+    ending = failure or limits.ending
+    return as_solutions(problem, lambdas, batches, ending=ending, has_failed=failure is not None)
+
+
+def solve_near(problem: Problem, lambdas: Floats, known: Solutions) -> Solutions:
+    """Return the solutions at all these lambdas, starting from the nearest known one, or raise."""
+    # A concave path is followed only downwards.
+    least = lambdas[0] * (_NEAR if problem.settings.penalty.is_convex else 1.0)
+    above = np.flatnonzero(known.lambdas >= least)
+    solutions = solve(problem, lambdas, start=known[int(above[-1])] if len(above) else None)
+    require_solved(solutions)
+    return solutions
+
+
+def require_solved(solutions: Solutions) -> None:
+    if solutions.has_failed:
+        raise PenregError(f"There is no solution: {solutions.ending} Use a larger lambda.")

@@ -1,0 +1,154 @@
+"""Decide whether an unpenalized loss falls for ever in some direction.
+
+It does if a direction within the bounds makes no margin negative and some margin positive (Albert
+and Anderson, 1984). Such directions form a cone, on which the sum of all margins is positive. So
+project the gradient of that sum on the cone, by nonnegative least squares: the projection is 0 if
+there is no separation, and a separating direction if there is. Margins enter the projection only
+once they are violated, so it has a few of them for each variable, however many rows there are.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from penreg.arrays import Floats, Indices
+from penreg.families.base import Margins
+from penreg.parallel import check_cancelled
+from penreg.solver.losses.rows import RowLoss
+from penreg.solver.problem.standardize import StandardForm
+
+# The projection takes time as the cube of the variables.
+_MOST_VARIABLES = 1000
+# With fewer rows than this for each variable, separation is too likely to be worth ruling out.
+_ROWS_PER_VARIABLE = 4
+# Near-collinear columns may move the predictor this many times less than their coefficients.
+_WORST_CONDITION = 1e3
+# Rounding error, in a sum of margins of standardized columns and as a share of the predictor.
+_LEAST_TOTAL = 1e-7
+_LEAST_MARGIN = 1e-10
+_NEW_MARGINS_PER_VARIABLE = 3
+
+
+class Ending(NamedTuple):
+    """Where a search for the unpenalized fit was four digits before its end, and at its end."""
+
+    loss: RowLoss
+    rough: Floats
+    point: Floats
+    largest_gradient: float
+
+
+def shows_separation(
+    form: StandardForm, ending: Ending, is_known_finite: Callable[[], bool]
+) -> bool:
+    """Judge the end of a search, by the cheapest test that settles it."""
+    loss, point = ending.loss, ending.point
+    margins = form.family.margins(form.outcome)
+    if margins is None:
+        return _is_still_moving(ending)
+    if not _could_be_separated(ending, margins) or is_known_finite():
+        return False
+    lower, upper = form.penalty.lower[loss.variables], form.penalty.upper[loss.variables]
+    is_unbounded = np.where(point > 0, upper == np.inf, lower == -np.inf)
+    if _separates(loss, margins, point * is_unbounded):
+        return True
+    if len(point) <= _MOST_VARIABLES:
+        return _has_direction(form, loss, margins)
+    # A column that separates some rows has lost its curvature.
+    flattest = np.argsort(loss.diagonal(point))[:_MOST_VARIABLES]
+    suspects = np.union1d(np.arange(form.outputs), loss.variables[flattest])
+    return _is_still_moving(ending) or _has_direction(form, form.loss_on_rows(suspects), margins)
+
+
+def is_clearly_finite(form: StandardForm, variables: Indices) -> bool:
+    """Say whether these variables and the unpenalized ones are few, and show no separation."""
+    variables = np.union1d(variables, form.penalty.variables_in(form.penalty.unpenalized()))
+    most = min(_MOST_VARIABLES, np.count_nonzero(form.outcome.weights) / _ROWS_PER_VARIABLE)
+    margins = form.family.margins(form.outcome)
+    if margins is None or len(variables) > most:
+        return False
+    return not _has_direction(form, form.loss_on_rows(variables), margins)
+
+
+def _could_be_separated(ending: Ending, margins: Margins) -> bool:
+    """Along a separating direction no margin's slope can cancel another's.
+
+    So where the gradient is nearly 0, the slope of some margin is too. That rules out most fits.
+    """
+    eta = ending.loss.predictors(ending.point[None])[0]
+    gradient_norm = np.sqrt(len(ending.point)) * ending.largest_gradient
+    return not margins.least_slope(eta) > _WORST_CONDITION * gradient_norm
+
+
+def _is_still_moving(ending: Ending) -> bool:
+    """Towards a finite optimum, the last four digits of the gradient hardly move the fit."""
+    etas = ending.loss.predictors(np.stack([ending.rough, ending.point]))
+    before, after = etas * (ending.loss.outcome.weights > 0)
+    return bool(np.abs(after - before).max() > 0.01 * np.abs(after).max() + 1e-3)
+
+
+def _separates(loss: RowLoss, margins: Margins, direction: Floats) -> bool:
+    """Say whether this very direction shows separation, as a fit that makes no error does."""
+    eta = _change(loss, direction)
+    values = _values(eta, *margins.tightest(eta))
+    total = np.vdot(margins.total(), eta)
+    return bool(values.min() >= 0 and total > _LEAST_TOTAL * np.linalg.norm(direction))
+
+
+def _has_direction(form: StandardForm, loss: RowLoss, margins: Margins) -> bool:
+    """Say whether any direction in the loss's variables shows separation, within their bounds."""
+    from scipy.optimize import nnls
+
+    lower, upper = form.penalty.lower[loss.variables], form.penalty.upper[loss.variables]
+    size = len(loss.variables)
+    target = loss.gradients(margins.total())[0]
+    unit = np.eye(size)
+    constraints = np.concatenate([unit[lower > -np.inf], -unit[upper < np.inf]])
+    known = np.zeros(0, dtype=np.intp)
+    while True:
+        check_cancelled()
+        direction = target
+        if len(constraints):
+            multipliers = nnls(constraints.T, -target, maxiter=50 * len(constraints))[0]
+            direction = target + multipliers @ constraints
+        length = np.linalg.norm(direction)
+        if length < _LEAST_TOTAL + _LEAST_MARGIN * np.linalg.norm(target):
+            return False
+        eta = _change(loss, direction)
+        higher, lesser = margins.tightest(eta)
+        values = _values(eta, higher, lesser) / np.abs(eta).max()
+        keys = higher * (eta.size + 1) + lesser
+        violated = np.flatnonzero(values < -_LEAST_MARGIN)
+        if not len(violated):
+            return True
+        # Equal rows have equal margins, and one of them will do.
+        worst_first = violated[np.unique(values[violated], return_index=True)[1]]
+        new = worst_first[~np.isin(keys[worst_first], known)][: _NEW_MARGINS_PER_VARIABLE * size]
+        if not len(new):
+            # Only the projection's own rounding is left.
+            return bool(values.min() > -np.sqrt(_LEAST_MARGIN))
+        known = np.append(known, keys[new])
+        rows = _gradients(loss, higher[new]) - _gradients(loss, lesser[new])
+        constraints = np.concatenate([constraints, rows])
+
+
+def _change(loss: RowLoss, direction: Floats) -> Floats:
+    """Return the change in the predictor, which leaves out the offset."""
+    return loss.matrix.times(loss.coordinates.coefficients(direction[None]))
+
+
+def _values(eta: Floats, higher: Indices, lesser: Indices) -> Floats:
+    entries = np.append(eta, 0.0)
+    return entries[higher] - entries[lesser]
+
+
+def _gradients(loss: RowLoss, entries: Indices) -> Floats:
+    """Return the gradient in the variables of these entries of the flattened predictor."""
+    outputs, rows = np.divmod(entries, loss.matrix.shape[0])
+    distinct, places = np.unique(rows, return_inverse=True)
+    values = loss.matrix.matrix.rows(distinct).to_array()
+    standardized = loss.matrix.scaling.products(np.ones(len(distinct)), values)
+    columns, output_of_variable = loss.coordinates.columns_and_outputs()
+    # The entry after the last, which stands for 0, belongs to no output.
+    return standardized[np.ix_(places, columns)] * (outputs[:, None] == output_of_variable)

@@ -1,0 +1,309 @@
+"""Restate data and options in the solver's standardized variables."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from penreg.arrays import Floats, Indices, Mask
+from penreg.errors import PenregError, listing
+from penreg.families import Family, Outcome
+from penreg.matrices.base import Matrix
+from penreg.matrices.dense import Dense
+from penreg.matrices.gram import standardize_gram
+from penreg.matrices.scaling import Scaling
+from penreg.matrices.standardized import Standardized
+from penreg.penalties import PosedPenalty
+from penreg.penalties.posed import PLAIN_WEIGHTS
+from penreg.solver import costs
+from penreg.solver.losses.base import Loss
+from penreg.solver.losses.gram import GramLoss
+from penreg.solver.losses.rows import RowLoss
+from penreg.solver.problem.aliasing import constant_within
+from penreg.solver.problem.cross_products import CrossProducts, shifted_response
+from penreg.solver.problem.settings import Settings
+from penreg.solver.problem.solutions import Solutions
+
+# A variance below this share of the mean square is rounding error.
+_LEAST_VARIANCE_SHARE = 1e-13
+# Mean squares below these have lost digits to underflow.
+_LEAST_SQUARE_OF_X = 1e-290
+_LEAST_SQUARE_OF_Y = 1e-280
+_ROUNDING = 1e-14
+
+
+class NotFinite(PenregError):
+    """Some columns hold NaN, infinity, or numbers whose squares overflow or underflow."""
+
+    def __init__(self, columns: Indices) -> None:
+        super().__init__(columns)
+        self.columns = columns
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Weighted means and standard deviations of the columns; a constant column has exactly 0."""
+
+    means: Floats
+    spreads: Floats
+
+    @classmethod
+    def of(cls, means: Floats, squares: Floats) -> "Moments":
+        is_usable = (squares < np.inf) & ((squares > _LEAST_SQUARE_OF_X) | (means == 0))
+        if np.count_nonzero(is_usable) < len(means):
+            raise NotFinite(np.flatnonzero(~is_usable))
+        variances = squares - means * means
+        variances[variances <= _LEAST_VARIANCE_SHARE * squares] = 0
+        return cls(means, np.sqrt(variances))
+
+
+def response_origin(outcome: Outcome, has_intercept: bool) -> Floats:
+    """Return what to subtract from a numeric response, so that its squares keep their digits."""
+    zeros = np.zeros(len(outcome.y))
+    return shifted_response(outcome, zeros) @ outcome.weights if has_intercept else zeros
+
+
+class StandardForm:
+    """The loss and penalty in standardized variables, and the way back to the data's units.
+
+    `products`, if given, stand for the rows that are used, and may be only a part of `outcome`.
+    """
+
+    def __init__(
+        self,
+        matrix: Matrix,
+        outcome: Outcome,
+        family: Family,
+        settings: Settings,
+        products: CrossProducts | None = None,
+    ) -> None:
+        self.matrix = matrix
+        self.outcome = outcome
+        self.family = family
+        self.settings = settings
+        self.outputs = len(outcome.y)
+        self.y_origin = np.zeros(self.outputs)
+        self.y_scales = np.ones(self.outputs)
+        self.ridge_divisor = 1.0
+        if products is not None:
+            self.y_origin = products.origin
+        elif family.is_quadratic:
+            self.y_origin = response_origin(outcome, settings.intercept)
+            if costs.cross_products_pay(matrix, settings.n_copies):
+                products = CrossProducts.of(matrix, outcome, self.y_origin)
+        self.products = products
+        self.total_weight = outcome.total_weight * (products.weight if products else 1.0)
+        sums = products.moments(products.of_x) if products else matrix.moments(outcome.weights)
+        self.moments = Moments.of(*sums)
+        #: The columns that vary, yet only between rows that the loss never compares.
+        self.is_unseen = np.zeros(matrix.shape[1], dtype=bool)
+        if (sets := family.compared_sets(outcome)) is not None:
+            self.is_unseen = constant_within(sets, matrix, outcome.weights, self.moments.spreads)
+
+        #: The map from the solver's columns to those of X, and that to their copies. The two differ
+        #: only where groups overlap.
+        self.scaling = self._copy_scaling = self._column_scaling()
+        #: The group of each of the solver's columns, the ones apart.
+        self.groups: Indices | None = None
+        if settings.groups is not None:
+            self._arrange_groups(settings.groups)
+        self.loss = self._gram_loss(products) if products else self._row_loss()
+        self.penalty = self._posed_penalty()
+
+    def _column_scaling(self) -> Scaling:
+        settings = self.settings
+        scales = self.moments.spreads
+        centre = self.moments.means
+        # Cox has no intercept because no shift changes its loss, so it may be centred too.
+        if self.family.has_intercept and not settings.intercept:
+            origin = np.zeros(len(centre)) if self.matrix.origin is None else self.matrix.origin
+            if not settings.standardize:
+                scales = np.hypot(scales, centre + origin)
+            centre = -origin
+        is_used = (scales > 0) & ~self.is_unseen
+        if settings.factors is not None:
+            is_used &= settings.factors < np.inf
+        return Scaling(centre, 1 / np.where(is_used, scales, np.inf))
+
+    def _arrange_groups(self, groups: Indices) -> None:
+        """Make the solver's columns of each group adjacent and, for most penalties, orthonormal."""
+        columns = self.settings.column_of_copy
+        copies = Scaling(self.scaling.centre[columns], self.scaling.inverse_scale[columns])
+        if self.settings.penalty.orthonormalizes:
+            copies, self.groups = copies.orthonormalized(
+                groups, lambda sets: self._covariances(columns[sets])
+            )
+        else:
+            copies, self.groups = copies.sorted_by(groups)
+        self._copy_scaling = copies
+        self.scaling = self.scaling.with_basis_of(copies, columns)
+
+    def _covariances(self, sets: Indices) -> Floats:
+        means = self.moments.means
+        if not self.products:
+            return self.matrix.crosses(sets, self.outcome.weights, means)
+        rows = sets[:, :, None]
+        columns = sets[:, None, :]
+        mean_products = self.products.sums[rows + 1, columns + 1] / self.products.weight
+        return mean_products - means[rows] * means[columns]
+
+    def _set_response_scales(self, means: Floats, squares: Floats) -> None:
+        if not (largest := squares.max()) < np.inf or 0 < largest < _LEAST_SQUARE_OF_Y:
+            raise PenregError(
+                f"The response {listing(self.outcome.names)} is too large or too small to square "
+                "in floating point. Give it in other units."
+            )
+        spreads = np.sqrt(np.maximum(squares - means**2, 0))
+        self.y_scales = self.family.response_scales(spreads)
+        about_fit = spreads if self.settings.intercept else np.sqrt(squares)
+        self.ridge_divisor = self.family.ridge_divisor(about_fit)
+
+    def _gram_loss(self, products: CrossProducts) -> Loss:
+        scaling = self.scaling
+        means, squares = products.moments(products.of_y)
+        self._set_response_scales(means, squares)
+        gram = np.empty((1 + len(scaling.centre),) * 2)
+        standardize_gram(
+            products.sums, products.weight, scaling.centre, scaling.inverse_scale, gram
+        )
+        with_y = products.sums[products.of_y, products.of_x] / products.weight
+        targets = scaling.products(means, with_y).T / self.y_scales
+        constant = float(squares @ self.y_scales**-2) / 2
+        return GramLoss(scaling.rotated_gram(gram), targets.ravel(), constant)
+
+    def _row_loss(self) -> Loss:
+        outcome = self.outcome
+        matrix = self.matrix
+        if self.family.is_quadratic:
+            y = shifted_response(outcome, self.y_origin)
+            with np.errstate(over="ignore"):
+                self._set_response_scales(y @ outcome.weights, y**2 @ outcome.weights)
+            outcome = replace(outcome, y=y / self.y_scales[:, None], offset=None)
+        columns = Standardized(matrix, self.scaling)
+        is_awkward = isinstance(matrix, Dense) and not (matrix.is_plain and self.groups is None)
+        if is_awkward and matrix.stored <= costs.ENTRIES_WORTH_COPYING:
+            columns = columns.columns(np.arange(self.scaling.width))
+        loss = RowLoss(columns, outcome, self.family, np.arange(self.scaling.width * self.outputs))
+        if self.family.is_quadratic and self.settings.intercept:
+            loss.known_diagonal = np.ones(len(loss.variables))
+        return loss
+
+    def _weights_by_column(self) -> Floats:
+        """Return the table of `PosedPenalty.of`, for the ones and each column of X."""
+        settings = self.settings
+        inverse_scale = self.scaling.inverse_scale
+        is_used = inverse_scale > 0
+        table = np.empty((len(PLAIN_WEIGHTS), 1 + len(inverse_scale)))
+        room = np.inf if settings.intercept else 0.0
+        table[:, 0] = (0, 0, -room, room, 1)
+        table[:, 1:] = PLAIN_WEIGHTS
+        lasso, ridge, lower, upper, units = table[:, 1:]
+        if settings.factors is not None:
+            lasso[:] = ridge[:] = np.where(is_used, settings.factors, 1.0)
+        if not settings.standardize or settings.bounds is not None:
+            scales = 1 / np.where(is_used, inverse_scale, 1)
+            if not settings.standardize:
+                lasso /= scales
+                ridge /= scales**2
+                units[:] = scales
+            if settings.bounds is not None:
+                lower[:], upper[:] = settings.bounds * scales
+        if np.count_nonzero(is_used) < len(is_used):
+            lower[~is_used] = upper[~is_used] = 0
+        return table
+
+    def _posed_penalty(self) -> PosedPenalty:
+        kind = self.settings.penalty
+        table = self._weights_by_column()
+        outputs = self.outputs
+        if self.groups is None or self.scaling.basis is None:
+            group_size = outputs if self.family.groups_outputs else 1
+            starts = np.arange(0, table.shape[1] * outputs + 1, group_size, dtype=np.intp)
+        else:
+            # A group's columns share their weights, so the first behind a variable stands for it.
+            lines = self.scaling.basis.lines
+            table = table.take(lines.places[lines.begins[:-1]], axis=1)
+            lasso, ridge = table[:2, 1:]
+            roots_of_sizes = np.sqrt(np.bincount(self.groups)[self.groups])
+            lasso *= roots_of_sizes
+            if kind.orthonormalizes:
+                ridge *= roots_of_sizes
+            ends = 1 + np.flatnonzero(np.diff(self.groups, prepend=-1, append=-1))
+            starts = outputs * np.append(0, ends)
+        if self.family.has_many_outputs:
+            table = table.repeat(outputs, axis=1)
+            _, _, lower, upper, _ = table
+            y_scales = np.tile(self.y_scales, self.scaling.width)
+            lower /= y_scales
+            upper /= y_scales
+        return PosedPenalty.of(starts, table, kind)
+
+    def loss_on_rows(self, variables: Indices) -> RowLoss:
+        """Return the loss in these variables alone, for a family that is not quadratic."""
+        assert isinstance(self.loss, RowLoss)
+        is_whole = len(variables) == len(self.loss.variables)
+        return self.loss if is_whole else self.loss.part(variables)
+
+    def features_in(self, is_nonzero: Mask, variables: Indices) -> Indices:
+        """Count the columns, or groups, that each row of flags on `variables` uses."""
+        first_slope = variables.searchsorted(self.outputs)
+        flags = is_nonzero[:, first_slope:]
+        if (self.outputs > 1 or self.groups is not None) and flags.size:
+            features = variables[first_slope:] // self.outputs - 1
+            if self.groups is not None:
+                features = self.groups[features]
+            begins = np.flatnonzero(np.diff(features, prepend=-1))
+            flags = np.logical_or.reduceat(flags, begins, axis=1)
+        return flags.sum(axis=1)
+
+    def in_data_units(self, points: Floats, variables: Indices) -> tuple[Indices, Floats, Floats]:
+        """Return the copies of columns, the slopes and the intercepts of points on `variables`."""
+        if self.outputs == 1 and len(variables) and variables[0] == 0:
+            columns = variables[1:]
+            coefficients = points[:, None]
+        else:
+            columns, outputs = np.divmod(variables, self.outputs)
+            is_first = np.diff(columns, prepend=0) > 0
+            columns = columns[is_first]
+            coefficients = np.zeros((len(points), self.outputs, 1 + len(columns)))
+            coefficients[:, outputs, np.cumsum(is_first)] = points
+        copies, scaling = self._copy_scaling.part(columns)
+        intercepts, slopes = scaling.unscaled(coefficients.reshape(-1, coefficients.shape[2]))
+        slopes = slopes.reshape(len(points), self.outputs, len(copies))
+        slopes *= self.y_scales[:, None]
+        if self.settings.bounds is not None:
+            lower, upper = self.settings.bounds[:, self.settings.column_of_copy[copies]]
+            slopes = _snapped(slopes, lower, upper)
+        return copies, slopes, intercepts.reshape(-1, self.outputs) * self.y_scales + self.y_origin
+
+    def as_compact_points(self, solutions: Solutions) -> tuple[Indices, Floats]:
+        """Undo `in_data_units`: return some variables, and the points on them."""
+        solutions = solutions.on_copies
+        columns = 1 + solutions.columns
+        if self.groups is not None and self.settings.groups is not None:
+            used_groups = self.settings.groups[solutions.columns]
+            columns = 1 + np.flatnonzero(np.isin(self.groups, used_groups))
+        copies, scaling = self._copy_scaling.part(columns)
+        slopes = solutions.on_columns(copies).reshape(solutions.intercepts.size, len(copies))
+        intercepts = np.nan_to_num(solutions.intercepts - self.y_origin).ravel()
+        by_output = scaling.scaled(intercepts, slopes).reshape(len(solutions), self.outputs, -1)
+        points = (by_output / self.y_scales[:, None]).transpose(0, 2, 1).reshape(len(solutions), -1)
+        variables = (
+            np.append(0, columns)[:, None] * self.outputs + np.arange(self.outputs)
+        ).ravel()
+        lower = self.penalty.lower[variables]
+        upper = self.penalty.upper[variables]
+        return variables, _snapped(points, lower, upper)
+
+    def as_points(self, solutions: Solutions) -> Floats:
+        """Do the same, on all variables."""
+        variables, compact = self.as_compact_points(solutions)
+        points = np.zeros((len(solutions), len(self.loss.variables)))
+        points[:, variables] = compact
+        return points
+
+
+def _snapped(values: Floats, lower: Floats, upper: Floats) -> Floats:
+    """Put values that a change of units has moved off their bounds exactly back on them."""
+    values = np.where(values >= upper * (1 - _ROUNDING), upper, values)
+    # Adding 0 turns a bound of -0 into 0.
+    return np.where(values <= lower * (1 - _ROUNDING), lower + 0.0, values)

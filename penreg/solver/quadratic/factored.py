@@ -1,0 +1,87 @@
+"""The usual model: an explicit Hessian, whose penalized quadratic is minimized exactly."""
+
+import numpy as np
+
+from penreg.arrays import Floats
+from penreg.penalties import PosedPenalty, Strengths
+from penreg.solver import costs
+from penreg.solver.losses.base import Loss
+from penreg.solver.quadratic.active_set import (
+    EACH_OWN_RIDGE,
+    Plan,
+    Quadratics,
+    empty_cholesky,
+    minimize_quadratics,
+)
+from penreg.solver.quadratic.model import QuadraticModel, Task, positive
+
+# Added to the Hessian's diagonal, as a share of it: just above its rounding error.
+_DAMPING = 1e-12
+_DAMPING_IF_ROUGH = 1e-5
+_DAMPING_OF_A_SYSTEM = 1e-14
+# With under half of the true ridge in the Cholesky factor, a step could overshoot.
+_LEAST_RIDGE_SHARE = 0.6
+_MOST_LINEARIZATIONS = 1000
+
+
+class Factored(QuadraticModel):
+    needs_a_guess = False
+
+    def __init__(self, loss: Loss, penalty: PosedPenalty, point: Floats, rough: bool) -> None:
+        rough = rough and not loss.is_quadratic
+        hessian = loss.hessian(point, rough)
+        damping = (_DAMPING_IF_ROUGH if rough else _DAMPING) * positive(hessian.diagonal())
+        self._cholesky = empty_cholesky(hessian, damping)
+        self._weights = penalty.weights
+        self._remainder = penalty.addresses.remainder
+        self._refactors = loss.is_quadratic and len(point) <= costs.LARGEST_REFACTORED_PER_LAMBDA
+        self._ridge = EACH_OWN_RIDGE
+        self._backwards = True
+        self.cost = costs.factorization(loss.hessian_cost(), len(point))
+        self.step_cost = costs.active_set_step(len(point), int(np.count_nonzero(point)))
+
+    def propose(self, task: Task, count: int, known: int, is_cautious: bool) -> None:
+        largest_ridge = task.strengths.l2.item(0)
+        least_ridge = _LEAST_RIDGE_SHARE * largest_ridge
+        if not self._refactors and self._ridge < least_ridge:
+            middle = largest_ridge**0.5 * task.strengths.l2.item(count - 1) ** 0.5
+            self._ridge = max(least_ridge, middle)
+        # Every other sweep runs back, from where the last one left the Cholesky factor.
+        self._backwards = known == count and not self._backwards
+        linearizations = 0 if is_cautious else _MOST_LINEARIZATIONS
+        minimize_quadratics(
+            self._cholesky,
+            self._weights,
+            Quadratics(task.strengths, task.violations, task.centres[:known], task.gradients),
+            Plan(self._ridge, self._backwards, self._remainder, linearizations),
+            task.trials[:count],
+        )
+
+
+class GramLasso:
+    """Minimizes `x @ gram @ x / 2 + linear @ x + l1 * lasso @ |x|` many times for one gram."""
+
+    def __init__(self, gram: Floats, lasso: Floats, damping: Floats) -> None:
+        self._cholesky = empty_cholesky(gram, damping)
+        self._weights = PosedPenalty.lasso_on(lasso).weights
+        #: These may be changed between calls.
+        self.lower = self._weights.lower
+        self.upper = self._weights.upper
+
+    def minimize(self, linear: Floats, l1: float, tolerance: float, x: Floats) -> None:
+        """Overwrite `x`, which is also the start."""
+        quadratic = Quadratics(
+            Strengths.of_one(l1, 0.0, tolerance),
+            violations=np.full(1, np.inf),
+            centres=np.zeros((1, len(x))),
+            gradients=linear[None],
+        )
+        minimize_quadratics(self._cholesky, self._weights, quadratic, Plan(0.0, False), x[None])
+
+
+def solve_positive(system: Floats, side: Floats) -> Floats:
+    """Solve a positive semidefinite system, where a Cholesky factorization would fail."""
+    solution = np.zeros(len(side))
+    unpenalized = GramLasso(system, np.zeros(len(side)), _DAMPING_OF_A_SYSTEM * system.diagonal())
+    unpenalized.minimize(-side, 0.0, 0.0, solution)
+    return solution

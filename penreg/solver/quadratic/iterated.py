@@ -1,0 +1,209 @@
+"""The models that are minimized by conjugate steps: for groups, and for large working sets."""
+
+from abc import abstractmethod
+
+import numpy as np
+
+from penreg.arrays import Floats
+from penreg.matrices.products import product
+from penreg.parallel import check_cancelled
+from penreg.penalties import PosedPenalty
+from penreg.simd.vectors import LANES
+from penreg.solver import costs
+from penreg.solver.losses.base import Loss
+from penreg.solver.losses.sources import Source, hessian_source
+from penreg.solver.quadratic import conjugate
+from penreg.solver.quadratic.group_newton import newton_step
+from penreg.solver.quadratic.low_rank import LowRank, find_low_rank
+from penreg.solver.quadratic.model import QuadraticModel, Task, positive
+from penreg.solver.quadratic.state import new_state
+
+_FIRST_LIPSCHITZ = 2.0
+# Steps stop a little inside the tolerance.
+_GOAL_SHARE = 0.9
+# A model that is not true to the loss leaves about this share of a violation anyway.
+_LEFT_BY_AN_INEXACT_MODEL = 0.03
+_MOST_GROUP_DROPS = 20
+# When violations are this many times their goal, a rounded gradient is made exact again.
+_DISTANCE_AT_REFRESH = 15.0
+# Uncorrelated columns seldom need a Lipschitz estimate above this.
+_LIPSCHITZ_IF_CORRELATED = 15.0
+# The step of a finite difference, as a share of the point.
+_DIFFERENCE = 1e-6
+
+
+def hessian_budget(loss: Loss, penalty: PosedPenalty, count: int) -> float:
+    """Return the rough seconds of steps on `count` lambdas that would have paid for a Hessian."""
+    # Groups need a factorization for each lambda.
+    factorizations = count if penalty.has_groups else 1
+    return 2 * factorizations * costs.factorization(loss.hessian_cost(), len(loss.variables))
+
+
+class _Iterated(QuadraticModel):
+    """A quadratic that is minimized roughly, for eight lambdas at a time."""
+
+    #: Rough seconds for one step of all lanes.
+    _product_cost: float
+
+    def __init__(self, loss: Loss, penalty: PosedPenalty, diagonal: Floats, is_true: bool) -> None:
+        self._loss = loss
+        self._penalty = penalty
+        self._size = len(diagonal)
+        self._share_left = 0.0 if is_true else _LEFT_BY_AN_INEXACT_MODEL
+        self._state = new_state(
+            penalty, np.maximum.reduceat(positive(diagonal), penalty.starts[:-1])
+        )
+        self._lipschitz = _FIRST_LIPSCHITZ
+        self._low_rank = LowRank()
+        self._may_have_low_rank = True
+
+    @abstractmethod
+    def _iterate(self, centres: Floats, gradients: Floats) -> float:
+        """Step until the goals are met, or for long enough; return the rough seconds spent."""
+
+    @abstractmethod
+    def _times(self, rows: Floats) -> Floats:
+        """Return the rows times the Hessian."""
+
+    def propose(self, task: Task, count: int, known: int, is_cautious: bool) -> None:
+        spent = 0.0
+        for first in range(0, count, LANES):
+            rows = slice(first, min(first + LANES, count))
+            self._start(task, rows)
+            spent += self._iterate(task.centres[rows], task.gradients[rows])
+            task.trials[rows] = self._state.panels.point[: self._size, : rows.stop - first].T
+            self._lipschitz = min(self._state.lanes.lipschitz[0], self._size)
+        self.step_cost = spent / count
+
+    def _start(self, task: Task, rows: slice) -> None:
+        lanes = self._state.lanes
+        used = slice(rows.stop - rows.start)
+        for values in lanes:
+            values.fill(0)
+        lanes.l1[used] = task.strengths.l1[rows]
+        lanes.l2[used] = task.strengths.l2[rows]
+        lanes.goal[used] = np.maximum(
+            _GOAL_SHARE * task.strengths.tolerances[rows], self._share_left * task.violations[rows]
+        )
+        lanes.violation[used] = np.inf
+        lanes.lipschitz.fill(self._lipschitz)
+        panels = self._state.panels
+        conjugate.start(task.trials[rows], task.centres[rows], task.gradients[rows], panels)
+
+    def _run(self, source: Source | None, until: float, most: int) -> tuple[int, bool]:
+        """Do as `conjugate.run` does, pausing for Ctrl-C and to look for a low-rank part."""
+        count = 0
+        is_far = True
+        while is_far and count < most:
+            check_cancelled()
+            steps = min(
+                costs.steps_in_a_run(self._product_cost, self._may_have_low_rank), most - count
+            )
+            more, is_far = conjugate.run(self._state, source, self._low_rank, until, steps)
+            count += more
+            if self._may_have_low_rank and is_far:
+                self._look_for_low_rank()
+        return count, is_far
+
+    def _look_for_low_rank(self) -> None:
+        lanes = self._state.lanes
+        if lanes.lipschitz[lanes.violation > lanes.goal].max() > _LIPSCHITZ_IF_CORRELATED:
+            diagonal = self._penalty.of_variables(self._state.diagonal)
+            self._low_rank = find_low_rank(self._times, diagonal, self._loss.outputs)
+            self._may_have_low_rank = False
+
+
+class Grouped(_Iterated):
+    """An explicit Hessian, for groups. Where conjugate steps crawl, it also allows Newton's."""
+
+    def __init__(self, loss: Loss, penalty: PosedPenalty, point: Floats, rough: bool) -> None:
+        hessian = loss.hessian(point, rough and not loss.is_quadratic)
+        super().__init__(loss, penalty, hessian.diagonal(), loss.is_quadratic)
+        self._hessian = hessian
+        self.cost = np.inf if loss.is_quadratic else loss.hessian_cost() + costs.CALL
+        # Squared error has the same Hessian for each output, and none between them.
+        copies = loss.outputs if loss.is_quadratic else 1
+        self._source = hessian_source(np.ascontiguousarray(hessian[::copies, ::copies]), copies)
+        self._product_cost = costs.conjugate_step_on_hessian(len(point), copies)
+
+    def _times(self, rows: Floats) -> Floats:
+        return product(rows, self._hessian.T)
+
+    def _iterate(self, centres: Floats, gradients: Floats) -> float:
+        panels = self._state.panels
+        lanes = self._state.lanes
+        newton_cost = costs.group_newton_step(int(np.count_nonzero(panels.trial.any(axis=1))))
+        most = costs.steps_before_newton(len(centres) * newton_cost, self._product_cost)
+        spent = self._run(self._source, 1.0, most)[0] * self._product_cost
+        for lane in np.flatnonzero(lanes.violation > lanes.goal):
+            x = panels.point[: self._size, lane]
+            # The steps' own gradient drifts, which would send a flat direction far away.
+            gradient = gradients[lane] + self._hessian @ (x - centres[lane])
+            for _ in range(_MOST_GROUP_DROPS):
+                spent += newton_cost
+                is_cut_short = newton_step(
+                    self._hessian, self._penalty, lanes.l1[lane], lanes.l2[lane], x, gradient
+                )
+                if not is_cut_short:
+                    break
+        return spent
+
+
+class MatrixFree(_Iterated):
+    """For large working sets: products with a rounded Hessian, or else the true gradient."""
+
+    @classmethod
+    def memory(cls, loss: Loss) -> int:
+        return 2
+
+    def __init__(self, loss: Loss, penalty: PosedPenalty, point: Floats, rough: bool) -> None:
+        rounded = loss.rounded_source(point) if rough else None
+        self._is_rounded = rounded is not None
+        self._source = rounded or loss.true_source()
+        super().__init__(loss, penalty, loss.diagonal(point), loss.is_quadratic or not rounded)
+        self._point = point.copy()
+        # The true gradient of a curved loss has no one Hessian.
+        self._may_have_low_rank = loss.is_quadratic or self._is_rounded
+        self.cost = np.inf
+        self._product_cost = loss.evaluation_cost(LANES)
+        if rounded:
+            self.cost = costs.EVALUATIONS_TO_ROUND * loss.evaluation_cost(1)
+            self._product_cost /= costs.SPEEDUP_BY_ROUNDING
+        budget = hessian_budget(loss, penalty, LANES)
+        self._most_steps = costs.steps_before_review(budget, self._product_cost)
+
+    def _times(self, rows: Floats) -> Floats:
+        step = np.abs(self._point).max() or 1.0
+        if not self._loss.is_quadratic:
+            step *= _DIFFERENCE
+        gradients = self._loss.evaluate(np.vstack([self._point, self._point + step * rows]))[1]
+        return (gradients[1:] - gradients[0]) / step
+
+    def _fill_change(self, points: Floats, known: Floats) -> Floats:
+        """Fill the panel of the step's change with the gradients at one panel, less another."""
+        used = slice(self._size)
+        gradients = self._loss.evaluate(points[used].T.copy())[1]
+        return np.subtract(gradients.T, known[used], out=self._state.panels.step_change[used])
+
+    def _step_until(self, until: float) -> int:
+        if self._source:
+            return self._run(self._source, until, self._most_steps)[0]
+        panels = self._state.panels
+        for count in range(1, self._most_steps + 1):
+            self._fill_change(panels.trial, panels.centre_gradient)
+            is_far = self._run(None, until, 1)[1]
+            if not is_far:
+                return count
+        return self._most_steps
+
+    def _iterate(self, centres: Floats, gradients: Floats) -> float:
+        count = 0
+        if self._is_rounded and self._loss.is_quadratic:
+            # Rounding errors add up to about the goal. Late on, little way is left to add more.
+            count = self._step_until(_DISTANCE_AT_REFRESH)
+            panels = self._state.panels
+            drift = self._fill_change(panels.point, panels.gradient)
+            panels.gradient[: self._size] += drift
+            panels.centre_gradient[: self._size] += drift
+            self._state.lanes.violation[: len(centres)] = np.inf
+        return (count + self._step_until(1.0)) * self._product_cost
