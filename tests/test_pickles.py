@@ -83,6 +83,13 @@ def test_a_released_cross_validation_keeps_its_default():
     assert opened("cv", "tall ridge, leave-one-out").at("paired").n_features
 
 
+@pytest.mark.parametrize("name", ["tall bounded", "tall group", "tall adaptive", "formula cox"])
+def test_a_released_path_knows_the_options_that_it_was_fitted_with(name):
+    path = opened("path", name)
+    refitted = path._refitted(lambdas=path.lambdas)
+    np.testing.assert_allclose(refitted.coef(), path.coef(), 1e-5, 1e-5)
+
+
 def test_a_released_estimator_has_every_parameter_of_today():
     estimator = opened("estimator", "regressor")
     assert vars(estimator).keys() >= vars(type(estimator)()).keys()

@@ -164,11 +164,15 @@ def test_the_paths_of_a_cross_validation_still_share_their_rows():
     assert first._training is second._training
 
 
-def test_unpickling_and_reading_coefficients_pose_no_problem(monkeypatch):
+def test_unpickling_and_predicting_by_a_lasso_pose_no_problem(monkeypatch):
     path = penreg.fit("sick ~ a + b", cases.rows(80), family="binomial")
     monkeypatch.delattr("penreg.results.unposed.pose")
 
-    np.testing.assert_array_equal(again(path).coef(), path.coef())
+    opened = again(path)
+
+    np.testing.assert_array_equal(opened.coef(), path.coef())
+    np.testing.assert_array_equal(opened.table, path.table)
+    np.testing.assert_array_equal(opened.predict(cases.rows(80)), path.predict(cases.rows(80)))
 
 
 @pytest.mark.parametrize("family", ["gaussian", "binomial"])

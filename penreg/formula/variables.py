@@ -169,7 +169,7 @@ def _calls_own(call: Node, functions: Mapping[str, Function]) -> bool:
 def own_functions(formula: str, functions: Mapping[str, Function]) -> dict[str, Function]:
     """Return those of the functions that a formula calls."""
     own = {}
-    nodes = list(parse_formula(formula))
+    nodes = list(parse_formula(formula)) if "(" in formula else []
     while nodes:
         node = nodes.pop()
         nodes += node.children

@@ -66,7 +66,8 @@ class Options(PenaltyOptions, _FamilyAndGrid):
     @classmethod
     def among(cls, arguments: Mapping[str, Any]) -> "Options":
         """Return copies of these arguments, which the user is then free to change."""
-        return Options(**{name: _copied(arguments[name]) for name in _DEFAULTS})
+        given = [name for name, default in _DEFAULTS.items() if arguments[name] is not default]
+        return Options(**{name: _copied(arguments[name]) for name in given})
 
     def __post_init__(self) -> None:
         require_alpha(self.alpha)

@@ -27,6 +27,7 @@ from penreg.results.predictors import Stack
 from penreg.results.refitting import reposed
 from penreg.results.specification import Specification
 from penreg.results.training import Training
+from penreg.results.unposed import Unposed
 from penreg.selection import targets
 from penreg.selection.continuation import continued, may_improve
 from penreg.selection.criteria import (
@@ -137,13 +138,13 @@ class SolvedPath:
         """Return the problem for more solving; cross-products need no rows for that."""
         if reads_rows or self._posed.products is None:
             self._training.require_unchanged()
-        return self._posed
+        return self._posed.posed if isinstance(self._posed, Unposed) else self._posed
 
     def _with_alpha(self, alpha: float) -> Self:
         if alpha == self.alpha:
             return self
         specification = replace(self._specification, options=replace(self._options, alpha=alpha))
-        problem = self._posed.varied(alpha=alpha)
+        problem = self._problem().varied(alpha=alpha)
         return self._solved(Posed(specification, self._description, self._training, problem))
 
     def _with_solutions(self, solutions: Solutions) -> Self:

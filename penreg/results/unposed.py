@@ -1,5 +1,6 @@
 """The inputs of a problem, which stand for it until something asks for more."""
 
+from functools import cached_property
 from typing import Any
 
 from penreg.results.training import Training
@@ -17,12 +18,13 @@ class Unposed(Problem):
         self.outputs = len(self.outcome.y)
         self.training = training
 
-    def __getattr__(self, name: str) -> Any:
-        """Pose the problem, since `name` is not among the inputs."""
-        if name.startswith("__"):
-            raise AttributeError(name)
+    @cached_property
+    def posed(self) -> Problem:
         if self.products is None:
             self.training.require_unchanged()
-        posed = pose(self.matrix, self.outcome, self.family, self.settings, self.products)
-        vars(self).update(vars(posed))
-        return getattr(posed, name)
+        return pose(self.matrix, self.outcome, self.family, self.settings, self.products)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or name == "posed":
+            raise AttributeError(name)
+        return getattr(self.posed, name)
