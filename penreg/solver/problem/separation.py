@@ -28,6 +28,8 @@ _WORST_CONDITION = 1e3
 _LEAST_TOTAL = 1e-7
 _LEAST_MARGIN = 1e-10
 _NEW_MARGINS_PER_VARIABLE = 3
+# A row's curvature is at most this multiple of its slope, in the tail of any link.
+_CURVATURE_PER_SLOPE = 50
 
 
 class Ending(NamedTuple):
@@ -54,7 +56,7 @@ def shows_separation(
     if _separates(loss, margins, point * is_unbounded):
         return True
     if len(point) <= _MOST_VARIABLES:
-        return _has_direction(form, loss, margins)
+        return not _is_curved(ending) and _has_direction(form, loss, margins)
     # A column that separates some rows has lost its curvature.
     flattest = np.argsort(loss.diagonal(point))[:_MOST_VARIABLES]
     suspects = np.union1d(np.arange(form.outputs), loss.variables[flattest])
@@ -79,6 +81,19 @@ def _could_be_separated(ending: Ending, margins: Margins) -> bool:
     eta = ending.loss.predictors(ending.point[None])[0]
     gradient_norm = np.sqrt(len(ending.point)) * ending.largest_gradient
     return not margins.least_slope(eta) > _WORST_CONDITION * gradient_norm
+
+
+def _is_curved(ending: Ending) -> bool:
+    """Along a separating direction the curvature vanishes with the slopes."""
+    loss, size = ending.loss, len(ending.point)
+    # Cox's curvature is only an upper bound, and softmax is always flat in its shift.
+    if not loss.family.is_sum_over_rows or loss.family.ignores_common_shift:
+        return False
+    weights = loss.outcome.weights
+    largest_margin = np.sqrt(size / weights[weights > 0].min())
+    gradient_norm = np.sqrt(size) * ending.largest_gradient
+    least_curvature = np.linalg.eigvalsh(loss.hessian(ending.point))[0]
+    return bool(least_curvature > _CURVATURE_PER_SLOPE * largest_margin * gradient_norm)
 
 
 def _is_still_moving(ending: Ending) -> bool:
