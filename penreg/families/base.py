@@ -18,6 +18,7 @@ from penreg.reading.entries import Entries
 #: A default path ends when a step explains less than this share of the deviance.
 LEAST_GAIN = 1e-5
 ONE_OUTPUT = np.ones((1, 1))
+_NO_SHAPE = np.zeros(0)
 # No real exposures differ by a factor of exp(100).
 _WIDEST_LOG_OFFSET = 100
 # Of a central difference, as a share of the linear predictor's size.
@@ -181,6 +182,23 @@ class Family(ABC):
         """Return the family with what it must remember of a response in order to read new rows."""
         return self
 
+    @property
+    def lacks_estimate(self) -> bool:
+        """Whether its `shape` is yet to be learned, which `pose` does by a pilot fit."""
+        return False
+
+    def with_guess(self, outcome: Outcome) -> Self:
+        """Return the family with a shape from which to start a pilot fit."""
+        raise NotImplementedError
+
+    def with_estimate(self, eta: Floats, outcome: Outcome, n_columns: int) -> Self:
+        """Return the family with the shape that suits the predictor of a pilot fit."""
+        raise NotImplementedError
+
+    def without_estimate(self) -> Self:
+        """Return the family as the user gave it, to be fitted to other rows."""
+        return self
+
     def require_information(self, outcome: Outcome, name: str) -> None:
         """Raise if there is nothing in the response to fit."""
         Response.require_variation(outcome.y, outcome.weights, outcome.offset, name)
@@ -194,6 +212,11 @@ class Family(ABC):
         """The loss as `kernels.py` describes it. A family without one overrides `evaluate`."""
         return None
 
+    @property
+    def shape(self) -> Floats:
+        """The parameters that `compiled_loss` takes."""
+        return _NO_SHAPE
+
     def evaluate(self, eta: Floats, outcome: Outcome) -> Floats:
         """Return the loss of each model in `eta`, which is (models, outputs, rows).
 
@@ -201,7 +224,9 @@ class Family(ABC):
         """
         assert self.compiled_loss is not None
         losses = np.empty(len(eta))
-        evaluate_predictors(self.compiled_loss(), eta, outcome.y, outcome.weights, losses)
+        evaluate_predictors(
+            self.compiled_loss(), eta, outcome.y, outcome.weights, self.shape, losses
+        )
         return losses
 
     @abstractmethod
@@ -214,6 +239,10 @@ class Family(ABC):
 
     def deviances(self, eta: Floats, y: Floats) -> Floats:
         """Return the deviance of each row, as (models, rows), for scoring held-out rows."""
+        raise NotImplementedError
+
+    def row_scores(self, measure: str, eta: Floats, y: Floats) -> Floats:
+        """Return each row's loss, as (models, rows), by one of `measures` that is its own."""
         raise NotImplementedError
 
     def variance(self, mean: Floats) -> Floats | None:
@@ -288,6 +317,13 @@ class Family(ABC):
     def ridge_divisor(self, spreads: Floats) -> float:
         """Return what glmnet's scale divides the ridge term of a quadratic loss by."""
         return 1.0
+
+    def location_and_scale(self, outcome: Outcome) -> tuple[float, float] | None:
+        """Return those of the response less its offset, for any other loss of the residual alone.
+
+        The solver subtracts the first, to keep digits, and divides the ridge term by the second.
+        """
+        return None
 
     def has_levelled(self, explained: Sequence[float]) -> bool:
         """Say whether a default path with these shares of deviance explained should end."""

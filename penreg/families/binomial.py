@@ -82,7 +82,7 @@ class TwoClasses(Family):
 
 
 @compiled_loss
-def _loss(eta: Floats, y: Floats, weights: Floats, totals: Floats) -> None:
+def _loss(eta: Floats, y: Floats, weights: Floats, shape: Floats, totals: Floats) -> None:
     # Two short loops overlap their rows better than one long one. All is measured from the likelier
     # class, so that small tails keep their digits.
     total = load(totals, 0)

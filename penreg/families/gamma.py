@@ -15,7 +15,7 @@ from penreg.simd.vectors import LANES, load, store
 
 
 @compiled_loss
-def _loss(eta: Floats, y: Floats, weights: Floats, totals: Floats) -> None:
+def _loss(eta: Floats, y: Floats, weights: Floats, shape: Floats, totals: Floats) -> None:
     total = load(totals, 0)
     for i in range(len(weights)):
         value = load(eta, i * LANES)

@@ -1,7 +1,8 @@
 """Losses that are compiled, so that one pass over X can make a predictor, judge it and go back.
 
-Such a loss takes `eta` as a panel per output, with a model in each lane, and a few rows of `y` and
-the weights. It overwrites `eta` with the gradient, and adds each model's loss to `totals`.
+Such a loss takes `eta` as a panel per output, with a model in each lane, a few rows of `y` and the
+weights, and its family's `shape`. It overwrites `eta` with the gradient, and adds each model's loss
+to `totals`.
 """
 
 import numpy as np
@@ -13,6 +14,7 @@ from penreg.simd.compiled import (
     ANY_VECTOR,
     OUT_PANELS,
     OUT_VECTOR,
+    VECTOR,
     call,
     kernel,
     kernel_for,
@@ -25,11 +27,13 @@ from penreg.simd.vectors import LANES, load, load_some, store_some
 #: So many rows of predictors stay in the fastest cache.
 ROWS_AT_ONCE = 128
 
-compiled_loss = routine(OUT_PANELS, ANY_MATRIX, ANY_VECTOR, OUT_VECTOR)
+compiled_loss = routine(OUT_PANELS, ANY_MATRIX, ANY_VECTOR, VECTOR, OUT_VECTOR)
 
 
-@kernel_for(types.intp, OUT_PANELS, ANY_MATRIX, ANY_VECTOR, OUT_VECTOR)
-def evaluate_predictors(loss: int, eta: Floats, y: Floats, weights: Floats, losses: Floats) -> None:
+@kernel_for(types.intp, OUT_PANELS, ANY_MATRIX, ANY_VECTOR, VECTOR, OUT_VECTOR)
+def evaluate_predictors(
+    loss: int, eta: Floats, y: Floats, weights: Floats, shape: Floats, losses: Floats
+) -> None:
     """Do as `Family.evaluate` does, given the address of a compiled loss."""
     (models, outputs, n), totals = eta.shape, np.empty(LANES)
     panels = new_panels(outputs, ROWS_AT_ONCE)
@@ -39,7 +43,7 @@ def evaluate_predictors(loss: int, eta: Floats, y: Floats, weights: Floats, loss
             end = begin + ROWS_AT_ONCE
             for k in range(outputs):
                 read_panel(eta[first:, k, begin:end].T, 0, panels[k])
-            call(loss, (panels, y[:, begin:end], weights[begin:end], totals))
+            call(loss, (panels, y[:, begin:end], weights[begin:end], shape, totals))
             for k in range(outputs):
                 write_vectors(panels[k], eta[first:, k, begin:end])
         store_some(losses, first, load(totals, 0), models - first)

@@ -21,7 +21,7 @@ MOST_CLASSES = 200
 
 
 @compiled_loss
-def _loss(eta: Floats, y: Floats, weights: Floats, totals: Floats) -> None:
+def _loss(eta: Floats, y: Floats, weights: Floats, shape: Floats, totals: Floats) -> None:
     total, gap = load(totals, 0), eta.shape[1] * LANES
     for i in range(len(weights)):
         highest, odds, observed = load(eta, i * LANES), filled(0), filled(0)

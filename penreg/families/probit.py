@@ -53,7 +53,7 @@ def fill_tails(eta: Floats, out: Floats) -> None:
 
 
 @compiled_loss
-def loss(eta: Floats, y: Floats, weights: Floats, totals: Floats) -> None:
+def loss(eta: Floats, y: Floats, weights: Floats, shape: Floats, totals: Floats) -> None:
     total = load(totals, 0)
     for i in range(len(weights)):
         value = load(eta, i * LANES)

@@ -41,12 +41,13 @@ from penreg.simd.turns import await_turn, give_up_turn
 from penreg.simd.vectors import LANES, filled, load, store, store_some
 from penreg.solver.losses.sources import PANELS, Source
 
-# The loss's address; `Stored`; the centre and the scale; y, the weights and the offset.
+# The loss's address; `Stored`; the centre and the scale; y, the weights and the offset; the shape.
 _DATA = (
     types.intp,
     *(ANY_MATRIX, INDICES, types.Array(types.int32, 1, "C", readonly=True), VECTOR, types.boolean),
     *(VECTOR, VECTOR),
     *(ANY_MATRIX, ANY_VECTOR, ANY_MATRIX),
+    VECTOR,
 )
 _NO_OFFSET = np.zeros((0, 0))
 # Rows are read twice, and stay in cache in between.
@@ -72,7 +73,7 @@ class OnePass:
         scaling, outcome = self._matrix.scaling, self._outcome
         offset = _NO_OFFSET if outcome.offset is None else outcome.offset[:, rows]
         per_row = (outcome.y[:, rows], outcome.weights[rows], offset)
-        return *stored, scaling.centre, scaling.inverse_scale, *per_row
+        return *stored, scaling.centre, scaling.inverse_scale, *per_row, self._family.shape
 
     def _on(self, data: Sums, plain: Floats) -> Sums:
         sums = np.empty(len(plain) // len(self._outcome.y)), np.empty(plain.shape)
@@ -124,7 +125,7 @@ def _order_by_length(begins: Indices, counts: Indices, order: Indices) -> None:
 @subroutine
 def _through_rows(
     tile: Floats, begins: Indices, places: Any, data: Floats, order: Indices, ahead: int,
-    loss: int, y: Floats, weights: Floats, offset: Floats,
+    loss: int, y: Floats, weights: Floats, offset: Floats, shape: Floats,
     slopes: Floats, eta: Floats, totals: Floats, sums: Floats,
 ) -> None:  # fmt: skip
     """Add the rows' losses to `totals` and their gradients to `sums`. Sparse rows need an order."""
@@ -137,7 +138,7 @@ def _through_rows(
             gather(begins, places, data, order, slopes[k, 1:], eta[k])
         else:
             scatter(begins, places, data, order, slopes[k, 1:], eta[k])
-    call(loss, (eta, y, weights, totals))
+    call(loss, (eta, y, weights, shape, totals))
     for k in range(len(eta)):
         running = filled(0)
         for i in range(len(weights)):
@@ -154,7 +155,7 @@ def _through_rows(
 @kernel_for(*_DATA, ANY_MATRIX, OUT_VECTOR, OUT_MATRIX)
 def _evaluate(
     loss: int, dense: Floats, begins: Indices, places: Any, data: Floats, lines_are_rows: bool,
-    centre: Floats, scale: Floats, y: Floats, weights: Floats, offset: Floats,
+    centre: Floats, scale: Floats, y: Floats, weights: Floats, offset: Floats, shape: Floats,
     coefficients: Floats, losses: Floats, gradients: Floats,
 ) -> None:  # fmt: skip
     give_up_turn()
@@ -180,7 +181,7 @@ def _evaluate(
             first, ahead = stack * outputs, height * dense.strides[0] * (stack == 0)
             _through_rows(
                 dense[begin:end], lines, places, data, order, ahead,
-                loss, y[:, begin:end], weights[begin:end], offset[:, begin:end],
+                loss, y[:, begin:end], weights[begin:end], offset[:, begin:end], shape,
                 slopes[first:], eta, totals[stack], sums[first:],
             )  # fmt: skip
     for at in range(len(sums)):
@@ -194,7 +195,7 @@ def _evaluate(
 @routine(*_DATA, OUT_PANELS, OUT_PANELS, OUT_PANELS, *PANELS)
 def _change_in_gradient(
     loss: int, dense: Floats, begins: Indices, places: Any, data: Floats, lines_are_rows: bool,
-    centre: Floats, scale: Floats, y: Floats, weights: Floats, offset: Floats,
+    centre: Floats, scale: Floats, y: Floats, weights: Floats, offset: Floats, shape: Floats,
     eta: Floats, slopes: Floats, sums: Floats,
     end: Floats, step: Floats, known: Floats, out: Floats,
 ) -> None:  # fmt: skip
@@ -203,7 +204,7 @@ def _change_in_gradient(
         unscale(end[k:], len(y), centre, scale, slopes[k])
     _through_rows(
         dense, begins, places, data, begins[:0], 0,
-        loss, y, weights, offset, slopes, eta, eta[0, -1], sums,
+        loss, y, weights, offset, shape, slopes, eta, eta[0, -1], sums,
     )  # fmt: skip
     for k in range(len(y)):
         standardize(sums[k], centre, scale, len(y), out[k:])
