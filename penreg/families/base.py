@@ -154,6 +154,8 @@ class Family(ABC):
     has_canonical_link: ClassVar[bool] = False
     #: Adding one number to all outputs of a row changes nothing, as in softmax.
     ignores_common_shift: ClassVar[bool] = False
+    #: Its curvature lies within a narrow band of residuals, so the Hessian changes quickly.
+    has_corner: ClassVar[bool] = False
 
     @property
     def label(self) -> str:
@@ -190,6 +192,10 @@ class Family(ABC):
     def with_guess(self, outcome: Outcome) -> Self:
         """Return the family with a shape from which to start a pilot fit."""
         raise NotImplementedError
+
+    def pilot_rows(self, outcome: Outcome) -> float:
+        """Return the size of the sample for estimating the shape."""
+        return float(np.count_nonzero(outcome.weights))
 
     def with_estimate(self, eta: Floats, outcome: Outcome, n_columns: int) -> Self:
         """Return the family with the shape that suits the predictor of a pilot fit."""
@@ -324,6 +330,10 @@ class Family(ABC):
         The solver subtracts the first, to keep digits, and divides the ridge term by the second.
         """
         return None
+
+    def widened(self, factor: float) -> tuple[Self, float]:
+        """Return the family with its corner so much wider, and the factor in its slopes."""
+        raise NotImplementedError
 
     def has_levelled(self, explained: Sequence[float]) -> bool:
         """Say whether a default path with these shares of deviance explained should end."""

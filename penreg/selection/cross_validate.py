@@ -170,7 +170,7 @@ class _FoldScorer:
         held_out = problem.outcome[fold.test]
         matrix = _part(problem.matrix, fold.test, solutions.columns)
         scores, squares = _scores_on(
-            matrix, held_out, problem.family, measure, solutions, self._by_row
+            matrix, held_out, self._trained.family, measure, solutions, self._by_row
         )
         if keeps_rows and len(solutions):
             return FoldScores(scores, squares, solutions.predictors(matrix, held_out.offset))

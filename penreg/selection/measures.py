@@ -13,6 +13,9 @@ LABELS = {
     "deviance": "deviance",
     "mse": "mean squared error",
     "mae": "mean absolute error",
+    "pinball": "pinball loss",
+    "huber": "Huber loss",
+    "nll": "negative log-likelihood",
     "class": "misclassification rate",
     "auc": "AUC",
     "concordance": "concordance",
@@ -49,6 +52,8 @@ def row_losses(family: Family, measure: str, eta: Floats, y: Floats) -> Floats:
     with np.errstate(over="ignore", invalid="ignore"):
         if measure == "deviance":
             return family.deviances(eta, y)
+        if measure not in ("class", "mse", "mae"):
+            return family.row_scores(measure, eta, y)
         means = family.mean(eta)
         if measure == "class":
             shares = np.vstack([1 - y, y]) if len(y) == 1 else y

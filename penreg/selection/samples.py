@@ -1,7 +1,8 @@
 """Pose a problem again: on a sample of its rows, on another response, or with other settings.
 
 Every refit goes through `posed_again`. All that a problem learns from its rows is learned anew
-(the standardization, adaptive weights), while the columns stay as they were encoded.
+(the standardization, adaptive weights, a family's shape), while the columns stay as they were
+encoded.
 """
 
 import numpy as np
@@ -34,6 +35,7 @@ def posed_again(
     has_same_data = matrix is problem.matrix and outcome is problem.outcome
     if sample is None and has_same_data and family is problem.family:
         sample = problem.products
+    family = family.without_estimate()
     if sample is None or isinstance(sample, CrossProducts):
         return pose(matrix, outcome, family, settings, sample)
     if sample.dtype == bool:

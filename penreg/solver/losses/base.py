@@ -43,6 +43,10 @@ class Loss(ABC):
         """Say whether a part with this many variables would save enough to pay for its checks."""
         return 2 * count <= len(self.variables)
 
+    def widened(self, factor: float) -> "Loss | None":
+        """Return the loss with its corner so much wider, if it has one. Its slopes are the same."""
+        return None
+
     def gradients_at(self, part: "Loss", points: Floats) -> Floats:
         """Return the whole loss's gradients at points of a part."""
         whole = np.zeros((len(points), len(self.variables)))

@@ -1,6 +1,7 @@
 """A family's loss on the rows of a matrix, and its derivatives."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -182,6 +183,13 @@ class RowLoss(Loss):
         if known and known._gram is not None:
             part._earlier_gram = (known.variables, known._gram)
         return part
+
+    def widened(self, factor: float) -> "RowLoss | None":
+        if not self.family.has_corner:
+            return None
+        family, gain = self.family.widened(factor)
+        outcome = replace(self.outcome, weights=self.outcome.weights / gain)
+        return RowLoss(self.matrix, outcome, family, self.variables)
 
     def gradients_at(self, part: Loss, points: Floats) -> Floats:
         if self._pass and self.matrix.matrix.is_sparse and not self.matrix.matrix.in_one_piece():

@@ -34,6 +34,9 @@ _NEARLY_SOLVED = 8
 _MOST_SHORTENINGS = 1
 # So many models within one batch may be in single precision.
 _MOST_ROUGH_REMAKES = 2
+# A loss with a corner is widened by this factor at a time.
+_WIDENING = 3.0
+_MOST_WIDENINGS = 10
 
 
 def explicit_kind(loss: Loss, penalty: PosedPenalty) -> ModelKind | None:
@@ -105,6 +108,27 @@ class Newton:
         `starts` has a point of finite loss for the first lambdas, and the last serves the rest.
         `guesses`, one for each lambda, may be closer.
         """
+        search = self._search(strengths, starts, guesses)
+        if len(search.points) > 1:
+            return search
+        return self._through_wider_losses(search, _MOST_WIDENINGS)
+
+    def _through_wider_losses(self, search: Search, n_widenings: int) -> Search:
+        """Where few rows lie within a loss's corner, a search needs the start of a wider one."""
+        strengths = search.strengths
+        is_solved = search.violations[0] <= strengths.tolerances[0]
+        if is_solved or not n_widenings or (loss := self.loss.widened(_WIDENING)) is None:
+            return search
+        wider = Newton(loss, self.penalty, self._noise, self.wants_hessian)
+        self.forget_model()
+        start = wider._search(strengths, search.points)
+        start = wider._through_wider_losses(start, n_widenings - 1)
+        wider.forget_model()
+        return self._search(strengths, start.points)
+
+    def _search(
+        self, strengths: Strengths, starts: Floats | Trials, guesses: Floats | None = None
+    ) -> Search:
         count = len(strengths.l1)
         self.has_given_up = False
         kind = self.kind(count)

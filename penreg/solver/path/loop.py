@@ -111,7 +111,8 @@ class PathLoop:
             span = costs.LONG_BATCH_SPAN
         elif self._working is None and problem.outputs == 1 and not matrix.is_sparse:
             # No column can be missed.
-            most = 2 * LANES if n >= costs.ROWS_PER_COLUMN_IF_TALL * p else LANES
+            is_tall = n >= costs.ROWS_PER_COLUMN_IF_TALL * p
+            most = 2 * LANES if is_tall and not problem.family.has_corner else LANES
         lambdas = self._lambdas[position : position + most].tolist()
         return sum(lam * span >= lambdas[0] for lam in lambdas)
 

@@ -14,6 +14,7 @@ from penreg.penalties.adaptive import reweighted
 from penreg.progress import Progress
 from penreg.solver.path.batches import Batch, as_solutions
 from penreg.solver.path.loop import PathLoop, count_leading
+from penreg.solver.path.pilot import with_shape
 from penreg.solver.path.wide_ridge import is_wide_ridge, reduction_of
 from penreg.solver.problem.cross_products import CrossProducts
 from penreg.solver.problem.posed import NoOptimum, Problem, Rates
@@ -30,6 +31,8 @@ _NEAR = 0.95
 # glmnet's rules for the end of a default grid.
 _MOST_EXPLAINED = 0.999
 _FEWEST_LAMBDAS = 5
+# On wide data, a robust lasso with more features for each row passes through the outliers too.
+_CROWDED = 0.5
 _FIRST_FIT_TOL = 1e-7
 
 
@@ -41,7 +44,9 @@ def pose(
     settings: Settings,
     products: CrossProducts | None = None,
 ) -> Problem:
-    """Return the problem, with its adaptive weights learned if it has any."""
+    """Return the problem, with its family's shape and any adaptive weights learned."""
+    if family.lacks_estimate:
+        family = with_shape(matrix, outcome, family, settings)
     problem = Problem(matrix, outcome, family, settings, products)
     if settings.adaptive:
         problem.penalty = reweighted(problem.penalty, _light_ridge(problem))
@@ -150,7 +155,18 @@ class _Limits:
                 if self._has_levelled(share):
                     self.ending = "the deviance explained has levelled off."
                     return batch.at(slice(count))
+                if self._is_crowded(batch, count - 1):
+                    self.ending = "the model has a feature for every two rows, and fits outliers."
+                    return batch.at(slice(count))
         return batch
+
+    def _is_crowded(self, batch: Batch, row: int) -> bool:
+        problem = self._problem
+        n, p = problem.matrix.shape
+        if not problem.family.has_corner or p < n or problem.settings.alpha < 1:
+            return False
+        size = problem.features_in(batch.points[[row]] != 0, batch.variables)[0]
+        return size > _CROWDED * n and _FEWEST_LAMBDAS <= len(self._explained) < self._n_lambdas
 
     def _has_levelled(self, share: float) -> bool:
         self._explained.append(share)
