@@ -8,6 +8,7 @@ from penreg.api import fit, fit_xy
 from penreg.design import Surv
 from penreg.errors import PenregError, PenregWarning
 from penreg.families import MultiGaussian, Multinomial
+from penreg.penalties import MCP, SCAD, SparseGroup
 from penreg.results.cross_validation import CrossValidation
 from penreg.results.inference import Inference
 from penreg.results.model import Model, plot_coef
@@ -17,6 +18,8 @@ from penreg.saved.json_file import load
 from penreg.teaching.learning import LearningCurve, learning_curve
 
 __all__ = [
+    "MCP",
+    "SCAD",
     "CrossValidation",
     "Inference",
     "LearningCurve",
@@ -26,6 +29,7 @@ __all__ = [
     "Path",
     "PenregError",
     "PenregWarning",
+    "SparseGroup",
     "Stability",
     "Surv",
     "datasets",

@@ -44,6 +44,8 @@ def fit(call: _FormulaCall) -> Path:
         formula: An R formula such as `"y ~ . - id + log(x)"`.
         data: A pandas, Polars or Dask frame, an Arrow table or a dict of columns.
         alpha: The lasso share of the penalty: 1 is the lasso and 0 is ridge.
+        penalty: By default the elastic net. Or "mcp", "scad", `MCP(...)` or `SCAD(...)`, which
+            shrink large coefficients less, or with `group`, `SparseGroup(...)`.
         family: "gaussian", "binomial", "poisson", "multinomial", "mgaussian", "cox", "gamma",
             `Multinomial(...)`, `MultiGaussian(...)` or a statsmodels family object.
         lambdas: The penalty strengths. By default there are up to `n_lambdas`, from the first that
@@ -56,7 +58,8 @@ def fit(call: _FormulaCall) -> Path:
         max_features: Ends the path before a model with more features.
         standardize: Penalize columns in standard deviations, not in their own units.
         contrasts: "treatment" leaves out each factor's first level; "onehot" keeps every level.
-        group: Select whole terms, by the group lasso.
+        group: Select whole groups of columns: True for the terms, a label for each column, or a dict
+            from a name to the terms or columns of each group, which may overlap.
         adaptive: Penalize a column less, the larger it is in a first ridge fit.
         relax: Let `cv` also choose how far to undo the shrinkage of the selected features.
         ties: For Cox models, "efron" or "breslow".
@@ -96,8 +99,8 @@ def fit_formula(
 def fit_xy(call: _ArrayCall) -> Path:
     """Fit as `fit` does, on a NumPy array, a numeric frame, a SciPy sparse matrix or a Dask array.
 
-    `y` has a value per row, or a column per output, or is `Surv(...)`. `group` takes a label per
-    column. A missing value is an error unless `missing` says what to do.
+    `y` has a value per row, or a column per output, or is `Surv(...)`. A missing value is
+    an error unless `missing` says what to do.
     """
     options = Options.among(vars(call))
     require_flag("intercept", call.intercept)

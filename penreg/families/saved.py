@@ -1,13 +1,12 @@
 """The families and links that a saved model can name, with their parameters."""
 
-import dataclasses
 import numbers
-from types import UnionType
-from typing import Any, Literal, get_args, get_origin, get_type_hints
+from typing import Any
 
 from penreg.errors import PenregError, listing
 from penreg.families import BY_NAME, Family, Glm, choose_family
-from penreg.reading.entries import Entries, write_label
+from penreg.reading.entries import Entries
+from penreg.reading.parameters import read_named, write_named
 
 _DISTRIBUTIONS: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("Binomial", "Gamma", "Gaussian", "InverseGaussian", "Poisson"), ()),
@@ -27,42 +26,14 @@ def write_family(family: Family) -> dict[str, Any]:
         return _write_statsmodels(family.model)
     if type(family) is not BY_NAME.get(family.name):
         raise _custom(family)
-    saved: dict[str, Any] = {"name": family.name}
-    for name, annotation in _parameters(type(family)).items():
-        value = getattr(family, name)
-        if annotation in (bool, int, float):
-            value = annotation(value)
-        saved[name] = None if value is None else write_label(value)
-    return saved
+    return write_named(family)
 
 
 def read_family(saved: Entries) -> Family:
     name = saved.of_type("name", str)
     if name == Glm.name:
         return choose_family(_read_statsmodels(saved))
-    saved.require("name", name in BY_NAME)
-    parameters = {}
-    for key, annotation in _parameters(BY_NAME[name]).items():
-        parameters[key] = saved.label(key)
-        saved.require(key, _is_of(annotation, parameters[key]))
-    return BY_NAME[name](**parameters)
-
-
-def _parameters(kind: Any) -> dict[str, Any]:
-    """Return the annotation of each of a family's fields."""
-    annotations = get_type_hints(kind)
-    return {field.name: annotations[field.name] for field in dataclasses.fields(kind) if field.init}
-
-
-def _is_of(annotation: Any, value: Any) -> bool:
-    origin = get_origin(annotation)
-    if origin is Literal:
-        return value in get_args(annotation)
-    if origin is UnionType:
-        return any(_is_of(choice, value) for choice in get_args(annotation))
-    if annotation is float:
-        return type(value) in (int, float)
-    return annotation is Any or type(value) is (origin or annotation)
+    return read_named(saved, BY_NAME)
 
 
 def _write_statsmodels(model: Any) -> dict[str, Any]:

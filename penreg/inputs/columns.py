@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -44,8 +44,30 @@ def group_codes(given: Any, layout: Layout) -> Indices:
     if isinstance(given, pd.Series) and _is_by_name(given, layout):
         return _spread("group", given.index.tolist(), as_factor(given).codes, layout, -1)
     if np.ndim(given) != 1 or len(given) != count:
-        raise PenregError(f"group must be True, or a label for each of the {count:,} columns.")
+        raise PenregError(
+            f"group must be True, a dict of named groups, or a label for each of the {count:,} columns."
+        )
     return as_factor(RowReader(count, None).column("group", given)).codes
+
+
+def columns_named(argument: str, layout: Layout) -> Callable[[Any], list[int]]:
+    """Return a function from a name, or a column's position, to the columns that it stands for."""
+    finder = _Finder(argument, layout)
+    names = set(layout.columns)
+
+    def find(name: Any) -> list[int]:
+        is_position = isinstance(name, int | np.integer) and not isinstance(name, bool)
+        if is_position and str(name) not in names and 0 <= name < len(layout.columns):
+            return [int(name)]
+        return finder.find(name)[1]
+
+    return find
+
+
+def refuse_columns(is_bad: Any, layout: Layout, fault: str) -> None:
+    if is_bad.any():
+        names = [layout.columns[j] for j in np.flatnonzero(is_bad)]
+        raise PenregError(f"{fault}. See {listing(names)}.")
 
 
 def counterparts(layout: Layout, other: Layout) -> Indices:

@@ -61,7 +61,7 @@ def require_servable(
             f"family={family.name!r} is not supported on tall {data}: its loss is not a sum over "
             "rows. Load the data with .compute(), or a sample of its rows."
         )
-    if p * (1 if family.is_quadratic else outputs) <= LARGEST_HESSIAN:
+    if settings.n_copies * (1 if family.is_quadratic else outputs) <= LARGEST_HESSIAN:
         return
     if matrix.split_by_rows:
         raise PenregError(

@@ -1,14 +1,14 @@
 """Check the options of a fit, and expand them to one value per column."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from penreg.arrays import Floats, Indices
+from penreg.arrays import Floats
 from penreg.design import Layout
 from penreg.errors import (
     PenregError,
@@ -19,12 +19,20 @@ from penreg.errors import (
 )
 from penreg.families import Family
 from penreg.formula.learning import MISSING_CHOICES
-from penreg.inputs.columns import counterparts, group_codes, per_column
+from penreg.inputs.columns import counterparts, per_column, refuse_columns
+from penreg.inputs.groups import (
+    Grouping,
+    carried_over,
+    read_grouping,
+    require_solvable,
+    with_groups_spelled_out,
+)
+from penreg.penalties import Penalty, choose_penalty
 from penreg.reading.numbers import as_floats
 from penreg.solver import Settings
 
 MOST_LAMBDAS = 10_000
-LARGEST_GROUP = 2000
+_LONGEST_SHOWN = 120
 
 
 @dataclass(kw_only=True, eq=False)
@@ -35,6 +43,7 @@ class PenaltyOptions:
     """
 
     alpha: float = 1.0
+    penalty: Any = None
     lambda_scale: str = "glmnet"
     penalty_factor: Any = None
     lower: Any = None
@@ -101,14 +110,18 @@ class Options(PenaltyOptions, _FamilyAndGrid):
     def _carry_over(self, old: Layout, new: Layout) -> None:
         """Restate what is given by column, as an encoding learned again may have other columns."""
         sources = counterparts(new, old)
+        grouping = read_grouping(self.group, old)
         for name, default in (("penalty_factor", 1.0), ("lower", -np.inf), ("upper", np.inf)):
-            if (given := getattr(self, name)) is not None:
-                values = per_column(name, given, old, default)
+            if getattr(self, name) is not None:
+                values = self._per_column(name, default, old, grouping)
                 setattr(self, name, np.append(values, default)[sources])
-        if not (self.group is None or isinstance(self.group, bool | np.bool_)):
-            codes = group_codes(self.group, old)
-            alone = codes.max() + 1 + np.arange(len(sources))
-            self.group = np.where(sources < 0, alone, codes[sources])
+        self.group = carried_over(self.group, old, new)
+
+    def _per_column(
+        self, name: str, default: float, layout: Layout, grouping: Grouping | None
+    ) -> Floats:
+        given = with_groups_spelled_out(getattr(self, name), grouping, layout)
+        return per_column(name, given, layout, default)
 
     def _given_lambdas(self) -> Floats | None:
         if self.lambdas is None:
@@ -137,13 +150,18 @@ class Options(PenaltyOptions, _FamilyAndGrid):
         return [f"{name}={_shown(value)}" for name, value in changed.items()]
 
     def settings(self, layout: Layout, family: Family) -> Settings:
-        factors, bounds = self._factors(layout), self._bounds(layout)
-        groups = self._groups(layout, family, factors, bounds)
-        if self.adaptive and (self.alpha == 0 or not self.standardize):
-            raise PenregError(
-                "adaptive=True is not supported with alpha=0 or standardize=False: it reweights "
-                "the lasso penalty by standardized coefficients."
-            )
+        penalty = choose_penalty(self.penalty)
+        grouping = read_grouping(self.group, layout)
+        self._refuse_combinations(penalty, grouping)
+        factors = self._factors(layout, grouping)
+        bounds = self._bounds(layout, grouping)
+        if grouping is not None:
+            require_solvable(grouping, layout, penalty, factors, bounds)
+            are_all_alone = np.bincount(grouping.groups).max(initial=0) <= 1
+            # With several outputs, even a group of one column ties its coefficients together.
+            if are_all_alone and grouping.names is None and not family.has_many_outputs:
+                grouping = None
+        groups, repeated, group_names = grouping or (None, None, None)
         return Settings(
             names=layout.columns,
             alpha=float(self.alpha),
@@ -156,13 +174,40 @@ class Options(PenaltyOptions, _FamilyAndGrid):
             adaptive=bool(self.adaptive),
             max_features=self.max_features,
             tol=float(self.tol),
+            penalty=penalty,
+            repeated=repeated,
+            group_names=group_names,
         )
 
-    def _factors(self, layout: Layout) -> Floats | None:
+    def _refuse_combinations(self, penalty: Penalty, grouping: Grouping | None) -> None:
+        if self.adaptive and (self.alpha == 0 or not self.standardize):
+            raise PenregError(
+                "adaptive=True is not supported with alpha=0 or standardize=False: it reweights "
+                "the lasso penalty by standardized coefficients."
+            )
+        if grouping is not None and not self.standardize:
+            raise PenregError(
+                "group is not supported with standardize=False: a group's columns are penalized "
+                "together, on one scale."
+            )
+        if penalty.needs_groups and grouping is None:
+            raise PenregError(
+                f"penalty={penalty!r} needs groups. Pass group=True for the formula's terms, a "
+                "label for each column, or a dict of named groups."
+            )
+        if self.alpha == 0 and penalty != choose_penalty(None):
+            raise PenregError(
+                f"penalty={penalty!r} is not supported with alpha=0, which leaves only the ridge. "
+                "Use an alpha above 0, or leave penalty out."
+            )
+
+    def _factors(self, layout: Layout, grouping: Grouping | None) -> Floats | None:
         if self.penalty_factor is None:
             return None
-        factors = per_column("penalty_factor", self.penalty_factor, layout, 1.0)
-        _refuse(~(factors >= 0), layout, "penalty_factor must be 0 or more (inf excludes a column)")
+        factors = self._per_column("penalty_factor", 1.0, layout, grouping)
+        refuse_columns(
+            ~(factors >= 0), layout, "penalty_factor must be 0 or more (inf excludes a column)"
+        )
         if not ((factors > 0) & (factors < np.inf)).any():
             raise PenregError(
                 "penalty_factor leaves no column to penalize: all are 0 or inf. For an unpenalized "
@@ -170,46 +215,19 @@ class Options(PenaltyOptions, _FamilyAndGrid):
             )
         return factors / np.where(np.isinf(factors), 1, factors).mean()
 
-    def _bounds(self, layout: Layout) -> Floats | None:
+    def _bounds(self, layout: Layout, grouping: Grouping | None) -> Floats | None:
         if self.lower is None and self.upper is None:
             return None
-        lower = per_column("lower", self.lower, layout, -np.inf)
-        upper = per_column("upper", self.upper, layout, np.inf)
-        _refuse(~(lower <= 0), layout, "lower must be 0 or less, since the path starts from 0")
-        _refuse(~(upper >= 0), layout, "upper must be 0 or more, since the path starts from 0")
+        lower = self._per_column("lower", -np.inf, layout, grouping)
+        upper = self._per_column("upper", np.inf, layout, grouping)
+        refuse_columns(
+            ~(lower <= 0), layout, "lower must be 0 or less, since the path starts from 0"
+        )
+        refuse_columns(
+            ~(upper >= 0), layout, "upper must be 0 or more, since the path starts from 0"
+        )
         bounds = np.array([lower, upper])
         return bounds if np.isfinite(bounds).any() else None
-
-    def _groups(
-        self, layout: Layout, family: Family, factors: Floats | None, bounds: Floats | None
-    ) -> Indices | None:
-        if self.group is None or isinstance(self.group, bool | np.bool_):
-            if not self.group:
-                return None
-            codes = layout.term_of_column
-        else:
-            codes = group_codes(self.group, layout)
-        _refuse(codes < 0, layout, "group must have a label for every column")
-        groups = pd.factorize(codes)[0].astype(np.intp)
-        if family.has_many_outputs or not self.standardize:
-            other = f"family={family.name!r}" if family.has_many_outputs else "standardize=False"
-            raise PenregError(
-                f"group is not supported with {other}: groups are orthonormalized, for one output."
-            )
-        sizes = np.bincount(groups)[groups]
-        _refuse(
-            sizes > LARGEST_GROUP, layout, f"A group may have at most {LARGEST_GROUP:,} columns"
-        )
-        if bounds is not None:
-            fault = "lower and upper are not supported on a group of several columns"
-            _refuse(np.isfinite(bounds).any(axis=0) & (sizes > 1), layout, fault)
-        if factors is not None:
-            of_group = np.empty(len(groups))
-            of_group[groups] = factors
-            _refuse(
-                factors != of_group[groups], layout, "penalty_factor must be equal within a group"
-            )
-        return groups if sizes.max(initial=0) > 1 else None
 
 
 _DEFAULTS = {field.name: field.default for field in fields(Options)}
@@ -218,6 +236,8 @@ _DEFAULTS = {field.name: field.default for field in fields(Options)}
 def _copied(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {name: _copied(item) for name, item in value.items()}
+    if isinstance(value, Iterator | set):
+        return list(value)
     return value.copy() if isinstance(value, list | np.ndarray | pd.Series) else value
 
 
@@ -238,9 +258,10 @@ def require_flag(argument: str, value: Any) -> None:
 def _shown(value: Any) -> str:
     if isinstance(value, np.generic):
         value = value.item()
-    if isinstance(value, Family):
+    if isinstance(value, Family | Penalty):
         return repr(value)
     is_short = isinstance(value, list | tuple | dict) and len(value) <= 4
+    is_short = is_short and len(repr(value)) <= _LONGEST_SHOWN
     if is_short or isinstance(value, str | int | float):
         return repr(value)
     return (
@@ -248,9 +269,3 @@ def _shown(value: Any) -> str:
         if isinstance(value, list | tuple | dict | np.ndarray | pd.Series)
         else f"<{type(value).__name__}>"
     )
-
-
-def _refuse(bad: Any, layout: Layout, fault: str) -> None:
-    if bad.any():
-        names = [layout.columns[j] for j in np.flatnonzero(bad)]
-        raise PenregError(f"{fault}. See {listing(names)}.")

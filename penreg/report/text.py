@@ -28,6 +28,11 @@ def shorten(name: object, most: int) -> str:
     return f"{text[:head]}...{text[len(text) - (most - 3 - head) :]}"
 
 
+def capitalized(text: str) -> str:
+    """Unlike `str.capitalize`, this leaves an abbreviation such as MCP as it is."""
+    return text[:1].upper() + text[1:]
+
+
 def counted(count: int, noun: str) -> str:
     """Return "1 row" or "1,200 rows"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

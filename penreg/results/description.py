@@ -12,6 +12,7 @@ from penreg.design import Layout
 from penreg.families import Family
 from penreg.formula import Encoder
 from penreg.inputs.arrays import ArrayEncoder
+from penreg.penalties import ElasticNet, Penalty
 
 
 @dataclass(frozen=True)
@@ -21,11 +22,13 @@ class Description:
     #: A name per output: the response, the responses, or the classes of a multinomial model.
     outputs: tuple[Any, ...]
     classes: tuple[Any, ...] | None
-    #: The group number of each column under a group penalty.
+    #: Under a group penalty, the group number of each copy of a column, as in `Settings`.
     groups: Indices | None
     is_adaptive: bool
     #: The opening lines of every summary.
     facts: tuple[tuple[str, str], ...]
+    penalty: Penalty = ElasticNet()
+    group_names: tuple[str, ...] | None = None
 
     @property
     def layout(self) -> Layout:
@@ -46,13 +49,13 @@ class Description:
         return "Nonzero coefficients" if self.groups is None else "Nonzero groups"
 
     def penalty_name(self, alpha: float) -> str:
-        name = (
-            "lasso" if alpha == 1 else "ridge" if alpha == 0 else f"elastic net (alpha = {alpha:g})"
-        )
-        return "adaptive " * self.is_adaptive + "group " * (self.groups is not None) + name
+        name = self.penalty.label(alpha, is_grouped=self.groups is not None)
+        return f"adaptive {name}" if self.is_adaptive else name
 
     def feature_names(self, columns: Indices) -> list[str]:
-        """Name these columns; a group that is a whole term has the term's name, once."""
+        """Name these copies of columns: by their groups if those have names or are terms."""
+        if self.groups is not None and self.group_names is not None:
+            return [self.group_names[k] for k in np.unique(self.groups[columns]).tolist()]
         layout = self.layout
         if self.groups is None or len(layout.terms) == len(layout.columns):
             return [layout.columns[j] for j in columns.tolist()]

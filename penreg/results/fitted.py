@@ -8,12 +8,14 @@ import numpy as np
 
 from penreg import report
 from penreg.arrays import Floats
+from penreg.design import Layout
 from penreg.errors import PenregError, listing, require_choice, suggestion
 from penreg.inputs.columns import per_column
+from penreg.inputs.groups import Grouping, with_groups_spelled_out
 from penreg.results.description import Description
 from penreg.results.model import Coefficients, Model
 from penreg.selection.targets import l1_norms
-from penreg.solver import Problem, Solutions
+from penreg.solver import Problem, Settings, Solutions
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -70,7 +72,14 @@ def make_model(
         description,
         Coefficients(columns, slopes[0], intercepts[0], means, spreads),
         nuisance,
+        _selected_groups(description, solution),
     )
+
+
+def _selected_groups(description: Description, solution: Solutions) -> tuple[str, ...] | None:
+    if description.group_names is None:
+        return None
+    return tuple(description.feature_names(solution.on_copies.columns))
 
 
 def _with_aliased_columns(
@@ -89,6 +98,7 @@ def _with_aliased_columns(
 
 def entering(description: Description, solutions: Solutions) -> list[list[str]]:
     """Return, for each lambda, the features that are used there for the first time."""
+    solutions = solutions.on_copies
     is_used = solutions.slopes.any(axis=1)
     first = np.where(is_used.any(axis=0), is_used.argmax(axis=0), -1)
     return [description.feature_names(solutions.columns[first == k]) for k in range(len(solutions))]
@@ -128,7 +138,9 @@ def plot_solutions(
     names = [layout.columns[j] for j in columns.tolist()]
     if len(shown) > 1:
         names = [f"{name}: {outputs[k]}" for k in shown for name in names]
-    chosen = None if highlight is None else np.tile(_chosen(highlight, description), len(shown))
+    chosen = None
+    if highlight is not None:
+        chosen = np.tile(_chosen(highlight, layout, problem.settings), len(shown))
     return report.plot_path(
         positions,
         (slopes if output is None else slopes[:, shown]).reshape(len(slopes), -1),
@@ -146,9 +158,12 @@ def plot_solutions(
     )
 
 
-def _chosen(highlight: Any, description: Description) -> Any:
-    """Return a flag per column, given names of terms or columns, or flags."""
+def _chosen(highlight: Any, layout: Layout, settings: Settings) -> Any:
+    """Return a flag per column, given names of groups, terms or columns, or flags."""
     highlight = [highlight] if isinstance(highlight, str) else highlight
     if not isinstance(highlight, Mapping) and np.asarray(highlight).dtype != bool:
         highlight = dict.fromkeys(highlight, 1)
-    return per_column("highlight", highlight, description.layout, 0.0) > 0
+    if settings.groups is not None:
+        grouping = Grouping(settings.groups, settings.repeated, settings.group_names)
+        highlight = with_groups_spelled_out(highlight, grouping, layout)
+    return per_column("highlight", highlight, layout, 0.0) > 0

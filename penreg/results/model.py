@@ -21,6 +21,7 @@ from penreg.inputs.arrays import ArrayEncoder
 from penreg.inputs.per_row import with_offset_in_order
 from penreg.inputs.rows import response_of
 from penreg.inputs.weightless import encode_with_weights
+from penreg.report.text import capitalized
 from penreg.results.assessment import Assessment, assess
 from penreg.results.boundary import plot_boundary
 from penreg.results.description import Description
@@ -73,6 +74,8 @@ class Model:
     _description: Description
     _coefficients: Coefficients
     _nuisance: Nuisance | None
+    #: Of named groups. Where those overlap, the columns do not tell which are used.
+    _selected_groups: tuple[str, ...] | None = None
     #: Set by `penreg.saved`, which makes models and so lies above them.
     _write: ClassVar[Callable[["Model", str | os.PathLike[str]], None]]
 
@@ -88,7 +91,9 @@ class Model:
 
     @property
     def selected(self) -> list[str]:
-        """The names of the columns that are used; under `group=True`, of the terms."""
+        """The names of the columns that are used; under `group`, of the terms or named groups."""
+        if self._selected_groups is not None:
+            return list(self._selected_groups)
         return self._description.feature_names(self._coefficients.columns)
 
     @explains_arguments()
@@ -236,7 +241,7 @@ class Model:
             ("Selected", f"{self.n_features:,}, with {df} degree{'s' * (df != '1')} of freedom"),
             ("Deviance explained", f"{self.deviance_explained:.2%}"),
         ]
-        title = f"{self._penalty_name.capitalize()} model" if self.lam else "Unpenalized model"
+        title = f"{capitalized(self._penalty_name)} model" if self.lam else "Unpenalized model"
         table = coefficient_table({"": self}, "Coefficients")
         return report.Summary(title, [*self._description.facts, *facts], [table])
 

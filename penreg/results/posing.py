@@ -182,6 +182,8 @@ def describe(
         settings.groups,
         settings.adaptive,
         tuple(facts),
+        settings.penalty,
+        settings.group_names,
     )
 
 

@@ -17,7 +17,7 @@ from penreg.inputs.options import Options
 from penreg.parallel import single_threaded_blas
 from penreg.progress import Progress
 from penreg.reading.numbers import refuse_times
-from penreg.report.text import counted
+from penreg.report.text import capitalized, counted
 from penreg.results import fitted
 from penreg.results.description import Description
 from penreg.results.lambda_lists import listed_lambdas
@@ -381,7 +381,7 @@ class SolvedPath:
             return self.at(lam, gamma=gamma).summary()
         description, solutions = self._description, self._solutions
         digest = report.path_digest(self.table, fitted.entering(description, solutions))
-        title = f"{description.penalty_name(self.alpha).capitalize()} path"
+        title = f"{capitalized(description.penalty_name(self.alpha))} path"
         notes = [f"The path ends here: {solutions.ending}"] if solutions.ending else []
         return report.Summary(title, description.facts, [digest], notes)
 

@@ -65,11 +65,13 @@ def run_stability(
 
 
 def _units(description: Description) -> tuple[Indices, pd.Index]:
-    """Return the term, or the group, of each column, and their names."""
+    """Return the term, or the group, of each copy of a column, and their names."""
     layout, groups = description.layout, description.groups
     if groups is None:
         used, of_column = np.unique(layout.term_of_column, return_inverse=True)
         return of_column, pd.Index(layout.terms, name="term")[used]
+    if description.group_names is not None:
+        return groups, pd.Index(description.group_names, name="term")
     members = np.split(np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))[:-1])
     names = [" + ".join(description.feature_names(columns)) for columns in members]
     return groups, pd.Index(names, name="term")

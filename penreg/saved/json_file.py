@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from penreg import penalties
 from penreg.errors import PenregError, listing
 from penreg.families import Family, Nuisance
 from penreg.families.saved import read_family, write_family
@@ -18,6 +19,7 @@ from penreg.formula.limits import beyond_memory
 from penreg.inputs.arrays import ArrayEncoder
 from penreg.inputs.lazy import FrameEncoder
 from penreg.reading.entries import Entries, write_labels
+from penreg.reading.parameters import read_named, write_named
 from penreg.results.description import Description
 from penreg.results.model import Coefficients, Model
 from penreg.saved.json_migrations import VERSION, migrate
@@ -120,6 +122,8 @@ def _write_model(model: Model) -> dict[str, Any]:
             "n_features": int(model.n_features),
             "deviance_explained": float(model.deviance_explained),
             "chosen_by": model.chosen_by,
+            "penalty": _write_penalty(description.penalty),
+            "selected_groups": model._selected_groups,
             "group": description.groups is not None,
             "adaptive": bool(description.is_adaptive),
             "facts": [{"label": label, "text": text} for label, text in description.facts],
@@ -159,20 +163,33 @@ def _read_model(saved: Entries, functions: Mapping[str, Function]) -> Model:
         encoder.layout.term_of_column if fit.of_type("group", bool) else None,
         fit.of_type("adaptive", bool),
         tuple((f.of_type("label", str), f.of_type("text", str)) for f in fit.parts("facts")),
+        read_named(fit.part("penalty"), penalties.BY_NAME),
     )
     coefficients = _read_coefficients(saved.part("coefficients"), description)
+    # Groups that overlap can outnumber the columns.
+    most_features = len(encoder.layout.columns) if fit.is_null("selected_groups") else np.inf
     return Model(
         fit.number("lambda", 0),
         fit.number("alpha", 0, 1),
         fit.number("gamma", 0, 1),
         fit.number("df"),
-        fit.count("n_features", 0, len(encoder.layout.columns)),
+        fit.count("n_features", 0, most_features),
         fit.number("deviance_explained", high=1),
         fit.of_type("chosen_by", str, type(None)),
         description,
         coefficients,
         nuisance,
+        None if fit.is_null("selected_groups") else tuple(fit.list_of("selected_groups", str)),
     )
+
+
+def _write_penalty(penalty: penalties.Penalty) -> dict[str, Any]:
+    if type(penalty) is not penalties.BY_NAME.get(penalty.name):
+        raise PenregError(
+            f"The model's {type(penalty).__name__} is a custom penalty, and a saved model holds no "
+            "code. Pickle the model."
+        )
+    return write_named(penalty)
 
 
 def _read_outputs(saved: Entries, family: Family) -> tuple[tuple[Any, ...], tuple[Any, ...] | None]:

@@ -56,6 +56,10 @@ def _keep_cox_conventions(entries: Entries) -> None:
         entries.part("baseline").saved["follow_up"] = None
 
 
+def _add_penalty(entries: Entries) -> None:
+    entries.part("fit").saved.update(penalty={"name": "elastic net"}, selected_groups=None)
+
+
 #: What turns a file of each version into the next. A step edits `entries.saved` in place.
 _STEPS: dict[int, list[Callable[[Entries], None]]] = {
     1: [
@@ -64,6 +68,7 @@ _STEPS: dict[int, list[Callable[[Entries], None]]] = {
         _add_weightless_levels,
         _rename_intercept_column,
         _keep_cox_conventions,
+        _add_penalty,
     ],
 }
 

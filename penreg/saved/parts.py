@@ -11,6 +11,7 @@ from functools import cached_property
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
+from penreg import penalties
 from penreg.families import BY_NAME
 from penreg.formula.table import Table
 from penreg.results.unposed import INPUTS, Unposed
@@ -55,10 +56,7 @@ PLACES = RESULTS | {
     "Probit": "penreg.families.glm:_Probit",
     "WithTails": "penreg.families.glm:_WithTails",
     # Penalties
-    "ElasticNet": "penreg.penalties.base:ElasticNet",
-    "MCP": "penreg.penalties.mcp:MCP",
-    "SCAD": "penreg.penalties.scad:SCAD",
-    "SparseGroup": "penreg.penalties.sparse_group:SparseGroup",
+    **{kind.__name__: f"{kind.__module__}:{kind.__name__}" for kind in penalties.BY_NAME.values()},
     # The inputs
     "Chunked": "penreg.matrices.chunked:Chunked",
     "CrossProducts": "penreg.solver.problem.cross_products:CrossProducts",

@@ -42,8 +42,10 @@ class Terms:
         if settings.bounds is not None:
             is_used &= settings.bounds[0] < settings.bounds[1]
         is_free = is_used & (settings.factors is not None and settings.factors == 0)
-        is_forced = np.bincount(of_column, is_free) > 0
-        return cls(of_column, is_forced, (np.bincount(of_column, is_used) > 0) & ~is_forced)
+        columns = settings.column_of_copy
+        is_forced = np.bincount(of_column, is_free[columns]) > 0
+        is_possible = np.bincount(of_column, is_used[columns]) > 0
+        return cls(of_column, is_forced, is_possible & ~is_forced)
 
 
 def worst_case_bound(per_fit: int, candidates: int, threshold: float) -> float:
@@ -65,12 +67,13 @@ def unimodal_bound(per_fit: int, candidates: int, threshold: float, pairs: int) 
 
 
 def _solved(half: Problem, batches: Iterable[Floats]) -> Iterator[tuple[Indices, Floats]]:
-    """Yield the columns that each batch of lambdas uses, and their squared standardized slopes."""
+    """Yield the copies of columns that each batch of lambdas uses, and their squared slopes."""
     start = None
     for lambdas in batches:
         solutions = solve(half, lambdas, start=start)
-        columns = solutions.columns
-        yield columns, ((solutions.slopes * half.moments.spreads[columns]) ** 2).sum(axis=1)
+        copies = solutions.on_copies
+        spreads = half.moments.spreads[half.settings.column_of_copy[copies.columns]]
+        yield copies.columns, ((copies.slopes * spreads) ** 2).sum(axis=1)
         if solutions.has_failed:
             return
         start = solutions[len(lambdas) - 1]

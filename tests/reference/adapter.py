@@ -39,6 +39,10 @@ def fit_problem(problem, **options):
     for name in ("lower", "upper"):
         if np.isfinite(getattr(problem, name)).any():
             options[name] = getattr(problem, name)
+    name, parameter = problem.penalty
+    if name != "elastic net":
+        kinds = {"mcp": penreg.MCP, "scad": penreg.SCAD, "sparse group": penreg.SparseGroup}
+        options["penalty"] = kinds[name](parameter)
     return penreg.fit_xy(
         problem.X,
         y,

@@ -29,6 +29,8 @@ class Settings:
     penalty: Penalty = ElasticNet()
     #: Where groups overlap, the column of each further copy.
     repeated: Indices | None = None
+    #: A name for each group, if the user has given names.
+    group_names: tuple[str, ...] | None = None
 
     @property
     def n_copies(self) -> int:
