@@ -58,8 +58,8 @@ def fit(call: _FormulaCall) -> Path:
         max_features: Ends the path before a model with more features.
         standardize: Penalize columns in standard deviations, not in their own units.
         contrasts: "treatment" leaves out each factor's first level; "onehot" keeps every level.
-        group: Select whole groups of columns: True for the terms, a label for each column, or a dict
-            from a name to the terms or columns of each group, which may overlap.
+        group: Select whole groups of columns: True for the terms, a label for each column, or a
+            dict from a name to the terms or columns of each group, which may overlap.
         adaptive: Penalize a column less, the larger it is in a first ridge fit.
         relax: Let `cv` also choose how far to undo the shrinkage of the selected features.
         ties: For Cox models, "efron" or "breslow".

@@ -50,6 +50,7 @@ _ADVICE: dict[str, str] = {
         for name in (
             *("family", "weights", "n_lambdas", "lambda_min_ratio", "penalty_factor", "lower"),
             *("upper", "max_features", "standardize", "relax", "ties", "tol", "progress"),
+            "penalty",
         )
     },
     "alpha": "The lasso's share is fit(..., alpha=...), and the strength is path.at(lam).",
@@ -60,6 +61,8 @@ _ADVICE: dict[str, str] = {
     "X": "For a matrix and a response, call fit_xy(X, y).",
     "y": "For a matrix and a response, call fit_xy(X, y).",
     "exclude": "Give those columns a penalty_factor of inf.",
+    "concavity": "It belongs to the penalty: penalty=penreg.MCP(concavity=...).",
+    "within": "It belongs to the penalty: penalty=penreg.SparseGroup(within=...).",
     "positive": "For coefficients of 0 or more, fit with lower=0.",
     "c": "The strength is lambda, which is 1 / (C * rows): path.at(lam).",
     "type_multinomial": "Use family=penreg.Multinomial(grouped=True).",

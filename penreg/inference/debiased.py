@@ -213,6 +213,7 @@ def _lasso(problem: Problem, factors: Floats | None) -> Problem:
         factors=factors,
         groups=None,
         repeated=None,
+        group_names=None,
         adaptive=False,
         penalty=ElasticNet(),
     )

@@ -45,7 +45,8 @@ def group_codes(given: Any, layout: Layout) -> Indices:
         return _spread("group", given.index.tolist(), as_factor(given).codes, layout, -1)
     if np.ndim(given) != 1 or len(given) != count:
         raise PenregError(
-            f"group must be True, a dict of named groups, or a label for each of the {count:,} columns."
+            "group must be True, a dict of named groups, or a label for each of the "
+            f"{count:,} columns."
         )
     return as_factor(RowReader(count, None).column("group", given)).codes
 
