@@ -4,7 +4,7 @@ import numpy as np
 
 from penreg.arrays import Floats, Indices
 from penreg.errors import PenregError, listing
-from penreg.families import Outcome, Survival
+from penreg.families import Outcome
 from penreg.inference.estimates import FOLDS, Estimates, Tuning, best_by_cv, grid
 from penreg.inference.refit import refit
 from penreg.inference.standard_errors import LARGER_OF_TWO, needs_sandwich
@@ -108,10 +108,11 @@ def _design(problem: Problem, rows: Indices, columns: Indices) -> tuple[Floats, 
     if is_centred:
         values -= values.mean(axis=0)
     within = values
-    if isinstance(problem.outcome, Survival):
-        # A column that is constant within each stratum is lost in the baseline hazards.
-        _, first, stratum = np.unique(problem.outcome.strata[rows], True, True)
-        within = values - values[first[stratum]]
+    sets = problem.family.compared_sets(problem.outcome)
+    if sets is not None:
+        # The loss cannot see a column that is constant within each set, such as a stratum.
+        _, first, set_of_row = np.unique(sets[rows], return_index=True, return_inverse=True)
+        within = (values - values[first[set_of_row]])[sets[rows] >= 0]
     triangle, order = qr(within, mode="r", pivoting=True) if len(columns) else (values, columns)
     kept = np.sort(order[np.abs(triangle.diagonal()) > 1e-7 * np.sqrt(len(rows))])
     scales = 1 / problem.scaling.inverse_scale[columns[kept]]

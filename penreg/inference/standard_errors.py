@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from penreg.arrays import Floats
-from penreg.families import Family, Outcome, Survival
+from penreg.families import Family, Outcome
 from penreg.families.dispersion import dispersion_at
 
 LARGER_OF_TWO = (
@@ -33,7 +33,7 @@ def needs_sandwich(outcome: Outcome) -> bool:
     """Say whether the variance can be wrong where the mean is right. A yes or no's cannot."""
     weights = outcome.weights[outcome.weights > 0]
     is_weighted = bool(np.ptp(weights) > 1e-12 * weights.max())
-    has_events = outcome.classes is not None or isinstance(outcome, Survival)
+    has_events = outcome.balanced_by() is not None
     return is_weighted or not (has_events and outcome.is_whole)
 
 

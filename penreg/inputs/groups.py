@@ -138,7 +138,7 @@ def require_solvable(
 
     refuse(sizes > LARGEST_GROUP, f"A group may have at most {LARGEST_GROUP:,} columns")
     if bounds is not None:
-        is_bounded = np.isfinite(bounds).any(axis=0)[columns]
+        is_bounded = np.isfinite(bounds[:, columns]).any(axis=0)
         is_shared = np.bincount(columns)[columns] > 1
         refuse(is_bounded & is_shared, "lower and upper are not supported on a shared column")
         if penalty.orthonormalizes:

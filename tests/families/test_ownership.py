@@ -18,10 +18,6 @@ def descendants(kind):
 
 PARTICULAR_CLASSES = descendants(Family) | descendants(Outcome) | descendants(Nuisance)
 FAMILY_NAMES = {*BY_NAME, "glm"}
-NOT_YET_MOVED = {
-    ("split.py", "isinstance(problem.outcome, Survival)"),
-    ("standard_errors.py", "isinstance(outcome, Survival)"),
-}
 
 
 def names_a_class(node):
@@ -63,7 +59,7 @@ def test_no_module_outside_the_families_asks_which_family_it_has():
         for question in questions_in(file.read_text(encoding="utf-8"))
     }
     assert len(outside) > 50
-    assert found <= NOT_YET_MOVED
+    assert not found
 
 
 @pytest.mark.parametrize("source", [

@@ -61,8 +61,8 @@ def glmnet_cases(kind):
     ]
 
 
-def grpreg_cases():
-    stored = json.loads((FOLDER / "grpreg.json").read_text())
+def grpreg_cases(file="grpreg.json"):
+    stored = json.loads((FOLDER / file).read_text())
     return [Case(name, case, case) for name, case in stored.items()]
 
 
