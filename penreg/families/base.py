@@ -37,6 +37,8 @@ class Outcome:
     classes: tuple[Any, ...] | None = None
     #: Of the whole response, as `names` are of its outputs.
     name: str = "y"
+    #: Whether a fit fails on rows that lack one of the classes.
+    needs_every_class: ClassVar[bool] = True
 
     def __getitem__(self, rows: Any) -> Self:
         """Return some rows, each with the weight that it has in the whole."""
@@ -58,6 +60,10 @@ class Outcome:
         if self.classes is None:
             return None
         return (self.y[0] > 0.5).astype(np.intp) if len(self.y) == 1 else self.y.argmax(axis=0)
+
+    def kept_together(self) -> Indices | None:
+        """Number the sets of rows that no sample may part, as the loss is of whole sets."""
+        return None
 
     def reweighted(self, factors: Any = 1.0) -> Self:
         """Return the outcome with its weights multiplied by `factors`, summing to 1 again."""
@@ -117,9 +123,21 @@ class Nuisance(ABC):
 
     def predict(
         self, type: str, eta: Floats, design: Design, times: Any, unseen: str
-    ) -> tuple[Floats, pd.Index]:
-        """Return (kept rows, columns) and the columns' labels, for one of `prediction_types`."""
+    ) -> tuple[Floats, pd.Index | None]:
+        """Return (kept rows, columns) and any labels of columns, for one of `prediction_types`."""
         raise NotImplementedError
+
+    def completed(self, eta: Floats) -> Floats:
+        """Return a predictor, (outputs, rows), as the family's `mean` and its measures take it."""
+        return eta
+
+    def thresholds(self, classes: Sequence[Any] | None) -> pd.Series | None:
+        """Return the thresholds between ordered classes, by name."""
+        return None
+
+    def suits(self, classes: Sequence[Any] | None) -> bool:
+        """Say whether a saved model with these classes can have it."""
+        return True
 
     @abstractmethod
     def write(self) -> dict[str, Any]:
@@ -148,8 +166,14 @@ class Family(ABC):
     has_many_outputs: ClassVar[bool] = False
     #: Its response is a `Surv`.
     reads_survival: ClassVar[bool] = False
+    reads_strata: ClassVar[bool] = False
+    has_ordered_classes: ClassVar[bool] = False
+    #: What users call one of `compared_sets`.
+    compared_set_name: ClassVar[str] = "risk set"
     #: The class of what `nuisance` returns, for a family that has such parameters.
     nuisance_class: ClassVar[type[Nuisance] | None] = None
+    #: A row is predicted and scored by itself, but from what `Nuisance.completed` returns.
+    predicts_through_nuisance: ClassVar[bool] = False
     #: Its curvature is exact and does not depend on the response, so it is also its information.
     has_canonical_link: ClassVar[bool] = False
     #: Adding one number to all outputs of a row changes nothing, as in softmax.
@@ -251,6 +275,14 @@ class Family(ABC):
         """Return each row's loss, as (models, rows), by one of `measures` that is its own."""
         raise NotImplementedError
 
+    def errors(self, eta: Floats, y: Floats) -> Floats:
+        """Return what "mse" squares and "mae" adds up, as (models, outputs, rows)."""
+        return self.mean(eta) - y
+
+    def class_shares(self, y: Floats, n_classes: int) -> Floats:
+        """Return each row's share in each class, as (classes, rows)."""
+        return np.vstack([1 - y, y]) if len(y) == 1 else y
+
     def variance(self, mean: Floats) -> Floats | None:
         """Return the response's variance at a dispersion of 1; None for a loss that has none."""
         return None
@@ -304,6 +336,12 @@ class Family(ABC):
         """Estimate the nuisance parameters, given a model's predictor for its training rows."""
         raise NotImplementedError
 
+    def needs_nuisance(self, type: str) -> bool:
+        """Say whether this type of prediction depends on more than the linear predictor."""
+        if self.predicts_through_nuisance:
+            return type in ("response", "class")
+        return self.nuisance_class is not None and type in self.nuisance_class.prediction_types
+
     def reported_intercepts(self, intercepts: Floats, has_intercept: bool) -> Floats:
         """Return a model's constants, given the solver's in the data's units; outputs are last."""
         return intercepts * has_intercept
@@ -311,6 +349,10 @@ class Family(ABC):
     def allows_classes(self, outputs: Sequence[Any], classes: Sequence[Any] | None) -> bool:
         """Say whether a saved model with these outputs can have these classes."""
         return classes is None
+
+    def n_profiled(self, outcome: Outcome) -> int:
+        """Return how many nuisance parameters the criteria count."""
+        return 0
 
     def criterion_size(self, outcome: Outcome, n_rows: int) -> int:
         """Return the n of BIC."""

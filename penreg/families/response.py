@@ -18,6 +18,11 @@ from penreg.reading.numbers import refuse_times
 _NOT_NUMBERS = "Correct those values or, for classes, use family='binomial' or 'multinomial'."
 
 
+def as_label(level: Any) -> Any:
+    """Return a whole number as an integer, since a formula reads all numbers as floats."""
+    return int(level) if isinstance(level, float) and level.is_integer() else level
+
+
 @dataclass(frozen=True)
 class Response:
     """Equally long columns, with their weights and offset. `index` names the rows in errors."""
@@ -29,6 +34,9 @@ class Response:
     offset: Floats | None = None
     index: pd.Index | None = None
     survival: Surv | None = None
+    strata: pd.Categorical | None = None
+    #: Among competing risks, the status of interest.
+    cause: Any = None
 
     def __post_init__(self) -> None:
         if not self.columns or any(column.dtype.kind == "c" for column in self.columns):
@@ -97,15 +105,15 @@ class Response:
         factor = as_factor(column).used()
         self.refuse(factor.codes < 0, "is missing", "Correct those rows or leave them out.")
         if classes is None:
-            seen = [int(v) if isinstance(v, float) and v.is_integer() else v for v in factor.levels]
-            self._require_one_spelling(seen)
+            seen = [as_label(level) for level in factor.levels]
+            self.require_one_spelling(seen)
             return factor.codes.astype(np.intp, copy=False), seen
         codes = factor.with_levels(classes).codes
         remedy = f"The model knows {listing(classes, 10)}."
         self.refuse(codes < 0, "has a class that the model has not seen", remedy)
         return codes, list(classes)
 
-    def _require_one_spelling(self, classes: Sequence[Any]) -> None:
+    def require_one_spelling(self, classes: Sequence[Any]) -> None:
         spellings = defaultdict(list)
         for label in classes:
             spellings[label_of(label).casefold()].append(label)

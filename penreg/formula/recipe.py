@@ -42,6 +42,8 @@ class Recipe:
     whole: "Recipe | None" = None
     # By a factor's label, the levels that only rows of weight 0 had. They get the average effect.
     weightless_levels: dict[str, list[str]] | None = None
+    # Among competing risks, the status of interest. A saved model has it in its family.
+    cause: Any = None
 
     @functools.cached_property
     def plain(self) -> tuple[str, ...]:

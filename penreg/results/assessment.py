@@ -85,20 +85,17 @@ def assess(
     facts = [*facts, ("Rows", _rows_used(design))]
     if outcome.classes is None:
         return Assessment(pd.Series(scores), None, None, facts)
-    chances, y, classes = family.mean(eta), outcome.y, list(outcome.classes)
+    chances, classes = family.mean(eta), list(outcome.classes)
+    y = family.class_shares(outcome.y, len(classes))
     predicted, weights = measures.likeliest_classes(chances), outcome.weights * outcome.total_weight
-    counts: Any = np.array(
-        [
-            np.bincount(predicted, shares * weights, len(classes))
-            for shares in (np.vstack([1 - y, y]) if len(y) == 1 else y)
-        ]
-    )
+    counts: Any = np.array([np.bincount(predicted, shares * weights, len(classes)) for shares in y])
     if np.allclose(counts, counts.round(), rtol=0, atol=1e-6):
         counts = counts.round().astype(int)
     confusion = pd.DataFrame(
         counts, pd.Index(classes, name="observed"), pd.Index(classes, name="predicted")
     )
-    curves = [_roc(*pair, weights) for pair in zip(chances, y, strict=True)]
+    # Of two classes, only the second may have a chance of its own.
+    curves = [_roc(*pair, weights) for pair in zip(chances, y[-len(chances) :], strict=True)]
     roc = curves[0]
     if len(curves) > 1:
         roc = pd.concat(curves, keys=classes, names=["class"]).reset_index(0).reset_index(drop=True)

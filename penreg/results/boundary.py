@@ -16,7 +16,6 @@ from penreg.formula.table import Table
 from penreg.formula.values import as_numbers
 from penreg.inputs.arrays import ArrayEncoder, as_matrix
 from penreg.results.description import Description
-from penreg.selection.measures import likeliest_classes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -45,9 +44,10 @@ def plot_boundary(
     chances = predict(pd.DataFrame(dict(zip(names, cells, strict=True)))).to_numpy()
     if chances.ndim == 1:
         chances = np.column_stack([1 - chances, chances])
+    observed = description.family.class_shares(outcome.y, len(classes)).argmax(axis=0)
     return report.plot_boundary(
         across, up, chances.reshape(len(up), len(across), -1), points,
-        likeliest_classes(outcome.y), classes, names, ax=ax,
+        observed, classes, names, ax=ax,
     )  # fmt: skip
 
 

@@ -78,7 +78,7 @@ def criterion_values(
     """Return each criterion at each lambda; inf where a fit leaves too few degrees of freedom."""
     outcome, n = problem.outcome, problem.rows_used()
     size = n * problem.outputs
-    used = df + problem.settings.intercept * problem.outputs
+    used = df + problem.settings.intercept * problem.outputs + problem.family.n_profiled(outcome)
     if not (is_defined := size - used > 1).any():
         raise PenregError(
             "No model on this path leaves degrees of freedom for a criterion. Use cv()."

@@ -72,6 +72,14 @@ class FoldScores:
         held_out = _part(problem.matrix, fold.test, one.columns)
         return one.predictors(held_out, problem.outcome[fold.test].offset)[0]
 
+    def completed_predictors(self, problem: Problem, fold: Fold, row: int) -> Floats:
+        """Return those predictors, with the nuisance parameters of the training rows."""
+        outcome = problem.outcome
+        all_rows = Fold(fold.label, np.arange(len(outcome.weights)))
+        eta = self.predictors(problem, all_rows, row)
+        trained = outcome.reweighted(fold.training_mask(len(outcome.weights)))
+        return problem.family.nuisance(eta, trained).completed(eta[:, fold.test])
+
 
 def _part(matrix: Matrix, rows: Indices, columns: Indices) -> Matrix:
     if len(columns) == matrix.shape[1]:
@@ -164,6 +172,12 @@ class _FoldScorer:
         problem, fold, measure = self._problem, self._fold, self._measure
         if self._products is not None and measure != "mae" and not self._by_row:
             return FoldScores(self._products.mean_squared_errors(solutions), None, solutions)
+        if problem.family.predicts_through_nuisance:
+            # Its folds' links must be on the scale of a model's, which has no constant.
+            solutions = _without_constant(problem.matrix, solutions)
+            trained = self._trained.outcome
+            means, of_squares = _completed_scores(problem, trained, fold.test, measure, solutions)
+            return FoldScores(means, of_squares if self._by_row else None, solutions)
         if measure == "deviance" and not problem.family.is_sum_over_rows:
             deviances = _added_deviances(problem, self._trained, fold, solutions)
             return FoldScores(deviances, None, solutions)
@@ -203,7 +217,31 @@ def _on_all_rows(matrix: Matrix, solutions: Solutions) -> tuple[Matrix, Solution
     return matrix, replace(solutions, columns=everything, slopes=solutions.on_columns(everything))
 
 
+def _without_constant(matrix: Matrix, solutions: Solutions) -> Solutions:
+    origin = np.zeros(matrix.shape[1]) if matrix.origin is None else matrix.origin
+    return replace(solutions, intercepts=solutions.slopes @ origin[solutions.columns])
+
+
+def _completed_scores(
+    problem: Problem, trained: Outcome, rows: Indices | slice, measure: str, solutions: Solutions
+) -> tuple[Floats, Floats]:
+    """Return some rows' mean loss and squared loss, at the nuisance parameters of `trained`."""
+    family = problem.family
+    scored = problem.outcome[rows].reweighted()
+    matrix, solutions = _on_all_rows(problem.matrix, solutions)
+    scores = np.empty(len(solutions))
+    squares = np.empty(len(solutions))
+    for at, etas in _in_batches(solutions, matrix, problem.outcome):
+        completed = [family.nuisance(eta, trained).completed(eta[:, rows]) for eta in etas]
+        losses = measures.row_losses(family, measure, np.array(completed), scored.y)
+        scores[at] = measures.weighted_total(losses, scored.weights)
+        squares[at] = measures.weighted_total(losses**2, scored.weights)
+    return scores, squares
+
+
 def training_scores(problem: Problem, solutions: Solutions, measure: str) -> Floats:
+    if problem.family.predicts_through_nuisance:
+        return _completed_scores(problem, problem.outcome, slice(None), measure, solutions)[0]
     matrix, solutions = _on_all_rows(problem.matrix, solutions)
     return _scores_on(matrix, problem.outcome, problem.family, measure, solutions)[0]
 

@@ -175,15 +175,21 @@ class Curves:
         differences, ses = self._paired_differences(choice.curve)
         return bool(differences[choice.row] > _PLAIN_LEAD * ses[choice.row])
 
-    def predictors(self, problem: Problem, choice: Choice) -> Iterator[Floats]:
-        """Yield each round's held-out linear predictors, as (outputs, rows)."""
+    def predictors(
+        self, problem: Problem, choice: Choice, is_completed: bool = False
+    ) -> Iterator[Floats]:
+        """Yield each round's held-out linear predictors, as (outputs, rows).
+
+        With `is_completed`, each has the nuisance parameters of the fit that held it out.
+        """
+        of_fold = FoldScores.completed_predictors if is_completed else FoldScores.predictors
         scores = iter(self.scores[choice.curve])
         for folds in self.rounds:
-            eta = np.full(problem.outcome.y.shape, np.nan)
             pairs = [(next(scores), fold) for fold in folds]
             parts = problem.matrix.in_parallel(
-                lambda pair: pair[0].predictors(problem, pair[1], choice.row), pairs, None
+                lambda pair: of_fold(pair[0], problem, pair[1], choice.row), pairs, None
             )
+            eta = np.full((len(parts[0]), len(problem.outcome.weights)), np.nan)
             for fold, part in zip(folds, parts, strict=True):
                 eta[:, fold.test] = part
             yield eta

@@ -33,11 +33,11 @@ def strata_of(outcome: Outcome) -> Indices | None:
     codes = outcome.balanced_by()
     if codes is None:
         return None if outcome.weights.all() else (outcome.weights == 0).astype(np.intp)
-    return np.where(outcome.weights > 0, codes, len(outcome.y) + 1)
+    return np.where(outcome.weights > 0, codes, max(len(outcome.y), codes.max()) + 1)
 
 
 def require_two_of_each_class(outcome: Outcome) -> None:
-    if outcome.classes is None:
+    if outcome.classes is None or not outcome.needs_every_class:
         return
     y = outcome.y if outcome.weights.all() else outcome.y[:, outcome.weights > 0]
     counts = [(y < 1).sum(), (y > 0).sum()] if len(y) == 1 else (y > 0).sum(axis=1)
@@ -149,6 +149,19 @@ def _from_splits(splits: Splits, n: int) -> list[Fold]:
     return folds
 
 
+def _require_whole_sets(rounds: list[list[Fold]], sets: Indices) -> None:
+    sizes = np.bincount(sets)
+    parts = (rows for one in rounds for fold in one for rows in (fold.test, fold.train))
+    for rows in (rows for rows in parts if rows is not None):
+        present, counts = np.unique(sets[rows], return_counts=True)
+        if (counts < sizes[present]).any():
+            raise PenregError(
+                "These folds or groups part the rows of a matched set, and the likelihood is of "
+                "whole sets. Give all rows of a set one label, use a splitter by groups such as "
+                "GroupKFold, or give just a number of folds, which keeps each set whole."
+            )
+
+
 def make_folds(
     folds: Any, outcome: Outcome, groups: Any, repeats: int, seed: Any
 ) -> list[list[Fold]]:
@@ -156,6 +169,8 @@ def make_folds(
     require_count("repeats", repeats, 1)
     require_two_of_each_class(outcome)
     n = len(outcome.weights)
+    sets = outcome.kept_together()
+    groups = sets if groups is None else groups
     if not isinstance(folds, Splits | str) and not np.ndim(folds):
         require_count("folds", folds, 2)
         rng = generator(seed)
@@ -174,6 +189,8 @@ def make_folds(
                 "refitted. To keep rows with one label together, pass the labels as groups."
             )
         rounds = [_from_codes(codes, labels.tolist())]
+    if sets is not None:
+        _require_whole_sets(rounds, sets)
     rounds = [[fold for fold in one if outcome.weights[fold.test].any()] for one in rounds]
     if min(map(len, rounds)) < (1 if isinstance(folds, Splits) else 2):
         raise PenregError("folds must make at least 2 folds that hold rows of positive weight.")

@@ -37,7 +37,8 @@ def choose_measure(family: Family, measure: Any) -> str:
 
 
 def is_mean_over_rows(family: Family, measure: str) -> bool:
-    return family.is_sum_over_rows and measure not in RANKINGS
+    scores_each_row = family.is_sum_over_rows or family.predicts_through_nuisance
+    return scores_each_row and measure not in RANKINGS
 
 
 def likeliest_classes(means: Floats) -> Indices:
@@ -54,11 +55,12 @@ def row_losses(family: Family, measure: str, eta: Floats, y: Floats) -> Floats:
             return family.deviances(eta, y)
         if measure not in ("class", "mse", "mae"):
             return family.row_scores(measure, eta, y)
-        means = family.mean(eta)
         if measure == "class":
-            shares = np.vstack([1 - y, y]) if len(y) == 1 else y
+            means = family.mean(eta)
+            shares = family.class_shares(y, max(2, means.shape[1]))
             return 1 - shares[likeliest_classes(means), np.arange(y.shape[1])]
-        return (np.abs(means - y) if measure == "mae" else (means - y) ** 2).sum(axis=1)
+        errors = family.errors(eta, y)
+        return (np.abs(errors) if measure == "mae" else errors**2).sum(axis=1)
 
 
 def total_deviance(family: Family, eta: Floats, outcome: Outcome) -> Floats:
@@ -75,7 +77,7 @@ def score(family: Family, measure: str, eta: Floats, outcome: Any) -> Floats:
     if measure in RANKINGS:
         return (area_under_curve if measure == "auc" else concordance)(eta[:, 0], outcome)
     share = outcome.weights.sum()
-    if not family.is_sum_over_rows:
+    if not is_mean_over_rows(family, measure):
         return total_deviance(family, eta, outcome) / (share * outcome.total_weight)
     return weighted_total(row_losses(family, measure, eta, outcome.y), outcome.weights) / share
 
