@@ -28,6 +28,31 @@ class Surv:
 
 
 @dataclass(frozen=True)
+class Group:
+    """Columns whose coefficients are penalized by one norm, and so leave 0 together."""
+
+    columns: NDArray[np.intp]
+    #: What multiplies the norm. By default, the root of the number of independent columns.
+    weight: float | None = None
+    #: Whether the columns are made orthonormal. If not, their own sizes express their roughness.
+    is_scaled: bool = True
+    #: 1 if no coefficient may be negative, and -1 if none may be positive.
+    sign: int = 0
+
+
+@dataclass(frozen=True)
+class Term:
+    """A term that brings its own penalty. It is selected, counted and shown as a whole."""
+
+    name: str
+    columns: range
+    #: "smooth", "steps", or "factor" for one that enters whole.
+    kind: str
+    #: They cover `columns`. A group gets its own copy of any column that an earlier one has.
+    groups: tuple[Group, ...]
+
+
+@dataclass(frozen=True)
 class Layout:
     """The columns of a design matrix, the intercept apart, and the terms they come from."""
 
@@ -38,6 +63,8 @@ class Layout:
     reference_levels: dict[str, str] = field(default_factory=dict)
     #: The positions of the terms that a column of the data, or a function of it, is a part of.
     terms_of_variable: dict[str, list[int]] | None = None
+    #: The terms that bring their own penalty, by their position in `terms`.
+    shaped: dict[int, Term] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -140,7 +140,12 @@ def _first_level(coded: Coded) -> int:
 
 
 def _shares_at(coded: Coded, positions: Indices, shares: Mapping[Variable, Floats]) -> Floats:
-    return shares[coded.variable][positions + _first_level(coded)]
+    """Return the means of some of a factor's columns."""
+    means = shares[coded.variable]
+    if coded.variable.shape == "steps":
+        n_bands = len(coded.variable.bands)
+        means = np.append(np.cumsum(means[:n_bands][::-1])[::-1], means[n_bands:])
+    return means[positions + _first_level(coded)]
 
 
 def _with_average_level(factor: Variable) -> Variable:

@@ -10,9 +10,11 @@ import numpy as np
 import pandas as pd
 import patsy
 
-from penreg.design import Layout
+from penreg.design import Layout, Term
 from penreg.errors import PenregError, listing
 from penreg.formula.limits import MAX_CODED_COLUMNS
+from penreg.formula.shapes import shaped_term
+from penreg.formula.steps import jump_label
 from penreg.formula.variables import Variable
 
 
@@ -30,8 +32,15 @@ class Coded(NamedTuple):
     @property
     def labels(self) -> list[str]:
         name, levels = self.variable.label, self.variable.levels
+        if self.variable.shape == "smooth" and self.width > 1:
+            return [f"{name}[line]", *(f"{name}[curve {k}]" for k in range(1, self.width))]
         if levels is None:
             return [name] if self.width == 1 else [f"{name}[{k}]" for k in range(self.width)]
+        if self.variable.shape == "steps":
+            bands = self.variable.bands
+            return [
+                f"{name}[{label}]" for label in (*map(jump_label, bands[1:]), *levels[len(bands) :])
+            ]
         if self.full:
             return [f"{name}[{level}]" for level in levels]
         return [f"{name}[T.{level}]" for level in levels[1:]]
@@ -75,6 +84,12 @@ def code_terms(
     coded: dict[tuple[Variable, ...], tuple[Product, ...]] = {
         term: (tuple(Coded(variable, True) for variable in term),) for term in terms
     }
+    # Steps always start from their first band, and take no part in the coding of other terms.
+    stepped = {t: ((Coded(t[0], False),),) for t in terms if len(t) == 1 and t[0].shape == "steps"}
+    if stepped:
+        others = [term for term in terms if term not in stepped]
+        rest = iter(code_terms(others, intercept, onehot))
+        return [CodedTerm(stepped[term]) if term in stepped else next(rest) for term in terms]
     # Only terms that share their numeric part bear on each other's coding.
     shared = {numeric_part(term) for term in terms if any(v.levels is not None for v in term)}
     # Main effects beside an intercept, the usual case, are not worth the millisecond it takes.
@@ -117,12 +132,14 @@ def layout_of(blocks: Sequence[Block], intercept: bool) -> Layout:
     widths: list[int] = []
     references: dict[str, str] = {}
     terms_of_variable: dict[str, list[int]] = {}
+    shaped: dict[int, Term] = {}
     for block in blocks:
         if isinstance(block, Plain):
             columns += block.names
             terms += block.names
             widths += [1] * len(block.names)
             continue
+        start = len(columns)
         for product in block.products:
             labels = itertools.product(*(coded.labels for coded in reversed(product)))
             columns += (":".join(reversed(label)) for label in labels)
@@ -130,6 +147,8 @@ def layout_of(blocks: Sequence[Block], intercept: bool) -> Layout:
         variables = [coded.variable for coded in block.products[-1]]
         for name in dict.fromkeys(name for v in variables for name in (v.label, *v.inputs)):
             terms_of_variable.setdefault(name, []).append(len(terms))
+        if term := shaped_term(block.label, range(start, len(columns)), variables):
+            shaped[len(terms)] = term
         terms.append(block.label)
         widths.append(sum(map(width_of, block.products)))
     term_of_column = np.arange(len(terms), dtype=np.intp)
@@ -138,7 +157,13 @@ def layout_of(blocks: Sequence[Block], intercept: bool) -> Layout:
     if any(isinstance(block, CodedTerm) for block in blocks) or "Intercept" in columns:
         _tell_apart(columns, terms, term_of_column, blocks)
     return Layout(
-        tuple(columns), tuple(terms), term_of_column, intercept, references, terms_of_variable
+        tuple(columns),
+        tuple(terms),
+        term_of_column,
+        intercept,
+        references,
+        terms_of_variable,
+        shaped,
     )
 
 

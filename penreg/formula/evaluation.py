@@ -43,12 +43,14 @@ class Evaluation:
         memory: Memory,
         means: Mapping[str, float] | None,
         learning: bool,
+        weights: Floats | None = None,
     ) -> None:
         self.table = table
         self.own = own
         self.memory = memory
         self.means = means or {}
         self.learning = learning
+        self.weights = weights
         self.recalled = iter(memory.numbers)
 
     def result(self, node: Node) -> Value:
@@ -141,7 +143,8 @@ class Evaluation:
             if self.time(node):
                 return self.table.factor(node.value)
             return self.table.column(node.value)
-        return self.operand(node, checks_text=not call.calls(*allowed.CONVERTERS))
+        # The text of a whole factor is checked as that of a plain term.
+        return self.operand(node, checks_text=not call.calls(*allowed.CONVERTERS, "s"))
 
     def call(self, node: Node) -> Any:
         arguments, options = [], {}
@@ -156,6 +159,8 @@ class Evaluation:
             own = functools.partial(allowed.call_own, self.own[node.value])
             return self.apply(node, own, arguments, options)
         function = allowed.FUNCTIONS[node.value]
+        if node.value in allowed.SHAPES:
+            function = functools.partial(function, self.weights)
         if node.value in allowed.LEVEL_READERS:
             function = functools.partial(function, functools.partial(self.order_of, node))
         if node.value in allowed.LEARNERS:

@@ -229,7 +229,7 @@ def cut(
         return np.where(codes < 0, np.nan, codes + 1)
     if labels is None:
         digits = whole_number("dig.lab", dig_lab, 1, ALL_DIGITS)
-        labels = _interval_labels(edges, digits, right, include_lowest)
+        labels = interval_labels(edges, digits, right, include_lowest)
     if len(_distinct("labels", labels)) != len(edges) - 1:
         raise PenregError(f"{len(edges) - 1} intervals need {len(edges) - 1} labels.")
     return Declared(codes, labels, is_ordered=bool(ordered_result))
@@ -244,7 +244,7 @@ def _equal_intervals(x: Floats, count: int) -> Floats:
     return edges
 
 
-def _interval_labels(edges: Floats, least_digits: int, right: bool, closed: bool) -> list[str]:
+def interval_labels(edges: Floats, least_digits: int, right: bool, closed: bool) -> list[str]:
     for digits in range(least_digits, ALL_DIGITS + 1):
         shown = [e if e.is_integer() else float(f"{e:.{digits}g}") for e in edges.tolist()]
         if len(set(shown)) == len(shown):

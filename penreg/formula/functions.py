@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from penreg.errors import PenregError
-from penreg.formula import arithmetic, conditions, dates, factors, transforms
+from penreg.formula import arithmetic, conditions, dates, factors, smooths, steps, transforms
 from penreg.formula.arithmetic import Function, from_numpy
 from penreg.formula.values import Factor, from_series, gaps_in, logical
 
@@ -124,8 +124,11 @@ SIGNS: dict[str, Function] = {
     "!": from_numpy("logical_not"),
 }
 
+# These are terms of their own. They take the weights of the training rows, and then `remember`.
+SHAPES: dict[str, Function] = {"s": smooths.smooth, "steps": steps.steps}
 # These take `remember` first.
 LEARNERS: dict[str, Function] = {
+    **SHAPES,
     **{name: getattr(transforms, name) for name in ("scale", "center", "poly", "bs", "ns")},
     **{
         prefix + name: transforms.summary(getattr(np, name))

@@ -116,6 +116,7 @@ class Learner:
         if self.problems.errors:
             self._check_response(check_response)
             raise self.problems.as_error(formula, has_terms_left=bool(roles.terms))
+        self._learn_shapes(kept)
         self._learn_levels(kept)
         self.omissions = dataclasses.replace(omissions, reason_by_unused_column=roles.unused)
         self.encoder = Encoder(self._recipe(self._blocks(onehot=contrasts == "onehot")))
@@ -178,12 +179,14 @@ class Learner:
             return
         roles = self.roles
         for part, reason in reasons.items():
+            roles.unused[part if isinstance(part, str) else part.label] = reason
+        gone = {*reasons, *(call for call, name in roles.smoothed.items() if name in reasons)}
+        for part in gone:
             if variable := roles.predictors.pop(part, None):
                 self.values.pop(variable, None)
-            roles.unused[part if isinstance(part, str) else part.label] = reason
         terms: dict[Term, None] = {}
         for term in roles.terms:
-            rest = tuple(part for part in parts_of(term) if part not in reasons)
+            rest = tuple(part for part in parts_of(term) if part not in gone)
             if rest and (as_ones or len(rest) == len(parts_of(term))):
                 terms[rest if len(rest) > 1 else rest[0]] = None
         roles.terms = by_degree(terms)
@@ -201,7 +204,7 @@ class Learner:
         roles = self.roles
         reasons: dict[Part, str] = {}
         if unnamed := misreads.unnamed_columns(self.table):
-            used = {*roles.terms, *roles.predictors} - roles.named.keys()
+            used = {*roles.terms, *roles.predictors, *roles.smoothed.values()} - roles.named.keys()
             for name in unnamed:
                 if name in used:
                     with self.problems.noting(name):
@@ -225,7 +228,11 @@ class Learner:
                 self.values[variable] = value
         empty = []
         for part, variable in roles.predictors.items():
-            with self.problems.noting(part):
+            column = part if isinstance(part, str) else roles.smoothed.get(part)
+            with self.problems.noting(column or part):
+                if variable.shape and column and gaps_in(table.column(column)).all():
+                    empty.append(column)
+                    continue
                 self.values[variable] = value = variable.learn(table)
                 if isinstance(part, str):
                     misreads.check_text(table, part, from_dot=part not in roles.named)
@@ -266,9 +273,7 @@ class Learner:
         self.means |= self.table.means(self._plain())
         for variable in self.roles.predictors.values():
             if isinstance(value := self.values[variable], Factor):
-                levels = list(dict.fromkeys([*value.labels, MISSING_LEVEL]))
-                codes = np.where(value.codes < 0, levels.index(MISSING_LEVEL), value.codes)
-                self.values[variable] = Factor(codes, levels)
+                self.values[variable] = _with_missing_level(value)
                 continue
             for name in variable.inputs:
                 if self.table.kinds.get(name) == "number" and name not in self.means:
@@ -336,6 +341,24 @@ class Learner:
                 for row in (first, int(np.flatnonzero(kept)[kept.sum() // 2]), last):
                     variable.check_row_by_row(table, value, row)
 
+    def _learn_shapes(self, kept: Mask) -> None:
+        """Place the knots and bands again, by the weights of the rows that are kept."""
+        given = self.values[self.roles.weights] if self.roles.weights else self.weights
+        weights = kept.astype(float)
+        # The family refuses bad weights, with the right words.
+        if isinstance(given, np.ndarray) and given.ndim == 1:
+            weights[kept] = np.nan_to_num(np.abs(given[kept]), posinf=1)
+        if (weights == 1).all():
+            return
+        for variable in self.roles.predictors.values():
+            if not variable.shape:
+                continue
+            has_levels = isinstance(self.values[variable], Factor)
+            value = variable.learn(self.table, None if has_levels else self.means, weights)
+            if isinstance(value, Factor) and self.means is not None:
+                value = _with_missing_level(value)
+            self.values[variable] = value
+
     def _learn_levels(self, kept: Mask) -> None:
         """Keep the levels that complete rows have, and leave out a factor with only one."""
         constant: dict[Part, str] = {}
@@ -371,6 +394,11 @@ class Learner:
             terms = cast(tuple[str, ...], tuple(run))
             blocks += [Plain(terms)] if is_plain else [coded[term] for term in terms]
         return blocks
+
+
+def _with_missing_level(factor: Factor) -> Factor:
+    levels = list(dict.fromkeys([*factor.labels, MISSING_LEVEL]))
+    return Factor(np.where(factor.codes < 0, levels.index(MISSING_LEVEL), factor.codes), levels)
 
 
 def weightless_rows(table: Table, name: str | None, weights: Floats | None) -> Mask:

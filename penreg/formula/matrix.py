@@ -10,7 +10,7 @@ import numpy as np
 
 from penreg.arrays import Floats, Indices, Mask
 from penreg.errors import PenregError
-from penreg.formula.coding import Block, CodedTerm, Plain, Product, width_of
+from penreg.formula.coding import Block, Coded, CodedTerm, Plain, Product, width_of
 from penreg.formula.limits import beyond_memory
 from penreg.formula.table import Table
 from penreg.formula.values import Factor, Value
@@ -53,6 +53,8 @@ def build_matrix(
     def write(piece: Plain | Product, out: Floats) -> Floats:
         if isinstance(piece, Plain):
             _copy_columns(table, piece.names, kept, fill, out)
+        elif piece[0].variable.shape == "steps":
+            _write_steps(piece[0].variable, values[piece[0].variable], out)
         elif _is_few_dummies(piece, values) and out.strides[0] == out.itemsize:
             codes: Any = values[piece[0].variable].codes.astype(np.int8)  # type: ignore[union-attr]
             for level, column in enumerate(out.T, not piece[0].full):
@@ -75,7 +77,7 @@ def build_matrix(
 
     parts = []
     for piece, width in zip(pieces, widths, strict=True):
-        if isinstance(piece, Plain) or all(coded.variable.levels is None for coded in piece):
+        if isinstance(piece, Plain) or not any(map(_has_dummies, piece)):
             parts.append(sparse.csc_array(write(piece, np.zeros((n_rows, width), order="F"))))
         else:
             rows, columns, entries = map(np.concatenate, zip(*_entries(piece, values), strict=True))
@@ -93,7 +95,20 @@ def _is_few_dummies(piece: Product, values: Mapping[Variable, Value]) -> bool:
 def _entries_per_row(piece: Plain | Product) -> int:
     if isinstance(piece, Plain):
         return len(piece.names)
-    return math.prod(coded.variable.width for coded in piece)
+    return math.prod(1 if _has_dummies(coded) else coded.width for coded in piece)
+
+
+def _has_dummies(coded: Coded) -> bool:
+    return coded.variable.levels is not None and coded.variable.shape != "steps"
+
+
+def _write_steps(variable: Variable, value: Value, out: Floats) -> None:
+    """Flag the rows from each band on, and then those of each level that has no place in order."""
+    assert isinstance(value, Factor)
+    n_bands = len(variable.bands)
+    bands = np.where(value.codes < n_bands, value.codes, 0)
+    for level, column in enumerate(out.T, 1):
+        column[:] = bands >= level if level < n_bands else value.codes == level
 
 
 def _copy_columns(

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from penreg.errors import PenregError, listing
 from penreg.formula.syntax import Node, parse_formula, spelled
-from penreg.formula.terms import Part
+from penreg.formula.terms import Part, column_of, has_dot
 
 _MOST_FINDINGS_SPELLED_OUT = 30
 # A term under these is still whole without its neighbours.
@@ -101,6 +101,15 @@ def _without(formula: str, parts: Collection[Part]) -> str | None:
 def _text_without(node: Node, parts: Collection[Part]) -> str | None:
     if node.kind == "dot":
         return " - ".join([".", *(spelled(part) for part in parts if isinstance(part, str))])
+    if node.calls("s") and node.children:
+        columns, *options = node.children
+        if has_dot(columns):
+            smooths = (part for part in parts if isinstance(part, Node) and part.calls("s"))
+            names = [*parts, *(name for call in smooths for name in column_of(call))]
+            arguments = [_text_without(columns, names) or ".", *(one.label for one in options)]
+            return f"s({', '.join(arguments)})"
+        if columns.kind == "name" and columns.value in parts:
+            return None
     if node.kind != "chain":
         part = node.value if node.kind == "name" else node
         if part in parts:

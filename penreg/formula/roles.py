@@ -39,6 +39,9 @@ class Roles:
         outside_dot = [name for variable in self.responses for name in variable.inputs]
         expansion = Expansion(right, table, outside_dot + ([] if weights is None else [weights]))
         self.intercept, self.named, terms = expansion.intercept, expansion.named, expansion.terms
+        self._whole = expansion.whole
+        #: The column of each smooth that `s(.)` has made.
+        self.smoothed = expansion.smoothed
         self.unused: dict[str, str] = {}
         for variable in self.responses:
             if (part := _part(variable.node)) in terms:
@@ -55,10 +58,17 @@ class Roles:
                 continue
             for part in parts_of(term):
                 if part not in self.predictors:
-                    self.predictors[part] = self._variable(part)
+                    self.predictors[part] = self._predictor(part)
         self.terms = by_degree(terms)
         #: Whether the formula asks for no predictors, as y ~ 1 does, rather than losing them.
         self.is_null_model = not (self.terms or self.unused or expansion.has_dot)
+
+    def _predictor(self, part: Part) -> Variable:
+        if not (isinstance(part, str) and part in self._whole):
+            return self._variable(part)
+        variable = self._variable(self._whole[part])
+        variable.label = part
+        return variable
 
     def _variable(self, part: Part) -> Variable:
         node = (self.named.get(part) or column_node(part)) if isinstance(part, str) else part

@@ -12,8 +12,8 @@ from patsy import ModelDesc
 
 from penreg.errors import PenregError
 from penreg.formula import limits
-from penreg.formula.functions import CONSTANTS
-from penreg.formula.syntax import Node, spelled
+from penreg.formula.functions import CONSTANTS, SHAPES
+from penreg.formula.syntax import Node, parse_expression, spelled
 from penreg.formula.table import Table
 
 # A column's name, or a call.
@@ -44,6 +44,11 @@ class Expansion:
         self._rank: dict[Part, int] = {}
         self._interactions = 0
         self._idle: dict[str, Node] = {}
+        #: The column of each smooth that `s(.)` has made.
+        self.smoothed: dict[Node, str] = {}
+        #: The factors that `s()` has made whole, with their calls. As terms they keep their names.
+        self.whole: dict[str, Node] = {}
+        self._shaped_by_name = {column for call in _shapes_in(right) for column in column_of(call)}
         self.has_dot = False
         self.terms = self._sum(right, adding=True)
         for name, node in self._idle.items():
@@ -74,6 +79,10 @@ class Expansion:
     def _subtract(self, total: Terms, node: Node, adding: bool) -> None:
         """Remove the terms of `node`. R passes over one that is absent, which hides a mistake."""
         subtracted = self._expand(node, not adding)
+        for call, name in self.smoothed.items():
+            if name in subtracted and name not in total:
+                del subtracted[name]
+                subtracted[call] = None
         absent = [term for term in subtracted if term not in total]
         calls = [part for term in absent for part in parts_of(term) if isinstance(part, Node)]
         if calls:
@@ -111,6 +120,13 @@ class Expansion:
             if adding:
                 self._idle.pop(name, None)
             return {name: None}
+        if node.calls("s") and node.children and has_dot(node.children[0]):
+            return self._smooth_each(node, adding)
+        if node.calls("s") and len(node.children) == 1:
+            factors = self._table.non_numeric.intersection(map(self._table.find, column_of(node)))
+            if factors:
+                self.whole[factors.pop()] = node
+                return self._expand(node.children[0], adding)
         if node.kind == "call":
             self._unranked.append(node)
             return {node: None}
@@ -129,6 +145,29 @@ class Expansion:
                 terms = self._power(node, terms, operand)
             else:
                 terms = self._product(node, terms, operator, self._expand(operand, adding))
+        return terms
+
+    def _smooth_each(self, call: Node, adding: bool) -> Terms:
+        """Expand `s(.)`, passing over any column that has an `s()` or `steps()` of its own."""
+        columns, *options = call.children
+        ranked = len(self._unranked)
+        names = self._expand(columns, adding)
+        del self._unranked[ranked:]
+        terms: Terms = {}
+        for name in names:
+            if not isinstance(name, str):
+                raise columns.error("s() takes '.' less some columns, as in s(. - id).")
+            if name in self._shaped_by_name:
+                continue
+            part: Part = name
+            if name in self._table.non_numeric:
+                self.whole[name] = parse_expression(f"s({spelled(name)})")
+            else:
+                arguments = [spelled(name), *(option.code for option in options)]
+                part = parse_expression(f"s({', '.join(arguments)})")
+                self.smoothed[part] = name
+            self._unranked.append(part)
+            terms[part] = None
         return terms
 
     def _power(self, node: Node, terms: Terms, exponent: Node) -> Terms:
@@ -200,6 +239,25 @@ class Expansion:
             parts = tuple(self._parts[rank] for rank in ranks)
             terms[parts if len(parts) > 1 else parts[0]] = None
         return terms
+
+
+def has_dot(node: Node) -> bool:
+    return node.kind == "dot" or (node.kind == "chain" and any(map(has_dot, node.children)))
+
+
+def _shapes_in(node: Node) -> Iterator[Node]:
+    """Yield the calls of `s` and `steps` that a sum adds as main effects."""
+    if node.calls(*SHAPES):
+        yield node
+    elif node.kind == "chain" and node.value[0] in ("+", "-"):
+        for sign, operand in zip(("+", *node.value), node.children, strict=True):
+            if sign == "+":
+                yield from _shapes_in(operand)
+
+
+def column_of(call: Node) -> list[str]:
+    """Return the first argument, if that is a bare name."""
+    return [child.value for child in call.children[:1] if child.kind == "name"]
 
 
 def _names_in(node: Node) -> Iterator[Node]:

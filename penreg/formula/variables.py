@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from penreg.arrays import Floats
 from penreg.errors import PenregError, suggestion
 from penreg.formula import functions as allowed
 from penreg.formula.evaluation import Evaluation, Memory
@@ -27,6 +28,7 @@ _PLACES = {
     "Surv": "Surv() must be the whole left side.",
     "cbind": "cbind() must be the whole left side.",
 }
+_DIRECTIONS = {"up": 1, "down": -1, None: 0}
 _EQUALITIES = (("==",), ("!=",))
 _CONTRASTS = re.compile(r"Sum|Helmert|Poly|Diff|contr\.\w+")
 _LIBRARIES = ("numpy", "scipy", "pandas", "patsy", "sklearn", "statsmodels", "formulaic")
@@ -48,6 +50,7 @@ class Variable:
         self.label = self.node.label
         if not self.inputs:
             raise node.error("This uses no column of the data.")
+        self._refuse_inner_shapes(self.node)
 
     @classmethod
     def restored(
@@ -61,6 +64,43 @@ class Variable:
     @functools.cached_property
     def code_of_level(self) -> dict[str, int]:
         return {level: code for code, level in enumerate(self.levels or ())}
+
+    @property
+    def shape(self) -> str | None:
+        """Return "smooth", "steps", "factor" for one that enters whole, or else None."""
+        if not self._is_shape(self.node):
+            return None
+        if self.node.calls("steps"):
+            return "steps"
+        return "smooth" if self.levels is None else "factor"
+
+    @property
+    def direction(self) -> int:
+        """Return 1 for a shape that may only rise, -1 for one that may only fall, or else 0."""
+        for argument in self.node.children:
+            if argument.kind == "keyword" and argument.value == "monotone":
+                (given,) = argument.children
+                if given.kind != "literal" or given.value not in _DIRECTIONS:
+                    raise given.error("monotone must be 'up' or 'down'.")
+                return _DIRECTIONS[given.value]
+        return 0
+
+    @property
+    def bands(self) -> list[str]:
+        """Return the levels that have a place in the order of `steps`. Any others follow them."""
+        return [level for level in self.levels or () if level not in (MISSING_LEVEL, AVERAGE_LEVEL)]
+
+    def _is_shape(self, node: Node) -> bool:
+        return node.calls(*allowed.SHAPES) and node.value not in self.own
+
+    def _refuse_inner_shapes(self, node: Node) -> None:
+        for child in node.children:
+            if self._is_shape(child):
+                raise child.error(
+                    f"{child.value}() must be a term of its own on the right side. Put a transform "
+                    f"inside it, as in {child.value}(log(x))."
+                )
+            self._refuse_inner_shapes(child)
 
     def _bind(self, node: Node, table: Table, functions: Mapping[str, Function]) -> Node:
         """Return the tree with each name made a column or a constant, and each call checked."""
@@ -100,10 +140,13 @@ class Variable:
                 "a scikit-learn estimator takes it as functions={'name': function}."
             )
 
-    def learn(self, table: Table, means: Mapping[str, float] | None = None) -> Value:
+    def learn(
+        self, table: Table, means: Mapping[str, float] | None = None, weights: Floats | None = None
+    ) -> Value:
         """Evaluate on the training rows, and store what the transforms learn from them."""
         self.memory = Memory()
-        value = Evaluation(table, self.own, self.memory, means, learning=True).result(self.node)
+        evaluation = Evaluation(table, self.own, self.memory, means, learning=True, weights=weights)
+        value = evaluation.result(self.node)
         self.width = value.shape[1] if isinstance(value, np.ndarray) and value.ndim == 2 else 1
         return value
 

@@ -27,6 +27,7 @@ from penreg.inputs.groups import (
     require_solvable,
     with_groups_spelled_out,
 )
+from penreg.inputs.shapes import with_shaped_terms
 from penreg.penalties import Penalty, choose_penalty
 from penreg.reading.numbers import as_floats
 from penreg.solver import Settings
@@ -162,7 +163,7 @@ class Options(PenaltyOptions, _FamilyAndGrid):
             if are_all_alone and grouping.names is None and not family.has_many_outputs:
                 grouping = None
         groups, repeated, group_names = grouping or (None, None, None)
-        return Settings(
+        settings = Settings(
             names=layout.columns,
             alpha=float(self.alpha),
             lambda_scale=self.lambda_scale,
@@ -178,6 +179,7 @@ class Options(PenaltyOptions, _FamilyAndGrid):
             repeated=repeated,
             group_names=group_names,
         )
+        return with_shaped_terms(settings, layout, family)
 
     def _refuse_combinations(self, penalty: Penalty, grouping: Grouping | None) -> None:
         if self.adaptive and (self.alpha == 0 or not self.standardize):

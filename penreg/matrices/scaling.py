@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from penreg.arrays import Floats, Indices
+from penreg.arrays import Floats, Indices, Mask
 from penreg.matrices.base import Stored
 from penreg.matrices.products import standardize_products
 from penreg.matrices.sparse import Sparse
@@ -102,17 +102,26 @@ class Scaling:
         return replace(self, basis=Sparse(lines, (1 + len(groups), width))), groups[order]
 
     def orthonormalized(
-        self, groups: Indices, covariances: Covariances
+        self, groups: Indices, covariances: Covariances, is_left_as_is: Mask | None = None
     ) -> tuple["Scaling", Indices]:
         """Return a scaling with orthonormal groups, and the group of each column that it makes.
 
         `covariances` gives the cross-products about the centre within each row of columns of X.
+        The groups that `is_left_as_is` flags are only made adjacent.
         """
         order, sizes = np.argsort(groups, kind="stable"), np.bincount(groups)
         begins, lengths = np.cumsum(sizes) - sizes, np.append(1, sizes[groups[order]])
         ends = np.append(0, np.cumsum(lengths))
         places, entries = np.zeros(ends[-1], dtype=np.int32), np.ones(ends[-1])
         is_kept = np.ones(len(lengths), dtype=bool)
+        if is_left_as_is is not None:
+            (slots,) = is_left_as_is[groups[order]].nonzero()
+            lengths[1 + slots] = 1
+            ends = np.append(0, np.cumsum(lengths))
+            places, entries = places[: ends[-1]], entries[: ends[-1]]
+            places[ends[1 + slots]] = 1 + order[slots]
+            is_kept[1 + slots] = self.inverse_scale[order[slots]] > 0
+            sizes = np.where(is_left_as_is, 0, sizes)
         for size in np.unique(sizes[sizes > 0]):
             slots = begins[sizes == size, None] + np.arange(size)
             members = order[slots]

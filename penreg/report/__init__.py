@@ -5,6 +5,7 @@ from penreg.report.plot_classes import plot_boundary, plot_roc
 from penreg.report.plot_curves import Curve, plot_cv, plot_lines
 from penreg.report.plot_estimates import plot_coefficients, plot_intervals
 from penreg.report.plot_paths import plot_path, plot_stability
+from penreg.report.shapes import smooth_table, steps_table
 from penreg.report.summary import Summary
 from penreg.report.table import Table
 
@@ -23,4 +24,6 @@ __all__ = [
     "plot_path",
     "plot_roc",
     "plot_stability",
+    "smooth_table",
+    "steps_table",
 ]

@@ -71,11 +71,13 @@ def coefficient_table(
     has_intercept: bool,
     ratio_name: str | None,
     caption: str,
+    printed: Indices | None = None,
 ) -> Table:
     """Return the coefficients on both scales, given a column per output or per model.
 
     The table's frame has the columns `coef`, `standardized` and `ratio_name`, which is exp(coef).
     With several outputs or models these are the outer level, so `frame["coef"]` always works.
+    Only the rows in `printed`, by default all, may be printed.
     """
     parts = {"coef": coefficients, "standardized": standardized}
     if ratio_name:
@@ -84,7 +86,10 @@ def coefficient_table(
     frame = pd.concat(parts, axis=1)
     if coefficients.shape[1] == 1:
         frame.columns = list(parts)
-    shown, footer = _telling_coefficients(standardized.to_numpy(dtype=float), int(has_intercept))
+    printed = np.arange(len(frame)) if printed is None else printed
+    sizes = standardized.to_numpy(dtype=float)[printed]
+    telling, footer = _telling_coefficients(sizes, int(has_intercept))
+    shown = printed[telling]
     headers = {ratio_name: ratio_name.replace("_", " ")} if ratio_name else {}
     return Table(
         frame, caption, main=True, shown=shown, zeros_as_dots=True, footer=footer, headers=headers,

@@ -17,7 +17,7 @@ from penreg.inputs.options import as_floats, require_alpha
 from penreg.parallel import single_threaded_blas, thread_count
 from penreg.results.chosen_model import offers_model_methods
 from penreg.results.lambda_lists import at_each
-from penreg.results.model import Model, coefficient_table
+from penreg.results.model import Model, coefficient_tables
 from penreg.results.solved_path import SolvedPath
 from penreg.results.training import Training
 from penreg.results.weightless import fill_weightless_rows
@@ -311,9 +311,9 @@ class CrossValidation(Generic[AnyPath]):
         tables = [report.Table(choices, "Choices")]
         if description.family.has_many_outputs:
             for label, model in reversed(models.items()):
-                tables.append(coefficient_table({"": model}, f"Coefficients at {label}"))
+                tables += coefficient_tables({"": model}, f"Coefficients at {label}")
         else:
-            tables.append(coefficient_table(models, "Coefficients"))
+            tables += coefficient_tables(models, "Coefficients")
         if self._compares_alphas:
             best = self._rows([curves.best_of(alpha) for alpha in self._paths])
             tables.insert(0, report.Table(best, "Best model at each alpha", show_index=False))

@@ -46,6 +46,8 @@ class Description:
     @property
     def size_label(self) -> str:
         """What a model's size counts."""
+        if self.layout.shaped:
+            return "Nonzero terms"
         return "Nonzero coefficients" if self.groups is None else "Nonzero groups"
 
     def penalty_name(self, alpha: float) -> str:
@@ -55,11 +57,18 @@ class Description:
     def feature_names(self, columns: Indices) -> list[str]:
         """Name these copies of columns: by their groups if those have names or are terms."""
         if self.groups is not None and self.group_names is not None:
-            return [self.group_names[k] for k in np.unique(self.groups[columns]).tolist()]
+            groups = np.unique(self.groups[columns]).tolist()
+            return list(dict.fromkeys(self.group_names[k] for k in groups))
         layout = self.layout
-        if self.groups is None or len(layout.terms) == len(layout.columns):
+        is_by_term = self.groups is not None and len(layout.terms) < len(layout.columns)
+        if not (is_by_term or layout.shaped):
             return [layout.columns[j] for j in columns.tolist()]
-        return list(dict.fromkeys(layout.terms[k] for k in layout.term_of_column[columns]))
+        pairs = zip(columns.tolist(), layout.term_of_column[columns].tolist(), strict=True)
+        names = (
+            layout.terms[k] if is_by_term or k in layout.shaped else layout.columns[j]
+            for j, k in pairs
+        )
+        return list(dict.fromkeys(names))
 
     def table(self, columns: Indices, slopes: Floats, intercepts: Floats) -> Floats:
         """Return a row per coefficient, given slopes whose last axis is `columns`."""

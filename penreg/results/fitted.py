@@ -14,6 +14,7 @@ from penreg.inputs.columns import per_column
 from penreg.inputs.groups import Grouping, with_groups_spelled_out
 from penreg.results.description import Description
 from penreg.results.model import Coefficients, Model
+from penreg.results.shapes import as_term_sizes
 from penreg.selection.targets import l1_norms
 from penreg.solver import Problem, Settings, Solutions
 
@@ -98,10 +99,18 @@ def _with_aliased_columns(
 
 def entering(description: Description, solutions: Solutions) -> list[list[str]]:
     """Return, for each lambda, the features that are used there for the first time."""
-    solutions = solutions.on_copies
+    if description.group_names is not None:
+        solutions = solutions.on_copies
     is_used = solutions.slopes.any(axis=1)
     first = np.where(is_used.any(axis=0), is_used.argmax(axis=0), -1)
-    return [description.feature_names(solutions.columns[first == k]) for k in range(len(solutions))]
+    entries = []
+    seen: set[str] = set()
+    for row in range(len(solutions)):
+        # The columns of a term need not enter together.
+        names = description.feature_names(solutions.columns[first == row])
+        entries.append([name for name in names if name not in seen])
+        seen.update(names)
+    return entries
 
 
 def axis_values(x: str, problem: Problem, solutions: Solutions, df: Any) -> Floats:
@@ -136,6 +145,12 @@ def plot_solutions(
         )
     shown = range(len(outputs)) if output is None else [outputs.index(output)]
     names = [layout.columns[j] for j in columns.tolist()]
+    values = (slopes if output is None else slopes[:, shown]).reshape(len(slopes), -1)
+    ylabel = "Standardized coefficient" if standardized else "Coefficient"
+    if layout.shaped:
+        own = solutions.slopes[:, 0]
+        columns, values, names = as_term_sizes(layout, problem, columns, own, values)
+        ylabel += ", or SD of a term's effect"
     if len(shown) > 1:
         names = [f"{name}: {outputs[k]}" for k in shown for name in names]
     chosen = None
@@ -143,11 +158,11 @@ def plot_solutions(
         chosen = np.tile(_chosen(highlight, layout, problem.settings), len(shown))
     return report.plot_path(
         positions,
-        (slopes if output is None else slopes[:, shown]).reshape(len(slopes), -1),
+        values,
         names,
         solutions.sizes,
         xlabel=_AXIS_LABELS[x],
-        ylabel="Standardized coefficient" if standardized else "Coefficient",
+        ylabel=ylabel,
         marks=marks,
         size_label=description.size_label,
         numbers=np.add.outer(np.arange(len(shown)) * len(layout.columns), columns).ravel(),

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from penreg import report
-from penreg.errors import PenregError, require_choice, require_number
+from penreg.errors import PenregError, listing, require_choice, require_number
 from penreg.inference import debiased, split
 from penreg.inference.estimates import Estimates, Tuning
 from penreg.parallel import thread_count
@@ -60,6 +60,12 @@ def run_inference(
 ) -> Inference:
     if not path._description.layout.columns:
         raise PenregError("inference() needs predictors, and the formula has none.")
+    if shaped := [term.name for term in path._description.layout.shaped.values()]:
+        raise PenregError(
+            f"inference() is not supported with s() or steps(), as in {listing(shaped)}: their "
+            "shapes were chosen on these rows. Fix the shapes with ns() or cut(), or use "
+            "stability()."
+        )
     level = require_number("level", level, 0.01, 1 - 1e-12, "For 95% intervals, it is 0.95.")
     if adjust is not None:
         require_choice("adjust", adjust, tuple(_ADJUSTMENTS))

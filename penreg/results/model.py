@@ -32,6 +32,7 @@ from penreg.results.predictors import (
     narrowed,
     with_recovered_shares,
 )
+from penreg.results.shapes import is_shown_apart, shape_tables
 from penreg.selection.measures import likeliest_classes
 
 if TYPE_CHECKING:
@@ -91,7 +92,10 @@ class Model:
 
     @property
     def selected(self) -> list[str]:
-        """The names of the columns that are used; under `group`, of the terms or named groups."""
+        """The names of the columns that are used, or of their terms or groups.
+
+        A term is named under `group`, and if it is a smooth, steps or a factor of `s()`.
+        """
         if self._selected_groups is not None:
             return list(self._selected_groups)
         return self._description.feature_names(self._coefficients.columns)
@@ -242,8 +246,8 @@ class Model:
             ("Deviance explained", f"{self.deviance_explained:.2%}"),
         ]
         title = f"{capitalized(self._penalty_name)} model" if self.lam else "Unpenalized model"
-        table = coefficient_table({"": self}, "Coefficients")
-        return report.Summary(title, [*self._description.facts, *facts], [table])
+        tables = coefficient_tables({"": self}, "Coefficients")
+        return report.Summary(title, [*self._description.facts, *facts], tables)
 
     def plot_coef(
         self, *, standardized: bool = True, most: int = 30, ax: "Axes | None" = None
@@ -303,15 +307,23 @@ def _side_by_side(models: Mapping[str, Any], standardized: bool) -> pd.DataFrame
     return frames[0] if len(frames) == 1 else pd.concat(frames, axis=1).fillna(0.0)
 
 
-def coefficient_table(models: dict[str, Model], caption: str) -> report.Table:
+def coefficient_tables(models: dict[str, Model], caption: str) -> list[report.Table]:
+    """Return the coefficients, followed by the tables that stand for those of smooths and steps."""
     description = next(iter(models.values()))._description
-    return report.coefficient_table(
+    n_intercepts = int(description.has_intercept)
+    is_printed = np.append(np.ones(n_intercepts, dtype=bool), ~is_shown_apart(description.layout))
+    table = report.coefficient_table(
         _side_by_side(models, False),
         _side_by_side(models, True),
         has_intercept=description.has_intercept,
         ratio_name=description.family.ratio_name,
         caption=caption,
+        printed=np.flatnonzero(is_printed),
     )
+    if is_printed.all():
+        return [table]
+    slopes = {label: model.coef().to_numpy()[n_intercepts:] for label, model in models.items()}
+    return [table, *shape_tables(description, slopes)]
 
 
 def plot_coef(

@@ -179,7 +179,7 @@ def describe(
         family,
         outcome.names,
         outcome.classes,
-        settings.groups,
+        None if settings.are_groups_implied else settings.groups,
         settings.adaptive,
         tuple(facts),
         settings.penalty,

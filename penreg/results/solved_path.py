@@ -237,6 +237,7 @@ class SolvedPath:
                 not are_counts(problem)
                 or problem.outputs > 1
                 or problem.settings.bounds is not None
+                or problem.settings.features is not None
             ):
                 return targets.with_df(problem, known, df)
             if not df.is_integer():

@@ -20,6 +20,7 @@ from penreg.selection.stability import (
     unimodal_bound,
     worst_case_bound,
 )
+from penreg.solver import Settings
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -52,7 +53,7 @@ def run_stability(
         raise PenregError(
             f"stability() needs at least {_FEWEST_ROWS} rows to halve, not {problem.rows_used()}."
         )
-    of_column, names = _units(description)
+    of_column, names = _units(description, problem.settings)
     terms = Terms.of(problem, of_column)
     per_fit = _per_fit(n_features, terms, threshold, problem.settings.max_features)
     groups = None if groups is None else path._training.labels("groups", groups)
@@ -64,16 +65,17 @@ def run_stability(
     return Stability(fits, per_fit, threshold, title, description.facts, names, terms, *curves)
 
 
-def _units(description: Description) -> tuple[Indices, pd.Index]:
+def _units(description: Description, settings: Settings) -> tuple[Indices, pd.Index]:
     """Return the term, or the group, of each copy of a column, and their names."""
     layout, groups = description.layout, description.groups
     if groups is None:
-        used, of_column = np.unique(layout.term_of_column, return_inverse=True)
-        return of_column, pd.Index(layout.terms, name="term")[used]
-    if description.group_names is not None:
-        return groups, pd.Index(description.group_names, name="term")
+        terms = layout.term_of_column[settings.column_of_copy]
+        used, of_copy = np.unique(terms, return_inverse=True)
+        return of_copy, pd.Index(layout.terms, name="term")[used]
+    if settings.features is not None:
+        groups = np.unique(settings.features[groups], return_inverse=True)[1]
     members = np.split(np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))[:-1])
-    names = [" + ".join(description.feature_names(columns)) for columns in members]
+    names = [" + ".join(description.feature_names(copies)) for copies in members]
     return groups, pd.Index(names, name="term")
 
 

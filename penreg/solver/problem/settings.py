@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from penreg.arrays import Floats, Indices
+from penreg.arrays import Floats, Indices, Mask
 from penreg.penalties import ElasticNet, Penalty
 
 
@@ -31,6 +31,14 @@ class Settings:
     repeated: Indices | None = None
     #: A name for each group, if the user has given names.
     group_names: tuple[str, ...] | None = None
+    #: What multiplies each group's norm. NaN stands for the root of its size.
+    group_weights: Floats | None = None
+    #: The columns that are centred but not scaled. A group with one is not made orthonormal.
+    unscaled: Mask | None = None
+    #: A number for each group, or else each column. Neighbours that share one count as one feature.
+    features: Indices | None = None
+    #: Whether `groups` comes from the formula's terms alone, and not from the option `group`.
+    are_groups_implied: bool = False
 
     @property
     def n_copies(self) -> int:

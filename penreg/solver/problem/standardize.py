@@ -122,6 +122,8 @@ class StandardForm:
         is_used = (scales > 0) & ~self.is_unseen
         if settings.factors is not None:
             is_used &= settings.factors < np.inf
+        if settings.unscaled is not None:
+            scales = np.where(settings.unscaled, 1.0, scales)
         return Scaling(centre, 1 / np.where(is_used, scales, np.inf))
 
     def _arrange_groups(self, groups: Indices) -> None:
@@ -129,8 +131,10 @@ class StandardForm:
         columns = self.settings.column_of_copy
         copies = Scaling(self.scaling.centre[columns], self.scaling.inverse_scale[columns])
         if self.settings.penalty.orthonormalizes:
+            unscaled = self.settings.unscaled
+            is_left_as_is = None if unscaled is None else np.bincount(groups, unscaled[columns]) > 0
             copies, self.groups = copies.orthonormalized(
-                groups, lambda sets: self._covariances(columns[sets])
+                groups, lambda sets: self._covariances(columns[sets]), is_left_as_is
             )
         else:
             copies, self.groups = copies.sorted_by(groups)
@@ -183,7 +187,7 @@ class StandardForm:
         if is_awkward and matrix.stored <= costs.ENTRIES_WORTH_COPYING:
             columns = columns.columns(np.arange(self.scaling.width))
         loss = RowLoss(columns, outcome, self.family, np.arange(self.scaling.width * self.outputs))
-        if self.family.is_quadratic and self.settings.intercept:
+        if self.family.is_quadratic and self.settings.intercept and self.settings.unscaled is None:
             loss.known_diagonal = np.ones(len(loss.variables))
         return loss
 
@@ -223,10 +227,13 @@ class StandardForm:
             lines = self.scaling.basis.lines
             table = table.take(lines.places[lines.begins[:-1]], axis=1)
             lasso, ridge = table[:2, 1:]
-            roots_of_sizes = np.sqrt(np.bincount(self.groups)[self.groups])
-            lasso *= roots_of_sizes
+            group_weights = np.sqrt(np.bincount(self.groups)[self.groups])
+            if self.settings.group_weights is not None:
+                given = self.settings.group_weights[self.groups]
+                group_weights = np.where(np.isnan(given), group_weights, given)
+            lasso *= group_weights
             if kind.orthonormalizes:
-                ridge *= roots_of_sizes
+                ridge *= group_weights
             ends = 1 + np.flatnonzero(np.diff(self.groups, prepend=-1, append=-1))
             starts = outputs * np.append(0, ends)
         if self.family.has_many_outputs:
@@ -244,13 +251,16 @@ class StandardForm:
         return self.loss if is_whole else self.loss.part(variables)
 
     def features_in(self, is_nonzero: Mask, variables: Indices) -> Indices:
-        """Count the columns, or groups, that each row of flags on `variables` uses."""
+        """Count the columns, groups or terms that each row of flags on `variables` uses."""
         first_slope = variables.searchsorted(self.outputs)
         flags = is_nonzero[:, first_slope:]
-        if (self.outputs > 1 or self.groups is not None) and flags.size:
+        merged = self.settings.features
+        if (self.outputs > 1 or self.groups is not None or merged is not None) and flags.size:
             features = variables[first_slope:] // self.outputs - 1
             if self.groups is not None:
                 features = self.groups[features]
+            if merged is not None:
+                features = merged[features]
             begins = np.flatnonzero(np.diff(features, prepend=-1))
             flags = np.logical_or.reduceat(flags, begins, axis=1)
         return flags.sum(axis=1)

@@ -1,0 +1,134 @@
+"""Add the penalties that terms bring with them to the settings that the options have made."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from penreg.arrays import Floats, Indices
+from penreg.design import Group, Layout
+from penreg.errors import PenregError, listing
+from penreg.families import Family
+from penreg.inputs.columns import refuse_columns
+from penreg.inputs.groups import LARGEST_GROUP
+from penreg.solver import Settings
+
+
+def with_shaped_terms(settings: Settings, layout: Layout, family: Family) -> Settings:
+    """Return settings in which each shaped term has its own groups, and counts as one feature."""
+    if not layout.shaped:
+        return settings
+    own = [group for term in layout.shaped.values() for group in term.groups]
+    _refuse_unsolvable(settings, layout, family, own)
+    settings = replace(settings, bounds=_with_signs(settings, own))
+    if settings.groups is None and all(_is_plain(group) for group in own):
+        return replace(settings, features=_features_of_columns(layout))
+    return _with_groups(settings, layout, own)
+
+
+def _is_plain(group: Group) -> bool:
+    return len(group.columns) == 1 and group.weight is None and group.is_scaled
+
+
+def _features_of_columns(layout: Layout) -> Indices:
+    features = np.arange(len(layout.columns))
+    for term in layout.shaped.values():
+        features[term.columns] = term.columns.start
+    return features
+
+
+def _with_signs(settings: Settings, own: list[Group]) -> Floats | None:
+    signed = [group for group in own if group.sign]
+    if not signed:
+        return settings.bounds
+    unbounded = np.array([[-np.inf], [np.inf]]).repeat(len(settings.names), axis=1)
+    bounds = unbounded if settings.bounds is None else settings.bounds.copy()
+    for group in signed:
+        bounds[0 if group.sign > 0 else 1, group.columns] = 0
+    return bounds
+
+
+def _with_groups(settings: Settings, layout: Layout, own: list[Group]) -> Settings:
+    """Number the groups so that those of a term are adjacent, in the place of its first column."""
+    n_columns = len(layout.columns)
+    given = np.arange(n_columns) if settings.groups is None else settings.groups
+    is_shaped = np.isin(layout.term_of_column, list(layout.shaped))[settings.column_of_copy]
+    first_own = given.max() + 1
+    columns = np.concatenate([settings.column_of_copy[~is_shaped], *(g.columns for g in own)])
+    own_numbers = np.repeat(first_own + np.arange(len(own)), [len(g.columns) for g in own])
+    numbers = np.append(given[~is_shaped], own_numbers)
+    # A feature keeps the number that the options gave to its first column.
+    own_features = [given[t.columns.start] for t in layout.shaped.values() for _ in t.groups]
+    features = np.append(np.arange(first_own), own_features)
+    weights = np.append(np.full(first_own, np.nan), np.array([g.weight for g in own], dtype=float))
+
+    used = np.unique(numbers)
+    used = used[np.argsort(features[used], kind="stable")]
+    renumbered = np.zeros(len(features), dtype=np.intp)
+    renumbered[used] = np.arange(len(used))
+    firsts = np.unique(columns, return_index=True)[1]
+    further = np.setdiff1d(np.arange(len(columns)), firsts)
+    unscaled = np.zeros(n_columns, dtype=bool)
+    for group in own:
+        unscaled[group.columns] |= not group.is_scaled
+    names = None
+    if settings.group_names is not None:
+        own_names = [term.name for term in layout.shaped.values() for _ in term.groups]
+        names = tuple(np.array([*settings.group_names, *own_names], dtype=object)[used])
+    return replace(
+        settings,
+        groups=renumbered[numbers[np.append(firsts, further)]],
+        repeated=columns[further] if len(further) else None,
+        group_names=names,
+        group_weights=weights[used],
+        unscaled=unscaled if unscaled.any() else None,
+        features=features[used],
+        are_groups_implied=settings.groups is None,
+    )
+
+
+def _refuse_unsolvable(
+    settings: Settings, layout: Layout, family: Family, own: list[Group]
+) -> None:
+    terms = layout.shaped.values()
+    if family.has_many_outputs:
+        raise PenregError(
+            f"{listing(term.name for term in terms)} is not supported with family="
+            f"{family.name!r}: s() and steps() are for families of one output. Use ns() or cut()."
+        )
+    if not settings.standardize and (names := [t.name for t in terms if t.kind != "steps"]):
+        raise PenregError(
+            f"s() is not supported with standardize=False: it sets the scale of its own penalty. "
+            f"See {listing(names)}."
+        )
+    if settings.groups is not None:
+        _refuse_regrouping(settings.groups, settings.column_of_copy, layout)
+    is_bounded: Any = np.zeros(len(layout.columns), dtype=bool)
+    if settings.bounds is not None:
+        is_bounded = np.isfinite(settings.bounds).any(axis=0)
+    if names := [t.name for t in terms if t.kind != "steps" and is_bounded[t.columns].any()]:
+        raise PenregError(
+            f"lower and upper are not supported on {listing(names)}. Give them by name to the "
+            "other terms. For a smooth that only rises, write s(x, monotone='up')."
+        )
+    for group in own:
+        if len(group.columns) > LARGEST_GROUP:
+            name = layout.terms[layout.term_of_column[group.columns[-1]]]
+            raise PenregError(
+                f"{name!r} has {len(group.columns):,} columns, and at most {LARGEST_GROUP:,} can "
+                "enter together. Leave it out of s(), or merge its rare levels."
+            )
+        if settings.factors is not None and len(set(settings.factors[group.columns])) > 1:
+            is_member = np.isin(np.arange(len(layout.columns)), group.columns)
+            refuse_columns(is_member, layout, "penalty_factor must be equal within a group")
+
+
+def _refuse_regrouping(groups: Indices, column_of_copy: Indices, layout: Layout) -> None:
+    term_of_copy = layout.term_of_column[column_of_copy]
+    for position, term in layout.shaped.items():
+        is_own = term_of_copy == position
+        if np.isin(groups[~is_own], groups[is_own]).any():
+            raise PenregError(
+                f"group puts {term.name!r} with other terms, but it has a penalty of its own. "
+                "Leave it out of that group."
+            )
