@@ -13,6 +13,7 @@ from penreg.design import Design
 from penreg.errors import PenregError
 from penreg.families.kernels import evaluate_predictors
 from penreg.families.response import Response
+from penreg.groupings import Grouping
 from penreg.reading.entries import Entries
 
 #: A default path ends when a step explains less than this share of the deviance.
@@ -37,13 +38,18 @@ class Outcome:
     classes: tuple[Any, ...] | None = None
     #: Of the whole response, as `names` are of its outputs.
     name: str = "y"
+    #: The rows' levels, for fixed effects and random intercepts.
+    groupings: tuple[Grouping, ...] = ()
     #: Whether a fit fails on rows that lack one of the classes.
     needs_every_class: ClassVar[bool] = True
 
     def __getitem__(self, rows: Any) -> Self:
         """Return some rows, each with the weight that it has in the whole."""
         offset = None if self.offset is None else self.offset[:, rows]
-        return replace(self, y=self.y[:, rows], weights=self.weights[rows], offset=offset)
+        groupings = tuple([grouping.of_rows(rows) for grouping in self.groupings])
+        return replace(
+            self, y=self.y[:, rows], weights=self.weights[rows], offset=offset, groupings=groupings
+        )
 
     @property
     def is_whole(self) -> bool:
@@ -104,6 +110,13 @@ class Margins(ABC):
     @abstractmethod
     def least_slope(self, eta: Floats) -> float:
         """Return at most the loss's least slope in a margin, over the root of its row's weight."""
+
+    def row_signs(self) -> Floats | None:
+        """Return the direction in which each row's predictor can go until it leaves the loss.
+
+        It is 0 for a row that has none, and None means that no row has one.
+        """
+        return None
 
 
 class Nuisance(ABC):

@@ -33,6 +33,9 @@ class SignedMargins(Margins):
         must_not_fall = np.where(signs == 0, eta[0, rows] < 0, signs > 0)
         return np.where(must_not_fall, rows, eta.size), np.where(must_not_fall, eta.size, rows)
 
+    def row_signs(self) -> Floats:
+        return self.signs
+
     def total(self) -> Floats:
         return (self.signs * (self.outcome.weights > 0))[None]
 

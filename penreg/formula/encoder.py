@@ -21,6 +21,7 @@ from penreg.formula.recipe import Recipe, from_dict, to_dict
 from penreg.formula.table import Table, as_frame
 from penreg.formula.values import Factor, Value, as_factor, as_numbers, gaps_in, rows_of
 from penreg.formula.variables import Variable
+from penreg.groupings import Grouping
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,14 @@ class Encoder:
         informed.recipe = replace(self.recipe, shares=shares)
         return informed
 
+    def groupings_of(self, design: Design) -> tuple[Grouping, ...]:
+        """Return the training rows' levels, for the fixed effects and then the random ones."""
+        recipe = self.recipe
+        return tuple(
+            Grouping(v.label, design.level_codes[v], len(v.levels or ()), v in recipe.random)
+            for v in recipe.groupings
+        )
+
     def transform(
         self, new: Any, *, unseen: str = "raise", response: bool = False, keep_gaps: bool = False
     ) -> Design:
@@ -74,7 +83,7 @@ class Encoder:
         require_choice("unseen", unseen, UNSEEN_CHOICES)
         recipe = self.recipe
         table = Table(as_frame(new), recipe.kinds)
-        required = recipe.offsets + (recipe.responses if response else [])
+        required = recipe.offsets + recipe.groupings + (recipe.responses if response else [])
         inputs = (name for variable in recipe.predictors + required for name in variable.inputs)
         table.require(list(dict.fromkeys((*recipe.plain, *inputs))))
 
@@ -130,7 +139,7 @@ class Encoder:
             gaps[variable] = new_gaps.unusable_rows(values[variable]) & ~rows.kept
             values[variable] = new_gaps.zeroed(values[variable], gaps[variable])
         kept = np.ones_like(rows.kept)
-        for variable in recipe.offsets:
+        for variable in recipe.offsets + recipe.groupings:
             kept &= rows.kept | ~new_gaps.unusable_rows(values[variable])
         design = self.assemble(Rows(rows.table, values, kept, fill))
         return replace(design, gaps_by_term=new_gaps.gaps_by_term(recipe, gaps, kept))

@@ -33,14 +33,19 @@ def matched(
     """Return `given` in the training levels, and any rows whose level is new and gets no effect."""
     assert variable.levels is not None
     code_of = variable.code_of_level
+    levels = variable.levels
     average = code_of.get(AVERAGE_LEVEL, -1)
-    new_level = average if unseen == "average" else -1
+    if variable in recipe.groupings:
+        # Their effects average 0, so they need no shares.
+        average = len(levels)
+        levels = [*levels, AVERAGE_LEVEL]
+    new_level = average if unseen == "average" or variable in recipe.random else -1
     gap = code_of.get(MISSING_LEVEL, average) if recipe.means is not None else -1
     codes = given.codes_among(code_of)
     if weightless := (recipe.weightless_levels or {}).get(variable.label):
         codes = np.where(codes < 0, given.codes_among(dict.fromkeys(weightless, average)), codes)
     codes[codes < 0] = new_level
-    factor = Factor(given.per_row(codes, gap), variable.levels)
+    factor = Factor(given.per_row(codes, gap), levels)
     if (codes >= 0).all() or not given.counts[codes < 0].any():
         return factor, None
     return factor, given.per_row(codes < 0, False)

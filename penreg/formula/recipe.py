@@ -5,7 +5,7 @@ import functools
 import itertools
 import sys
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -44,6 +44,13 @@ class Recipe:
     weightless_levels: dict[str, list[str]] | None = None
     # Among competing risks, the status of interest. A saved model has it in its family.
     cause: Any = None
+    # The factors whose levels have fixed effects, and those with random intercepts.
+    fixed: list[Variable] = field(default_factory=list)
+    random: list[Variable] = field(default_factory=list)
+
+    @property
+    def groupings(self) -> list[Variable]:
+        return [*self.fixed, *self.random]
 
     @functools.cached_property
     def plain(self) -> tuple[str, ...]:
@@ -74,7 +81,8 @@ class Recipe:
     @property
     def variables(self) -> list[Variable]:
         weights = [self.weights] if self.weights else []
-        return [*self.predictors, *self.offsets, *self.strata, *self.responses, *weights]
+        others = [*self.offsets, *self.strata, *self.responses, *weights, *self.groupings]
+        return [*self.predictors, *others]
 
 
 def to_dict(recipe: Recipe) -> dict[str, Any]:
@@ -109,6 +117,8 @@ def to_dict(recipe: Recipe) -> dict[str, Any]:
         "terms": terms,
         "offsets": [number[variable] for variable in recipe.offsets],
         "strata": [number[variable] for variable in recipe.strata],
+        "fixed": [number[variable] for variable in recipe.fixed],
+        "random": [number[variable] for variable in recipe.random],
         "response_name": recipe.response_name,
         "survival": recipe.is_survival,
         "responses": [number[variable] for variable in recipe.responses],
@@ -170,12 +180,15 @@ def from_dict(saved: Any, functions: Mapping[str, Function]) -> Recipe:
         dict(saved["columns"]),
         None if saved["means"] is None else dict(saved["means"]),
         weightless_levels=copy.deepcopy(saved["weightless_levels"]),
+        fixed=numbered(saved["fixed"]),
+        random=numbered(saved["random"]),
     )
     _require(len(set(recipe.plain)) == len(recipe.plain), "the list of terms")
     _require(recipe.means is None or recipe.means.keys() >= set(recipe.plain), "the means")
     n_responses = len(recipe.responses)
     _require(n_responses in (2, 3) if recipe.is_survival else n_responses > 0, "the response")
-    for variable in recipe.predictors + recipe.offsets:
+    _require(all(grouping.levels for grouping in recipe.groupings), "a grouping's levels")
+    for variable in recipe.predictors + recipe.offsets + recipe.groupings:
         if not variable.own:
             variable.check_kind(variable.evaluate(no_rows))
     return replace(recipe, shares=_read_shares(saved["shares"], recipe.factors))
@@ -224,6 +237,8 @@ _SHAPE = {
     "terms": [_AnyOf((str, [[(int, bool)]]))],
     "offsets": [int],
     "strata": [int],
+    "fixed": [int],
+    "random": [int],
     "response_name": str,
     "survival": bool,
     "responses": [int],

@@ -17,12 +17,13 @@ from penreg.formula.values import Factor
 def with_weightless_levels(encoder: Encoder, frames: Iterable[pd.DataFrame]) -> Encoder:
     """Return an encoder to which no level in `frames`, the rows of weight 0, is new."""
     recipe = encoder.recipe
-    if not recipe.factors:
+    factors = recipe.factors + recipe.fixed
+    if not factors:
         return encoder
     levels = defaultdict[str, set[str]](set)
     for frame in frames:
         table = Table(frame, recipe.kinds)
-        for factor in recipe.factors:
+        for factor in factors:
             # What such rows hold must not stop the fit.
             with suppress(PenregError):
                 value = factor.evaluate(table)

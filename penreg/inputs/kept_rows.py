@@ -43,6 +43,7 @@ def without_rows(design: Design, is_dropped: Mask) -> Design:
         offset=offset,
         weights=weights,
         strata=strata,
+        level_codes={factor: codes[stays] for factor, codes in design.level_codes.items()},
     )
 
 

@@ -1,6 +1,8 @@
 """Linear predictors for new rows, which need only the terms with a nonzero coefficient."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +12,7 @@ from penreg.design import Design
 from penreg.errors import PenregError
 from penreg.formula import Encoder
 from penreg.formula.averages import shares_from_means, with_average_levels
+from penreg.formula.variables import Variable
 from penreg.inputs.arrays import SHARE_WORTH_COPYING, ArrayEncoder, as_matrix
 
 
@@ -19,6 +22,8 @@ class Stack(NamedTuple):
     columns: Indices
     slopes: Floats
     intercepts: Floats
+    #: For each fixed effect or random intercept, the effects as (models, levels).
+    effects: Mapping[Variable, Floats] = MappingProxyType({})
 
 
 def with_recovered_shares(
@@ -39,7 +44,7 @@ def narrowed(
     """Return an encoder of the terms that some model uses, and the models on its columns."""
     used = np.flatnonzero(stack.slopes.any(axis=(0, 1)))
     used = used[np.argsort(stack.columns[used])]
-    stack = Stack(stack.columns[used], stack.slopes[:, :, used], stack.intercepts)
+    stack = stack._replace(columns=stack.columns[used], slopes=stack.slopes[:, :, used])
     if isinstance(encoder, ArrayEncoder):
         return replace(encoder, used=stack.columns), stack
 
@@ -58,7 +63,7 @@ def narrowed(
         slopes = np.zeros((len(columns), *stack.intercepts.shape))
         by_column = np.moveaxis(stack.slopes, -1, 0)
         np.add.at(slopes, places, by_column[transfers.sources] * transfers.weights[:, None, None])
-        stack = Stack(columns, np.moveaxis(slopes, 0, -1), stack.intercepts)
+        stack = stack._replace(columns=columns, slopes=np.moveaxis(slopes, 0, -1))
     return encoder if recipe is encoder.recipe else type(encoder)(recipe), stack
 
 
@@ -67,6 +72,9 @@ def linear_predictors(design: Design, stack: Stack) -> Floats:
     intercepts = stack.intercepts
     products = _products(design, stack).reshape(*intercepts.shape, design.X.shape[0])
     eta = products + intercepts[:, :, None]
+    for grouping, effects in stack.effects.items():
+        # The code after the last level is that of a new one.
+        eta[:, 0] += np.pad(effects, ((0, 0), (0, 1)))[:, design.level_codes[grouping]]
     if design.offset is not None and design.offset.size not in (eta.shape[2], eta[0].size):
         raise PenregError(f"offset must have one column, or one for each of {len(eta[0])} outputs.")
     return eta if design.offset is None else eta + design.offset.T

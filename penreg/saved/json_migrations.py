@@ -47,6 +47,12 @@ def _add_weightless_levels(entries: Entries) -> None:
         entries.part("formula").saved["weightless_levels"] = None
 
 
+def _add_levels(entries: Entries) -> None:
+    entries.saved["levels"] = {"effects": [], "variances": [], "dispersion": None}
+    if not entries.is_null("formula"):
+        entries.part("formula").saved.update(fixed=[], random=[])
+
+
 def _keep_cox_conventions(entries: Entries) -> None:
     """Users hold cut-offs on the risks of version 1, which did not record the follow-up."""
     if not entries.is_null("baseline"):
@@ -67,6 +73,7 @@ _STEPS: dict[int, list[Callable[[Entries], None]]] = {
         _mark_shares_unknown,
         _add_weightless_levels,
         _rename_intercept_column,
+        _add_levels,
         _keep_cox_conventions,
         _add_penalty,
     ],

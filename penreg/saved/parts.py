@@ -61,6 +61,7 @@ PLACES = RESULTS | {
     "Chunked": "penreg.matrices.chunked:Chunked",
     "CrossProducts": "penreg.solver.problem.cross_products:CrossProducts",
     "Dense": "penreg.matrices.dense:Dense",
+    "Grouping": "penreg.groupings:Grouping",
     "Moments": "penreg.solver.problem.standardize:Moments",
     "Outcome": "penreg.families.base:Outcome",
     "Problem": "penreg.solver.problem.posed:Problem",
