@@ -273,6 +273,8 @@ def group_distances(problem, l1, l2, gradient, b, beta, columns):
     def size(values):
         return np.linalg.norm(values, axis=(1, 2), keepdims=True)
 
+    if np.isinf(problem.factors[columns[0]]):
+        return np.where(beta[:, columns].any(axis=(1, 2)), np.inf, 0)
     name, within = problem.penalty
     l1, l2 = l1 * problem.factors[columns[0]], l2 * problem.factors[columns[0]]
     gradient, b, beta = gradient[:, columns], b[:, columns], beta[:, columns]

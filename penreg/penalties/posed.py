@@ -142,6 +142,17 @@ class PosedPenalty:
         units = self.units * self.of_variables(np.sqrt(self.sizes))
         return PosedPenalty(self.weights._replace(starts=np.arange(len(units) + 1), units=units))
 
+    def without_remainder(self) -> "PosedPenalty":
+        """Return the convex part of a concave penalty."""
+        return PosedPenalty(self.weights)
+
+    def remainder_gradient(self, l1: float, x: Floats) -> Floats:
+        no_bound = np.full(len(x), np.inf)
+        whole = self.with_weights(lower=-no_bound, upper=no_bound)
+        no_loss = np.zeros(len(x))
+        of_norm = whole.without_remainder().evaluate(l1, 0.0, x, no_loss).slopes
+        return whole.evaluate(l1, 0.0, x, no_loss).slopes - of_norm
+
     def dual_norms(self, gradient: Floats, l1: float = 0.0) -> Floats:
         """Return the size of each group's gradient at 0, as `Norm.dual_norms` does."""
         out = np.empty(len(gradient))

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 from problems import columns, over_families, response
 
@@ -56,11 +57,12 @@ def test_results_use_the_names_and_a_column_in_no_group_stands_alone():
     path = penreg.fit("y ~ .", DATA, group=PATHWAYS)
     model = path.at(0.5)
 
-    assert list(model.selected) == ["a", "b", "c"]
+    assert list(model.selected) == ["P1"]
+    assert list(model.coef().loc[lambda coef: coef != 0].index) == ["Intercept", "a", "b", "c"]
     assert "P1" in str(model.summary()) and "P2" not in str(model.summary())
     assert "P2" in str(path.summary())
     assert set(path.stability(10, n_features=1).to_frame().index) == {"P1", "P2", "e", "f"}
-    assert "P1" in [text.get_text() for text in path.plot_path().texts]
+    assert "P1" in [text.get_text() for text in path.plot_path(ax=Figure().subplots()).texts]
 
 
 def test_a_group_takes_a_penalty_factor_by_its_name():
@@ -68,7 +70,7 @@ def test_a_group_takes_a_penalty_factor_by_its_name():
     path = penreg.fit("y ~ .", DATA, group=groups, penalty_factor={"P2": 0})
     first = path.at(path.lambdas[0])
 
-    assert set(first.selected) == {"d", "site[T.q]", "site[T.r]"}
+    assert list(first.selected) == ["P2"]
 
 
 @pytest.mark.parametrize(
@@ -76,7 +78,7 @@ def test_a_group_takes_a_penalty_factor_by_its_name():
     [
         ({"group": {}}, "one or more groups"),
         ({"group": {"P1": []}}, r"group\['P1'\] is empty"),
-        ({"group": {"P1": ["a", "sight"]}}, "'site'"),
+        ({"group": {"P1": ["a", "stie"]}}, "'site'"),
         ({"group": {"a": 1, "b": 1}}, "label"),
         ({"group": {"e": ["a", "b"]}}, "Rename the group"),
         ({"group": PATHWAYS, "lower": {"c": 0}}, "shared column"),

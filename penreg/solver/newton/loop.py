@@ -26,6 +26,8 @@ ModelKind = type[QuadraticModel]
 
 # A search has stalled when this many iterations have not halved a violation.
 _PATIENCE = 60
+# Where a local minimum vanishes, the violation grows for much of the way to the next.
+_PATIENCE_IF_CONCAVE = 300
 # A row that is being shortened holds off a new model for so many of those.
 _WAIT_FOR_SHORTENING = 3
 # With no violation above this multiple of its tolerance, the old Hessian will do for one more step.
@@ -179,19 +181,25 @@ class Newton:
         n_remakes = 0
         is_cautious = False
         n_shortenings = 0
-        may_give_up = not self.penalty.kind.is_convex and len(search.points) > 1
-        while watch.waited < _PATIENCE:
+        is_concave = not self.penalty.kind.is_convex
+        while watch.waited < (_PATIENCE_IF_CONCAVE if is_concave else _PATIENCE):
             standing = self._step(search, task, standing, known, is_cautious)
             if not standing.n_unsolved:
                 return
             known = standing.n_unsolved
-            is_cautious = standing.n_shortened > 0
-            n_shortenings += is_cautious
-            if may_give_up and n_shortenings > _MOST_SHORTENINGS:
+            n_shortenings += standing.n_shortened > 0
+            if is_concave and len(search.points) > 1 and n_shortenings > _MOST_SHORTENINGS:
                 self.has_given_up = True
                 self.forget_model()
                 return
             watch.note(standing)
+            if is_concave and standing.n_shortened and not is_cautious:
+                # The objective may rise all the way to a far minimum of the model.
+                task.centres[task.is_shortened] = task.trials[task.is_shortened]
+                standing = standing._replace(n_shortened=0)
+                is_cautious = True
+            elif not (watch.waited or standing.n_shortened):
+                is_cautious = False
             free_iterations -= 1
             if free_iterations > 0:
                 continue

@@ -1,5 +1,6 @@
 """The models that are minimized by conjugate steps: for groups, and for large working sets."""
 
+import copy
 from abc import abstractmethod
 
 import numpy as np
@@ -66,6 +67,9 @@ class _Iterated(QuadraticModel):
         """Return the rows times the Hessian."""
 
     def propose(self, task: Task, count: int, known: int, is_cautious: bool) -> None:
+        if is_cautious and self._share_left and not self._penalty.kind.is_convex:
+            self._propose_with_tangents(task, count, known)
+            return
         spent = 0.0
         for first in range(0, count, LANES):
             rows = slice(first, min(first + LANES, count))
@@ -74,6 +78,17 @@ class _Iterated(QuadraticModel):
             task.trials[rows] = self._state.panels.point[: self._size, : rows.stop - first].T
             self._lipschitz = min(self._state.lanes.lipschitz[0], self._size)
         self.step_cost = spent / count
+
+    def _propose_with_tangents(self, task: Task, count: int, known: int) -> None:
+        """Replace the concave remainder by its tangent, which lies above it (Zou and Li 2008)."""
+        gradients = task.gradients.copy()
+        for row in range(count):
+            l1 = task.strengths.l1[row]
+            gradients[row] += self._penalty.remainder_gradient(l1, task.trials[row])
+        convex = copy.copy(self)
+        convex._penalty = self._penalty.without_remainder()
+        convex._state = self._state._replace(addresses=convex._penalty.addresses)
+        convex.propose(task._replace(gradients=gradients), count, known, False)
 
     def _start(self, task: Task, rows: slice) -> None:
         lanes = self._state.lanes
