@@ -312,6 +312,10 @@ class Family(ABC):
         """Return the size of the sample for estimating coefficients: its rows, or its events."""
         return float(np.count_nonzero(outcome.weights))
 
+    def obstacle_to_inference(self, outcome: Outcome) -> str | None:
+        """Return what would make normal intervals untrue on these rows, if anything would."""
+        return None
+
     def gradient(self, eta: Floats, outcome: Outcome) -> Floats:
         """Return each row's weighted slope of the loss, at a predictor of one output."""
         slopes = eta[None].copy()

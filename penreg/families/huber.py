@@ -100,8 +100,7 @@ class Huber(ResidualLoss):
         return Curvature([(outcome.weights * curvatures, ONE_OUTPUT)])
 
     def information(self, eta: Floats, outcome: Outcome) -> Floats:
-        is_inside = np.abs(outcome.y[0] - eta[0]) <= self._threshold
-        return outcome.weights * (outcome.weights @ is_inside)
+        return next(iter(self.curvature(eta, outcome, 1).terms))[0]
 
     def deviances(self, eta: Floats, y: Floats) -> Floats:
         sizes = np.abs(y - eta)[:, 0]

@@ -40,6 +40,8 @@ _NARROWEST = 1e-4
 _MOST_TYPICAL_LOSSES = 2.0
 # A row adds at most this share of the bandwidth to the duality gap.
 _LARGEST_ROW_GAP = 0.088
+# With fewer rows beyond a quantile, 95% intervals can cover under 80%.
+_FEWEST_IN_TAIL = 40
 
 
 @compiled_loss
@@ -183,10 +185,21 @@ class Quantile(ResidualLoss):
         residuals = outcome.y[0] - eta[0]
         reach = _hall_sheather(self.tau, int(np.count_nonzero(weights)))
         window = max(weighted_quantile(np.abs(residuals), weights, 2 * reach), self._bandwidth)
-        return weights * _normal_density(residuals / window) / window
+        # A normal kernel with the window's variance leaves no rare column without information.
+        spread = window / np.sqrt(3)
+        return weights * _normal_density(residuals / spread) / spread
 
     def informative_rows(self, outcome: Outcome) -> float:
         return 2 * min(self.tau, 1 - self.tau) * super().informative_rows(outcome)
+
+    def obstacle_to_inference(self, outcome: Outcome) -> str | None:
+        in_tail = round(self.informative_rows(outcome) / 2)
+        if in_tail >= _FEWEST_IN_TAIL:
+            return None
+        return (
+            f"a quantile with about {in_tail} rows beyond it. Its intervals need "
+            f"{_FEWEST_IN_TAIL}: use more rows, or a tau nearer to 0.5"
+        )
 
     def deviances(self, eta: Floats, y: Floats) -> Floats:
         return 2 * (self._smoothed((y - eta)[:, 0]) - self._least_row_loss)

@@ -33,7 +33,10 @@ def read_family(saved: Entries) -> Family:
     name = saved.of_type("name", str)
     if name == Glm.name:
         return choose_family(_read_statsmodels(saved))
-    return read_named(saved, BY_NAME)
+    family = read_named(saved, BY_NAME)
+    if family.lacks_estimate:
+        raise PenregError("The saved model is damaged: its family lacks the estimate of its fit.")
+    return family
 
 
 def _write_statsmodels(model: Any) -> dict[str, Any]:

@@ -24,7 +24,7 @@ def obstacle(problem: Problem) -> str | None:
         return "ridge (alpha=0), which selects nothing"
     if not problem.family.is_sum_over_rows and needs_sandwich(problem.outcome):
         return "a Cox model with weights, whose errors would need a sandwich estimate"
-    return None
+    return problem.family.obstacle_to_inference(problem.outcome)
 
 
 def _most_columns(problem: Problem, outcome: Outcome) -> int:

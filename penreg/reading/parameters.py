@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from types import UnionType
 from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 
+from penreg.errors import PenregError
 from penreg.reading.entries import Entries, write_label
 
 Named = TypeVar("Named")
@@ -27,7 +28,10 @@ def read_named(saved: Entries, by_name: Mapping[str, type[Named]]) -> Named:
     for key, annotation in _parameters(by_name[name]).items():
         parameters[key] = saved.label(key)
         saved.require(key, _is_of(annotation, parameters[key]))
-    return by_name[name](**parameters)
+    try:
+        return by_name[name](**parameters)
+    except PenregError as error:
+        raise PenregError(f"The saved model is damaged: its {name!r} is refused. {error}") from None
 
 
 def _parameters(kind: Any) -> dict[str, Any]:
