@@ -108,6 +108,8 @@ class Design:
     offset: NDArray[np.float64] | None = None
     weights: NDArray[np.float64] | None = None
     strata: pd.Categorical | None = None
+    # Among competing risks, the status of interest.
+    cause: Any = field(default=None, kw_only=True)
     # The names that the columns of the offset came with, until they are in the outputs' order.
     offset_names: list[Any] | None = field(default=None, kw_only=True)
     # The index that X came with or, if it had none, that an argument beside it did.

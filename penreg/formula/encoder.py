@@ -14,6 +14,7 @@ from penreg.errors import PenregError, require_choice
 from penreg.formula import new_gaps
 from penreg.formula.averages import level_shares
 from penreg.formula.coding import layout_of
+from penreg.formula.factors import is_ordered
 from penreg.formula.functions import Function
 from penreg.formula.matrix import build_matrix
 from penreg.formula.new_levels import UNSEEN_CHOICES, matched, refuse_new_levels
@@ -22,6 +23,7 @@ from penreg.formula.table import Table, as_frame
 from penreg.formula.values import Factor, Value, as_factor, as_numbers, gaps_in, rows_of
 from penreg.formula.variables import Variable
 from penreg.groupings import Grouping
+from penreg.reading.containers import array_of
 
 
 @dataclass(frozen=True)
@@ -175,27 +177,39 @@ class Encoder:
             X=build_matrix(recipe.blocks, table, values, kept, rows.fill),
             index=table.frame.index,
             kept=kept,
-            response=self._response(values) if recipe.responses[0] in values else None,
+            response=self._response(values, rows) if recipe.responses[0] in values else None,
             offset=np.sum(offsets, axis=0) if offsets else None,
             weights=None if weights is None else weights.copy(),
             strata=_crossed(strata) if strata else None,
+            cause=recipe.cause,
             level_codes={v: x.codes for v, x in values.items() if isinstance(x, Factor)},
         )
 
-    def _response(self, values: Mapping[Variable, Value]) -> pd.DataFrame | Surv:
+    def _response(self, values: Mapping[Variable, Value], rows: Rows) -> pd.DataFrame | Surv:
         columns: list[Any] = []
         for variable in self.recipe.responses:
             value = values[variable]
             if not isinstance(value, Factor):
                 columns.append(_one_column(variable, value, "A response").copy())
+            elif value.is_logical:
+                columns.append(value.codes == 1)
+            elif self.recipe.cause is not None:
+                # The first level means censored, even if no row is.
+                columns.append(value.to_categorical())
             else:
-                columns.append(
-                    value.codes == 1 if value.is_logical else value.used().to_categorical()
-                )
+                classes = value.used().to_categorical()
+                columns.append(classes.as_ordered() if _has_order(variable, rows) else classes)
         if self.recipe.is_survival:
             return Surv(*columns)
         labels = (variable.label for variable in self.recipe.responses)
         return pd.DataFrame(dict(zip(labels, columns, strict=True)), copy=False)
+
+
+def _has_order(variable: Variable, rows: Rows) -> bool:
+    if variable.node.kind != "name":
+        return is_ordered(rows.values[variable])
+    column = array_of(rows.table.series(variable.node.value))
+    return isinstance(column, pd.Categorical) and bool(column.ordered)
 
 
 def _one_column(variable: Variable, value: Value, role: str) -> Floats:

@@ -297,13 +297,19 @@ def _numbered_names(count: int) -> tuple[str, ...]:
 
 
 def encode_arrays(
-    X: Any, y: Any, offset: Any, weights: Any, intercept: bool, missing: str | None
+    X: Any,
+    y: Any,
+    offset: Any,
+    weights: Any,
+    intercept: bool,
+    missing: str | None,
+    strata: Any = None,
 ) -> tuple[ArrayEncoder, Design, Omissions]:
     """Return what `formula.encode` does. Without `missing`, gaps are left for the fit to find."""
     table, y = _as_table(X), computed(y)
     is_named = isinstance(table, pd.DataFrame)
-    given = {"y": y, "offset": offset, "weights": weights}
-    y, offset, weights = (column_of(table, name, value) for name, value in given.items())
+    given = {"y": y, "offset": offset, "weights": weights, "strata": strata}
+    y, offset, weights, strata = (column_of(table, name, value) for name, value in given.items())
     if named := [name_among(k, v, table.columns) for k, v in given.items() if isinstance(v, str)]:
         table = table.drop(columns=named)
     values = _numbers(table, "X")
@@ -314,7 +320,7 @@ def encode_arrays(
     names = _names(table) if is_named else _numbered_names(values.shape[1])
     name = str(y.name) if isinstance(y, pd.Series) and y.name is not None else "y"
     encoder = ArrayEncoder(names, is_named, intercept, name, offset is not None)
-    design = without_zero_weights(design_of(table, values, y, offset, weights))
+    design = without_zero_weights(design_of(table, values, y, offset, weights, strata))
     if missing in (None, "raise"):
         return encoder, design, Omissions()
     counts, totals = _gap_counts_and_totals(design.X)
@@ -323,6 +329,8 @@ def encode_arrays(
         encoder = replace(encoder, means=totals / np.maximum(design.X.shape[0] - counts, 1))
         design = replace(encoder.filled(design), filled_cells=_gap_cells(design))
     gaps = _gaps(design.X, design.index[design.kept], names) | _other_gaps(design)
+    if design.strata is not None:
+        gaps |= design.strata.isna()
     if gaps.all():
         raise PenregError(f"Every row has a missing value; see {listing(by_column or [name])}.")
     dropped, imputed = ({}, by_column) if missing == "mean" else (by_column, {})

@@ -42,6 +42,7 @@ def _on_used_rows(folds: Any, groups: Any, training: Training, outcome: Outcome)
     if isinstance(folds, str) and folds == "loo":
         return folds
     if hasattr(folds, "split") and not isinstance(folds, str):
+        groups = outcome.kept_together() if groups is None else groups
         return split_by(folds, outcome, groups, training.kept)
     if isinstance(folds, Iterator | list | tuple):
         folds = list(folds)
@@ -260,12 +261,14 @@ class CrossValidation(Generic[AnyPath]):
             row = int(rows[0])
         path, results = self.path, []
         problem, training = path._problem(reads_rows=True), path._training
-        outside_folds = np.full((len(training.kept), problem.outputs), np.nan)
+        is_completed = problem.family.needs_nuisance(type)
+        width = len(problem.outcome.classes or ()) if is_completed else problem.outputs
+        outside_folds = np.full((len(training.kept), width), np.nan)
         if training.weightless:
             candidates = self._curves.candidates[curve]
             model = path.at(float(candidates.lambdas[row]), gamma=candidates.gamma)
             fill_weightless_rows(outside_folds, model, training, type)
-        for eta in self._curves.predictors(problem, Choice(curve, row)):
+        for eta in self._curves.predictors(problem, Choice(curve, row), is_completed):
             values = outside_folds.copy()
             with np.errstate(over="ignore"):
                 values[training.kept] = (eta if type == "link" else problem.family.mean(eta)).T

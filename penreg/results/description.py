@@ -84,4 +84,7 @@ class Description:
         index = index.view()
         if self.family.has_many_outputs:
             return pd.DataFrame(values, index=index, columns=list(self.outputs), copy=False)
+        if values.shape[1] > 1:
+            # One predictor gives the chance of each ordered class.
+            return pd.DataFrame(values, index=index, columns=list(self.classes or ()), copy=False)
         return pd.Series(values[:, 0], index=index, name=self.outputs[0], copy=False)
