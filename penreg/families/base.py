@@ -181,6 +181,8 @@ class Family(ABC):
     reads_survival: ClassVar[bool] = False
     reads_strata: ClassVar[bool] = False
     has_ordered_classes: ClassVar[bool] = False
+    #: Its curvature is that of the predictor less its weighted mean in each of `compared_sets`.
+    has_intercept_per_set: ClassVar[bool] = False
     #: What users call one of `compared_sets`.
     compared_set_name: ClassVar[str] = "risk set"
     #: The class of what `nuisance` returns, for a family that has such parameters.
