@@ -138,11 +138,13 @@ class Learner:
             roles.weights,
             {name: kinds.get(name, "factor") for v in self.values for name in v.inputs},
             self.means,
+            fixed=roles.fixed,
+            random=roles.random,
         )
 
     def _check_response(self, check: ResponseCheck) -> None:
         """Ask whether the response could be fitted once the predictors were put right."""
-        recipe = self._recipe([])
+        recipe = dataclasses.replace(self._recipe([]), fixed=[], random=[])
         if check is None or not all(variable in self.values for variable in recipe.variables):
             return
         values = {variable: self.values[variable] for variable in recipe.variables}
@@ -226,6 +228,9 @@ class Learner:
                     may_be_numbers = variable not in roles.strata
                     misreads.check_text(table, variable.label, may_be_numbers=may_be_numbers)
                 self.values[variable] = value
+        for variable in roles.groupings:
+            with self.problems.noting():
+                self.values[variable] = variable.learn(table)
         empty = []
         for part, variable in roles.predictors.items():
             column = part if isinstance(part, str) else roles.smoothed.get(part)
@@ -271,7 +276,8 @@ class Learner:
         """Put the mean in a numeric column's gaps, and give a factor's gaps a level."""
         assert self.means is not None
         self.means |= self.table.means(self._plain())
-        for variable in self.roles.predictors.values():
+        groupings = [variable for variable in self.roles.groupings if variable in self.values]
+        for variable in (*self.roles.predictors.values(), *groupings):
             if isinstance(value := self.values[variable], Factor):
                 self.values[variable] = _with_missing_level(value)
                 continue
@@ -295,7 +301,7 @@ class Learner:
         lost = functools.reduce(np.logical_or, gaps.values(), table.gaps(unfilled)[0] | unweighted)
         kept, imputed = ~lost, {}
         if self.means is not None:
-            filled = dict.fromkeys(roles.predictors.values(), kept)
+            filled = dict.fromkeys([*roles.predictors.values(), *roles.groupings], kept)
             imputed = incomplete.count_gaps(table, self.gappy, filled, kept)
         if kept.all():
             return kept, Omissions(imputed_by_column=imputed)
@@ -333,7 +339,12 @@ class Learner:
             misreads.check_totals(table, dict.fromkeys([*read, *some]), last)
         if self.problems.errors:
             return
-        for variable in (*roles.predictors.values(), *roles.offsets, *roles.strata):
+        for variable in (
+            *roles.predictors.values(),
+            *roles.offsets,
+            *roles.strata,
+            *roles.groupings,
+        ):
             if variable.own:
                 value = (
                     variable.evaluate(table) if self.means is not None else self.values[variable]
@@ -363,13 +374,23 @@ class Learner:
         """Keep the levels that complete rows have, and leave out a factor with only one."""
         constant: dict[Part, str] = {}
         for part, variable in self.roles.predictors.items():
-            if isinstance(value := self.values[variable], Factor):
-                codes = value.codes if kept.all() else np.where(kept, value.codes, -1)
-                factor = Factor(codes, value.labels).used()
-                self.values[variable], variable.levels = factor, list(factor.levels)
-                if len(factor.levels) == 1:
-                    constant[part] = "one level"
+            if isinstance(self.values[variable], Factor) and self._keep_levels(variable, kept) == 1:
+                constant[part] = "one level"
         self._leave_out(constant, as_ones=True)
+        for groupings in (self.roles.fixed, self.roles.random):
+            for variable in list(groupings):
+                if self._keep_levels(variable, kept) == 1:
+                    groupings.remove(variable)
+                    del self.values[variable]
+                    self.roles.unused[variable.label] = "one level"
+
+    def _keep_levels(self, variable: Variable, kept: Mask) -> int:
+        value = self.values[variable]
+        assert isinstance(value, Factor)
+        codes = value.codes if kept.all() else np.where(kept, value.codes, -1)
+        self.values[variable] = factor = Factor(codes, value.labels).used()
+        variable.levels = list(factor.levels)
+        return len(variable.levels)
 
     def _blocks(self, onehot: bool) -> list[Block]:
         roles, text = self.roles, self.table.non_numeric

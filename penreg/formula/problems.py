@@ -99,6 +99,13 @@ def _without(formula: str, parts: Collection[Part]) -> str | None:
 
 
 def _text_without(node: Node, parts: Collection[Part]) -> str | None:
+    if node.is_bar and node.follows_bracket:
+        return f"({node.label})"
+    if node.is_bar:
+        terms, effects = node.children
+        before = _text_without(terms, parts)
+        after = _text_without(effects, ())
+        return None if before is None else f"{before} | {after}"
     if node.kind == "dot":
         return " - ".join([".", *(spelled(part) for part in parts if isinstance(part, str))])
     if node.calls("s") and node.children:
@@ -133,6 +140,8 @@ def _text_without(node: Node, parts: Collection[Part]) -> str | None:
 
 
 def _needs_brackets(operand: Node, text: str, is_in_sum: bool) -> bool:
+    if operand.is_bar:
+        return False
     if operand.kind == "dot":
         return text != "." and not is_in_sum
     return operand.kind == "chain" and (not is_in_sum or operand.value[0] in ("+", "-"))

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from penreg.errors import PenregError
+from penreg.formula.bars import Bars
 from penreg.formula.functions import Function
 from penreg.formula.syntax import Node, column_node, parse_formula
 from penreg.formula.table import Table
@@ -37,11 +38,19 @@ class Roles:
         self.weights = None if weights is None else self._variable(column_node(weights))
 
         outside_dot = [name for variable in self.responses for name in variable.inputs]
-        expansion = Expansion(right, table, outside_dot + ([] if weights is None else [weights]))
+        bars = Bars(right, table, functions)
+        self.fixed = bars.fixed
+        self.random = bars.random
+        outside_dot += bars.columns
+        expansion = Expansion(
+            bars.terms, table, outside_dot + ([] if weights is None else [weights])
+        )
         self.intercept, self.named, terms = expansion.intercept, expansion.named, expansion.terms
         self._whole = expansion.whole
         #: The column of each smooth that `s(.)` has made.
         self.smoothed = expansion.smoothed
+        # Fixed effects hold an intercept, whatever the formula says.
+        self.intercept |= bool(self.fixed)
         self.unused: dict[str, str] = {}
         for variable in self.responses:
             if (part := _part(variable.node)) in terms:
@@ -69,6 +78,10 @@ class Roles:
         variable = self._variable(self._whole[part])
         variable.label = part
         return variable
+
+    @property
+    def groupings(self) -> list[Variable]:
+        return [*self.fixed, *self.random]
 
     def _variable(self, part: Part) -> Variable:
         node = (self.named.get(part) or column_node(part)) if isinstance(part, str) else part

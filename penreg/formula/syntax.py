@@ -71,6 +71,14 @@ class Node:
         """Return a column's own name, or an expression as it was typed, on one line."""
         return self.value if self.kind == "name" else re.sub(r"\s*\n\s*", " ", self.code)
 
+    @property
+    def is_bar(self) -> bool:
+        return self.kind == "chain" and self.value[0] == "|"
+
+    @property
+    def follows_bracket(self) -> bool:
+        return self.source[: self.start].rstrip().endswith("(")
+
     def calls(self, *names: str) -> bool:
         return self.kind == "call" and self.value in names
 

@@ -23,6 +23,7 @@ from dask.task_spec import Alias, Task, TaskRef
 
 from penreg.arrays import Indices, Mask
 from penreg.design import Design, Omissions, Surv, require_weight
+from penreg.errors import PenregError, listing
 from penreg.formula import Encoder, misreads
 from penreg.formula.functions import Function
 from penreg.formula.learning import Learner, ResponseCheck, read_weights, weightless_rows
@@ -246,6 +247,12 @@ def encode_partitions(
     roles = Roles(
         formula, meta, meta.find(weights) if isinstance(weights, str) else None, functions
     )
+    if roles.groupings:
+        names = listing(grouping.label for grouping in roles.groupings)
+        raise PenregError(
+            f"Fixed effects and random intercepts ({names}) are not supported on Dask data: each "
+            "level needs all of its rows at once. Load the data with .compute()."
+        )
 
     pieces = _weights_by_partition(frame, roles, weights)
     if pieces is not None:
@@ -286,7 +293,7 @@ def encode_partitions(
 
 def _needed(encoder: Encoder) -> list[str]:
     recipe = encoder.recipe
-    return [*recipe.plain, *_inputs([*recipe.predictors, *recipe.offsets])]
+    return [*recipe.plain, *_inputs([*recipe.predictors, *recipe.offsets, *recipe.groupings])]
 
 
 def _design_of(
@@ -322,9 +329,10 @@ def _lazy_design(
 
 def _without_matrix(encoder: Encoder, response: bool, part: pd.DataFrame, **how: Any) -> Held:
     design = encoder.transform(part, response=response, **how)
-    return Held(
-        (replace(design, X=None, level_codes={}), _checksums(Table(part), _needed(encoder)))
-    )
+    # A worker has copies of the variables, so only their positions identify them.
+    codes = {k: design.level_codes[v] for k, v in enumerate(encoder.recipe.groupings)}
+    checksums = _checksums(Table(part), _needed(encoder))
+    return Held((replace(design, X=None, level_codes=codes), checksums))
 
 
 def transform_partitions(encoder: Encoder, frame: Any, response: bool, **how: Any) -> Design:
@@ -349,6 +357,10 @@ def transform_partitions(encoder: Encoder, frame: Any, response: bool, **how: An
     per_row = {
         field: _stacked([getattr(design, field) for design in filled])
         for field in ("response", "offset", "weights", "strata")
+    }
+    per_row["level_codes"] = {
+        grouping: _stacked([design.level_codes[k] for design in filled])
+        for k, grouping in enumerate(recipe.groupings)
     }
     X = _lazy_design(encoder, partitions, kept, [checksums for _, checksums in found], **how)
     index = designs[0].index.append([design.index for design in designs[1:]])

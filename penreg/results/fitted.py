@@ -13,6 +13,7 @@ from penreg.errors import PenregError, listing, require_choice, suggestion
 from penreg.inputs.columns import per_column
 from penreg.inputs.groups import Grouping, with_groups_spelled_out
 from penreg.results.description import Description
+from penreg.results.level_effects import LevelEffects
 from penreg.results.model import Coefficients, Model
 from penreg.results.shapes import as_term_sizes
 from penreg.selection.targets import l1_norms
@@ -56,7 +57,7 @@ def make_model(
     means, spreads = problem.moments.means[columns] + shift, problem.moments.spreads[columns]
     nuisance = None
     if problem.family.nuisance_class is not None:
-        eta = solution.predictors(problem.matrix.columns(columns), outcome.offset)[0]
+        eta = problem.predictors(solution)
         # The model's constant may not be the solver's.
         eta += (intercepts + (slopes * shift).sum(axis=2) - solution.intercepts).T
         nuisance = problem.family.nuisance(eta, outcome)
@@ -74,6 +75,7 @@ def make_model(
         Coefficients(columns, slopes[0], intercepts[0], means, spreads),
         nuisance,
         _selected_groups(description, solution),
+        LevelEffects.of(problem, solution),
     )
 
 

@@ -92,6 +92,11 @@ def run_inference(
 def _choose_method(problem: Problem, method: str | None) -> str:
     if method is not None:
         require_choice("method", method, tuple(_METHODS))
+    if problem.outcome.groupings:
+        raise PenregError(
+            "inference() is not supported with fixed effects or random intercepts. Use "
+            "stability(), or write a factor of few levels as C(g), with a penalty_factor of 0."
+        )
     if problem.family.has_many_outputs:
         raise PenregError(
             f"inference() is not supported for family {problem.family.name!r}, which has several "

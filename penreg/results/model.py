@@ -25,6 +25,7 @@ from penreg.report.text import capitalized
 from penreg.results.assessment import Assessment, assess
 from penreg.results.boundary import plot_boundary
 from penreg.results.description import Description
+from penreg.results.level_effects import LevelEffects, groupings_of
 from penreg.results.predictors import (
     Stack,
     linear_predictors,
@@ -77,6 +78,7 @@ class Model:
     _nuisance: Nuisance | None
     #: Of named groups. Where those overlap, the columns do not tell which are used.
     _selected_groups: tuple[str, ...] | None = None
+    _levels: LevelEffects = LevelEffects()
     #: Set by `penreg.saved`, which makes models and so lies above them.
     _write: ClassVar[Callable[["Model", str | os.PathLike[str]], None]]
 
@@ -99,6 +101,15 @@ class Model:
         if self._selected_groups is not None:
             return list(self._selected_groups)
         return self._description.feature_names(self._coefficients.columns)
+
+    @property
+    def variances(self) -> pd.Series:
+        """The variance of each random intercept and, if the family has one, the "Residual"."""
+        return self._levels.named_variances(self._description.encoder)
+
+    def level_effects(self, factor: str) -> pd.Series:
+        """Return the fixed effect or the random intercept of each level, on the link's scale."""
+        return self._levels.of_factor(self._description.encoder, factor)
 
     @explains_arguments()
     def coef(self, *, standardized: bool = False) -> pd.Series | pd.DataFrame:
@@ -207,7 +218,9 @@ class Model:
 
     def _stack(self) -> Stack:
         columns, slopes, intercepts = self._coefficients.on_scale(False)
-        return Stack(columns, slopes[None], intercepts[None])
+        groupings = groupings_of(self._description.encoder)
+        effects = {g: one[None] for g, one in zip(groupings, self._levels.effects, strict=True)}
+        return Stack(columns, slopes[None], intercepts[None], effects)
 
     def _predictors(self, design: Design) -> Floats:
         """Return the linear predictors of the kept rows, as (outputs, rows)."""

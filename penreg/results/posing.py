@@ -20,6 +20,7 @@ from penreg.inputs.per_row import with_offset_in_order
 from penreg.inputs.rows import response_of
 from penreg.parallel import single_threaded_blas
 from penreg.results.description import Description
+from penreg.results.level_effects import level_facts, require_levels_served
 from penreg.results.specification import Specification
 from penreg.results.training import ENTRIES_WORTH_COPYING, Training, snapshot
 from penreg.solver import NotFinite, Problem, pose
@@ -138,6 +139,9 @@ def pose_design(
         family.require_information(outcome, encoder.response_name)
         if isinstance(encoder, Encoder):
             encoder = encoder.with_shares(design, outcome.weights)
+            if groupings := encoder.groupings_of(design):
+                outcome = replace(outcome, groupings=groupings)
+                require_levels_served(outcome, family)
         if not outcome.weights.all():
             # Only the family knows that a row of counts with no trials has no weight.
             design = without_weightless(design, outcome.weights == 0)
@@ -181,7 +185,7 @@ def describe(
         outcome.classes,
         None if settings.are_groups_implied else settings.groups,
         settings.adaptive,
-        tuple(facts),
+        (*facts, *level_facts(problem)),
         settings.penalty,
         settings.group_names,
     )
@@ -212,6 +216,8 @@ def _with_constant_columns(omissions: Omissions, problem: Problem) -> Omissions:
     settings, moments, origin = problem.settings, problem.moments, problem.matrix.origin
     if settings.names and not problem.scaling.inverse_scale.any():
         rows = "within any risk set" if problem.is_unseen.any() else "over the rows that are used"
+        if problem.is_unseen.any() and problem.fixed_df:
+            rows = "beyond what the fixed effects explain"
         raise PenregError(
             f"No predictor varies {rows} ({listing(settings.names)}), so there is nothing to fit."
         )
@@ -231,4 +237,7 @@ def _with_constant_columns(omissions: Omissions, problem: Problem) -> Omissions:
     for j in np.flatnonzero(problem.is_unseen):
         kind = "aliased" if problem.scaling.inverse_scale[j] else "constant"
         reasons[settings.names[j]] = f"{kind} within each risk set"
+    if problem.fixed is not None:
+        absorbed = np.flatnonzero(problem.fixed.is_absorbed)
+        reasons |= {settings.names[j]: "absorbed by fixed effects" for j in absorbed}
     return replace(omissions, reason_by_unused_column=omissions.reason_by_unused_column | reasons)

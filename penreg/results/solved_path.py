@@ -21,6 +21,7 @@ from penreg.report.text import capitalized, counted
 from penreg.results import fitted
 from penreg.results.description import Description
 from penreg.results.lambda_lists import listed_lambdas
+from penreg.results.level_effects import effects_by_grouping, groupings_of
 from penreg.results.model import Model
 from penreg.results.posing import Posed
 from penreg.results.predictors import Stack
@@ -69,7 +70,7 @@ def _warn_if_not_unique(problem: Problem, solutions: Solutions) -> None:
         columns = problem.features_in(
             problem.penalty.lower[None] < problem.penalty.upper, problem.loss.variables
         )[0]
-        if columns + problem.settings.intercept > problem.rows_used():
+        if columns + problem.fixed_df + problem.settings.intercept > problem.rows_used():
             warn(
                 "With more columns than rows, the fit at lambda 0 is one of many that fit equally "
                 "well. Any lambda above 0 makes it unique."
@@ -273,6 +274,7 @@ class SolvedPath:
 
     def _model(self, solution: Solutions, gamma: float, chosen_by: str | None = None) -> Model:
         needs_rows = gamma < 1 or self._posed.family.nuisance_class is not None
+        needs_rows |= bool(self._posed.outcome.groupings)
         problem, df = self._problem() if needs_rows else self._posed, self._degrees(solution)[0]
         if gamma < 1:
             refitted = refit(problem, solution)
@@ -373,6 +375,9 @@ class SolvedPath:
             stack = Stack(
                 self._solutions.columns, *fitted.on_scale(self._posed, self._solutions, False)
             )
+            if groupings := groupings_of(self._description.encoder):
+                effects = effects_by_grouping(self._problem(), self._solutions)
+                stack = stack._replace(effects=dict(zip(groupings, effects, strict=True)))
             predictions = self.at(lambdas[0])._predict_each(stack, new, **options)
         return pd.concat(predictions, axis=1, keys=lambdas, names=["lambda"])
 

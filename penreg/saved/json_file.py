@@ -21,6 +21,7 @@ from penreg.inputs.lazy import FrameEncoder
 from penreg.reading.entries import Entries, write_labels
 from penreg.reading.parameters import read_named, write_named
 from penreg.results.description import Description
+from penreg.results.level_effects import LevelEffects
 from penreg.results.model import Coefficients, Model
 from penreg.saved.json_migrations import VERSION, migrate
 
@@ -142,6 +143,7 @@ def _write_model(model: Model) -> dict[str, Any]:
                 )
             ],
         },
+        "levels": model._levels.write(),
         **({} if nuisance is None else {nuisance.entry: nuisance.write()}),
     }
 
@@ -180,6 +182,7 @@ def _read_model(saved: Entries, functions: Mapping[str, Function]) -> Model:
         coefficients,
         nuisance,
         None if fit.is_null("selected_groups") else tuple(fit.list_of("selected_groups", str)),
+        LevelEffects.read(saved.part("levels"), encoder),
     )
 
 

@@ -81,6 +81,7 @@ PLACES = RESULTS | {
     "Curves": "penreg.selection.curves:Curves",
     "Fold": "penreg.selection.folds:Fold",
     "FoldScores": "penreg.selection.cross_validate:FoldScores",
+    "LevelEffects": "penreg.results.level_effects:LevelEffects",
     "PerRow": "penreg.selection.curves:PerRow",
     "Round": "penreg.selection.curves:Round",
     "Solutions": "penreg.solver.problem.solutions:Solutions",

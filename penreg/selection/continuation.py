@@ -41,7 +41,7 @@ def may_improve(problem: Problem, path: Solutions, losses: Floats, margin: float
 
     # The losses may pause or dip on the way. That shows in a training deviance which could still
     # fall by more than fitting noise in every column would explain.
-    gain_from_noise = problem.matrix.shape[1] / problem.rows_used()
+    gain_from_noise = problem.matrix.shape[1] / (problem.rows_used() - problem.fixed_df)
     if losses[-1] > losses[best] + margin or gain_from_noise >= 1:
         return False
     return headroom(problem, path[len(path) - 1]) > gain_from_noise + _NEGLIGIBLE_GAIN
@@ -65,5 +65,5 @@ def continued(problem: Problem, path: Solutions, most_features: int | None) -> S
 def _reach(problem: Problem) -> float:
     if problem.settings.alpha == 0:
         return _REACH_OF_RIDGE
-    is_tall = problem.rows_used() > 2 * problem.matrix.shape[1]
+    is_tall = problem.rows_used() - problem.fixed_df > 2 * problem.matrix.shape[1]
     return _REACH_IF_TALL if is_tall else _REACH_IF_WIDE

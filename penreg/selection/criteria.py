@@ -26,7 +26,7 @@ def usable_columns(problem: Problem) -> int:
 
 def is_saturated(problem: Problem, df: float) -> bool:
     """Say whether a model is on its way to fitting every row, where criteria can mislead."""
-    n = problem.rows_used()
+    n = problem.rows_used() - problem.fixed_df
     return df > n * problem.outputs / 2 and usable_columns(problem) >= n
 
 
@@ -51,7 +51,8 @@ def dispersion(problem: Problem, best_by_cv: Callable[[], Solutions]) -> float:
     """
     if not is_estimated(problem.family, problem.outcome):
         return 1.0
-    n, p = problem.rows_used(), usable_columns(problem)
+    n = problem.rows_used() - problem.fixed_df
+    p = usable_columns(problem)
     if n - p > max(5, n / 5) and p <= LARGEST_HESSIAN and len(full := solve(problem, np.zeros(1))):
         return _dispersion_of(problem, full, free_coefficients(problem, full)[0])
     best = best_by_cv()
@@ -60,12 +61,17 @@ def dispersion(problem: Problem, best_by_cv: Callable[[], Solutions]) -> float:
 
 def _dispersion_of(problem: Problem, solution: Solutions, df: float) -> float:
     has_intercept = problem.settings.intercept
+    df += problem.fixed_df
     if problem.family.is_quadratic:
         # Pearson's statistic is then the deviance, which needs no pass over the rows.
         left = (problem.rows_used() - has_intercept) * problem.outputs - df
         return float(deviances(problem, solution)[0] / max(left, 1))
-    eta = solution.predictors(problem.matrix.columns(solution.columns), problem.outcome.offset)[0]
-    return dispersion_at(problem.family, eta, problem.outcome, df, has_intercept)
+    outcome = problem.outcome
+    if problem.fixed is not None and problem.levels is not None:
+        # Unlike the deviance, which holds their ridge, residuals are shrunk by random intercepts.
+        df += problem.levels.variances.df
+        outcome = problem.fixed.outcome
+    return dispersion_at(problem.family, problem.predictors(solution), outcome, df, has_intercept)
 
 
 def criterion_values(
@@ -78,7 +84,12 @@ def criterion_values(
     """Return each criterion at each lambda; inf where a fit leaves too few degrees of freedom."""
     outcome, n = problem.outcome, problem.rows_used()
     size = n * problem.outputs
-    used = df + problem.settings.intercept * problem.outputs + problem.family.n_profiled(outcome)
+    used = (
+        df
+        + problem.fixed_df
+        + problem.settings.intercept * problem.outputs
+        + problem.family.n_profiled(outcome)
+    )
     if not (is_defined := size - used > 1).any():
         raise PenregError(
             "No model on this path leaves degrees of freedom for a criterion. Use cv()."

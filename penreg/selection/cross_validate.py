@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from itertools import groupby
 from typing import Any
 
@@ -14,6 +15,7 @@ from penreg.matrices.base import Matrix, Sums
 from penreg.progress import Progress
 from penreg.selection import measures
 from penreg.selection.folds import Fold
+from penreg.selection.level_scores import as_columns
 from penreg.selection.samples import posed_again, training_sample
 from penreg.solver import Problem, Solutions, refit, solve
 
@@ -69,13 +71,18 @@ class FoldScores:
         if not isinstance(self.kept, Solutions):
             return self.kept[row]
         one = self.kept[row]
+        if problem.outcome.groupings:
+            # The effects of all levels at every lambda would take too much room to keep.
+            trained = posed_again(problem, training_sample(problem, fold)[0])
+            ((problem, one),) = as_columns(problem, trained, one, fold.test)
         held_out = _part(problem.matrix, fold.test, one.columns)
         return one.predictors(held_out, problem.outcome[fold.test].offset)[0]
 
     def completed_predictors(self, problem: Problem, fold: Fold, row: int) -> Floats:
         """Return those predictors, with the nuisance parameters of the training rows."""
         outcome = problem.outcome
-        all_rows = Fold(fold.label, np.arange(len(outcome.weights)))
+        training_rows = np.flatnonzero(fold.training_mask(len(outcome.weights)))
+        all_rows = Fold(fold.label, np.arange(len(outcome.weights)), training_rows)
         eta = self.predictors(problem, all_rows, row)
         trained = outcome.reweighted(fold.training_mask(len(outcome.weights)))
         return problem.family.nuisance(eta, trained).completed(eta[:, fold.test])
@@ -169,7 +176,19 @@ class _FoldScorer:
         return list(map(FoldScores.followed_by, known, results)) if known else results
 
     def _score(self, solutions: Solutions, keeps_rows: bool) -> FoldScores:
-        problem, fold, measure = self._problem, self._fold, self._measure
+        problem = self._problem
+        if not (problem.outcome.groupings and len(solutions)):
+            return self._score_on(problem, solutions, keeps_rows)
+        rows = self._fold.test if problem.family.is_sum_over_rows else None
+        restated = as_columns(problem, self._trained, solutions, rows)
+        parts = (self._score_on(*pair, keeps_rows=False) for pair in restated)
+        if problem.family.predicts_through_nuisance:
+            solutions = _without_constant(problem.matrix, solutions)
+        return replace(reduce(FoldScores.followed_by, parts), kept=solutions)
+
+    def _score_on(self, problem: Problem, solutions: Solutions, keeps_rows: bool) -> FoldScores:
+        fold = self._fold
+        measure = self._measure
         if self._products is not None and measure != "mae" and not self._by_row:
             return FoldScores(self._products.mean_squared_errors(solutions), None, solutions)
         if problem.family.predicts_through_nuisance:
@@ -240,6 +259,12 @@ def _completed_scores(
 
 
 def training_scores(problem: Problem, solutions: Solutions, measure: str) -> Floats:
+    parts = [(problem, solutions)]
+    restated = as_columns(problem, problem, solutions) if problem.outcome.groupings else parts
+    return np.concatenate([_training_scores(*pair, measure) for pair in restated])
+
+
+def _training_scores(problem: Problem, solutions: Solutions, measure: str) -> Floats:
     if problem.family.predicts_through_nuisance:
         return _completed_scores(problem, problem.outcome, slice(None), measure, solutions)[0]
     matrix, solutions = _on_all_rows(problem.matrix, solutions)

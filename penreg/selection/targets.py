@@ -123,7 +123,10 @@ def l1_norms(problem: Problem, solutions: Solutions) -> Floats:
 
 
 def with_fraction(problem: Problem, known: Solutions, wanted: float) -> Solutions:
-    if usable_columns(problem) + problem.settings.intercept > problem.rows_used():
+    if (
+        usable_columns(problem) + problem.fixed_df + problem.settings.intercept
+        > problem.rows_used()
+    ):
         raise PenregError(
             "fraction is relative to the unpenalized fit, which is not unique with more columns "
             "than rows. Use at(n_features=...) or at(df=...)."

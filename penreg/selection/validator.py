@@ -14,6 +14,7 @@ from penreg.selection.continuation import continued, may_improve
 from penreg.selection.cross_validate import Candidates, FoldScores, cross_validate
 from penreg.selection.curves import Curves, PerRow, Round, over_rounds, weighting_of
 from penreg.selection.folds import Fold, make_folds
+from penreg.selection.level_scores import notes_on_levels
 from penreg.solver import Problem, Solutions, is_linear_smoother, left_out_predictors
 
 # As in glmnet, folds of fewer rows are too small for a spread of their own.
@@ -102,6 +103,8 @@ class _Validator:
         if not isinstance(scheme.folds, str) or scheme.groups is not None or scheme.repeats != 1:
             return False
         if len(candidates) > 1 or problem.outputs > 1 or problem.matrix.passes_are_costly:
+            return False
+        if problem.outcome.groupings:
             return False
         return is_linear_smoother(problem.varied(alpha=candidates[0].alpha))
 
@@ -200,7 +203,7 @@ class _Validator:
         return name if len(self._rounds) == 1 else f"{len(self._rounds)} times repeated {name}"
 
     def _notes(self, weighting: Sequence[Round], means: Sequence[Floats]) -> list[str]:
-        notes = []
+        notes = notes_on_levels(self._problem, self._rounds)
         if unscored := sum(np.count_nonzero(one.shares == 0) for one in weighting):
             label = measures.LABELS[self._scheme.measure]
             notes.append(f"{unscored} folds have no {label} and are left out.")

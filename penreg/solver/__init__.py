@@ -9,6 +9,7 @@ from penreg.solver.degrees.freedom import are_counts, degrees_of_freedom, free_c
 from penreg.solver.degrees.hat_traces import LARGEST_TRACE
 from penreg.solver.degrees.headroom import headroom
 from penreg.solver.degrees.spectrum import is_linear_smoother, left_out_predictors
+from penreg.solver.levels.fixed import PerfectLevels
 from penreg.solver.path.refit import refit
 from penreg.solver.path.solve import pose, require_solved, solve, solve_near
 from penreg.solver.problem.cross_products import CrossProducts
@@ -24,6 +25,7 @@ __all__ = [
     "CrossProducts",
     "GramLasso",
     "NotFinite",
+    "PerfectLevels",
     "Problem",
     "Settings",
     "Solutions",

@@ -27,7 +27,7 @@ def free_coefficients(problem: Problem, solutions: Solutions) -> Floats:
     counts = is_free.sum(axis=(1, 2))
     if problem.family.ignores_common_shift:
         counts -= is_free.all(axis=1).sum(axis=1)
-    most = (problem.rows_used() - problem.settings.intercept) * problem.outputs
+    most = (problem.rows_used() - problem.fixed_df - problem.settings.intercept) * problem.outputs
     return np.minimum(counts, most).astype(float)
 
 

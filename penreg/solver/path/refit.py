@@ -51,7 +51,7 @@ def refit(problem: Problem, solutions: Solutions) -> Solutions:
             batches.append(batches[-1])
             continue
         batches.append(_NO_FIT)
-        if n_columns[row] > problem.rows_used() - _SPARE_ROWS:
+        if n_columns[row] > problem.rows_used() - problem.fixed_df - _SPARE_ROWS:
             continue
         x = np.zeros(len(earlier_x))
         x[variables] = points[row]

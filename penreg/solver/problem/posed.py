@@ -1,7 +1,7 @@
 """A standardized problem with its null model, its largest lambda and its scale of accuracy."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -14,6 +14,8 @@ from penreg.matrices.base import Matrix
 from penreg.matrices.standardized import Standardized
 from penreg.penalties import PosedPenalty, Strengths
 from penreg.solver import costs
+from penreg.solver.levels.loss import ProfiledLoss
+from penreg.solver.levels.posed import Levels
 from penreg.solver.losses.base import Loss
 from penreg.solver.losses.gram import GramLoss
 from penreg.solver.losses.rows import RowLoss
@@ -87,7 +89,10 @@ class Problem(StandardForm):
         super().__init__(matrix, outcome, family, settings, products)
         self.rates = self._rates()
         self.least_loss = family.least_loss(outcome)
-        #: The fit of the intercepts alone.
+        self.levels: Levels | None = None
+        if outcome.groupings:
+            self._absorb_levels()
+        #: The fit of the intercepts alone, with those of any levels.
         self.null = self._fit_null()
         self.null_loss = self.null.loss
         #: The rounding error of the loss.
@@ -116,17 +121,45 @@ class Problem(StandardForm):
         varied.rates = varied._rates()
         return varied
 
+    def _absorb_levels(self) -> None:
+        assert self.fixed is not None and isinstance(self.loss, RowLoss)
+        start = 0.0 if self.family.is_quadratic else float(self._fit_null().x[0])
+        is_usable = self.penalty.lower < self.penalty.upper
+        self.levels = Levels(
+            self.fixed, self.loss, is_usable, self.is_forced(), start, self.settings.tol
+        )
+        may_use_gram = costs.cross_products_pay(self.matrix, self.settings.n_copies)
+        self.loss = self.levels.loss(self.family.is_quadratic and may_use_gram)
+
+    @property
+    def fixed_df(self) -> int:
+        """The degrees of freedom that fixed effects use, beside the intercept's."""
+        return self.fixed.df if self.outcome.groupings and self.fixed else 0
+
+    def level_effects(self, solutions: Solutions, are_limits: bool) -> Iterator[Floats]:
+        """Yield the levels' effects at a few solutions at a time, as `Levels.effects` does."""
+        assert self.levels is not None
+        return self.levels.effects(*self.as_compact_points(solutions), are_limits)
+
+    def predictors(self, solution: Solutions) -> Floats:
+        """Return the rows' linear predictors at one solution, as (outputs, rows)."""
+        eta = solution.predictors(self.matrix.columns(solution.columns), self.outcome.offset)[0]
+        if self.outcome.groupings and self.levels:
+            self.levels.indicators.add_times(next(self.level_effects(solution, True)), eta)
+        return eta
+
     def _fit_null(self) -> Point:
         x = np.zeros(len(self.loss.variables))
         intercepts = np.arange(self.outputs)
         if isinstance(self.loss, GramLoss):
             if self.settings.intercept:
-                x[intercepts] = self.loss.targets[intercepts]
+                x[intercepts] = self.loss.targets[intercepts] / self.loss.gram[0, 0]
             return self.point_at(np.inf, x)
-        assert isinstance(self.loss, RowLoss)
+        assert isinstance(self.loss, RowLoss | ProfiledLoss)
         outcome = self.loss.outcome
         ones = Standardized.as_it_is(np.zeros((len(outcome.weights), 0)))
-        loss = RowLoss(ones, outcome, self.family, intercepts)
+        rows = RowLoss(ones, outcome, self.family, intercepts)
+        loss = self.loss.on(rows) if isinstance(self.loss, ProfiledLoss) else rows
         if self.settings.intercept:
             with np.errstate(divide="ignore", invalid="ignore"):
                 x[intercepts] = self.family.start(outcome)
@@ -216,7 +249,7 @@ class Problem(StandardForm):
         nothing = np.zeros(0, dtype=np.intp)
         penalty = self.penalty
         sets = self.family.compared_sets(self.outcome)
-        if sets is None or self.groups is not None:
+        if sets is None or self.groups is not None or self.outcome.groupings:
             return nothing
         is_unbounded = (penalty.lower == -np.inf) & (penalty.upper == np.inf)
         variables = np.flatnonzero(among & is_unbounded)
@@ -252,7 +285,7 @@ class Problem(StandardForm):
         tolerance = min(self.least_tolerance, share * self.gradient_scale)
         search = newton.minimize(_no_strength(tolerance), rough)
         fit = UnpenalizedFit(loss, search.points[0], search.losses[0], search.violations[0])
-        if isinstance(loss, RowLoss) and not loss.is_quadratic:
+        if isinstance(loss, RowLoss | ProfiledLoss) and not loss.is_quadratic:
             largest_gradient = fit.violation / penalty.units.min() + _ROUNDING * self.gradient_scale
             ending = separation.Ending(loss, rough.points[0], fit.x, largest_gradient)
             if separation.shows_separation(self, ending, is_known_finite):
@@ -299,7 +332,7 @@ class Problem(StandardForm):
 
     def default_lambdas(self, count: int, least_ratio: float | None) -> Floats:
         n, p = self.matrix.shape
-        ratio = least_ratio or (_END_IF_WIDE if n < p else _END_IF_TALL)
+        ratio = least_ratio or (_END_IF_WIDE if n < p + self.fixed_df else _END_IF_TALL)
         return self.largest_lambda() * ratio ** (np.arange(count) / max(1, count - 1))
 
     def explained(self, losses: Floats) -> Floats:

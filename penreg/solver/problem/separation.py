@@ -15,6 +15,7 @@ import numpy as np
 from penreg.arrays import Floats, Indices
 from penreg.families.base import Margins
 from penreg.parallel import check_cancelled
+from penreg.solver.levels.loss import ProfiledLoss
 from penreg.solver.losses.rows import RowLoss
 from penreg.solver.problem.standardize import StandardForm
 
@@ -35,7 +36,7 @@ _CURVATURE_PER_SLOPE = 50
 class Ending(NamedTuple):
     """Where a search for the unpenalized fit was four digits before its end, and at its end."""
 
-    loss: RowLoss
+    loss: RowLoss | ProfiledLoss
     rough: Floats
     point: Floats
     largest_gradient: float
@@ -47,7 +48,7 @@ def shows_separation(
     """Judge the end of a search, by the cheapest test that settles it."""
     loss, point = ending.loss, ending.point
     margins = form.family.margins(form.outcome)
-    if margins is None:
+    if margins is None or isinstance(loss, ProfiledLoss):
         return _is_still_moving(ending)
     if not _could_be_separated(ending, margins) or is_known_finite():
         return False
@@ -86,6 +87,7 @@ def _could_be_separated(ending: Ending, margins: Margins) -> bool:
 def _is_curved(ending: Ending) -> bool:
     """Along a separating direction the curvature vanishes with the slopes."""
     loss, size = ending.loss, len(ending.point)
+    assert isinstance(loss, RowLoss)
     # Cox's curvature is only an upper bound, and softmax is always flat in its shift.
     if not loss.family.is_sum_over_rows or loss.family.ignores_common_shift:
         return False
@@ -100,7 +102,8 @@ def _is_still_moving(ending: Ending) -> bool:
     """Towards a finite optimum, the last four digits of the gradient hardly move the fit."""
     etas = ending.loss.predictors(np.stack([ending.rough, ending.point]))
     before, after = etas * (ending.loss.outcome.weights > 0)
-    return bool(np.abs(after - before).max() > 0.01 * np.abs(after).max() + 1e-3)
+    # A fit may be so far out that the effects of its levels cannot be found again.
+    return not np.abs(after - before).max() <= 0.01 * np.abs(after).max() + 1e-3
 
 
 def _separates(loss: RowLoss, margins: Margins, direction: Floats) -> bool:

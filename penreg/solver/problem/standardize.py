@@ -15,6 +15,7 @@ from penreg.matrices.standardized import Standardized
 from penreg.penalties import PosedPenalty
 from penreg.penalties.posed import PLAIN_WEIGHTS
 from penreg.solver import costs
+from penreg.solver.levels.fixed import FixedLevels
 from penreg.solver.losses.base import Loss
 from penreg.solver.losses.gram import GramLoss
 from penreg.solver.losses.rows import RowLoss
@@ -88,7 +89,8 @@ class StandardForm:
             self.y_origin = products.origin
         elif family.is_quadratic:
             self.y_origin = response_origin(outcome, settings.intercept)
-            if costs.cross_products_pay(matrix, settings.n_copies):
+            # The cross-products of sets of rows no longer add once levels are absorbed.
+            if costs.cross_products_pay(matrix, settings.n_copies) and not outcome.groupings:
                 products = CrossProducts.of(matrix, outcome, self.y_origin)
         self.products = products
         self.total_weight = outcome.total_weight * (products.weight if products else 1.0)
@@ -98,6 +100,10 @@ class StandardForm:
         self.is_unseen = np.zeros(matrix.shape[1], dtype=bool)
         if (sets := family.compared_sets(outcome)) is not None:
             self.is_unseen = constant_within(sets, matrix, outcome.weights, self.moments.spreads)
+        self.fixed: FixedLevels | None = None
+        if outcome.groupings:
+            self.fixed = FixedLevels(matrix, self.moments.spreads, outcome, family)
+            self.is_unseen |= self.fixed.is_absorbed
 
         #: The map from the solver's columns to those of X, and that to their copies. The two differ
         #: only where groups overlap.

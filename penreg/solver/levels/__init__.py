@@ -1,0 +1,1 @@
+"""Fixed effects and random intercepts: an intercept for each level, profiled out of the loss."""

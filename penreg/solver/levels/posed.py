@@ -1,0 +1,144 @@
+"""The levels of one problem: their profiled loss, and their effects at any solution."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from penreg.arrays import Floats, Indices, Mask
+from penreg.errors import PenregError, listing
+from penreg.matrices.indicators import Indicators
+from penreg.solver.levels.fixed import FixedLevels
+from penreg.solver.levels.loss import ProfiledLoss
+from penreg.solver.levels.objective import LevelObjective
+from penreg.solver.levels.variances import Variances, VarianceSearch
+from penreg.solver.losses.base import Loss
+from penreg.solver.losses.gram import GramLoss
+from penreg.solver.losses.rows import RowLoss
+
+# The effects are searched to this share of the coefficients' tolerance, within these limits.
+_PRECISION_SHARE = 1e-5
+_FINEST = 1e-13
+_COARSEST = 1e-9
+#: This far out on the link, a level's mean is at its limit but for rounding.
+_AS_GOOD_AS_INFINITE = 40.0
+
+
+class _AbsorbedGram(GramLoss):
+    """Squared error from the cross-products of what the levels leave of the columns."""
+
+    def __init__(self, profiled: ProfiledLoss) -> None:
+        zero = np.zeros(len(profiled.variables))
+        values, gradients = profiled.evaluate(zero[None])
+        super().__init__(profiled.hessian(zero), -gradients[0], values[0])
+        self._profiled = profiled
+
+    def diagonal(self, point: Floats) -> Floats:
+        return self._profiled.diagonal(point)
+
+
+class Levels:
+    """Effects are (levels, count), and `indicators.slices` has the levels of each grouping."""
+
+    def __init__(
+        self,
+        fixed: FixedLevels,
+        rows: RowLoss,
+        is_usable: Mask,
+        is_forced: Mask,
+        start: float,
+        tol: float,
+    ) -> None:
+        """`rows` is the loss without levels, for which `start` is about the null intercept."""
+        outcome = replace(rows.outcome, weights=fixed.outcome.weights)
+        self._groupings = outcome.groupings
+        self._rows = RowLoss(rows.matrix, outcome, rows.family, rows.variables)
+        self.perfect = fixed.perfect
+        #: The degrees of freedom of the finite fixed effects, beside the intercept's.
+        self.fixed_df = fixed.df
+        has_random = any(grouping.is_random for grouping in self._groupings)
+        indicators = fixed.indicators
+        self.indicators = (
+            Indicators(self._groupings) if has_random or not indicators else indicators
+        )
+        self._level_weights = self.indicators.totals(outcome.weights)
+        self._objective = self._without_ridge(start, tol)
+        self.variances = Variances(np.full(len(self._groupings), np.nan), np.nan, 0.0)
+        if has_random:
+            whole = ProfiledLoss(self._rows, self._objective)
+            search = VarianceSearch(whole, is_usable, is_forced, start, fixed.df)
+            self._objective, self.variances = search.run()
+        self._system = None
+        if rows.is_quadratic:
+            self._system = self._objective.system(outcome.weights) if has_random else fixed.system
+
+    def _without_ridge(self, start: float, tol: float) -> LevelObjective:
+        outcome = self._rows.outcome
+        family = self._rows.family
+        shares = self._level_weights.copy()
+        for grouping, levels in zip(self._groupings, self.indicators.slices, strict=True):
+            if grouping.is_random:
+                shares[levels] = 0
+        eta = np.full(outcome.y.shape, start)
+        if outcome.offset is not None:
+            eta += outcome.offset
+        curvature = next(iter(family.curvature(eta, outcome, 1).terms))[0].sum()
+        excess = family.evaluate(eta[None], outcome)[0] - family.least_loss(outcome)
+        loss_scale = float(excess) if excess > 0 else 1.0
+        return LevelObjective(
+            self.indicators,
+            family,
+            outcome,
+            ridge=np.zeros(len(shares)),
+            # A loss that cannot see an intercept needs no constraint to keep one.
+            shares=shares if shares.any() and family.has_intercept else None,
+            loss_scale=loss_scale,
+            link_scale=float(np.sqrt(2 * loss_scale / curvature)),
+            precision=float(np.clip(_PRECISION_SHARE * tol, _FINEST, _COARSEST)),
+        )
+
+    @property
+    def loss_scale(self) -> float:
+        """Half the mean deviance of a model with neither columns nor levels."""
+        return self._objective.loss_scale
+
+    def profiled(self) -> ProfiledLoss:
+        """Return the loss, with no memory of earlier searches."""
+        return ProfiledLoss(self._rows, self._objective, system=self._system)
+
+    def loss(self, by_cross_products: bool) -> Loss:
+        return _AbsorbedGram(self.profiled()) if by_cross_products else self.profiled()
+
+    def effects(self, variables: Indices, points: Floats, are_limits: bool) -> Iterator[Floats]:
+        """Yield the effects of a few points at a time. A level without rows gets 0.
+
+        A level that predicts perfectly gets an effect at which its mean is at the limit or, if not
+        `are_limits`, the most extreme effect of its factor.
+        """
+        if not len(points):
+            return
+        loss = self.profiled()
+        if len(variables) < len(loss.variables):
+            loss = loss.part(variables)
+        for effects in loss.effects_along(points):
+            if np.isnan(effects).any():
+                names = listing(grouping.name for grouping in self._groupings)
+                raise PenregError(f"The effects of {names} do not converge. Use a larger lambda.")
+            for k, grouping in enumerate(self._groupings):
+                if not grouping.is_random:
+                    self._complete(k, effects[self.indicators.slices[k]], are_limits)
+            yield effects
+
+    def _complete(self, k: int, effects: Floats, are_limits: bool) -> None:
+        """Make one factor's fixed effects average 0, and fill in those that were not solved for."""
+        shares = self._level_weights[self.indicators.slices[k]]
+        effects -= shares @ effects / shares.sum()
+        effects[shares == 0] = 0
+        rounds = self.perfect.rounds[k]
+        if are_limits:
+            # A level must outweigh those that became perfect only without its rows.
+            sizes = _AS_GOOD_AS_INFINITE * (1 + self.perfect.n_rounds - np.abs(rounds))
+            effects += (np.sign(rounds) * sizes)[:, None]
+        else:
+            effects[rounds > 0] = effects.max(axis=0)
+            effects[rounds < 0] = effects.min(axis=0)

@@ -1,0 +1,165 @@
+"""Find the levels' effects for a few predictors at once, by a damped Newton method.
+
+The predictors share one `LevelSystem`, and each has its own curvatures for the largest factor. Near
+the optimum the last steps make up the difference, as in L-BFGS (Nocedal 1980).
+
+Invariant: a predictor counts as solved only by its exact gradient.
+"""
+
+from collections import deque
+from typing import NamedTuple
+
+import numpy as np
+
+from penreg.arrays import Floats, Mask
+from penreg.parallel import check_cancelled
+from penreg.solver.levels.objective import LevelObjective
+from penreg.solver.levels.system import LevelSystem
+
+_MOST_STEPS = 200
+_MOST_HALVINGS = 30
+_REMEMBERED_STEPS = 4
+_PRECISION_OF_A_STEP = 1e-3
+_ROUNDING = 1e-12
+# These two are shares of the predictor's scale. After a shorter step, the curvatures stand.
+_SHORT_STEP = 0.02
+_DIFFERENCE = 1e-6
+# A loss may not be convex, so a level keeps this share of its curvature in the shared system.
+_LEAST_CURVATURE = 0.02
+_LEAST_ROW_SHARE = 1e-30
+
+
+class _Step(NamedTuple):
+    step: Floats
+    change: Floats
+    #: Of the product of the two; 0 for a predictor that has not moved.
+    reciprocal: Floats
+
+
+def _dots(left: Floats, right: Floats) -> Floats:
+    return np.einsum("lk,lk->k", left, right)
+
+
+class LevelSearch:
+    """After `run`, `effects` has the solutions, and `system` may serve another search."""
+
+    def __init__(
+        self, objective: LevelObjective, eta: Floats, starts: Floats, system: LevelSystem | None
+    ) -> None:
+        self._objective = objective
+        self._eta = eta
+        self.effects = starts
+        self._values, self._gradients = objective.evaluate(eta, starts)
+        self._is_finite = np.isfinite(self._values + self._gradients.sum(axis=0))
+        self._gradients[:, ~self._is_finite] = 0
+        self._steps: deque[_Step] = deque(maxlen=_REMEMBERED_STEPS)
+        self.system = system
+
+    def run(self) -> Mask:
+        """Return which predictors are solved."""
+        objective = self._objective
+        is_open = self._is_finite.copy()
+        if not is_open.any():
+            return is_open
+        goal = objective.precision**2 * objective.loss_scale
+        system = self.system or self._new_system(int(is_open.argmax()))
+        diagonals = self._diagonals(system)
+        for count in range(1, _MOST_STEPS):
+            check_cancelled()
+            steps = self._directions(system, diagonals)
+            gains = -_dots(steps, self._gradients)
+            # One step is always taken, so that a search that goes on gets ever closer.
+            is_open = self._is_finite & ~(np.abs(gains) <= (goal if count > 1 else 0))
+            if not is_open.any():
+                break
+            steps[:, ~is_open] = 0
+            is_long = self._move(steps, gains, is_open)
+            is_due = count % objective.steps_worth_a_system == 0
+            if is_due:
+                system = self._new_system(int(np.where(is_open, gains, -np.inf).argmax()))
+            if is_long or is_due:
+                diagonals = self._diagonals(system)
+        return self._is_finite & ~is_open
+
+    def _least_curvatures(self, levels: slice) -> Floats:
+        """Return those that keep a step in bounds where the loss is nearly straight."""
+        longest = self._objective.link_scale + np.abs(self.effects[levels])
+        return np.abs(self._gradients[levels]) / longest
+
+    def _curvatures(self, lane: int) -> Floats:
+        one = slice(lane, lane + 1)
+        eta = self._objective.with_effects(self._eta[one], self.effects[:, one])
+        # An effect on its way to infinity needs its true curvature, however small.
+        return self._objective.curvature(eta[0], least_share=_LEAST_ROW_SHARE)[0]
+
+    def _new_system(self, lane: int) -> LevelSystem:
+        curvatures = self._curvatures(lane)
+        totals = self._objective.indicators.totals(curvatures)
+        damping = np.maximum(self._least_curvatures(slice(None))[:, lane] - totals, 0)
+        self.system = self._objective.system(curvatures, damping)
+        return self.system
+
+    def _diagonals(self, system: LevelSystem) -> Floats:
+        """Return each predictor's curvature in each level of the largest factor."""
+        objective = self._objective
+        largest = slice(objective.indicators.n_in_largest)
+        if objective.family.is_sum_over_rows:
+            # Its levels share no row, so one difference serves them all.
+            difference = _DIFFERENCE * objective.link_scale
+            moved = self.effects.copy()
+            moved[largest] += difference
+            changes = objective.evaluate(self._eta, moved)[1] - self._gradients
+            diagonals = changes[largest] / difference
+        else:
+            curvatures = np.array([self._curvatures(lane) for lane in range(len(self._eta))])
+            diagonals = objective.indicators.sums(curvatures)[largest]
+            diagonals += objective.ridge[largest, None]
+        np.fmax(diagonals, self._least_curvatures(largest), out=diagonals)
+        return np.fmax(diagonals, _LEAST_CURVATURE * system.diagonal[largest, None], out=diagonals)
+
+    def _directions(self, system: LevelSystem, diagonals: Floats) -> Floats:
+        sides = -self._gradients
+        amounts = []
+        for step, change, reciprocal in reversed(self._steps):
+            amounts.append(reciprocal * _dots(step, sides))
+            sides -= amounts[-1] * change
+        shares = self._objective.shares
+        if shares is not None:
+            # The constraint bears this much, which would swamp the rest in an inexact solution.
+            sides -= np.outer(shares, (shares > 0) @ sides / shares.sum())
+        directions = system.solve(sides, diagonals, _PRECISION_OF_A_STEP)
+        for (step, change, reciprocal), amount in zip(self._steps, amounts[::-1], strict=True):
+            directions += (amount - reciprocal * _dots(change, directions)) * step
+        return directions
+
+    def _move(self, steps: Floats, gains: Floats, is_open: Mask) -> bool:
+        """Take these steps, halved until they go downhill; return whether any was long."""
+        objective = self._objective
+        noise = _ROUNDING * (np.abs(self._values) + objective.loss_scale)
+        gains = np.abs(gains)
+        is_negligible = gains <= objective.precision**2 * objective.loss_scale
+        for _ in range(_MOST_HALVINGS):
+            trials = self.effects + steps
+            values, gradients = objective.evaluate(self._eta, trials)
+            rises = values - self._values
+            # A change that drowns in rounding shows in the slopes at the two ends.
+            is_level = (rises <= noise) & (is_negligible | (_dots(steps, gradients) < gains))
+            is_refused = is_open & ~((rises < -noise) | is_level)
+            if not is_refused.any():
+                break
+            steps[:, is_refused] /= 2
+            gains[is_refused] /= 2
+        self._is_finite &= ~is_refused
+        gradients[:, ~self._is_finite] = 0
+        is_long = max(steps.max(), -steps.min()) > _SHORT_STEP * objective.link_scale
+        if is_long:
+            self._steps.clear()
+        else:
+            changes = gradients - self._gradients
+            products = _dots(steps, changes)
+            is_curved = (products > 0) & ~is_negligible
+            self._steps.append(_Step(steps, changes, np.where(is_curved, 1 / products, 0)))
+        self.effects = trials
+        self._values = values
+        self._gradients = gradients
+        return is_long

@@ -1,0 +1,245 @@
+"""Solve the levels' own normal equations, `(Z.T @ diag(weights) @ Z + diag(ridge)) @ u = r`.
+
+Source: Henderson's (1975) absorption. The block of the largest factor is diagonal, so it is
+eliminated. What is left for the other levels, the Schur complement, is inverted if it is small, and
+otherwise solved by conjugate gradients.
+
+Invariant: with fixed effects, every solution has `shares @ u = 0`. So they average 0 over the rows,
+and the model's intercept stays a coefficient of its own.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from penreg.arrays import Floats
+from penreg.errors import PenregError
+from penreg.matrices.dense import Dense
+from penreg.matrices.indicators import Indicators
+from penreg.matrices.sparse import Sparse
+from penreg.parallel import check_cancelled
+from penreg.solver.levels import costs
+
+# A level that keeps less than this share of its curvature is determined by the others.
+_LEAST_PIVOT = 1e-10
+# Conjugate gradients add this share of the diagonal, which outweighs the rounding error.
+_DAMPING = 1e-12
+_LEAST_PRECONDITIONER = 1e-3
+_EXACT = 1e-11
+_MOST_STEPS = 20_000
+# Where there is no inverse, so many random vectors estimate a trace (Hutchinson 1989).
+_PROBES = 32
+_COLUMNS_AT_ONCE = 16
+
+
+def _reciprocal(values: Floats) -> Floats:
+    """A level without rows has no curvature, and gets no effect."""
+    return np.reciprocal(values, where=values > 0, out=np.zeros(values.shape))
+
+
+def _dots(left: Floats, right: Floats) -> Floats:
+    return np.einsum("lk,lk->k", left, right)
+
+
+def _as_array(values: Any) -> Floats:
+    return values if isinstance(values, np.ndarray) else values.toarray()
+
+
+def _weighted_square(values: Any, weights: Floats) -> Floats:
+    """Return `values.T @ diag(weights) @ values`, without a copy of a dense array."""
+    matrix = Dense(values) if isinstance(values, np.ndarray) else Sparse.of(values.tocsr())
+    width = matrix.shape[1]
+    nothing = np.zeros((0, len(weights)))
+    return matrix.cross(weights, np.zeros(width), np.ones(width), nothing)[1:, 1:]
+
+
+class _Inverted:
+    """A generalized inverse of the Schur complement, by Cholesky's method with pivoting."""
+
+    def __init__(self, complement: Floats, diagonal: Floats) -> None:
+        self.inverse = np.zeros(complement.shape)
+        self.rank = 0
+        if not len(diagonal):
+            return
+        from scipy.linalg import lapack
+
+        scales = np.sqrt(_reciprocal(diagonal))
+        root, pivots, rank, _ = lapack.dpstrf(complement * scales * scales[:, None], _LEAST_PIVOT)
+        # LAPACK takes the first pivot however small it is.
+        self.rank = int(np.count_nonzero(root.diagonal()[:rank] ** 2 > _LEAST_PIVOT))
+        if self.rank:
+            used = pivots[: self.rank] - 1
+            upper = np.triu(lapack.dpotri(root[: self.rank, : self.rank])[0])
+            inverse = upper + np.triu(upper, 1).T
+            self.inverse[np.ix_(used, used)] = inverse * scales[used] * scales[used, None]
+
+    def solve(self, sides: Floats, precision: float) -> Floats:
+        return self.inverse @ sides
+
+
+class _Iterated:
+    """Conjugate gradients on the Schur complement, `among - across.T @ diag(inverse) @ across`."""
+
+    def __init__(self, among: Any, ridge: Floats, across: Any, inverse: Floats) -> None:
+        self._among = among
+        self._across = across
+        self._inverse = inverse[:, None]
+        diagonal = among.diagonal() + ridge
+        self._added = (ridge + _DAMPING * diagonal)[:, None]
+        left = np.maximum(diagonal - inverse @ across.power(2), _LEAST_PRECONDITIONER * diagonal)
+        self._preconditioner = _reciprocal(left)[:, None]
+
+    def _times(self, vectors: Floats) -> Floats:
+        eliminated = self._across.T @ (self._inverse * (self._across @ vectors))
+        return self._among @ vectors + self._added * vectors - eliminated
+
+    def solve(self, sides: Floats, precision: float) -> Floats:
+        solution = np.zeros(sides.shape)
+        residuals = sides.copy()
+        directions = self._preconditioner * residuals
+        sizes = _dots(residuals, directions)
+        goals = precision**2 * sizes
+        for _ in range(_MOST_STEPS):
+            is_open = sizes > goals
+            if not is_open.any():
+                return solution
+            check_cancelled()
+            changes = self._times(directions)
+            lengths = is_open * sizes * _reciprocal(_dots(directions, changes))
+            solution += lengths * directions
+            residuals -= lengths * changes
+            scaled = self._preconditioner * residuals
+            earlier = sizes
+            sizes = _dots(residuals, scaled)
+            directions = scaled + sizes * _reciprocal(earlier) * directions
+        raise PenregError(
+            "The effects of the levels cannot be solved for: too few rows link the levels of one "
+            "factor with those of another. Leave a factor out, or merge its rare levels."
+        )
+
+
+class LevelSystem:
+    """`shares` is the weight of each fixed level, and 0 for a random one; None if none is fixed."""
+
+    def __init__(
+        self, indicators: Indicators, weights: Floats, ridge: Floats, shares: Floats | None
+    ) -> None:
+        self._indicators = indicators
+        self._split = split = indicators.n_in_largest
+        n_others = indicators.n_levels - split
+        self.diagonal = indicators.totals(weights) + ridge
+        self._inverse = _reciprocal(self.diagonal[:split])
+        is_dense = costs.dense_table_pays(split, n_others, len(weights))
+        self._across = indicators.table_with_rest(weights, of_largest=True, is_dense=is_dense)
+        is_small = n_others <= costs.MOST_LEVELS_INVERTED
+        among = indicators.table_with_rest(weights, of_largest=False, is_dense=is_small)
+        self._rest: _Inverted | _Iterated
+        if is_small:
+            among -= _weighted_square(self._across, self._inverse)
+            among[np.diag_indices(n_others)] += ridge[split:]
+            self._rest = _Inverted(among, self.diagonal[split:])
+        else:
+            self._rest = _Iterated(among, ridge[split:], self._across, self._inverse)
+        self._shares = shares
+        if shares is not None:
+            self._of_shares = self.solve_freely(shares[:, None])
+
+    @property
+    def rank(self) -> int:
+        """Exact, but for three or more large factors, where it may be a little too high."""
+        if isinstance(self._rest, _Inverted):
+            return int(np.count_nonzero(self._inverse)) + self._rest.rank
+        from scipy import sparse
+        from scipy.sparse.csgraph import connected_components
+
+        # Each connected set of the levels of two factors can shift between them.
+        rank = np.count_nonzero(self.diagonal)
+        for levels in self._indicators.slices:
+            if levels.start:
+                links = self._across[:, levels.start - self._split : levels.stop - self._split] > 0
+                graph = sparse.bmat([[None, links], [links.T, None]])
+                rank -= connected_components(graph)[0] - np.count_nonzero(graph.sum(axis=0) == 0)
+        return int(rank)
+
+    def solve_freely(self, sides: Floats) -> Floats:
+        """Return a solution for each column, on which `shares` puts no constraint."""
+        solution = self._of_rest(sides, _EXACT)
+        solution[: self._split] += self._inverse[:, None] * sides[: self._split]
+        return solution
+
+    def _of_rest(self, sides: Floats, precision: float) -> Floats:
+        """Return the part of the solution that passes through the Schur complement."""
+        split = self._split
+        solution = np.zeros(sides.shape)
+        if split < len(sides):
+            inverse = self._inverse[:, None]
+            reduced = sides[split:] - self._across.T @ (inverse * sides[:split])
+            solution[split:] = self._rest.solve(reduced, precision)
+            np.multiply(self._across @ solution[split:], -inverse, out=solution[:split])
+        return solution
+
+    def solve(
+        self, sides: Floats, diagonals: Floats | None = None, precision: float = _EXACT
+    ) -> Floats:
+        """Return a solution for each column.
+
+        With `diagonals`, each column has its own curvatures for the largest factor. The rest of
+        the system is scaled to match, so the solution is that of a close system.
+        """
+        split = self._split
+        own = self._inverse[:, None]
+        inverses = own
+        scales: Floats | float = 1.0
+        if diagonals is not None:
+            inverses = _reciprocal(diagonals)
+            scales = self.diagonal[:split].sum() / diagonals.sum(axis=0)
+        solution = self._of_rest(sides, precision)
+        solution *= scales
+        solution[:split] += inverses * sides[:split]
+        if self._shares is not None:
+            of_shares = self._of_shares * scales
+            if diagonals is not None:
+                of_shares[:split] += self._shares[:split, None] * (inverses - own * scales)
+            solution -= of_shares * (self._shares @ solution / (self._shares @ of_shares))
+        return solution
+
+    def form(self, sides: Any) -> Floats:
+        """Return `sides.T @ solve(sides)`, for a NumPy or a SciPy array, without that solution."""
+        split = self._split
+        largest = sides[:split]
+        form = _weighted_square(largest, self._inverse)
+        if split < sides.shape[0]:
+            reduced = _as_array(sides[split:]).copy()
+            for first in range(0, sides.shape[1], _COLUMNS_AT_ONCE):
+                some = slice(first, first + _COLUMNS_AT_ONCE)
+                scaled = self._inverse[:, None] * _as_array(largest[:, some])
+                reduced[:, some] -= self._across.T @ scaled
+            form += reduced.T @ self._rest.solve(reduced, _EXACT)
+        if self._shares is not None:
+            means = sides.T @ self._of_shares
+            form -= means @ means.T / (self._shares @ self._of_shares)
+        return (form + form.T) / 2
+
+    def trace(self, levels: slice) -> float:
+        """Return the sum of the inverse's diagonal over the levels of one factor."""
+        if isinstance(self._rest, _Iterated):
+            trace = self._probed_trace(levels)
+        elif levels.start:
+            trace = self._rest.inverse.diagonal()[levels.start - self._split :][
+                : levels.stop - levels.start
+            ].sum()
+        else:
+            coupling = _weighted_square(self._across, self._inverse**2)
+            trace = self._inverse.sum() + np.vdot(self._rest.inverse, coupling)
+        if self._shares is not None:
+            of_shares = self._of_shares[:, 0]
+            trace -= float(of_shares[levels] @ of_shares[levels] / (self._shares @ of_shares))
+        return float(trace)
+
+    def _probed_trace(self, levels: slice) -> float:
+        """Each probe covers its own share of the levels, so a small factor's trace is exact."""
+        members = np.arange(levels.start, levels.stop)
+        probes = np.zeros((len(self.diagonal), min(_PROBES, len(members))))
+        signs = np.random.default_rng(0).choice([-1.0, 1.0], len(members))
+        probes[members, members % probes.shape[1]] = signs
+        return float(np.vdot(probes, self.solve_freely(probes)))
