@@ -1,6 +1,5 @@
 """Run tasks on threads, within the user's limits, and stop them on Ctrl-C."""
 
-import ctypes
 import functools
 import os
 import sys
@@ -21,9 +20,6 @@ Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-#: 1 while some thread is at work in Python, as far as `simd.turns` knows.
-TURN = ctypes.c_int64(0)
 
 
 class _ThisThread(threading.local):
@@ -90,7 +86,6 @@ def as_worker(cancelled: threading.Event) -> Iterator[None]:
             yield
     finally:
         _this_thread.cancelled = before
-        TURN.value = 0
 
 
 class limited_threads:

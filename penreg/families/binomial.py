@@ -13,12 +13,14 @@ from penreg.families.kernels import compiled_loss, exponentiate
 from penreg.families.margins import SignedMargins
 from penreg.families.response import Response
 from penreg.simd.functions import exp, twice_atanh
-from penreg.simd.vectors import LANES, load, store, where
+from penreg.simd.panels import get, put
+from penreg.simd.vectors import where
 
 CLASS_MEASURES = ("deviance", "class", "mse", "mae")
 # As in glmnet, one confident miss among held-out rows costs at most 23.
 _LEAST_SCORED_PROBABILITY = 1e-5
-_ROOT_2, _LOG_2 = np.sqrt(2), np.log(2)
+_ROOT_2 = np.sqrt(2)
+_LOG_2 = np.log(2)
 
 
 def negative_entropy(shares: Floats) -> Floats:
@@ -85,23 +87,27 @@ class TwoClasses(Family):
 def _loss(eta: Floats, y: Floats, weights: Floats, shape: Floats, totals: Floats) -> None:
     # Two short loops overlap their rows better than one long one. All is measured from the likelier
     # class, so that small tails keep their digits.
-    total = load(totals, 0)
+    total = get(totals, 0)
     for i in range(len(weights)):
-        value = load(eta, i * LANES)
-        small = exp(-abs(value))
+        value = get(eta, i)
+        # Of the less likely class.
+        odds = exp(-abs(value))
         total += weights[i] * where(value > 0, 1 - y[0, i], -y[0, i]) * value
-        store(eta, i * LANES, where(value > 0, small, -small))
+        put(eta, i, where(value > 0, odds, -odds))
     for i in range(len(weights)):
-        signed = load(eta, i * LANES)
-        small = abs(signed)
-        # The log of 1 + small, or of half that, and the chance itself share one division.
-        halves = where(small > _ROOT_2 - 1, 1.0, 0.0)
-        above, further = 1.0 + small, (2.0 + halves) + small
-        shared = 1.0 / (above * further)
-        total += weights[i] * (halves * _LOG_2 + twice_atanh((small - halves) * above * shared))
-        surprise = where(signed > 0, 1 - y[0, i], -y[0, i])
-        store(eta, i * LANES, weights[i] * (surprise - signed * further * shared))
-    store(totals, 0, total)
+        signed_odds = get(eta, i)
+        odds = abs(signed_odds)
+        # log(1 + odds) is 2 atanh(odds / (2 + odds)), or log(2) + 2 atanh((odds - 1) / (3 + odds)).
+        halvings = where(odds > _ROOT_2 - 1, 1.0, 0.0)
+        of_chance = 1.0 + odds
+        of_log = (2.0 + halvings) + odds
+        # One division serves both denominators.
+        inverse = 1.0 / (of_chance * of_log)
+        log_term = halvings * _LOG_2 + twice_atanh((odds - halvings) * of_chance * inverse)
+        total += weights[i] * log_term
+        residual_if_certain = where(signed_odds > 0, 1 - y[0, i], -y[0, i])
+        put(eta, i, weights[i] * (residual_if_certain - signed_odds * of_log * inverse))
+    put(totals, 0, total)
 
 
 @dataclass(frozen=True)

@@ -11,18 +11,18 @@ from penreg.families.base import ONE_OUTPUT, Curvature, Family, Outcome, log_mea
 from penreg.families.kernels import compiled_loss, exponentiate
 from penreg.families.response import Response
 from penreg.simd.functions import exp
-from penreg.simd.vectors import LANES, load, store
+from penreg.simd.panels import get, put
 
 
 @compiled_loss
 def _loss(eta: Floats, y: Floats, weights: Floats, shape: Floats, totals: Floats) -> None:
-    total = load(totals, 0)
+    total = get(totals, 0)
     for i in range(len(weights)):
-        value = load(eta, i * LANES)
+        value = get(eta, i)
         ratio = weights[i] * y[0, i] * exp(-value)
-        store(eta, i * LANES, weights[i] - ratio)
+        put(eta, i, weights[i] - ratio)
         total += weights[i] * value + ratio
-    store(totals, 0, total)
+    put(totals, 0, total)
 
 
 @dataclass(frozen=True)

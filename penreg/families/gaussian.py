@@ -11,18 +11,18 @@ from penreg.errors import PenregError
 from penreg.families.base import LEAST_GAIN, Curvature, Family, Outcome, outcome_of
 from penreg.families.kernels import compiled_loss
 from penreg.families.response import Response
-from penreg.simd.vectors import LANES, load, store
+from penreg.simd.panels import get, put
 
 
 @compiled_loss
 def _loss(eta: Floats, y: Floats, weights: Floats, shape: Floats, totals: Floats) -> None:
-    total = load(totals, 0)
+    total = get(totals, 0)
     for k in range(len(eta)):
         for i in range(len(weights)):
-            residual = load(eta[k], i * LANES) - y[k, i]
-            store(eta[k], i * LANES, weights[i] * residual)
+            residual = get(eta[k], i) - y[k, i]
+            put(eta[k], i, weights[i] * residual)
             total += weights[i] / 2 * residual * residual
-    store(totals, 0, total)
+    put(totals, 0, total)
 
 
 @dataclass(frozen=True)

@@ -21,8 +21,8 @@ from penreg.simd.compiled import (
     routine,
 )
 from penreg.simd.functions import exp
-from penreg.simd.panels import new_panels, read_panel, write_vectors
-from penreg.simd.vectors import LANES, load, load_some, store_some
+from penreg.simd.panels import get, new_panels, put, read_panel, write_vectors
+from penreg.simd.vectors import LANES, filled, load_some, store_some
 
 #: So many rows of predictors stay in the fastest cache.
 ROWS_AT_ONCE = 128
@@ -35,10 +35,11 @@ def evaluate_predictors(
     loss: int, eta: Floats, y: Floats, weights: Floats, shape: Floats, losses: Floats
 ) -> None:
     """Do as `Family.evaluate` does, given the address of a compiled loss."""
-    (models, outputs, n), totals = eta.shape, np.empty(LANES)
+    models, outputs, n = eta.shape
+    totals = np.empty(LANES)
     panels = new_panels(outputs, ROWS_AT_ONCE)
     for first in range(0, models, LANES):
-        totals[:] = 0
+        put(totals, 0, filled(0))
         for begin in range(0, n, ROWS_AT_ONCE):
             end = begin + ROWS_AT_ONCE
             for k in range(outputs):
@@ -46,13 +47,14 @@ def evaluate_predictors(
             call(loss, (panels, y[:, begin:end], weights[begin:end], shape, totals))
             for k in range(outputs):
                 write_vectors(panels[k], eta[first:, k, begin:end])
-        store_some(losses, first, load(totals, 0), models - first)
+        store_some(losses, first, get(totals, 0), models - first)
 
 
 @kernel
 def _exp_in_place(values: Floats) -> None:
     for i in range(0, len(values), LANES):
-        store_some(values, i, exp(load_some(values, i, 0, len(values) - i)), len(values) - i)
+        left = len(values) - i
+        store_some(values, i, exp(load_some(values, i, 0, left)), left)
 
 
 def exponentiate(values: Floats) -> Floats:

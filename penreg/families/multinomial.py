@@ -15,29 +15,34 @@ from penreg.families.kernels import compiled_loss
 from penreg.families.margins import ClassMargins
 from penreg.families.response import Response
 from penreg.simd.functions import exp, log
-from penreg.simd.vectors import LANES, filled, larger, load, store
+from penreg.simd.panels import get, put
+from penreg.simd.vectors import filled, larger
 
 MOST_CLASSES = 200
 
 
 @compiled_loss
 def _loss(eta: Floats, y: Floats, weights: Floats, shape: Floats, totals: Floats) -> None:
-    total, gap = load(totals, 0), eta.shape[1] * LANES
+    total = get(totals, 0)
+    # The classes' panels lie end to end.
+    height = eta.shape[1]
     for i in range(len(weights)):
-        highest, odds, observed = load(eta, i * LANES), filled(0), filled(0)
+        highest = get(eta, i)
         for k in range(1, len(eta)):
-            highest = larger(highest, load(eta, k * gap + i * LANES))
+            highest = larger(highest, get(eta, k * height + i))
+        sum_of_odds = observed = filled(0)
         for k in range(len(eta)):
-            value = load(eta, k * gap + i * LANES) - highest
-            one = exp(value)
-            store(eta, k * gap + i * LANES, one)
-            odds, observed = odds + one, observed + y[k, i] * value
-        total += weights[i] * (log(odds) - observed)
-        share = weights[i] / odds
+            value = get(eta, k * height + i) - highest
+            odds = exp(value)
+            put(eta, k * height + i, odds)
+            sum_of_odds += odds
+            observed += y[k, i] * value
+        total += weights[i] * (log(sum_of_odds) - observed)
+        share = weights[i] / sum_of_odds
         for k in range(len(eta)):
-            at = k * gap + i * LANES
-            store(eta, at, share * load(eta, at) - weights[i] * y[k, i])
-    store(totals, 0, total)
+            row = k * height + i
+            put(eta, row, share * get(eta, row) - weights[i] * y[k, i])
+    put(totals, 0, total)
 
 
 @dataclass(frozen=True)

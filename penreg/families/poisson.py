@@ -22,18 +22,19 @@ from penreg.families.kernels import compiled_loss, exponentiate
 from penreg.families.margins import SignedMargins
 from penreg.families.response import Response
 from penreg.simd.functions import exp
-from penreg.simd.vectors import LANES, load, store
+from penreg.simd.panels import get, put
 
 
 @compiled_loss
 def _loss(eta: Floats, y: Floats, weights: Floats, shape: Floats, totals: Floats) -> None:
-    total = load(totals, 0)
+    total = get(totals, 0)
     for i in range(len(weights)):
-        value, observed = load(eta, i * LANES), weights[i] * y[0, i]
+        value = get(eta, i)
+        observed = weights[i] * y[0, i]
         expected = weights[i] * exp(value)
-        store(eta, i * LANES, expected - observed)
+        put(eta, i, expected - observed)
         total += expected - observed * value
-    store(totals, 0, total)
+    put(totals, 0, total)
 
 
 @dataclass(frozen=True)

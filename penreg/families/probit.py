@@ -1,4 +1,7 @@
-"""The normal distribution's tails on eight lanes, and the probit loss that is made of them."""
+"""The normal distribution's tails on eight lanes, and the probit loss that is made of them.
+
+Source: a Chebyshev series for the scaled Mills ratio, as in Shepherd and Laframboise (1981).
+"""
 
 import math
 from typing import Any
@@ -10,9 +13,14 @@ from penreg.arrays import Floats
 from penreg.families.kernels import compiled_loss
 from penreg.simd.compiled import inlined, kernel
 from penreg.simd.functions import exp, log, polynomial
-from penreg.simd.vectors import LANES, lesser, load, load_some, store, store_some, where
+from penreg.simd.panels import get, put
+from penreg.simd.vectors import LANES, lesser, load_some, store_some, where
 
-_SHIFT, _FARTHEST = 5.0, 1e150
+_SHIFT = 5.0
+_DEGREE = 21
+_FARTHEST = 1e150
+# Below this, log(1 - x) comes from its series.
+_SMALL = 1e-6
 _LOG_PEAK = -math.log(2 * math.pi) / 2
 
 
@@ -23,7 +31,7 @@ def _smooth_part(u: Floats) -> Floats:
 
 
 _SERIES = tuple(
-    Chebyshev.interpolate(_smooth_part, 21).convert(kind=Polynomial).coef[::-1].tolist()
+    Chebyshev.interpolate(_smooth_part, _DEGREE).convert(kind=Polynomial).coef[::-1].tolist()
 )
 
 
@@ -37,16 +45,19 @@ def _tail(eta: Any) -> tuple[Any, Any]:
 
 @inlined
 def _log_of_rest(small: Any) -> Any:
-    return where(small < 1e-6, -small * (1.0 + small * (0.5 + small * (1 / 3))), log(1.0 - small))
+    series = -small * (1.0 + small * (0.5 + small * (1 / 3)))
+    return where(small < _SMALL, series, log(1.0 - small))
 
 
 @kernel
 def fill_tails(eta: Floats, out: Floats) -> None:
     """Fill the rows of `out` with the logs of the event's chance, the other's and the density."""
     for i in range(0, len(eta), LANES):
-        value, left = load_some(eta, i, 0, len(eta) - i), len(eta) - i
+        left = len(eta) - i
+        value = load_some(eta, i, 0, left)
         log_density, ratio = _tail(value)
-        low, high = log_density + log(ratio), _log_of_rest(exp(log_density) * ratio)
+        low = log_density + log(ratio)
+        high = _log_of_rest(exp(log_density) * ratio)
         store_some(out[0], i, where(value > 0, high, low), left)
         store_some(out[1], i, where(value > 0, low, high), left)
         store_some(out[2], i, log_density, left)
@@ -54,13 +65,16 @@ def fill_tails(eta: Floats, out: Floats) -> None:
 
 @compiled_loss
 def loss(eta: Floats, y: Floats, weights: Floats, shape: Floats, totals: Floats) -> None:
-    total = load(totals, 0)
+    total = get(totals, 0)
     for i in range(len(weights)):
-        value = load(eta, i * LANES)
+        value = get(eta, i)
         log_density, ratio = _tail(value)
-        density, surprise = exp(log_density), where(value > 0, 1 - y[0, i], y[0, i])
-        low, high = log_density + log(ratio), _log_of_rest(density * ratio)
-        total -= weights[i] * (surprise * low + (1.0 - surprise) * high)
-        pull = surprise / ratio - (1.0 - surprise) * density / (1.0 - density * ratio)
-        store(eta, i * LANES, where(value > 0, weights[i], -weights[i]) * pull)
-    store(totals, 0, total)
+        density = exp(log_density)
+        # The share of the row's response that is in the less likely class.
+        unlikely = where(value > 0, 1 - y[0, i], y[0, i])
+        low = log_density + log(ratio)
+        high = _log_of_rest(density * ratio)
+        total -= weights[i] * (unlikely * low + (1.0 - unlikely) * high)
+        slope_in_size = unlikely / ratio - (1.0 - unlikely) * density / (1.0 - density * ratio)
+        put(eta, i, where(value > 0, weights[i], -weights[i]) * slope_in_size)
+    put(totals, 0, total)

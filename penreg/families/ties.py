@@ -1,7 +1,7 @@
 """Sums over tied events, for a row of values a model.
 
-Events `begins[t] : begins[t + 1]` share time t, and event e is data row `rows[e]`. Under Efron's
-rule it sees the share `gone[e]` of the rows that it is tied with as no longer at risk.
+Events `begins[t] : begins[t + 1]` share time t, and event e is data row `rows[e]`. Under the rule
+of Efron (1977) it sees the share `gone[e]` of the rows that it is tied with as no longer at risk.
 """
 
 import numpy as np
@@ -17,7 +17,9 @@ def less_those_gone(
     """Fill `out` with the risk that each event competes with, given the total at each time."""
     for model in range(len(out)):
         for time in range(len(begins) - 1):
-            first, end, tied = np.uintp(begins[time]), np.uintp(begins[time + 1]), 0.0
+            first = np.uintp(begins[time])
+            end = np.uintp(begins[time + 1])
+            tied = 0.0
             for event in range(first, end):
                 tied += risks[model, np.uintp(rows[event])]
             for event in range(first, end):
@@ -35,11 +37,13 @@ def sum_over_ties(
             for event in range(np.uintp(begins[time]), np.uintp(begins[time + 1])):
                 whole += hazards[model, event]
                 part += hazards[model, event] * gone[event]
-            by_time[model, time], spared[model, time] = whole, part
+            by_time[model, time] = whole
+            spared[model, time] = part
 
 
 @kernel
 def spare(spared: Floats, rows: Indices, times: Indices, exposures: Floats) -> None:
+    """Take from the exposure of each event's row what it is spared at its own time."""
     for model in range(len(spared)):
         for event in range(len(rows)):
             exposures[model, np.uintp(rows[event])] -= spared[model, np.uintp(times[event])]

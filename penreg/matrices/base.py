@@ -12,7 +12,7 @@ from penreg.parallel import Result, Task, check_cancelled, free_threads, thread_
 
 Sums = tuple[Any, ...]
 
-#: A block of linear predictors on this many rows stays in cache.
+#: Linear predictors on this many rows stay in cache.
 TILE_ROWS = 4096
 # Products are corrected for the means afterwards, which loses (mean / spread)^2 in accuracy.
 _LARGEST_MEAN_TO_SPREAD = 30.0
@@ -33,7 +33,10 @@ class DataChanged(PenregError):
 
 
 class Stored(NamedTuple):
-    """Some rows as kernels read them: `dense`, or else compressed lines as in CSR or CSC."""
+    """Some rows as kernels read them: `dense`, or else compressed lines as in CSR or CSC.
+
+    `begins` and `places` are SciPy's `indptr` and `indices`.
+    """
 
     dense: Floats = np.zeros((0, 0))
     begins: Indices = np.zeros(0, dtype=np.intp)
@@ -87,7 +90,8 @@ class Matrix(ABC):
 
     def crosses(self, sets: Indices, weights: Floats, centre: Floats) -> Floats:
         """Return the products of `X - centre` within each row of `sets`, which lists columns."""
-        size, nothing = sets.shape[1], np.zeros((0, len(weights)))
+        size = sets.shape[1]
+        nothing = np.zeros((0, len(weights)))
 
         def within(some: Indices) -> Floats:
             at = some.ravel()
@@ -178,10 +182,13 @@ def origin_from_sample(rows: Any) -> Floats | None:
     with np.errstate(invalid="ignore"):
         lows = np.array([half.min(axis=0) for half in halves], dtype=float)
         highs = np.array([half.max(axis=0) for half in halves], dtype=float)
-        first, last = (highs > lows) & (np.abs(lows) > _FAR_IN_ANY_SAMPLE * (highs - lows))
-        low, high = lows.min(axis=0), highs.max(axis=0)
+        first_is_far, last_is_far = (highs > lows) & (
+            np.abs(lows) > _FAR_IN_ANY_SAMPLE * (highs - lows)
+        )
+        low = lows.min(axis=0)
+        high = highs.max(axis=0)
         # Most of a sample's range is about four standard deviations.
-        first |= np.abs(low + high) / 2 > _LARGEST_MEAN_TO_SPREAD * (high - low) / 4
-    if not (first | last).any():
+        first_is_far |= np.abs(low + high) / 2 > _LARGEST_MEAN_TO_SPREAD * (high - low) / 4
+    if not (first_is_far | last_is_far).any():
         return None
-    return np.where(first, rows[0], np.where(last, rows[-1], 0.0)).astype(float)
+    return np.where(first_is_far, rows[0], np.where(last_is_far, rows[-1], 0.0)).astype(float)

@@ -26,7 +26,8 @@ _ENTRIES_PER_FETCH = 2**23
 
 
 def _slices(lengths: Any) -> list[slice]:
-    return list(itertools.starmap(slice, itertools.pairwise([0, *np.cumsum(lengths).tolist()])))
+    edges = [0, *np.cumsum(lengths).tolist()]
+    return [slice(begin, end) for begin, end in itertools.pairwise(edges)]
 
 
 def _split(index: Indices, slices: list[slice]) -> list[Indices]:
@@ -42,9 +43,11 @@ class Chunked(Matrix):
 
     def __init__(self, array: Any, near_zero: bool = True) -> None:
         self._chunks = Chunks(array, near_zero)
-        n, p = self.shape = (int(array.shape[0]), int(array.shape[1]))
+        n, p = map(int, array.shape)
+        self.shape = (n, p)
         self.split_by_rows = p <= n and (p <= NARROW or n > LONGEST_COLUMN)
-        self._bands, self._strips = _slices(self._chunks.heights), _slices(self._chunks.widths)
+        self._bands = _slices(self._chunks.heights)
+        self._strips = _slices(self._chunks.widths)
         # For each band, which of its rows are in this matrix, a bit each; None for all.
         self._row_bits: list[Any] = [None] * len(self._bands)
         self._columns: Indices | None = None
@@ -90,8 +93,9 @@ class Chunked(Matrix):
 
     def _pass(self, jobs: list[Job]) -> Slots:
         lockstep = current_lockstep()
-        is_shared = lockstep and lockstep.matrix._chunks is self._chunks
-        return lockstep.ask(jobs) if lockstep and is_shared else self._chunks.run([jobs])[0]
+        if lockstep and lockstep.matrix._chunks is self._chunks:
+            return lockstep.ask(jobs)
+        return self._chunks.run([jobs])[0]
 
     def _shared_pass(self, questions: list[Any]) -> list[Slots]:
         """Answer lists of jobs, and arrays of vectors, which are stacked for one large product."""
@@ -149,9 +153,11 @@ class Chunked(Matrix):
     def crosses(self, sets: Indices, weights: Floats, centre: Floats) -> Floats:
         if self.split_by_rows:
             return self._sum(partial(_crosses, sets, centre), weights)[0]
-        crosses, step = [], max(1, _ENTRIES_PER_FETCH // (self.shape[0] * sets.shape[1]))
+        crosses = []
+        step = max(1, _ENTRIES_PER_FETCH // (self.shape[0] * sets.shape[1]))
         for some in np.split(sets, range(step, len(sets), step)):
-            index, within = some.ravel(), np.arange(some.size).reshape(some.shape)
+            index = some.ravel()
+            within = np.arange(some.size).reshape(some.shape)
             crosses.append(self.columns(index).crosses(within, weights, centre[index]))
         return np.concatenate(crosses)
 
@@ -172,11 +178,15 @@ class Chunked(Matrix):
 
     def _fetch(self, index: Indices) -> Floats:
         """Return these columns, reading only the chunks that hold them."""
-        pieces, order = self._pieces(), np.argsort(index)
+        pieces = self._pieces()
+        order = np.argsort(index)
         held = _split(index[order], [columns for _, columns in pieces])
         places = _slices(list(map(len, held)))
+        # For each piece that holds any: its strips, those columns, and where in `order` they go.
         wanted = [
-            (s, at, to) for (s, _), at, to in zip(pieces, held, places, strict=True) if len(at)
+            (strips, at, to)
+            for (strips, _), at, to in zip(pieces, held, places, strict=True)
+            if len(at)
         ]
         works: dict[range, Any] = {strips: partial(_entries, at) for strips, at, _ in wanted}
         tiles = self._pass(self._jobs(works, by_band=True, by_strip=True))
@@ -190,13 +200,15 @@ class Chunked(Matrix):
         return self._fetch(np.arange(self.shape[1]))
 
     def rows(self, index: Indices) -> "Chunked":
-        view, parts = copy.copy(self), _split(index, self._bands)
+        view = copy.copy(self)
+        parts = _split(index, self._bands)
         view._row_bits = []
         for height, bits, part in zip(self._chunks.heights, self._row_bits, parts, strict=True):
             mask = np.zeros(height, dtype=bool)
             mask[part if bits is None else _rows_in(bits)[part]] = True
             view._row_bits.append(np.packbits(mask))
-        view._bands, view._placements = _slices(list(map(len, parts))), Placements()
+        view._bands = _slices(list(map(len, parts)))
+        view._placements = Placements()
         view.shape = (len(index), self.shape[1])
         return view
 

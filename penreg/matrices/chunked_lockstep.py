@@ -9,7 +9,6 @@ from queue import SimpleQueue
 from typing import Any
 
 from penreg.parallel import (
-    TURN,
     Cancelled,
     Result,
     Task,
@@ -34,8 +33,11 @@ class Lockstep:
     """
 
     def __init__(self, matrix: Any, serve: Callable[[list[Any]], list[Any]], n_threads: int):
-        self.matrix, self._serve, self.n_threads = matrix, serve, n_threads
-        self._running, self._waiting = 0, list[tuple[Any, Future[Any]]]()
+        self.matrix = matrix
+        self.n_threads = n_threads
+        self._serve = serve
+        self._running = 0
+        self._waiting: list[tuple[Any, Future[Any]]] = []
         # A question with the place for its answer, or a thread's last word: an error or None.
         self._messages: SimpleQueue[tuple[Any, Future[Any]] | BaseException | None] = SimpleQueue()
         self._cancelled = threading.Event()
@@ -46,7 +48,6 @@ class Lockstep:
         answer: Future[Any] = Future()
         self._messages.put((question, answer))
         self._cores.release()
-        TURN.value = 0
         try:
             return answer.result()
         finally:
@@ -57,7 +58,8 @@ class Lockstep:
         positions = deque(range(len(tasks)))
 
         def work() -> None:
-            _this_thread.lockstep, failure = self, None
+            _this_thread.lockstep = self
+            failure = None
             try:
                 with self._cores, as_worker(self._cancelled), suppress(Cancelled):
                     for position in handed_out(positions):

@@ -47,7 +47,8 @@ class Graph:
     """Tasks on top of a Dask graph. `dask.delayed` would walk that whole graph for each of them."""
 
     def __init__(self, base: Mapping[Any, Any]) -> None:
-        self.tasks, self._token = dict(base), uuid.uuid4().hex
+        self.tasks = dict(base)
+        self._token = uuid.uuid4().hex
 
     def add(self, name: str, function: Callable[..., Any], *args: Any) -> TaskRef:
         key = (f"penreg_{name}-{self._token}", len(self.tasks))
@@ -82,10 +83,11 @@ class Chunks:
 
     def __init__(self, array: Any, near_zero: bool) -> None:
         heights, widths = map(np.array, array.chunks)
-        blocks = array.to_delayed()[np.ix_(heights > 0, widths > 0)]
-        self._blocks = dict(blocks.flat[0].dask) if blocks.size else {}
-        self._keys = [[TaskRef(block.key) for block in band] for band in blocks]
-        self.heights, self.widths = heights[heights > 0], widths[widths > 0]
+        chunks = array.to_delayed()[np.ix_(heights > 0, widths > 0)]
+        self._tasks = dict(chunks.flat[0].dask) if chunks.size else {}
+        self._keys = [[TaskRef(chunk.key) for chunk in band] for band in chunks]
+        self.heights = heights[heights > 0]
+        self.widths = widths[widths > 0]
         # A cluster keeps persisted chunks only while their array lives.
         self._array = array
         self._checksums: dict[tuple[int, int], int] = {}
@@ -111,7 +113,7 @@ class Chunks:
             return answers
         # A strip's origin comes from its first chunk, in the same pass that first needs it.
         unsampled = {j for _, strips in jobs_at for j in strips} - self._origins.keys()
-        graph = Graph(self._blocks)
+        graph = Graph(self._tasks)
         sampled = {j: graph.add("origin", _sample_origin, self._keys[0][j]) for j in unsampled}
         keys = [graph.add("visit", *self._task(jobs, sampled)) for jobs in jobs_at.values()]
         while len(keys) > 1:
@@ -126,8 +128,10 @@ class Chunks:
         return answers
 
     def _task(self, jobs: list[Job], sampled: dict[int, Any]) -> tuple[Any, ...]:
-        band, strips = jobs[0].band, jobs[0].strips
-        height, widths = int(self.heights[band]), self.widths[strips]
+        band = jobs[0].band
+        strips = jobs[0].strips
+        height = int(self.heights[band])
+        widths = self.widths[strips]
         size = height * int(widths.sum()) * self._array.itemsize
         if len(strips) > 1 and size > LARGEST_BAND:
             raise PenregError(
@@ -144,7 +148,8 @@ class Chunks:
     def _require_unchanged(self, checksums: dict[tuple[int, int], int]) -> None:
         for (band, strip), checksum in sorted(checksums.items()):
             if self._checksums.setdefault((band, strip), checksum) != checksum:
-                top, left = self.heights[:band].sum(), self.widths[:strip].sum()
+                top = self.heights[:band].sum()
+                left = self.widths[:strip].sum()
                 raise DataChanged.at(f"the chunk from row {top:,} and column {left:,}")
 
 

@@ -21,9 +21,13 @@ from penreg.matrices.products import add_moments, has_contiguous_lines, product
 from penreg.parallel import free_threads, thread_map
 
 # A tile that is copied stays in cache. One that is read in place only lets Ctrl-C through.
-_TILE_ENTRIES, _ENTRIES_IN_PLACE = 2**18, 2**23
-_ENTRIES_WORTH_THREADS, _PRODUCTS_WORTH_THREADS = 2**19, 5 * 10**7
-_SAMPLED_ROWS, _LARGEST_SET_BY_PAIRS = 32, 16
+_TILE_ENTRIES = 2**18
+_ENTRIES_IN_PLACE = 2**23
+_FEWEST_LINES = 16
+_ENTRIES_WORTH_THREADS = 2**19
+_PRODUCTS_WORTH_THREADS = 5 * 10**7
+_SAMPLED_ROWS = 32
+_LARGEST_SET_BY_PAIRS = 16
 _ALL = slice(None)
 
 
@@ -32,7 +36,8 @@ class Dense(Matrix):
     rounded: Any = None
 
     def __init__(self, values: NDArray[Any], origin: Floats | None = None) -> None:
-        self.values, self.origin = values, origin
+        self.values = values
+        self.origin = origin
         self.shape = (values.shape[0], values.shape[1])
         #: Whether kernels can read `values` as they are.
         self.is_plain = origin is None and values.dtype == float and has_contiguous_lines(values)
@@ -59,9 +64,12 @@ class Dense(Matrix):
     def to_array(self) -> Floats:
         return self.tile()
 
-    def _slices(self, axis: int, at_least: int = 16, is_heavy: bool = False) -> list[slice]:
+    def _slices(
+        self, axis: int, at_least: int = _FEWEST_LINES, is_heavy: bool = False
+    ) -> list[slice]:
         """Return slices of the rows or the columns, for kernels to go through."""
-        length, entries = self.shape[axis], _ENTRIES_IN_PLACE if self.is_plain else _TILE_ENTRIES
+        length = self.shape[axis]
+        entries = _ENTRIES_IN_PLACE if self.is_plain else _TILE_ENTRIES
         step = max(at_least, entries // max(1, self.shape[1 - axis]))
         if is_heavy or self.values.size > _ENTRIES_WORTH_THREADS:
             step = min(step, -(-length // free_threads()))
@@ -139,7 +147,7 @@ class Dense(Matrix):
         self, function: Callable[..., Sums], per_row: Any, *args: Any, in_tiles: bool = True
     ) -> Sums:
         n, p = self.shape
-        step = max(16, min(TILE_ROWS, _TILE_ENTRIES // max(1, p)))
+        step = max(_FEWEST_LINES, min(TILE_ROWS, _TILE_ENTRIES // max(1, p)))
         if not in_tiles or n <= step or n < p // 4:
             return function(self, per_row, *args)
         return sum_in_threads(

@@ -1,4 +1,8 @@
-"""Weighted cross-products of the columns `[1, (X - centre) * scale, Y]`, in one pass over X."""
+"""Weighted cross-products of the columns `[1, (X - centre) * scale, Y]`, in one pass over X.
+
+Source: a blocked product on packed panels (Goto and van de Geijn 2008), of one triangle only. The
+columns are centred, scaled and weighted as they are packed.
+"""
 
 from typing import Any
 
@@ -17,20 +21,24 @@ from penreg.simd.compiled import (
     kernel_for,
     subroutine,
 )
-from penreg.simd.panels import new_panels, read_panel
-from penreg.simd.turns import await_turn, give_up_turn
-from penreg.simd.vectors import LANES, load, load_some, store, store_some
+from penreg.simd.panels import get, new_panels, put, read_panel
+from penreg.simd.triangles import triangular
+from penreg.simd.vectors import ITEM_BYTES, LANES, load, load_some, store, store_some
 
 # The rows that are packed at a time, and how many of their panels stay in cache together.
-_DEPTH, _PANELS_IN_CACHE = 128, 48
+_DEPTH = 128
+_PANELS_IN_CACHE = 48
+_TINY = 1e-300
 
 
 def dense_gram(
     X: Floats, Y: Floats, weights: Floats, centre: Floats, scale: Floats, rough: bool
 ) -> Floats:
     """`X` has contiguous lines, and `Y` a contiguous row per column. `rough` sums in float32."""
-    gram = np.empty((1 + X.shape[1] + len(Y),) * 2)
-    (_in_single if rough else _in_double)(X, Y, weights, centre, scale, gram)
+    size = 1 + X.shape[1] + len(Y)
+    gram = np.empty((size, size))
+    fill_gram = _in_single if rough else _in_double
+    fill_gram(X, Y, weights, centre, scale, gram)
     return gram
 
 
@@ -39,13 +47,16 @@ def _read_columns(
     X: Floats, Y: Floats, centre: Floats, scale: Floats, first: int, panel: Floats
 ) -> None:
     """Fill a panel with eight of the columns, from number `first`, which is 0 for the ones."""
-    (n, p), j = X.shape, first - 1
+    n, p = X.shape
+    j = first - 1
     read_panel(X, j, panel)
-    centres, scales = load_some(centre, j, -j, p - j), load_some(scale, j, -j, p - j)
+    centres = load_some(centre, j, -j, p - j)
+    scales = load_some(scale, j, -j, p - j)
     for i in range(n):
-        store(panel, i * LANES, (load(panel, i * LANES) - centres) * scales)
-    for i in range(n if first == 0 else 0):
-        panel[i, 0] = 1.0
+        put(panel, i, (get(panel, i) - centres) * scales)
+    if first == 0:
+        for i in range(n):
+            panel[i, 0] = 1.0
     for output in range(max(0, j - p), min(len(Y), j + LANES - p)):
         for i in range(n):
             panel[i, np.uintp(p + output - j)] = Y[output, i]
@@ -59,59 +70,66 @@ def _add_squares(packed: Any, depth: int, size: int, sums: Any) -> None:
         end = min(begin + _PANELS_IN_CACHE, len(packed))
         for right in range(end):
             for left in range(max(begin, right), end):
-                square, columns = sums[left * (left + 1) // 2 + right], packed[left, :depth].T
+                square = sums[triangular(left) + right]
+                columns = packed[left, :depth].T
                 for first in range(0, min(width, size - left * width), LANES):
                     add_block(columns, first, packed[right], square, 0)
 
 
 @inlined
 def _unpack(sums: Any, unit: float, block: Floats, gram: Floats) -> None:
-    size, width = len(gram), sums.shape[2]
+    """Fill both triangles of `gram` with `unit` times the squares, through a block to work in."""
+    size = len(gram)
+    width = sums.shape[2]
     for i in range(0, size, LANES):
         for j in range(0, i + 1, LANES):
-            left, right = i // width, j // width
-            square = sums[left * (left + 1) // 2 + right]
+            square = sums[triangular(i // width) + j // width]
             for row in range(LANES):
                 values = unit * load(square, (i % width + row) * width + j % width)
-                store(block, row * LANES, values)
-                store_some(gram, (i + row) * size + j, values, (size - j) * (i + row < size))
-            transpose(block, 0)
-            for row in range(LANES if j < i else 0):
-                store_some(gram, (j + row) * size + i, load(block, row * LANES), size - i)
+                put(block, row, values)
+                if i + row < size:
+                    store_some(gram, (i + row) * size + j, values, size - j)
+            if j < i:
+                transpose(block, 0)
+                for row in range(LANES):
+                    store_some(gram, (j + row) * size + i, get(block, row), size - i)
 
 
 def _gram_in(precision: Any) -> Any:
-    width = 64 // np.dtype(precision).itemsize
+    width = LANES * ITEM_BYTES // np.dtype(precision).itemsize
 
     def fill_gram(
         X: Floats, Y: Floats, weights: Floats, centre: Floats, scale: Floats, gram: Floats
     ) -> None:
-        give_up_turn()
-        size, unit = len(gram), 1e-300
+        size = len(gram)
+        # In units of the largest weight, single precision neither overflows nor vanishes.
+        unit = _TINY
         for i in range(len(weights)):
             unit = max(unit, weights[i])
         count = (size + width - 1) // width
         roots = np.empty(_DEPTH)
         panel = new_panels(1, _DEPTH)[0]
         packed: Any = new_panels(count, min(len(X), _DEPTH)).view(precision)
-        sums: Any = new_panels(count * (count + 1) // 2, width).view(precision)
+        sums: Any = new_panels(triangular(count), width).view(precision)
         for begin in range(0, len(X), _DEPTH):
-            rows, responses = X[begin : begin + _DEPTH], Y[:, begin : begin + _DEPTH]
+            rows = X[begin : begin + _DEPTH]
+            responses = Y[:, begin : begin + _DEPTH]
             for i in range(len(rows)):
                 roots[i] = np.sqrt(weights[begin + i] / unit)
             for first in range(0, size, LANES):
                 _read_columns(rows, responses, centre, scale, first, panel)
-                target, lane = packed[first // width], first % width
+                target = packed[first // width]
+                lane = first % width
                 for i in range(len(rows)):
-                    store(target, i * width + lane, roots[i] * load(panel, i * LANES))
+                    store(target, i * width + lane, roots[i] * get(panel, i))
             _add_squares(packed, len(rows), size, sums)
         _unpack(sums, unit, panel, gram)
-        await_turn()
 
     return kernel_for(ANY_MATRIX, ANY_MATRIX, VECTOR, VECTOR, VECTOR, OUT_MATRIX)(fill_gram)
 
 
-_in_single, _in_double = _gram_in(np.float32), _gram_in(np.float64)
+_in_single = _gram_in(np.float32)
+_in_double = _gram_in(np.float64)
 
 
 @kernel_for(ANY_MATRIX, INDICES, VECTOR, VECTOR, OUT_PANELS)
@@ -119,23 +137,26 @@ def add_set_products(
     X: Floats, columns: Indices, weights: Floats, centre: Floats, out: Floats
 ) -> None:
     """Add to each square of `out` the products among the next few `columns` of `X - centre`."""
-    give_up_turn()
     size = out.shape[1]
     vectors = np.empty((size, _DEPTH))
     for begin in range(0, len(X), _DEPTH):
-        rows, shares = X[begin : begin + _DEPTH], weights[begin:]
+        rows = X[begin : begin + _DEPTH]
+        row_weights = weights[begin:]
         for at in range(len(out)):
             for a in range(size):
                 j = columns[at * size + a]
-                given, vector, middle = rows[:, j], vectors[a], centre[j]
+                column = rows[:, j]
+                mean = centre[j]
+                vector = vectors[a]
                 for i in range(len(rows)):
-                    vector[i] = given[i] - middle
+                    vector[i] = column[i] - mean
                 for b in range(a + 1):
-                    other, running = vectors[b], 0.0
+                    other = vectors[b]
+                    running = 0.0
                     for i in range(len(rows)):
-                        running += shares[i] * vector[i] * other[i]
-                    out[at, b, a] = out[at, a, b] = out[at, a, b] + running
-    await_turn()
+                        running += row_weights[i] * vector[i] * other[i]
+                    out[at, a, b] += running
+                    out[at, b, a] = out[at, a, b]
 
 
 @kernel
@@ -143,32 +164,38 @@ def add_sparse_gram(
     begins: Indices, columns: Any, data: Floats, weights: Floats, gram: Floats
 ) -> None:
     """Add the products of `[1, X]` to the corner of `gram`, for X in sorted compressed rows."""
-    give_up_turn()
     one = np.uintp(1)
     for i in range(len(weights)):
-        first = np.uintp(begins[i])
+        if weights[i] == 0:
+            continue
         gram[0, 0] += weights[i]
-        for a in range(first, np.uintp(begins[i + 1]) if weights[i] else first):
-            row, value = gram[np.uintp(columns[a]) + one], weights[i] * data[a]
+        first = np.uintp(begins[i])
+        for a in range(first, np.uintp(begins[i + 1])):
+            row = gram[np.uintp(columns[a]) + one]
+            value = weights[i] * data[a]
             row[0] += value
             for b in range(first, a + one):
                 row[np.uintp(columns[b]) + one] += value * data[b]
+    # Mirror the lower triangle, a cache line at a time.
     for begin in range(0, len(gram), LANES):
         for k in range(min(begin + LANES, len(gram))):
             for j in range(max(begin, k), min(begin + LANES, len(gram))):
                 gram[k, np.uintp(j)] = gram[np.uintp(j), k]
-    await_turn()
 
 
 @kernel
 def standardize_gram(raw: Floats, unit: float, centre: Floats, scale: Floats, gram: Floats) -> None:
     """Fill `gram` from the products of `[1, X]` in the corner of `raw`, which may be itself."""
-    weight, halfway = raw[0, 0], np.empty(len(centre))
+    weight = raw[0, 0]
+    # With these, centring is a symmetric update of rank two.
+    halfway = np.empty(len(centre))
     gram[0, 0] = weight / unit
     for j in range(len(centre)):
         halfway[j] = raw[0, j + 1] - weight * centre[j] / 2
     for j in range(len(centre)):
-        given, row, factor = raw[j + 1, 1:], gram[j + 1, 1:], scale[j] / unit
+        given = raw[j + 1, 1:]
+        row = gram[j + 1, 1:]
+        factor = scale[j] / unit
         gram[0, j + 1] = gram[j + 1, 0] = (halfway[j] - weight * centre[j] / 2) * factor
         for k in range(len(centre)):
             centred = given[k] - centre[j] * halfway[k] - halfway[j] * centre[k]
@@ -178,12 +205,14 @@ def standardize_gram(raw: Floats, unit: float, centre: Floats, scale: Floats, gr
 @kernel
 def _take_square(matrix: Floats, index: Indices, out: Floats) -> None:
     for i in range(len(index)):
-        given, row = matrix[index[i]], out[i]
+        given = matrix[index[i]]
+        row = out[i]
         for j in range(len(index)):
             row[j] = given[np.uintp(index[j])]
 
 
 def square_of(matrix: Floats, index: Indices) -> Floats:
     """Return `matrix[np.ix_(index, index)]`, several times sooner."""
-    _take_square(matrix, index, out := np.empty((len(index), len(index))))
+    out = np.empty((len(index), len(index)))
+    _take_square(matrix, index, out)
     return out

@@ -16,17 +16,22 @@ from penreg.simd.panels import (
     scatter,
     write_vectors,
 )
-from penreg.simd.turns import await_turn, give_up_turn
-from penreg.simd.vectors import LANES, filled, load_some, store_some, total
+from penreg.simd.vectors import ITEM_BYTES, LANES, filled, load_some, store_some, total
 
-_MOST_VECTORS, _FEWEST_ENTRIES = 128, 2**13
-# Lengths of the piece of a matrix that stays in cache: along its memory, and across.
-_LONG, _SHORT = 512, 16
+# Beyond these, BLAS is as fast.
+_MOST_VECTORS = 128
+_FEWEST_ENTRIES = 2**13
+# The (rows, columns) of a tile that stays in cache, for a matrix stored by rows and by columns.
+_TILE_BY_ROWS = (64, 2048)
+_TILE_BY_COLUMNS = (512, 16)
+_ROWS_AHEAD = 2 * LANES
+_LINES_GATHERED_AT_ONCE = 128
+_ROWS_COPIED_AT_ONCE = 512
 
 
 def has_contiguous_lines(matrix: Floats) -> bool:
     """Say whether kernels can read a float64 matrix where it lies."""
-    return 8 in matrix.strides and matrix.flags.aligned
+    return ITEM_BYTES in matrix.strides and matrix.flags.aligned
 
 
 def product(vectors: Floats, matrix: Floats) -> Floats:
@@ -35,32 +40,36 @@ def product(vectors: Floats, matrix: Floats) -> Floats:
     if not (is_worthwhile and has_contiguous_lines(matrix)):
         return vectors @ matrix
     out = np.empty((len(vectors), matrix.shape[1]))
-    _multiply(matrix.T, (vectors if has_contiguous_lines(vectors) else vectors.copy()).T, out)
+    if not has_contiguous_lines(vectors):
+        vectors = vectors.copy()
+    _multiply(matrix.T, vectors.T, out)
     return out
 
 
 @kernel_for(ANY_MATRIX, ANY_MATRIX, OUT_MATRIX)
 def _multiply(matrix: Floats, columns: Floats, out: Floats) -> None:
     """Fill `out` with the transpose of `matrix @ columns`."""
-    give_up_turn()
-    (n, p), stacks = matrix.shape, blocks_in(len(out))
-    panels, totals = new_panels(stacks, p), new_panels(stacks, min(n, _LONG))
-    for stack in range(stacks):
-        read_panel(columns, stack * LANES, panels[stack])
-    is_by_rows = matrix.strides[1] == 8
-    height, depth = (4 * _SHORT, 4 * _LONG) if is_by_rows else (_LONG, _SHORT)
-    ahead = (
-        2 * LANES * matrix.strides[0] * (p <= depth) if is_by_rows else depth * matrix.strides[1]
-    )
+    n, p = matrix.shape
+    if matrix.strides[1] == ITEM_BYTES:
+        height, depth = _TILE_BY_ROWS
+        bytes_ahead = _ROWS_AHEAD * matrix.strides[0] if p <= depth else 0
+    else:
+        height, depth = _TILE_BY_COLUMNS
+        bytes_ahead = depth * matrix.strides[1]
+    n_panels = blocks_in(len(out))
+    panels = new_panels(n_panels, p)
+    totals = new_panels(n_panels, min(n, height))
+    for k in range(n_panels):
+        read_panel(columns, k * LANES, panels[k])
     for i in range(0, n, height):
         for j in range(0, p, depth):
-            piece = matrix[i : i + height, j : j + depth]
-            for stack in range(stacks):
-                add_product(piece, panels[stack, j:], totals[stack], ahead * (stack == 0))
-        for stack in range(stacks):
-            write_vectors(totals[stack], out[stack * LANES :, i : i + height])
-            clear(totals[stack, :height])
-    await_turn()
+            tile = matrix[i : i + height, j : j + depth]
+            for k in range(n_panels):
+                # Later panels find the tile in cache.
+                add_product(tile, panels[k, j:], totals[k], bytes_ahead if k == 0 else 0)
+        for k in range(n_panels):
+            write_vectors(totals[k], out[k * LANES :, i : i + height])
+            clear(totals[k])
 
 
 @kernel
@@ -68,11 +77,12 @@ def multiply_sparse(
     begins: Indices, places: Any, data: Floats, vectors: Floats, gathers: bool, out: Floats
 ) -> None:
     """Fill `out` with `vectors @ S.T` if it `gathers`, or else `vectors @ S`; see `gather`."""
-    give_up_turn()
+    length = out.shape[1]
+    in_turn = begins[:0]
     # Gathered sums are complete line by line, so they go out while they are still in cache.
-    length, in_turn = out.shape[1], begins[:0]
-    step = _LONG // 4 if gathers else max(length, 1)
-    panel, totals = new_panels(1, vectors.shape[1])[0], new_panels(1, step)[0]
+    step = _LINES_GATHERED_AT_ONCE if gathers else max(length, 1)
+    panel = new_panels(1, vectors.shape[1])[0]
+    totals = new_panels(1, step)[0]
     for first in range(0, len(vectors), LANES):
         read_panel(vectors.T, first, panel)
         for at in range(0, length, step):
@@ -82,33 +92,38 @@ def multiply_sparse(
                 scatter(begins, places, data, in_turn, panel, totals)
             write_vectors(totals, out[first:, at : at + step])
             clear(totals)
-    await_turn()
 
 
 @kernel_for(ANY_MATRIX, VECTOR, OUT_MATRIX)
 def add_moments(matrix: Floats, weights: Floats, out: Floats) -> None:
     """Add the weighted sums of the columns, and of their squares, to the two rows of `out`."""
-    give_up_turn()
-    (n, p), down, along = matrix.shape, matrix.strides[0] // 8, matrix.strides[1] // 8
-    if along == 1:
+    n, p = matrix.shape
+    row_step = matrix.strides[0] // ITEM_BYTES
+    column_step = matrix.strides[1] // ITEM_BYTES
+    if column_step == 1:
+        # A lane for each of eight columns.
         for begin in range(0, n, LANES):
             for j in range(0, p, LANES):
-                sums, squares = load_some(out, j, 0, p - j), load_some(out, p + j, 0, p - j)
+                sums = load_some(out, j, 0, p - j)
+                squares = load_some(out, p + j, 0, p - j)
                 for i in range(begin, min(begin + LANES, n)):
-                    values = load_some(matrix, i * down + j, 0, p - j)
+                    values = load_some(matrix, i * row_step + j, 0, p - j)
                     weighted = weights[i] * values
-                    sums, squares = sums + weighted, squares + weighted * values
+                    sums += weighted
+                    squares += weighted * values
                 store_some(out, j, sums, p - j)
                 store_some(out, p + j, squares, p - j)
-    for j in range(p * (along != 1)):
-        sums = squares = filled(0)
-        for i in range(0, n, LANES):
-            values = load_some(matrix, j * along + i, 0, n - i)
-            weighted = load_some(weights, i, 0, n - i) * values
-            sums, squares = sums + weighted, squares + weighted * values
-        out[0, j] += total(sums)
-        out[1, j] += total(squares)
-    await_turn()
+    else:
+        # A lane for each of eight rows.
+        for j in range(p):
+            sums = squares = filled(0)
+            for i in range(0, n, LANES):
+                values = load_some(matrix, j * column_step + i, 0, n - i)
+                weighted = load_some(weights, i, 0, n - i) * values
+                sums += weighted
+                squares += weighted * values
+            out[0, j] += total(sums)
+            out[1, j] += total(squares)
 
 
 @kernel
@@ -120,7 +135,8 @@ def add_sparse_moments(
         sums = squares = 0.0
         for k in range(np.uintp(begins[j]), np.uintp(begins[j + 1])):
             weighted = weights[np.uintp(rows[k])] * data[k]
-            sums, squares = sums + weighted, squares + weighted * data[k]
+            sums += weighted
+            squares += weighted * data[k]
         out[0, j] += sums
         out[1, j] += squares
 
@@ -130,19 +146,19 @@ def copy_columns(
     matrix: Floats, columns: Indices, centre: Floats, scale: Floats, rows: Indices, out: Floats
 ) -> None:
     """Fill these `rows` of `out` with those `columns` of `matrix`, each centred and scaled."""
-    give_up_turn()
-    for begin in range(0, len(matrix), _LONG):
+    for begin in range(0, len(matrix), _ROWS_COPIED_AT_ONCE):
         for at in range(len(columns)):
-            given, row = matrix[begin:, columns[at]], out[rows[at], begin : begin + _LONG]
-            shift, factor = centre[at], scale[at]
-            if matrix.strides[0] == 8:
+            given = matrix[begin:, columns[at]]
+            row = out[rows[at], begin : begin + _ROWS_COPIED_AT_ONCE]
+            shift = centre[at]
+            factor = scale[at]
+            if matrix.strides[0] == ITEM_BYTES:
                 for i in range(0, len(row), LANES):
                     values = load_some(given, i, 0, len(row) - i)
                     store_some(row, i, (values - shift) * factor, len(row) - i)
             else:
                 for i in range(len(row)):
                     row[i] = (given[i] - shift) * factor
-    await_turn()
 
 
 @kernel

@@ -1,4 +1,8 @@
-"""A copy of a dense matrix in 16 bits an entry, for products whose error has a known bound."""
+"""A copy of a dense matrix in 16 bits an entry, for products whose error has a known bound.
+
+Invariant: a product's error is within the bound that comes with it. If x and v are rounded by the
+vectors d and e, that is `|x| |e| + |d| |v| + |d| |e|`, by the Cauchy-Schwarz inequality.
+"""
 
 from typing import Any
 
@@ -10,13 +14,14 @@ from penreg.matrices.base import even_slices
 from penreg.matrices.dense import Dense
 from penreg.parallel import free_threads, thread_map
 from penreg.simd.compiled import ANY_MATRIX, OUT_VECTOR, kernel, kernel_for
-from penreg.simd.panels import aligned_rows, new_panels, read_panel
+from penreg.simd.panels import aligned_rows, get, new_panels, put, read_panel
 from penreg.simd.rounding import LENGTH, WIDTH, multiply_rounded, round_panel
-from penreg.simd.turns import await_turn, give_up_turn
-from penreg.simd.vectors import LANES, filled, in_lane, larger, load, load_some, store, store_some
+from penreg.simd.vectors import LANES, filled, in_lane, larger, load_some, store, store_some
 
 ROUNDED_PANELS = types.Array(types.int32, 3, "C")
 _ENTRIES_WORTH_THREADS = 2**21
+# Of a matrix that must be converted to float64 first.
+_PANEL_ROWS_AT_ONCE = 2**14
 
 
 class Rounded:
@@ -24,21 +29,25 @@ class Rounded:
 
     def __init__(self, matrix: Dense, is_centred: bool = False) -> None:
         n, p = matrix.shape
-        count, pairs = -(-p // WIDTH), -(-n // 2)
-        self.panels: Any = (
-            aligned_rows(np.empty, count * pairs).view(np.int32).reshape(count, pairs, -1)
-        )
-        self.units, centre = np.zeros((2, count * WIDTH))
+        n_panels = -(-p // WIDTH)
+        n_pairs = -(-n // 2)
+        space = aligned_rows(np.empty, n_panels * n_pairs)
+        self.panels: Any = space.view(np.int32).reshape(n_panels, n_pairs, WIDTH)
+        self.units = np.zeros(n_panels * WIDTH)
+        centre = np.zeros(n_panels * WIDTH)
         self.centre = centre[:p]
 
         def round_some(some: slice) -> float:
-            first, last, _ = some.indices(count)
+            first, last, _ = some.indices(n_panels)
             at = slice(first * WIDTH, last * WIDTH)
             return _round(
                 matrix.tile(columns=at), is_centred, self.panels[some], centre[at], self.units[at]
             )
 
-        pieces = self._pieces() if matrix.is_plain else even_slices(count, 1 + 2**14 // n)
+        if matrix.is_plain:
+            pieces = self._pieces()
+        else:
+            pieces = even_slices(n_panels, 1 + _PANEL_ROWS_AT_ONCE // n)
         # No column has moved further than this, in its units.
         self._error = max(thread_map(round_some, pieces))
 
@@ -58,31 +67,33 @@ class Rounded:
 
         The bound is in `units * scale`.
         """
-        out, errors = np.empty((len(vectors), 1 + len(centre))), np.empty((2, len(vectors)))
-        out[:, 0], shift = vectors.sum(axis=1), self.centre - centre
+        out = np.empty((len(vectors), 1 + len(centre)))
+        out[:, 0] = vectors.sum(axis=1)
+        errors = np.empty((2, len(vectors)))
+        shift = self.centre - centre
 
         def multiply(some: slice) -> None:
             first, last, _ = some.indices(len(self.panels))
             _multiply(self.panels, self.units, first, last, vectors, shift, scale, out, errors)
 
         thread_map(multiply, self._pieces())
-        units, own = errors
-        return out, units * (LENGTH * self._error + (LENGTH + self._error) * own)
+        vector_units, vector_errors = errors
+        return out, vector_units * (LENGTH * self._error + (LENGTH + self._error) * vector_errors)
 
 
 @kernel_for(ANY_MATRIX, types.boolean, ROUNDED_PANELS, OUT_VECTOR, OUT_VECTOR)
 def _round(matrix: Floats, is_centred: bool, panels: Any, centre: Floats, units: Floats) -> float:
-    give_up_turn()
-    n, worst = len(matrix), filled(0)
+    n = len(matrix)
+    worst = filled(0)
     panel = new_panels(1, n + 1)[0]
     for first in range(0, len(units), LANES):
         read_panel(matrix, first, panel)
         if is_centred:
             means = filled(0)
             for i in range(n):
-                means += load(panel, i * LANES) * (1 / n)
+                means += get(panel, i) * (1 / n)
             for i in range(n):
-                store(panel, i * LANES, load(panel, i * LANES) - means)
+                put(panel, i, get(panel, i) - means)
             store(centre, first, means)
         unit, error = round_panel(panel, n, panels[first // WIDTH], first % WIDTH)
         store(units, first, unit)
@@ -90,7 +101,6 @@ def _round(matrix: Floats, is_centred: bool, panels: Any, centre: Floats, units:
     largest = 0.0
     for lane in range(LANES):
         largest = max(largest, in_lane(worst, lane))
-    await_turn()
     return largest
 
 
@@ -106,23 +116,29 @@ def _multiply(
     out: Floats,
     errors: Floats,
 ) -> None:
-    give_up_turn()
-    (count, n), p = vectors.shape, len(scale)
-    panel, blocks = new_panels(1, n + 1)[0], new_panels(1, WIDTH)[0]
-    pairs, sums = np.empty((n // 2 + 1, LANES), np.int32), np.empty((LANES, WIDTH), np.int32)
+    """Fill the columns of `out` that belong to `panels[begin:end]`, given its first column.
+
+    The two rows of `errors` get each vector's unit, and its rounding error in that unit.
+    """
+    count, n = vectors.shape
+    p = len(scale)
+    panel = new_panels(1, n + 1)[0]
+    blocks = new_panels(1, WIDTH)[0]
+    pairs = np.empty((n // 2 + 1, LANES), np.int32)
+    sums = np.empty((LANES, WIDTH), np.int32)
     for first in range(0, count, LANES):
         read_panel(vectors.T, first, panel)
         unit, error = round_panel(panel, n, pairs, 0)
         store_some(errors, first, unit, count - first)
         store_some(errors, count + first, error, count - first)
-        store(panel, 0, unit)
+        put(panel, 0, unit)
         for at in range(begin, end):
             multiply_rounded(
                 panels[at : at + 1], units[at * WIDTH :], pairs, panel[0], sums, blocks
             )
             for j in range(at * WIDTH, (at + 1) * WIDTH, LANES):
-                shifts, scales = load_some(shift, j, 0, p - j), load_some(scale, j, 0, p - j)
+                shifts = load_some(shift, j, 0, p - j)
+                scales = load_some(scale, j, 0, p - j)
                 for row in range(first, min(first + LANES, count)):
-                    values = load(blocks, (j % WIDTH + row - first) * LANES) + out[row, 0] * shifts
+                    values = get(blocks, j % WIDTH + row - first) + out[row, 0] * shifts
                     store_some(out, row * (p + 1) + j + 1, values * scales, p - j)
-    await_turn()

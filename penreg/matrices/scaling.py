@@ -68,7 +68,8 @@ class Scaling:
 
     def part(self, index: Indices) -> tuple[Indices, "Scaling"]:
         """Return the columns of X behind these of the solver's (never 0), and their scaling."""
-        columns, basis = index - 1, None
+        columns = index - 1
+        basis = None
         if self.basis is not None:
             lines = self.basis.columns(np.append(0, index)).lines
             used, places = np.unique(lines.places, return_inverse=True)
@@ -109,10 +110,13 @@ class Scaling:
         `covariances` gives the cross-products about the centre within each row of columns of X.
         The groups that `is_left_as_is` flags are only made adjacent.
         """
-        order, sizes = np.argsort(groups, kind="stable"), np.bincount(groups)
-        begins, lengths = np.cumsum(sizes) - sizes, np.append(1, sizes[groups[order]])
+        order = np.argsort(groups, kind="stable")
+        sizes = np.bincount(groups)
+        begins = np.cumsum(sizes) - sizes
+        lengths = np.append(1, sizes[groups[order]])
         ends = np.append(0, np.cumsum(lengths))
-        places, entries = np.zeros(ends[-1], dtype=np.int32), np.ones(ends[-1])
+        places = np.zeros(ends[-1], dtype=np.int32)
+        entries = np.ones(ends[-1])
         is_kept = np.ones(len(lengths), dtype=bool)
         if is_left_as_is is not None:
             (slots,) = is_left_as_is[groups[order]].nonzero()
@@ -127,10 +131,12 @@ class Scaling:
             members = order[slots]
             scales = self.inverse_scale[members][:, None, :]
             variances, axes = np.linalg.eigh(covariances(members) * scales * scales.swapaxes(1, 2))
-            is_kept[1 + slots] = is_real = variances > _LEAST_VARIANCE_SHARE * variances[:, -1:]
+            is_real = variances > _LEAST_VARIANCE_SHARE * variances[:, -1:]
+            is_kept[1 + slots] = is_real
             axes = axes.swapaxes(1, 2) / np.sqrt(np.where(is_real, variances, 1))[:, :, None]
             at = ends[1 + slots, None] + np.arange(size)
-            places[at], entries[at] = 1 + members[:, None, :], axes * (scales > 0)
+            places[at] = 1 + members[:, None, :]
+            entries[at] = np.where(scales > 0, axes, 0.0)
         # A column that is left out must not look used, and the first of a line stands for it.
         is_entry = entries != 0
         ends = np.append(0, np.cumsum(is_entry))[ends]

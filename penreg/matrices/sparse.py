@@ -20,7 +20,13 @@ from penreg.matrices.products import add_sparse_moments, multiply_sparse
 from penreg.parallel import free_threads
 from penreg.simd.compiled import kernel
 
-_ENTRIES_WORTH_THREADS, _ENTRIES_AT_ONCE = 2**17, 2**23
+_ENTRIES_WORTH_THREADS = 2**17
+_ENTRIES_AT_ONCE = 2**23
+_SAMPLED_ROWS = 32
+# A tile has enough entries to be worth a walk over the columns.
+_ENTRIES_PER_COLUMN_OF_A_TILE = 8
+# Each thread fills cross-products of its own, so each of them must take this many products.
+_PRODUCTS_PER_ENTRY_WORTH_THREADS = 4
 
 
 class Sparse(Matrix):
@@ -29,16 +35,21 @@ class Sparse(Matrix):
     is_sparse = True
 
     def __init__(self, lines: Stored, shape: tuple[int, int], origin: Floats | None = None) -> None:
-        self.lines, self.shape, self.origin = lines, shape, origin
-        self._turned: Stored | None = None
+        self.lines = lines
+        self.shape = shape
+        self.origin = origin
+        # The same entries in the other format.
+        self._converted: Stored | None = None
 
     @classmethod
     def of(cls, values: Any, origin: Floats | None = None) -> "Sparse":
         """Wrap a float64 CSC or CSR array."""
         values.sum_duplicates()
-        begins, places = values.indptr.astype(np.intp), values.indices.astype(np.int32, copy=False)
         lines = Stored(
-            begins=begins, places=places, data=values.data, lines_are_rows=values.format == "csr"
+            begins=values.indptr.astype(np.intp),
+            places=values.indices.astype(np.int32, copy=False),
+            data=values.data,
+            lines_are_rows=values.format == "csr",
         )
         return cls(lines, values.shape, origin)
 
@@ -48,8 +59,11 @@ class Sparse(Matrix):
         from scipy import sparse
 
         matrix = cls.of(sparse.csc_array(given, dtype=float, copy=True))
-        (n, p), begins, data = matrix.shape, matrix.lines.begins, matrix.lines.data
-        full, sampled = np.flatnonzero(np.diff(begins) == n), np.arange(0, n, max(1, n // 32))
+        n, p = matrix.shape
+        begins = matrix.lines.begins
+        data = matrix.lines.data
+        full = np.flatnonzero(np.diff(begins) == n)
+        sampled = np.arange(0, n, max(1, n // _SAMPLED_ROWS))
         far = origin_from_sample(data[begins[full] + sampled[:, None]])
         if far is not None:
             matrix.origin = np.zeros(p)
@@ -65,22 +79,27 @@ class Sparse(Matrix):
         from scipy import sparse
 
         _, begins, places, data, lines_are_rows = self.lines
-        entries, begins = slice(begins[0], begins[-1]), begins - begins[0]
+        entries = slice(begins[0], begins[-1])
+        begins = begins - begins[0]
         # SciPy would widen the places to match.
-        begins = begins.astype(np.int32) if self.stored < 2**31 else begins
+        if self.stored <= np.iinfo(np.int32).max:
+            begins = begins.astype(np.int32)
         kind = sparse.csr_array if lines_are_rows else sparse.csc_array
         return kind((data[entries], places[entries], begins), shape=self.shape)
 
     def _in_lines(self, of_rows: bool) -> Stored:
         if self.lines.lines_are_rows == of_rows:
             return self.lines
-        if self._turned is None:
-            self._turned = Sparse.of(self._in_scipy().asformat("csr" if of_rows else "csc")).lines
-        return self._turned
+        if self._converted is None:
+            self._converted = Sparse.of(
+                self._in_scipy().asformat("csr" if of_rows else "csc")
+            ).lines
+        return self._converted
 
     def _product(self, vectors: Floats, length: int, gathers: bool) -> Floats:
         out = np.empty((len(vectors), length))
-        multiply_sparse(*self.lines[1:4], np.ascontiguousarray(vectors), gathers, out)
+        _, begins, places, data, _ = self.lines
+        multiply_sparse(begins, places, data, np.ascontiguousarray(vectors), gathers, out)
         return out
 
     def times(self, coefficients: Floats) -> Floats:
@@ -91,11 +110,13 @@ class Sparse(Matrix):
 
     def moments(self, weights: Floats) -> tuple[Floats, Floats]:
         out = np.zeros((2, self.shape[1]))
-        add_sparse_moments(*self._in_lines(False)[1:4], np.ascontiguousarray(weights), out)
+        _, begins, places, data, _ = self._in_lines(of_rows=False)
+        add_sparse_moments(begins, places, data, np.ascontiguousarray(weights), out)
         return out[0], out[1]
 
     def _row_slices(self, step: int) -> list[tuple[Stored, slice]]:
-        lines, n = self._in_lines(True), self.shape[0]
+        lines = self._in_lines(of_rows=True)
+        n = self.shape[0]
         ends = (rows.indices(n)[:2] for rows in even_slices(n, step))
         return [(lines._replace(begins=lines.begins[a : b + 1]), slice(a, b)) for a, b in ends]
 
@@ -107,8 +128,7 @@ class Sparse(Matrix):
         self, function: Callable[..., Sums], per_row: Any, *args: Any, in_tiles: bool = True
     ) -> Sums:
         n, p = self.shape
-        # A tile has enough entries to be worth a walk over the columns.
-        step = max(TILE_ROWS, 8 * n * p // max(1, self.stored))
+        step = max(TILE_ROWS, _ENTRIES_PER_COLUMN_OF_A_TILE * n * p // max(1, self.stored))
         if not in_tiles or n <= step:
             return function(self, per_row, *args)
 
@@ -132,11 +152,12 @@ class Sparse(Matrix):
         size = 1 + self.shape[1]
 
         def of_rows(piece: tuple[Stored, slice]) -> Sums:
-            (lines, rows), gram = piece, np.zeros((size + len(Y),) * 2)
-            add_sparse_gram(*lines[1:4], np.array(weights[rows]), gram)
+            lines, rows = piece
+            gram = np.zeros((size + len(Y), size + len(Y)))
+            add_sparse_gram(lines.begins, lines.places, lines.data, np.array(weights[rows]), gram)
             return (gram,)
 
-        is_heavy = self.stored**2 > 4 * size**2 * self.shape[0]
+        is_heavy = self.stored**2 > _PRODUCTS_PER_ENTRY_WORTH_THREADS * size**2 * self.shape[0]
         pieces = self._long_row_slices() if is_heavy else self._row_slices(self.shape[0])
         (gram,) = sum_in_threads(of_rows, pieces)
         standardize_gram(gram, 1.0, centre, scale, gram)
@@ -154,10 +175,10 @@ class Sparse(Matrix):
         return Stored(self.lines.dense, *taken, of_rows)
 
     def columns(self, index: Indices) -> "Sparse":
-        return Sparse(self._taken(index, False), (self.shape[0], len(index)))
+        return Sparse(self._taken(index, of_rows=False), (self.shape[0], len(index)))
 
     def rows(self, index: Indices) -> "Sparse":
-        return Sparse(self._taken(index, True), (len(index), self.shape[1]), self.origin)
+        return Sparse(self._taken(index, of_rows=True), (len(index), self.shape[1]), self.origin)
 
     def to_array(self) -> Floats:
         return self._in_scipy().toarray()
@@ -170,5 +191,6 @@ def _copy_lines(
     for line in range(len(firsts)):
         source = np.uintp(firsts[line])
         for at in range(np.uintp(begins[line]), np.uintp(begins[line + 1])):
-            new_places[at], new_data[at] = places[source], data[source]
+            new_places[at] = places[source]
+            new_data[at] = data[source]
             source += np.uintp(1)

@@ -14,16 +14,15 @@ from penreg.matrices.scaling import Scaling
 from penreg.matrices.sparse import Sparse
 from penreg.simd.compiled import kernel
 
-# The bound on a rounded product grows with the rows: at this many, it is 5% of a lasso's kink.
-_MOST_ROWS_ROUNDED, _FEWEST_ENTRIES_ROUNDED = 8000, 2**18
-
 
 class Standardized:
     """Products with `matrix`, corrected for the scaling afterwards, so that it is never copied."""
 
     def __init__(self, matrix: Matrix, scaling: Scaling, copied: Indices | None = None) -> None:
         """`copied` lists the columns, of a larger matrix, of which this one is a copy."""
-        self.matrix, self.scaling, self.copied = matrix, scaling, copied
+        self.matrix = matrix
+        self.scaling = scaling
+        self.copied = copied
         self.shape = (matrix.shape[0], scaling.width)
 
     @classmethod
@@ -39,27 +38,18 @@ class Standardized:
     def transpose_times(self, vectors: Floats) -> Floats:
         return self.scaling.products(vectors.sum(axis=1), self.matrix.transpose_times(vectors))
 
-    def is_worth_rounding(self, passes: int) -> bool:
-        """Say whether so many more passes should go to `rounded_transpose_times`."""
-        matrix = self.matrix
-        if not isinstance(matrix, Dense) or matrix.shape[0] > min(
-            _MOST_ROWS_ROUNDED, 2 * matrix.shape[1]
-        ):
-            return False
-        return matrix.stored > _FEWEST_ENTRIES_ROUNDED and (
-            passes > 4 or matrix.rounded is not None
-        )
-
     def rounded_transpose_times(self, vectors: Floats) -> tuple[Floats, Floats]:
         """Return about `transpose_times`, and each row's largest error in `rounding_units`."""
         assert isinstance(self.matrix, Dense)
-        rounded, scaling = Rounded.of(self.matrix), self.scaling
+        rounded = Rounded.of(self.matrix)
+        scaling = self.scaling
         products, errors = rounded.products(vectors, scaling.centre, scaling.inverse_scale)
         return scaling.rotated(products), errors
 
     def rounding_units(self) -> Floats:
         assert isinstance(self.matrix, Dense)
-        scale, basis = self.scaling.inverse_scale, self.scaling.basis
+        scale = self.scaling.inverse_scale
+        basis = self.scaling.basis
         units = np.append(0, Rounded.of(self.matrix).units[: len(scale)] * scale)
         if basis is None:
             return units
@@ -67,13 +57,16 @@ class Standardized:
         return Sparse(sizes, basis.shape).transpose_times(units[None])[0]
 
     def gram(self, weights: Floats, rough: bool = False) -> Floats:
-        scaling, nothing = self.scaling, np.zeros((0, len(weights)))
+        scaling = self.scaling
+        nothing = np.zeros((0, len(weights)))
         gram = self.matrix.cross(weights, scaling.centre, scaling.inverse_scale, nothing, rough)
         return scaling.rotated_gram(gram)
 
     def squares(self, weights: Floats) -> Floats:
         """Return the diagonal of `gram`; within a group, a typical value."""
-        total, (sums, squares), scaling = weights.sum(), self.matrix.moments(weights), self.scaling
+        scaling = self.scaling
+        total = weights.sum()
+        sums, squares = self.matrix.moments(weights)
         squares = (squares - scaling.centre * (2 * sums - total * scaling.centre)).clip(0)
         squares = np.append(total, squares * scaling.inverse_scale**2)
         if scaling.basis is None:
@@ -89,15 +82,18 @@ class Standardized:
 
     def vectors(self, index: Indices) -> Floats:
         """Return these columns, among which is not the ones, as rows."""
-        self._copy(index, np.arange(len(index)), out := np.empty((len(index), self.shape[0])))
+        out = np.empty((len(index), self.shape[0]))
+        self._copy(index, np.arange(len(index)), out)
         return out
 
     def _copy(self, index: Indices, rows: Indices, out: Floats) -> None:
-        (columns, scaling), matrix = self.scaling.part(index), self.matrix
+        matrix = self.matrix
+        columns, scaling = self.scaling.part(index)
         if isinstance(matrix, Dense) and matrix.is_plain:
             values = matrix.values
         else:
-            values, columns = matrix.columns(columns).to_array(), np.arange(len(columns))
+            values = matrix.columns(columns).to_array()
+            columns = np.arange(len(columns))
         if scaling.basis is None:
             copy_columns(values, columns, scaling.centre, scaling.inverse_scale, rows, out)
             return
@@ -113,7 +109,8 @@ class Standardized:
         if self.matrix.is_sparse or self.matrix.split_by_rows:
             columns, scaling = self.scaling.part(index[1:])
             return Standardized(self.matrix.columns(columns), scaling)
-        values, rows = np.empty((len(index) - 1, self.shape[0])), np.arange(len(index) - 1)
+        values = np.empty((len(index) - 1, self.shape[0]))
+        rows = np.arange(len(index) - 1)
         if earlier is not None and earlier.copied is not None:
             positions, is_known = positions_in(earlier.copied, index[1:])
             earlier._copy(positions[is_known], rows[is_known], values)
@@ -133,7 +130,8 @@ def _combine(
         for i in range(len(row)):
             row[i] = 0.0
         for k in range(begins[at], begins[at + 1]):
-            other, share = given[places[k]], data[k]
+            other = given[places[k]]
+            share = data[k]
             for i in range(len(row)):
                 row[i] += share * other[i]
 

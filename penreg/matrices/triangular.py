@@ -7,10 +7,9 @@ from numpy.typing import NDArray
 
 from penreg.arrays import Floats
 from penreg.simd.compiled import kernel
-from penreg.simd.panels import aligned_rows, new_panels, read_panel, write_vectors
+from penreg.simd.panels import aligned_rows, get, new_panels, read_panel, write_vectors
 from penreg.simd.triangles import append_column, packed_rows, solve_panel_forward
-from penreg.simd.turns import await_turn, give_up_turn
-from penreg.simd.vectors import LANES, any_lane, load
+from penreg.simd.vectors import LANES, any_lane
 
 
 def forward_solved(lower: NDArray[Any], vectors: Floats) -> Floats:
@@ -22,16 +21,15 @@ def forward_solved(lower: NDArray[Any], vectors: Floats) -> Floats:
 
 @kernel
 def _solve(lower: Floats, R: Floats, vectors: Floats) -> None:
-    give_up_turn()
     size = len(lower)
-    inverses, sides = np.empty(size), new_panels(1, size)[0]
+    inverses = np.empty(size)
+    sides = new_panels(1, size)[0]
     for j in range(size):
         append_column(R, inverses, j, -lower[j, :j], lower[j, j])
     for first in range(0, len(vectors), LANES):
         read_panel(vectors.T, first, sides)
         begin = 0
-        while begin < size and not any_lane(abs(load(sides, begin * LANES)) > 0):
+        while begin < size and not any_lane(abs(get(sides, begin)) > 0):
             begin += 1
         solve_panel_forward(R, inverses, begin, size, sides)
         write_vectors(sides, vectors[first:])
-    await_turn()

@@ -1,4 +1,10 @@
-"""The share of comparable pairs that predictions order rightly, in O(n log n)."""
+"""The share of comparable pairs that predictions order rightly, in O(n log n).
+
+Source: the concordance of Harrell and others (1982), counted in the tree of Fenwick (1994).
+
+Invariant: when an event is compared, the tree holds the weight of just those rows that it should
+outrank.
+"""
 
 import numpy as np
 
@@ -6,22 +12,28 @@ from penreg.arrays import Floats, Indices, Mask
 from penreg.families import Outcome, Survival
 from penreg.simd.compiled import kernel
 
+_ROUNDING = 1e-12
+
 
 @kernel
 def _count_pairs(
     eta: Floats, order: Indices, rows: Indices, amounts: Floats, is_event: Mask
 ) -> tuple[float, float]:
     """Replay rows joining and leaving a Fenwick tree of ranks, and events compared with it."""
-    ranks, rank = np.empty(len(eta), dtype=np.intp), 0
+    ranks = np.empty(len(eta), dtype=np.intp)
+    rank = 0
     for i in range(len(order)):
-        rank += i == 0 or eta[order[i]] != eta[order[i - 1]]
+        if i == 0 or eta[order[i]] != eta[order[i - 1]]:
+            rank += 1
         ranks[order[i]] = rank
-    tree, level = np.zeros(rank + 1), np.zeros(rank + 1)
+    tree = np.zeros(rank + 1)
+    tied = np.zeros(rank + 1)
     present = agreeing = pairs = 0.0
     for step in range(len(rows)):
-        at, amount = ranks[rows[step]], amounts[step]
+        at = ranks[rows[step]]
+        amount = amounts[step]
         if is_event[step]:
-            below = level[at] / 2
+            below = tied[at] / 2
             at -= 1
             while at > 0:
                 below += tree[at]
@@ -30,7 +42,7 @@ def _count_pairs(
             pairs += amount * present
         else:
             present += amount
-            level[at] += amount
+            tied[at] += amount
             while at <= rank:
                 tree[at] += amount
                 at += at & -at
@@ -39,13 +51,15 @@ def _count_pairs(
 
 def _shares(eta: Floats, rows: Indices, amounts: Floats, is_event: Mask) -> Floats:
     counts = [_count_pairs(values, np.argsort(values), rows, amounts, is_event) for values in eta]
-    least = 1e-12 * np.abs(amounts).max(initial=0) ** 2
+    least = _ROUNDING * np.abs(amounts).max(initial=0) ** 2
     return np.array([agreeing / pairs if pairs > least else np.nan for agreeing, pairs in counts])
 
 
 def area_under_curve(eta: Floats, outcome: Outcome) -> Floats:
     """Return the AUC of each row of `eta`; NaN if a class is absent."""
-    y, n = outcome.y[0], len(outcome.weights)
+    y = outcome.y[0]
+    n = len(outcome.weights)
+    # Every row joins with its share of failures, and is then compared with its successes.
     amounts = np.concatenate([1 - y, y]) * np.tile(outcome.weights, 2)
     steps = np.flatnonzero(amounts)
     return _shares(eta, steps % n, amounts[steps], steps >= n)
@@ -56,17 +70,20 @@ def concordance(eta: Floats, outcome: Survival) -> Floats:
     is_event = outcome.y[0] * outcome.weights > 0
     if not is_event.any():
         return np.full(len(eta), np.nan)
-    first, last = outcome.events.risk_sets.first, outcome.events.risk_sets.last
-    at_risk, events = np.flatnonzero(last > first), np.flatnonzero(is_event)
+    first = outcome.events.risk_sets.first
+    last = outcome.events.risk_sets.last
+    at_risk = np.flatnonzero(last > first)
+    events = np.flatnonzero(is_event)
+    # Back through time, each time has four stages: late entrants leave, censored rows join, events
+    # are compared, and then they join too.
+    n_stages = 4
+    leaving = n_stages * first[at_risk] + 1
+    joining = n_stages * last[at_risk] - np.where(is_event[at_risk], 2, 0)
+    compared = n_stages * last[events] - 1
     rows = np.concatenate([at_risk, events, at_risk])
-    # Back through time: censored rows join, events are compared, then join; late entrants leave.
-    moments = [
-        4 * last[at_risk] - 2 * is_event[at_risk],
-        4 * last[events] - 1,
-        4 * first[at_risk] + 1,
-    ]
-    kinds = np.repeat([1, 0, -1], [len(at_risk), len(events), len(at_risk)])
-    steps = np.argsort(-np.concatenate(moments), kind="stable")
-    steps = steps[: np.flatnonzero(kinds[steps] == 0)[-1] + 1]
-    amounts = outcome.weights[rows] * np.where(kinds < 0, -1, 1)
-    return _shares(eta, rows[steps], amounts[steps], kinds[steps] == 0)
+    counts = [len(at_risk), len(events), len(at_risk)]
+    is_compared = np.repeat([False, True, False], counts)
+    amounts = outcome.weights[rows] * np.repeat([1, 1, -1], counts)
+    steps = np.argsort(-np.concatenate([joining, compared, leaving]), kind="stable")
+    steps = steps[: np.flatnonzero(is_compared[steps])[-1] + 1]
+    return _shares(eta, rows[steps], amounts[steps], is_compared[steps])

@@ -1,4 +1,7 @@
-"""The two operations that need a block of lanes in registers at once: a product and a transpose."""
+"""The two operations that need a whole block in registers at once: a product and a transpose.
+
+Source: the product is the micro-kernel of Goto and van de Geijn (2008), without their packing.
+"""
 
 from typing import Any
 
@@ -7,13 +10,18 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from penreg.simd.vectors import LANES, fetch, llvm, pointer, repeated
+from penreg.simd import checks
+from penreg.simd.vectors import LANES, WORDS, Memory, emit_prefetch, llvm, repeated
+
+_ROW_BITS = 512
+_CACHE_LINE_BYTES = 64
 
 
 def _add_block(typing_context: Any, a: Any, first: Any, b: Any, out: Any, ahead: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, given: Any) -> None:
+        _, _, cpu_features = context.codegen().magic_tuple()
         # Narrower registers cannot hold eight running sums, so there the rows go in two halves.
-        at_once = LANES if "+avx512f" in context.codegen().magic_tuple()[2] else LANES // 2
+        at_once = LANES if "+avx512f" in cpu_features else LANES // 2
         for begin in range(0, LANES, at_once):
             _add_rows(context, builder, signature.args, given, range(begin, begin + at_once))
 
@@ -27,75 +35,105 @@ def _opaque(builder: Any, value: Any) -> Any:
 
 def _pair_products(builder: Any, a: Any, b: Any) -> Any:
     """Return the dot products of the pairs of int16 in two vectors of int32, in one instruction."""
-    count, word = a.type.count, a.type.element
-    halves, wide = ir.VectorType(ir.IntType(16), 2 * count), ir.VectorType(word, 2 * count)
-    products = builder.mul(*(builder.sext(builder.bitcast(v, halves), wide) for v in (a, b)))
-    picks = (ir.Constant(a.type, list(range(first, 2 * count, 2))) for first in (0, 1))
-    return builder.add(*(builder.shuffle_vector(products, products, at) for at in picks))
+    n_halves = 2 * a.type.count
+    halves = ir.VectorType(ir.IntType(16), n_halves)
+    widened = ir.VectorType(a.type.element, n_halves)
+    a_halves = builder.sext(builder.bitcast(a, halves), widened)
+    b_halves = builder.sext(builder.bitcast(b, halves), widened)
+    products = builder.mul(a_halves, b_halves)
+    even = ir.Constant(a.type, list(range(0, n_halves, 2)))
+    odd = ir.Constant(a.type, list(range(1, n_halves, 2)))
+    return builder.add(
+        builder.shuffle_vector(products, products, even),
+        builder.shuffle_vector(products, products, odd),
+    )
+
+
+def _row_offsets(builder: Any, rows: range, last_row: Any, row_stride: Any) -> list[Any]:
+    """Return the bytes from a block's first row to each of these, but never past `last_row`."""
+    number = last_row.type
+    offsets = []
+    for row in rows:
+        offset = builder.mul(llvm(builder, "smin.i64", number, number(row), last_row), row_stride)
+        offsets.append(_opaque(builder, offset) if row > 0 else number(0))
+    return offsets
 
 
 def _add_rows(context: Any, builder: Any, kinds: Any, given: Any, rows: range) -> None:
-    (a, first, b, out, ahead), number = given, given[1].type
-    matrix, bits = context.make_array(kinds[0])(context, builder, a), kinds[0].dtype.bitwidth
+    a, first, b, out, ahead = given
+    a_kind, _, b_kind, out_kind, _ = kinds
+    number = first.type
+    width = _ROW_BITS // a_kind.dtype.bitwidth
+    vector = ir.VectorType(context.get_data_type(a_kind.dtype), width)
+    has_pairs = a_kind.dtype == types.int32
+    add = builder.add if has_pairs else builder.fadd
+
+    matrix = context.make_array(a_kind)(context, builder, a)
     height, depth = cgutils.unpack_tuple(builder, matrix.shape)
-    down, along = cgutils.unpack_tuple(builder, matrix.strides)
-    width, last = 512 // bits, builder.sub(builder.sub(height, first), number(1))
-    vector = ir.VectorType(context.get_data_type(kinds[0].dtype), width)
-    is_whole = kinds[0].dtype == types.int32
-    add = builder.add if is_whole else builder.fadd
-    offsets = [builder.mul(llvm(builder, "smin.i64", number, number(r), last), down) for r in rows]
-    offsets = [
-        _opaque(builder, at) if r else number(0) for r, at in zip(rows, offsets, strict=True)
-    ]
-    sums = [cgutils.alloca_once_value(builder, ir.Constant(vector, None)) for _ in rows]
+    row_stride, column_stride = cgutils.unpack_tuple(builder, matrix.strides)
+    if checks.IS_ON:
+        cgutils.do_boundscheck(context, builder, first, height)
+    last_row = builder.sub(builder.sub(height, first), number(1))
+    offsets = _row_offsets(builder, rows, last_row, row_stride)
     data = builder.bitcast(matrix.data, ir.IntType(8).as_pointer())
-    data = builder.gep(data, [builder.mul(first, down)])
+    data = builder.gep(data, [builder.mul(first, row_stride)])
+
     # A cache line a step covers eight rows that lie end to end, or else one column's eight entries.
-    is_wanted = builder.icmp_signed("!=", ahead, number(0))
-    stride = builder.select(is_wanted, llvm(builder, "smax.i64", number, along, number(64)), ahead)
+    prefetch_stride = llvm(builder, "smax.i64", number, column_stride, number(_CACHE_LINE_BYTES))
+    is_prefetched = builder.icmp_signed("!=", ahead, number(0))
+    prefetch_stride = builder.select(is_prefetched, prefetch_stride, number(0))
+
+    sums = [cgutils.alloca_once_value(builder, ir.Constant(vector, None)) for _ in rows]
     with cgutils.for_range(builder, depth) as loop:
-        column = _opaque(builder, builder.gep(data, [builder.mul(loop.index, along)]))
-        fetch(builder, builder.gep(data, [builder.add(ahead, builder.mul(loop.index, stride))]))
-        at = builder.mul(loop.index, number(width))
-        lanes = builder.load(pointer(context, builder, kinds[2], (b, at), width), align=1)
+        column = _opaque(builder, builder.gep(data, [builder.mul(loop.index, column_stride)]))
+        upcoming = builder.add(ahead, builder.mul(loop.index, prefetch_stride))
+        emit_prefetch(builder, builder.gep(data, [upcoming]))
+        position = builder.mul(loop.index, number(width))
+        lanes = builder.load(Memory(context, builder, b_kind, b).pointer(position, width), align=1)
         for offset, running in zip(offsets, sums, strict=True):
             entry = builder.bitcast(builder.gep(column, [offset]), vector.element.as_pointer())
             factors = repeated(builder, builder.load(entry, align=1), width)
-            term = (
-                _pair_products(builder, factors, lanes)
-                if is_whole
-                else builder.fmul(factors, lanes)
-            )
+            if has_pairs:
+                term = _pair_products(builder, factors, lanes)
+            else:
+                term = builder.fmul(factors, lanes)
             builder.store(add(builder.load(running), term), running)
-    corner = pointer(context, builder, kinds[3], (out, builder.mul(first, number(width))), width)
-    corner = _opaque(builder, corner)
+
+    target = Memory(context, builder, out_kind, out)
+    begin = builder.mul(first, number(width))
+    target.check(begin, builder.add(begin, number(LANES * width)))
+    corner = _opaque(builder, target.unchecked_pointer(begin, width))
     for row, running in zip(rows, sums, strict=True):
         place = builder.gep(corner, [number(row)])
-        builder.store(add(builder.load(place, align=1), builder.load(running)), place, 1)
+        builder.store(add(builder.load(place, align=1), builder.load(running)), place, align=1)
 
 
-def _transpose(typing_context: Any, array: Any, start: Any) -> Any:
+def _transpose(typing_context: Any, panel: Any, first: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, given: Any) -> None:
-        starts = [builder.add(given[1], given[1].type(row * LANES)) for row in range(LANES)]
-        places = [pointer(context, builder, array, (given[0], at)) for at in starts]
-        rows, order = [builder.load(at, align=1) for at in places], ir.VectorType(ir.IntType(32), 8)
+        memory = Memory(context, builder, panel, given[0])
+        number = given[1].type
+        corner = builder.mul(given[1], number(LANES), flags=["nsw"])
+        positions = [builder.add(corner, number(row * LANES)) for row in range(LANES)]
+        rows = [memory.load(position) for position in positions]
         for gap in (1, 2, 4):
             # Swap the corners off the diagonal of every square whose side is twice the gap.
             upper = [LANES + lane - gap if lane & gap else lane for lane in range(LANES)]
-            for row in (row for row in range(LANES) if not row & gap):
-                rows[row], rows[row + gap] = [
-                    builder.shuffle_vector(rows[row], rows[row + gap], ir.Constant(order, picks))
-                    for picks in (upper, [pick + gap for pick in upper])
-                ]
-        for values, place in zip(rows, places, strict=True):
-            builder.store(values, place, align=1)
+            lower = [pick + gap for pick in upper]
+            for row in range(LANES):
+                if row & gap:
+                    continue
+                pair = (rows[row], rows[row + gap])
+                rows[row] = builder.shuffle_vector(*pair, ir.Constant(WORDS, upper))
+                rows[row + gap] = builder.shuffle_vector(*pair, ir.Constant(WORDS, lower))
+        for position, values in zip(positions, rows, strict=True):
+            memory.store(position, values)
 
-    return types.void(array, types.intp), generate
+    return types.void(panel, types.intp), generate
 
 
 #: `add_block(a, first, b, out, ahead)` adds `a[first : first + 8] @ b` to those rows of `out`.
 #: `a` has any strides, and repeats its last row as needed. A row of `b` and `out` is 8 float64, 16
 #: float32 or 16 int32, which in `a` and `b` are pairs of int16. It prefetches `ahead` bytes on.
 add_block: Any = intrinsic(_add_block)
-#: `transpose(array, start)` turns the 8 x 8 float64 from that position in memory, in place.
+#: `transpose(panel, first)` transposes the block that begins at that row, in place.
 transpose: Any = intrinsic(_transpose)

@@ -2,7 +2,7 @@
 
 numba's cache watches only a function's own file. So compiled code may call into its own file and
 the packages `simd` and `penalties`, whose checksum is in the cache's key. Anything else it calls by
-address.
+address. `checks` has a mode for debugging all of it.
 """
 
 import functools
@@ -20,7 +20,9 @@ from numba import types
 from numba.core import caching, cgutils, serialize
 from numba.core.ccallback import CFunc
 from numba.core.compiler_lock import global_compiler_lock
-from numba.extending import intrinsic
+from numba.extending import intrinsic, typeof_impl
+
+from penreg.simd import checks
 
 Function = Callable[..., Any]
 
@@ -29,14 +31,17 @@ ANY_MATRIX = types.Array(types.float64, 2, "A", readonly=True)
 ANY_VECTOR = types.Array(types.float64, 1, "A", readonly=True)
 VECTOR = types.Array(types.float64, 1, "C", readonly=True)
 INDICES = types.Array(types.intp, 1, "C", readonly=True)
+SHORT_INDICES = types.Array(types.int32, 1, "C", readonly=True)
 OUT_VECTOR = types.Array(types.float64, 1, "C")
 OUT_PANELS = types.Array(types.float64, 3, "C")
 OUT_MATRIX = types.Array(types.float64, 2, "C")
+ANY_OUT_MATRIX = types.Array(types.float64, 2, "A")
 
 _OPTIONS: dict[str, Any] = {
     # Sums may be reordered, so that loops vectorize; NaN and infinity keep their meaning.
     "fastmath": {"reassoc", "contract", "nsz"},
     "error_model": "numpy",
+    "boundscheck": checks.IS_ON,
 }
 _KERNEL_OPTIONS: dict[str, Any] = _OPTIONS | {"nogil": True, "no_cfunc_wrapper": True}
 # Without reference counts a slice costs nothing, but no array can be made or returned.
@@ -95,7 +100,8 @@ class _DispensableCache(caching.FunctionCache):
 
 
 def _named_for_cache(function: Function) -> Function:
-    function.__qualname__ = f"{function.__name__}_{_SHARED_CHECKSUM:x}"
+    mode = "_checked" if checks.IS_ON else ""
+    function.__qualname__ = f"{function.__name__}_{_SHARED_CHECKSUM:x}{mode}"
     return function
 
 
@@ -109,6 +115,7 @@ def kernel(function: Function) -> Function:
     """Compile `function` at its first call, and keep the result on disk."""
     dispatcher = numba.njit(**_KERNEL_OPTIONS)(_named_for_cache(function))
     _keep_on_disk(dispatcher, function)
+    checks.declare_kernel(dispatcher)
     return dispatcher
 
 
@@ -116,11 +123,15 @@ def kernel_for(*argument_types: Any) -> Callable[[Function], Function]:
     """Make a kernel with one signature, rather than one for each layout of the user's array."""
 
     def decorate(function: Function) -> Function:
+        dispatcher: Any = kernel(function)
+
         @functools.cache
         def compiled() -> Function:
-            dispatcher: Any = kernel(function)
-            dispatcher.compile(argument_types)
-            dispatcher.disable_compile()
+            with global_compiler_lock:
+                # Another thread may have got here first.
+                if not dispatcher.signatures:
+                    dispatcher.compile(argument_types)
+                    dispatcher.disable_compile()
             return dispatcher
 
         return lambda *arguments: compiled()(*arguments)
@@ -128,15 +139,22 @@ def kernel_for(*argument_types: Any) -> Callable[[Function], Function]:
     return decorate
 
 
-def subroutine(function: Function, **options: Any) -> Function:
+def subroutine(function: Function, declared: Any = None, **options: Any) -> Function:
     """Compile a function that only kernels call, and that allocates nothing."""
     dispatcher = numba.njit(**_SUBROUTINE_OPTIONS | options)(function)
-    # numba would compile it anew for each constant that it is called with.
-    template = dispatcher.get_call_template
-    dispatcher.get_call_template = lambda args, kws: template(
-        tuple(map(types.unliteral, args)), kws
-    )
+    get_call_template = dispatcher.get_call_template
+
+    def get_shared_template(given: Any, keywords: Any) -> Any:
+        # numba would compile it anew for each constant that it is called with.
+        return get_call_template(declared or tuple(map(types.unliteral, given)), keywords)
+
+    dispatcher.get_call_template = get_shared_template
     return dispatcher
+
+
+def subroutine_for(*argument_types: Any) -> Callable[[Function], Function]:
+    """Make a subroutine with one signature, where the layout of its arrays makes no difference."""
+    return functools.partial(subroutine, declared=argument_types)
 
 
 def inlined(function: Function) -> Function:
@@ -150,8 +168,18 @@ def allocator(function: Function) -> Function:
 
 
 def record_type(record: type, *field_types: Any) -> Any:
-    """Return the type of a `NamedTuple`, for the signature of a routine."""
-    return types.BaseTuple.from_types(field_types, record)
+    """Return the type of a `NamedTuple`, for the signature of a routine or of `kernel_for`.
+
+    A record from Python whose fields fit these types has this one, so it is compiled for only once.
+    """
+    declared = types.BaseTuple.from_types(field_types, record)
+
+    @typeof_impl.register(record)
+    def type_of_record(value: Any, context: Any) -> Any:
+        own = typeof_impl.dispatch(tuple)(value, context)
+        return declared if checks.fits(own, declared) else own
+
+    return declared
 
 
 def routine(*argument_types: Any) -> Callable[[Function], Callable[[], int]]:
@@ -161,6 +189,8 @@ def routine(*argument_types: Any) -> Callable[[Function], Callable[[], int]]:
     """
 
     def decorate(function: Function) -> Callable[[], int]:
+        checks.declare_routine(function)
+
         @functools.cache
         def compiled() -> Any:
             # `numba.cfunc` would compile before it could be given a cache.
@@ -168,6 +198,8 @@ def routine(*argument_types: Any) -> Callable[[Function], Callable[[], int]]:
             callback = CFunc(_named_for_cache(function), signature, {}, dict(_ROUTINE_OPTIONS))
             _keep_on_disk(callback, function)
             callback.compile()
+            if checks.IS_ON:
+                checks.note_address(function, argument_types, callback)
             return callback
 
         return lambda: compiled().address
@@ -177,12 +209,16 @@ def routine(*argument_types: Any) -> Callable[[Function], Callable[[], int]]:
 
 def _call(typing_context: Any, address: Any, arguments: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, given: Any) -> None:
-        values = cgutils.unpack_tuple(builder, given[1])
+        address, packed = given
+        values = cgutils.unpack_tuple(builder, packed)
+        if checks.IS_ON:
+            checks.emit_call(context, builder, address, arguments, values)
+            return
         kind = ir.FunctionType(context.get_value_type(types.void), [v.type for v in values])
-        builder.call(builder.inttoptr(given[0], kind.as_pointer()), values)
+        builder.call(builder.inttoptr(address, kind.as_pointer()), values)
 
     return types.void(types.intp, arguments), generate
 
 
-#: `call(address, arguments)` runs a `routine` on a tuple of its types, which nothing checks.
+#: `call(address, arguments)` runs a `routine` on a tuple of its types, as `checks` can verify.
 call: Any = intrinsic(_call)

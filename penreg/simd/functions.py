@@ -1,6 +1,9 @@
 """The exponential and the logarithm of eight lanes, to the last digit or two.
 
 The C library's take one number at a time, and would cost more than the products around them.
+
+Source: the argument is reduced by powers of two as in Cody and Waite (1980), and what is left goes
+into a Taylor series.
 """
 
 import math
@@ -20,9 +23,12 @@ _LARGEST_EXPONENT = 700.0
 @inlined
 def polynomial(coefficients: tuple[float, ...], x: Any) -> Any:
     """Take the highest power first; odd and even powers are summed apart, which halves the wait."""
-    odd, even, square = filled(coefficients[0]), filled(coefficients[1]), x * x
+    square = x * x
+    odd = filled(coefficients[0])
+    even = filled(coefficients[1])
     for k in range(2, len(coefficients), 2):
-        odd, even = odd * square + coefficients[k], even * square + coefficients[k + 1]
+        odd = odd * square + coefficients[k]
+        even = even * square + coefficients[k + 1]
     return odd * x + even
 
 

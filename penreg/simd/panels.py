@@ -8,11 +8,36 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numba import types
 
 from penreg.arrays import Floats, Indices
 from penreg.simd.blocks import add_block, transpose
-from penreg.simd.compiled import allocator, inlined, subroutine
-from penreg.simd.vectors import LANES, filled, load, load_some, prefetch, store, store_some
+from penreg.simd.compiled import (
+    ANY_MATRIX,
+    ANY_OUT_MATRIX,
+    allocator,
+    inlined,
+    subroutine,
+    subroutine_for,
+)
+from penreg.simd.vectors import (
+    ITEM_BYTES,
+    LANES,
+    filled,
+    load_some,
+    loader,
+    prefetch,
+    store_some,
+    storer,
+)
+
+#: `get(panel, row)` reads a row of lanes, and `put(panel, row, values)` or `add_to` writes it.
+get: Any = loader(LANES)
+put: Any = storer(LANES)
+add_to: Any = storer(LANES, adds=True)
+
+# A matrix's rows are prefetched this many columns ahead.
+_COLUMNS_AHEAD = 3 * LANES
 
 
 @inlined
@@ -20,25 +45,10 @@ def blocks_in(length: int) -> int:
     return (length + LANES - 1) // LANES
 
 
-@inlined
-def get(panel: Floats, row: int) -> Any:
-    return load(panel, np.intp(row) * LANES)
-
-
-@inlined
-def put(panel: Floats, row: int, values: Any) -> None:
-    store(panel, np.intp(row) * LANES, values)
-
-
-@inlined
-def add_to(panel: Floats, row: int, values: Any) -> None:
-    put(panel, row, get(panel, row) + values)
-
-
 def aligned_rows(make: Callable[[int], Floats], rows: int) -> Floats:
     """Return rows of lanes from `np.zeros` or `np.empty`, none of them across two cache lines."""
     space = make((rows + 1) * LANES)
-    skip = -space.ctypes.data // 8 % LANES
+    skip = -space.ctypes.data // ITEM_BYTES % LANES
     return space[skip : skip + rows * LANES].reshape(rows, LANES)
 
 
@@ -49,65 +59,70 @@ def new_panels(count: int, length: int) -> Floats:
     space = np.empty((count * rows + 1) * LANES)
     for i in range(len(space)):
         space[i] = 0.0
-    skip = -np.intp(space.ctypes.data) // 8 % LANES
+    skip = -np.intp(space.ctypes.data) // ITEM_BYTES % LANES
     return space[skip : skip + count * rows * LANES].reshape((count, rows, LANES))
 
 
 @inlined
 def clear(panels: Floats) -> None:
-    for at in range(0, panels.size, LANES):
-        store(panels, at, filled(0))
+    for row in range(panels.size // LANES):
+        put(panels, row, filled(0))
 
 
-@subroutine
+@subroutine_for(ANY_MATRIX, types.intp, ANY_OUT_MATRIX)
 def read_panel(matrix: Floats, first: int, panel: Floats) -> None:
     """Copy the eight columns from `first` to a panel, with 0 for any that the matrix lacks.
 
     The matrix has contiguous rows or columns.
     """
-    (n, p), down, along = matrix.shape, matrix.strides[0] // 8, matrix.strides[1] // 8
-    if along == 1 or p == 1:
+    n, p = matrix.shape
+    row_step = matrix.strides[0] // ITEM_BYTES
+    column_step = matrix.strides[1] // ITEM_BYTES
+    if column_step == 1 or p == 1:
         for i in range(n):
-            prefetch(matrix, i * down + first + 3 * LANES)
-            store(panel, i * LANES, load_some(matrix, i * down + first, -first, p - first))
+            at = i * row_step + first
+            prefetch(matrix, at + _COLUMNS_AHEAD)
+            put(panel, i, load_some(matrix, at, -first, p - first))
         return
     for i in range(0, n, LANES):
         for lane in range(LANES):
-            at, end = (first + lane) * along + i, n - i if 0 <= first + lane < p else 0
-            prefetch(matrix, at + LANES * along)
-            store(panel, (i + lane) * LANES, load_some(matrix, at, 0, end))
-        transpose(panel, i * LANES)
+            at = (first + lane) * column_step + i
+            n_entries = n - i if 0 <= first + lane < p else 0
+            prefetch(matrix, at + LANES * column_step)
+            put(panel, i + lane, load_some(matrix, at, 0, n_entries))
+        transpose(panel, i)
 
 
-@subroutine
+@subroutine_for(ANY_OUT_MATRIX, ANY_OUT_MATRIX)
 def write_vectors(panel: Floats, vectors: Floats) -> None:
     """Copy a panel's first lanes to the contiguous rows of `vectors`, and spoil the panel."""
-    (count, length), down = vectors.shape, vectors.strides[0] // 8
+    count, length = vectors.shape
+    row_step = vectors.strides[0] // ITEM_BYTES
     for i in range(0, length, LANES):
-        transpose(panel, i * LANES)
+        transpose(panel, i)
         for lane in range(min(count, LANES)):
-            store_some(vectors, lane * down + i, load(panel, (i + lane) * LANES), length - i)
+            store_some(vectors, lane * row_step + i, get(panel, i + lane), length - i)
 
 
 @subroutine
 def unscale(given: Floats, gap: int, centre: Floats, scale: Floats, out: Floats) -> None:
     """Turn every `gap`th row, a standardized coefficient, into an intercept and slopes on X."""
-    intercepts = load(given, 0)
+    intercepts = get(given, 0)
     for j in range(len(centre)):
-        slopes = scale[j] * load(given, (j + 1) * gap * LANES)
-        store(out, (j + 1) * LANES, slopes)
+        slopes = scale[j] * get(given, (j + 1) * gap)
+        put(out, j + 1, slopes)
         intercepts -= centre[j] * slopes
-    store(out, 0, intercepts)
+    put(out, 0, intercepts)
 
 
 @subroutine
 def standardize(given: Floats, centre: Floats, scale: Floats, gap: int, out: Floats) -> None:
     """Do the transpose of `unscale`, to a sum and products with X."""
-    sums = load(given, 0)
-    store(out, 0, sums)
+    sums = get(given, 0)
+    put(out, 0, sums)
     for j in range(len(centre)):
-        products = load(given, (j + 1) * LANES) - centre[j] * sums
-        store(out, (j + 1) * gap * LANES, scale[j] * products)
+        products = get(given, j + 1) - centre[j] * sums
+        put(out, (j + 1) * gap, scale[j] * products)
 
 
 @subroutine
@@ -125,12 +140,13 @@ def gather(
 
     `order` lists the rows, or is empty for all of them in turn.
     """
-    for turn in range(len(order) or len(begins) - 1):
+    n_rows = len(order) if len(order) else len(begins) - 1
+    for turn in range(n_rows):
         i = order[turn] if len(order) else turn
-        running = load(out, i * LANES)
+        running = get(out, i)
         for k in range(np.uintp(begins[np.uintp(i)]), np.uintp(begins[np.uintp(i + 1)])):
-            running += data[k] * load(panel, places[k] * LANES)
-        store(out, i * LANES, running)
+            running += data[k] * get(panel, places[k])
+        put(out, i, running)
 
 
 @subroutine
@@ -138,9 +154,9 @@ def scatter(
     begins: Indices, places: Any, data: Floats, order: Indices, panel: Floats, out: Floats
 ) -> None:
     """Add `S.T @ panel` to `out`, for S as in `gather`."""
-    for turn in range(len(order) or len(begins) - 1):
+    n_rows = len(order) if len(order) else len(begins) - 1
+    for turn in range(n_rows):
         i = order[turn] if len(order) else turn
-        values = load(panel, i * LANES)
+        values = get(panel, i)
         for k in range(np.uintp(begins[np.uintp(i)]), np.uintp(begins[np.uintp(i + 1)])):
-            at = places[k] * LANES
-            store(out, at, load(out, at) + data[k] * values)
+            add_to(out, places[k], data[k] * values)

@@ -12,16 +12,25 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+from penreg.simd.checks import emit_extent_check
+
 LANES = 8
+#: The bytes of a float64, by which strides become positions.
+ITEM_BYTES = 8
 DOUBLES = ir.VectorType(ir.DoubleType(), LANES)
-_BITS, _WORDS = ir.VectorType(ir.IntType(64), LANES), ir.VectorType(ir.IntType(32), LANES)
+_BITS = ir.VectorType(ir.IntType(64), LANES)
+WORDS = ir.VectorType(ir.IntType(32), LANES)
+# The layout of a float64.
+_FRACTION_BITS = 52
+_EXPONENT_BIAS = 1023
 
 
 class _Lanes(types.Type):
     pass
 
 
-_NUMBERS, _FLAGS = _Lanes("lanes"), _Lanes("lane flags")
+_NUMBERS = _Lanes("lanes")
+_FLAGS = _Lanes("lane flags")
 
 
 @register_model(_Lanes)
@@ -36,7 +45,8 @@ def constant(kind: Any, value: Any) -> Any:
 
 
 def repeated(builder: Any, value: Any, count: int = LANES) -> Any:
-    blank, word = ir.Constant(ir.VectorType(value.type, count), None), ir.IntType(32)
+    word = ir.IntType(32)
+    blank = ir.Constant(ir.VectorType(value.type, count), None)
     first = builder.insert_element(blank, value, word(0))
     return builder.shuffle_vector(first, blank, ir.Constant(ir.VectorType(word, count), None))
 
@@ -48,6 +58,8 @@ def llvm(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
 
 
 def _lowering(emit: Callable[..., Any]) -> Any:
+    """Return numba's code generator for `emit`, which gets each plain number in all lanes."""
+
     def generate(context: Any, builder: Any, signature: Any, given: Any) -> Any:
         values = [
             value
@@ -60,14 +72,25 @@ def _lowering(emit: Callable[..., Any]) -> Any:
     return generate
 
 
-def _define(function: Any, emit: Callable[..., Any], result: Any = None, count: int = 2) -> None:
-    def typer(a: Any, b: Any = None) -> Any:
-        kinds = [kind for kind in (a, b) if isinstance(kind, _Lanes)]
-        return result or kinds[0] if kinds else None
+def _define_unary(function: Any, emit: Callable[..., Any]) -> None:
+    def typer(a: Any) -> Any:
+        return a if isinstance(a, _Lanes) else None
 
-    type_callable(function)(lambda context: typer if count == 2 else lambda a: typer(a))
-    mixed = [(_Lanes, types.Number), (types.Number, _Lanes)] if count == 2 else []
-    for kinds in [(_Lanes,) * count, *mixed]:
+    type_callable(function)(lambda context: typer)
+    lower_builtin(function, _Lanes)(_lowering(emit))
+
+
+def _define_binary(function: Any, emit: Callable[..., Any], result: Any = None) -> None:
+    """Without a `result`, it has the type of its operands."""
+
+    def typer(a: Any, b: Any) -> Any:
+        for kind in (a, b):
+            if isinstance(kind, _Lanes):
+                return result or kind
+        return None
+
+    type_callable(function)(lambda context: typer)
+    for kinds in [(_Lanes, _Lanes), (_Lanes, types.Number), (types.Number, _Lanes)]:
         lower_builtin(function, *kinds)(_lowering(emit))
 
 
@@ -79,30 +102,24 @@ def _comparison(symbol: str) -> Callable[..., Any]:
     return lambda builder, a, b: builder.fcmp_ordered(symbol, a, b)
 
 
-for _name in ("add", "sub", "mul", "truediv"):
-    for _prefix in ("", "i"):
-        _define(getattr(operator, _prefix + _name), _arithmetic("f" + _name[-3:]))
+for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
+    _define_binary(getattr(operator, _name), _arithmetic(_instruction))
+    _define_binary(getattr(operator, f"i{_name}"), _arithmetic(_instruction))
 for _name, _symbol in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "=="}.items():
-    _define(getattr(operator, _name), _comparison(_symbol), _FLAGS)
-_define(operator.and_, lambda builder, a, b: builder.and_(a, b))
-_define(operator.or_, lambda builder, a, b: builder.or_(a, b))
-_define(operator.neg, lambda builder, a: builder.fneg(a), count=1)
-_define(abs, lambda builder, a: llvm(builder, "fabs.v8f64", DOUBLES, a), count=1)
+    _define_binary(getattr(operator, _name), _comparison(_symbol), _FLAGS)
+_define_binary(operator.and_, lambda builder, a, b: builder.and_(a, b))
+_define_binary(operator.or_, lambda builder, a, b: builder.or_(a, b))
+_define_unary(operator.neg, lambda builder, a: builder.fneg(a))
+_define_unary(abs, lambda builder, a: llvm(builder, "fabs.v8f64", DOUBLES, a))
 
 
 def _lanewise(emit: Callable[..., Any], result: Any = _NUMBERS) -> Any:
-    """Return an intrinsic, given a function of an IR builder and up to three vectors."""
-    generate = _lowering(emit)
-    typers = (
-        lambda context, a: (result(a), generate),
-        lambda context, a, b: (result(a, b), generate),
-        lambda context, a, b, c: (result(a, b, c), generate),
-    )
-    return intrinsic(typers[emit.__code__.co_argcount - 2])
+    """Return an intrinsic, given a function of an IR builder and one vector."""
+    return intrinsic(lambda context, a: (result(a), _lowering(emit)))
 
 
 def _elementwise(emit: Callable[..., Any]) -> Any:
-    """Return an intrinsic like `_lanewise`'s, which gives a plain number for plain numbers."""
+    """Return an intrinsic of two or three vectors, which gives a number for plain numbers."""
 
     def on_numbers(context: Any, builder: Any, signature: Any, given: Any) -> Any:
         return emit(builder, *given)
@@ -113,21 +130,22 @@ def _elementwise(emit: Callable[..., Any]) -> Any:
         plain = [kind if isinstance(kind, types.Boolean) else types.float64 for kind in kinds]
         return types.float64(*plain), on_numbers
 
-    if emit.__code__.co_argcount == 3:
+    n_operands = emit.__code__.co_argcount - 1
+    if n_operands == 2:
         return intrinsic(lambda context, a, b: typed(a, b))
     return intrinsic(lambda context, a, b, c: typed(a, b, c))
 
 
 def _power_of_two(builder: Any, exponents: Any) -> Any:
-    biased = builder.add(builder.fptosi(exponents, _WORDS), constant(_WORDS, 1023))
-    return builder.bitcast(builder.shl(builder.zext(biased, _BITS), constant(_BITS, 52)), DOUBLES)
+    biased = builder.add(builder.fptosi(exponents, WORDS), constant(WORDS, _EXPONENT_BIAS))
+    bits = builder.shl(builder.zext(biased, _BITS), constant(_BITS, _FRACTION_BITS))
+    return builder.bitcast(bits, DOUBLES)
 
 
 def _exponent(builder: Any, values: Any) -> Any:
-    biased = builder.lshr(builder.bitcast(values, _BITS), constant(_BITS, 52))
-    return builder.sitofp(
-        builder.sub(builder.trunc(biased, _WORDS), constant(_WORDS, 1023)), DOUBLES
-    )
+    biased = builder.lshr(builder.bitcast(values, _BITS), constant(_BITS, _FRACTION_BITS))
+    exponents = builder.sub(builder.trunc(biased, WORDS), constant(WORDS, _EXPONENT_BIAS))
+    return builder.sitofp(exponents, DOUBLES)
 
 
 def _total(builder: Any, values: Any) -> Any:
@@ -162,52 +180,99 @@ any_lane: Any = _lanewise(_any, types.boolean)
 
 
 def _in_lane(typing_context: Any, values: Any, lane: Any) -> Any:
-    return types.float64(_NUMBERS, types.intp), lambda _, b, __, given: b.extract_element(*given)
+    def generate(context: Any, builder: Any, signature: Any, given: Any) -> Any:
+        return builder.extract_element(*given)
+
+    return types.float64(_NUMBERS, types.intp), generate
 
 
+#: `in_lane(values, lane)` is one of the eight numbers.
 in_lane: Any = intrinsic(_in_lane)
 
 
-def pointer(context: Any, builder: Any, kind: Any, place: Any, count: int = LANES) -> Any:
-    """Return a pointer to `count` entries at `place`, an array and a position in it."""
-    data, position = context.make_array(kind)(context, builder, place[0]).data, place[1]
-    vector = ir.VectorType(context.get_data_type(kind.dtype), count)
-    return builder.bitcast(builder.gep(data, [position]), vector.as_pointer())
+class Memory:
+    """Emits accesses to an array by position: entries from its first, whatever its shape."""
+
+    def __init__(self, context: Any, builder: Any, kind: Any, array: Any) -> None:
+        self._context = context
+        self._builder = builder
+        self._kind = kind
+        self._array = array
+        self._entry = context.get_data_type(kind.dtype)
+
+    def unchecked_pointer(self, position: Any, count: int = LANES) -> Any:
+        data = self._context.make_array(self._kind)(self._context, self._builder, self._array).data
+        vector = ir.VectorType(self._entry, count)
+        return self._builder.bitcast(self._builder.gep(data, [position]), vector.as_pointer())
+
+    def check(self, begin: Any, end: Any) -> None:
+        emit_extent_check(self._context, self._builder, self._kind, self._array, begin, end)
+
+    def pointer(self, position: Any, count: int = LANES) -> Any:
+        self.check(position, self._builder.add(position, position.type(count)))
+        return self.unchecked_pointer(position, count)
+
+    def masked_pointer(self, position: Any, begin: Any, end: Any) -> tuple[Any, Any]:
+        """Return a pointer to eight entries, and the flags of the lanes `begin:end`."""
+        builder = self._builder
+        number = position.type
+        first = llvm(builder, "smax.i64", number, begin, number(0))
+        last = llvm(builder, "smin.i64", number, end, number(LANES))
+        self.check(builder.add(position, first), builder.add(position, last))
+        lanes = ir.Constant(_BITS, list(range(LANES)))
+        is_after = builder.icmp_signed(">=", lanes, repeated(builder, begin))
+        is_before = builder.icmp_signed("<", lanes, repeated(builder, end))
+        return self.unchecked_pointer(position), builder.and_(is_after, is_before)
+
+    def load(self, position: Any) -> Any:
+        values = self._builder.load(self.pointer(position), align=1)
+        if self._kind.dtype == types.float32:
+            return self._builder.fpext(values, DOUBLES)
+        if self._kind.dtype == types.int32:
+            return self._builder.sitofp(values, DOUBLES)
+        return values
+
+    def store(self, position: Any, values: Any) -> None:
+        if self._kind.dtype == types.float32:
+            values = self._builder.fptrunc(values, ir.VectorType(self._entry, LANES))
+        if self._kind.dtype == types.int32:
+            values = self._builder.fptosi(values, WORDS)
+        self._builder.store(values, self.pointer(position), align=1)
 
 
-def _load(typing_context: Any, array: Any, start: Any) -> Any:
+def loader(step: int) -> Any:
+    """Return an intrinsic of `(array, index)` that reads eight entries from `index * step` on."""
+
     def generate(context: Any, builder: Any, signature: Any, given: Any) -> Any:
-        values = builder.load(pointer(context, builder, array, given), align=1)
-        widen = {types.float32: builder.fpext, types.int32: builder.sitofp}.get(array.dtype)
-        return widen(values, DOUBLES) if widen else values
+        array, index = given
+        position = builder.mul(index, index.type(step), flags=["nsw"])
+        return Memory(context, builder, signature.args[0], array).load(position)
 
-    return _NUMBERS(array, types.intp), generate
+    return intrinsic(lambda context, array, index: (_NUMBERS(array, types.intp), generate))
 
 
-def _store(typing_context: Any, array: Any, start: Any, values: Any) -> Any:
+def storer(step: int, adds: bool = False) -> Any:
+    """Return an intrinsic of `(array, index, values)` that writes, or adds, as `loader` reads."""
+
     def generate(context: Any, builder: Any, signature: Any, given: Any) -> None:
-        place, lanes = pointer(context, builder, array, given), given[2]
-        kind = ir.VectorType(context.get_data_type(array.dtype), LANES)
-        if array.dtype != types.float64:
-            lanes = (builder.fptrunc if array.dtype == types.float32 else builder.fptosi)(
-                lanes, kind
-            )
-        builder.store(lanes, place, align=1)
+        array, index, values = given
+        position = builder.mul(index, index.type(step), flags=["nsw"])
+        memory = Memory(context, builder, signature.args[0], array)
+        if adds:
+            values = _arithmetic("fadd")(builder, memory.load(position), values)
+        memory.store(position, values)
 
-    return types.void(array, types.intp, _NUMBERS), generate
+    def typed(context: Any, array: Any, index: Any, values: Any) -> Any:
+        return types.void(array, types.intp, _NUMBERS), generate
 
-
-def _within(builder: Any, begin: Any, end: Any) -> Any:
-    lanes = ir.Constant(_BITS, list(range(LANES)))
-    after = builder.icmp_signed(">=", lanes, repeated(builder, begin))
-    return builder.and_(after, builder.icmp_signed("<", lanes, repeated(builder, end)))
+    return intrinsic(typed)
 
 
 def _load_some(typing_context: Any, array: Any, start: Any, begin: Any, end: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, given: Any) -> Any:
-        place = pointer(context, builder, array, given)
-        flags = _within(builder, *given[2:])
-        arguments = (place, ir.IntType(32)(1), flags, constant(DOUBLES, 0))
+        place, flags = Memory(context, builder, array, given[0]).masked_pointer(*given[1:])
+        alignment = ir.IntType(32)(1)
+        arguments = (place, alignment, flags, constant(DOUBLES, 0))
         return llvm(builder, "masked.load.v8f64.p0", DOUBLES, *arguments)
 
     return _NUMBERS(array, types.intp, types.intp, types.intp), generate
@@ -215,30 +280,36 @@ def _load_some(typing_context: Any, array: Any, start: Any, begin: Any, end: Any
 
 def _store_some(typing_context: Any, array: Any, start: Any, values: Any, end: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, given: Any) -> None:
-        place = pointer(context, builder, array, given)
-        flags = _within(builder, given[3].type(0), given[3])
-        arguments = (given[2], place, ir.IntType(32)(1), flags)
-        llvm(builder, "masked.store.v8f64.p0", ir.VoidType(), *arguments)
+        target, position, lanes, last = given
+        memory = Memory(context, builder, array, target)
+        place, flags = memory.masked_pointer(position, last.type(0), last)
+        alignment = ir.IntType(32)(1)
+        llvm(builder, "masked.store.v8f64.p0", ir.VoidType(), lanes, place, alignment, flags)
 
     return types.void(array, types.intp, _NUMBERS, types.intp), generate
 
 
-def fetch(builder: Any, place: Any) -> None:
-    byte, word = builder.bitcast(place, ir.IntType(8).as_pointer()), ir.IntType(32)
-    llvm(builder, "prefetch.p0", ir.VoidType(), byte, word(0), word(2), word(1))
+def emit_prefetch(builder: Any, place: Any) -> None:
+    byte = builder.bitcast(place, ir.IntType(8).as_pointer())
+    word = ir.IntType(32)
+    for_reading = word(0)
+    second_level = word(2)
+    data_cache = word(1)
+    llvm(builder, "prefetch.p0", ir.VoidType(), byte, for_reading, second_level, data_cache)
 
 
 def _prefetch(typing_context: Any, array: Any, position: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, given: Any) -> None:
-        fetch(builder, pointer(context, builder, array, given, 1))
+        memory = Memory(context, builder, array, given[0])
+        emit_prefetch(builder, memory.unchecked_pointer(given[1], 1))
 
     return types.void(array, types.intp), generate
 
 
-#: `load(array, start)` reads eight neighbours in memory, unchecked, and `store` writes them.
+#: `load(array, start)` reads eight neighbours in memory, and `store` writes them.
 #: Both convert to and from float32 or int32.
-load: Any = intrinsic(_load)
-store: Any = intrinsic(_store)
+load: Any = loader(1)
+store: Any = storer(1)
 #: `load_some(array, start, begin, end)` reads only those lanes, and has 0 in the others.
 load_some: Any = intrinsic(_load_some)
 #: `store_some(array, start, values, end)` writes only the lanes before `end`.

@@ -7,6 +7,7 @@ on one core, of which only the ratios matter.
 import numpy as np
 
 from penreg.matrices.base import Matrix
+from penreg.matrices.dense import Dense
 from penreg.simd.vectors import LANES
 
 #: A call from Python, and an operation in a matrix product.
@@ -22,6 +23,8 @@ LARGEST_SPARSE_HESSIAN = 1000
 #: Up to this size, a ridge is factored anew for each lambda.
 LARGEST_REFACTORED_PER_LAMBDA = 100
 LEAST_HESSIAN_WORTH_ROUNDING = 3 * CALL
+#: Cross-products are extended, and not made afresh, while at most this share of columns is new.
+MOST_NEW_SHARE_OF_A_GRAM = 0.5
 
 
 def cross_products_pay(matrix: Matrix, n_variables: int) -> bool:
@@ -54,6 +57,11 @@ def row_hessian(matrix: Matrix, size: int, n_terms: int, is_sum_over_rows: bool)
         products = 0.75 * n * size**2 * (1 if is_sum_over_rows else 4)
         copying = 50 * matrix.stored
     return n_terms * (CALL + FLOP * (copying + 80 * size**2)) + FLOP * products
+
+
+def copy_for_hessian_pays(n_used: int, width: int) -> bool:
+    """Say whether to copy the columns that one term of a Hessian uses, out of `width`."""
+    return 1.5 * n_used < width
 
 
 def curvature_rank(matrix: Matrix, size: int) -> int:
@@ -152,12 +160,27 @@ def lambdas_in_a_costly_pass(matrix: Matrix, outputs: int) -> int:
     return int(np.clip(matrix.vectors_per_pass // outputs, 4, 24))
 
 
+def rounded_checks_pay(matrix: Matrix, n_passes: int) -> bool:
+    """Say whether so many more checks of all columns should go through a 16-bit copy."""
+    n, p = matrix.shape
+    # The bound on a rounded product grows with the rows: at 8000, it is 5% of a lasso's threshold.
+    if not isinstance(matrix, Dense) or n > min(8000, 2 * p):
+        return False
+    return matrix.stored > 2**18 and (n_passes > 4 or matrix.rounded is not None)
+
+
 def screening_pays(matrix: Matrix, size: int, is_gram: bool, has_groups: bool) -> bool:
     if size <= 64 or matrix.split_by_rows:
         return False
     if is_gram:
         return has_groups
     return size > 160 or matrix.shape[0] < ROWS_PER_COLUMN_IF_TALL * size
+
+
+def working_copy_pays(matrix: Matrix, width: int, n_columns: int) -> bool:
+    """Say whether to copy a working set of so many columns, out of `width`."""
+    is_small = 2 * n_columns <= width or matrix.shape[0] * n_columns <= SMALL_WORKING_COPY
+    return is_small or matrix.is_sparse or matrix.passes_are_costly
 
 
 def largest_working_share(matrix: Matrix, width: int, may_copy: bool) -> float:

@@ -11,17 +11,23 @@ class Coordinates:
 
     def __init__(self, variables: Indices, shape: tuple[int, int]) -> None:
         """The matrix has all columns, or only the ones and those of `variables`."""
-        self.shape, self.is_whole = shape, len(variables) == shape[0] * shape[1]
+        n_outputs, width = shape
+        self.shape = shape
+        self.is_whole = len(variables) == n_outputs * width
         if not self.is_whole:
-            columns, outputs = np.divmod(variables, shape[0])
-            if columns[-1] >= shape[1]:
-                columns = np.cumsum(is_first_of_run(columns)) - (columns[0] == 0)
-            self._flat = outputs * shape[1] + columns
+            columns, outputs = np.divmod(variables, n_outputs)
+            if columns[-1] >= width:
+                # The matrix is a part, with the ones first even if no variable is an intercept.
+                has_intercept = columns[0] == 0
+                columns = np.cumsum(is_first_of_run(columns)) - int(has_intercept)
+            self._flat = outputs * width + columns
 
     def columns_and_outputs(self) -> tuple[Indices, Indices]:
+        n_outputs, width = self.shape
         if self.is_whole:
-            return np.divmod(np.arange(self.shape[0] * self.shape[1]), self.shape[0])
-        return np.divmod(self._flat, self.shape[1])[::-1]
+            return np.divmod(np.arange(n_outputs * width), n_outputs)
+        outputs, columns = np.divmod(self._flat, width)
+        return columns, outputs
 
     def coefficients(self, points: Floats) -> Floats:
         """Return a row of coefficients per point and output."""
@@ -47,7 +53,8 @@ def is_first_of_run(values: Indices) -> Mask:
 def swapped(values: Floats, outer: int, inner: int) -> Floats:
     """Return each run of `outer * inner` values, transposed, as a row."""
     given = np.ascontiguousarray(values).reshape(-1, outer, inner)
-    _swap(given, out := np.empty((len(given), inner, outer)))
+    out = np.empty((len(given), inner, outer))
+    _swap(given, out)
     return out.reshape(len(given), -1)
 
 
@@ -55,7 +62,8 @@ def swapped(values: Floats, outer: int, inner: int) -> Floats:
 def _swap(given: Floats, out: Floats) -> None:
     # NumPy would make the short axis its inner loop.
     for row in range(len(given)):
-        source, target = given[row], out[row]
+        source = given[row]
+        target = out[row]
         if len(source) < len(target):
             for i in range(len(source)):
                 for j in range(len(target)):
@@ -72,6 +80,8 @@ def add_by_output(
 ) -> None:
     """Add kron(gram, mixing) to `out` at the variables `used`, of these columns and outputs."""
     for i in range(len(used)):
-        row, products, shares = out[used[i]], gram[columns[i]], mixing[outputs[i]]
+        row = out[used[i]]
+        products = gram[columns[i]]
+        shares = mixing[outputs[i]]
         for j in range(len(used)):
             row[np.uintp(used[j])] += products[np.uintp(columns[j])] * shares[np.uintp(outputs[j])]

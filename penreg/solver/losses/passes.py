@@ -1,6 +1,13 @@
-"""The loss and its gradient in one pass over X, a few rows at a time, for a compiled loss."""
+"""The fused pass: a compiled loss and its gradient in one pass over X.
 
-from typing import Any
+A few rows at a time, it makes the predictors, evaluates the loss on them, and multiplies the
+gradient in the predictors back. So X is read from memory once, and not twice.
+
+Invariant: the result is that of `Standardized.times`, `Family.evaluate` and `transpose_times` in
+turn, but for rounding.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 from numba import types
@@ -17,78 +24,118 @@ from penreg.simd.compiled import (
     OUT_MATRIX,
     OUT_PANELS,
     OUT_VECTOR,
+    SHORT_INDICES,
     VECTOR,
     call,
     inlined,
     kernel_for,
+    record_type,
     routine,
     subroutine,
 )
 from penreg.simd.panels import (
     add_product,
+    add_to,
     aligned_rows,
     blocks_in,
     clear,
     gather,
+    get,
     new_panels,
+    put,
     read_panel,
     scatter,
     standardize,
     unscale,
     write_vectors,
 )
-from penreg.simd.turns import await_turn, give_up_turn
-from penreg.simd.vectors import LANES, filled, load, store, store_some
-from penreg.solver.losses.sources import PANELS, Source
+from penreg.simd.vectors import LANES, filled, store_some
+from penreg.solver.losses.sources import STEP, Source, Step
 
-# The loss's address; `Stored`; the centre and the scale; y, the weights and the offset; the shape.
-_DATA = (
-    types.intp,
-    *(ANY_MATRIX, INDICES, types.Array(types.int32, 1, "C", readonly=True), VECTOR, types.boolean),
-    *(VECTOR, VECTOR),
-    *(ANY_MATRIX, ANY_VECTOR, ANY_MATRIX),
-    VECTOR,
-)
 _NO_OFFSET = np.zeros((0, 0))
 # Rows are read twice, and stay in cache in between.
-_ENTRIES_AT_ONCE, _FEWEST_ROWS = 2**15, 32
+_ENTRIES_AT_ONCE = 2**15
+_FEWEST_ROWS = 32
 _LENGTHS_SORTED = 32
+
+
+class _Objective(NamedTuple):
+    """All that a pass needs but the matrix and the compiled loss."""
+
+    #: The family's parameters.
+    shape: Floats
+    centre: Floats
+    inverse_scale: Floats
+    y: Floats
+    weights: Floats
+    #: It has no rows if there is none.
+    offset: Floats
+
+
+class _Space(NamedTuple):
+    """For eight models, each has a panel for each output."""
+
+    #: The intercept and the slopes on X as it is stored.
+    coefficients: Floats
+    #: The predictors of some rows, and then the loss's gradient in them.
+    eta: Floats
+    #: The gradient in `coefficients`.
+    gradients: Floats
+
+
+class _ShortSparse(NamedTuple):
+    loss: int
+    matrix: Stored
+    objective: _Objective
+    space: _Space
+
+
+_STORED = record_type(Stored, ANY_MATRIX, INDICES, SHORT_INDICES, VECTOR, types.boolean)
+_OBJECTIVE = record_type(_Objective, VECTOR, VECTOR, VECTOR, ANY_MATRIX, ANY_VECTOR, ANY_MATRIX)
+_SPACE = record_type(_Space, OUT_PANELS, OUT_PANELS, OUT_PANELS)
 
 
 class OnePass:
     """Evaluates a compiled loss on a matrix in memory."""
 
     def __init__(self, matrix: Standardized, outcome: Outcome, family: Family) -> None:
-        # The loss's address is not kept, as it would be wrong once this is unpickled.
-        self._matrix, self._outcome, self._family = matrix, outcome, family
-        whole = matrix.matrix.in_one_piece()
-        self._whole = whole and self._data(whole, slice(None))
+        self._matrix = matrix
+        self._family = family
+        self._whole = matrix.matrix.in_one_piece()
+        self._objective = _Objective(
+            family.shape,
+            matrix.scaling.centre,
+            matrix.scaling.inverse_scale,
+            outcome.y,
+            outcome.weights,
+            _NO_OFFSET if outcome.offset is None else outcome.offset,
+        )
 
     def _loss(self) -> int:
+        # The address is not kept, as it would be wrong once this is unpickled.
         loss = self._family.compiled_loss
         assert loss is not None
         return loss()
 
-    def _data(self, stored: Stored, rows: slice) -> Sums:
-        scaling, outcome = self._matrix.scaling, self._outcome
-        offset = _NO_OFFSET if outcome.offset is None else outcome.offset[:, rows]
-        per_row = (outcome.y[:, rows], outcome.weights[rows], offset)
-        return *stored, scaling.centre, scaling.inverse_scale, *per_row, self._family.shape
+    def _objective_of(self, rows: slice) -> _Objective:
+        shape, centre, scale, y, weights, offset = self._objective
+        return _Objective(shape, centre, scale, y[:, rows], weights[rows], offset[:, rows])
 
-    def _on(self, data: Sums, plain: Floats) -> Sums:
-        sums = np.empty(len(plain) // len(self._outcome.y)), np.empty(plain.shape)
-        _evaluate(self._loss(), *data, plain, *sums)
-        return sums
+    def _on(self, stored: Stored, objective: _Objective, coefficients: Floats) -> Sums:
+        losses = np.empty(len(coefficients) // len(objective.y))
+        gradients = np.empty(coefficients.shape)
+        _evaluate(self._loss(), stored, objective, coefficients, losses, gradients)
+        return losses, gradients
 
     def evaluate(self, coefficients: Floats) -> Sums:
         """Return the loss of each model, and its gradient in the shape of `coefficients`."""
         scaling = self._matrix.scaling
-        plain = np.ascontiguousarray(scaling.unrotated(coefficients))
+        unrotated = np.ascontiguousarray(scaling.unrotated(coefficients))
         if self._whole:
-            losses, gradients = self._on(self._whole, plain)
+            losses, gradients = self._on(self._whole, self._objective, unrotated)
         else:
             losses, gradients = self._matrix.matrix.sum_over_stored(
-                lambda stored, rows: self._on(self._data(stored, rows), plain)
+                lambda stored, rows: self._on(stored, self._objective_of(rows), unrotated)
             )
         return losses, scaling.rotated(gradients)
 
@@ -97,116 +144,151 @@ class OnePass:
 
         That is for a sparse matrix so short that the copies around a pass cost as much as it does.
         """
-        (n, width), outputs = self._matrix.shape, len(self._outcome.y)
         if not (self._whole and self._matrix.matrix.is_sparse) or self._matrix.scaling.basis:
             return None
-        panels = [
-            aligned_rows(np.zeros, outputs * (length + 2 * LANES)).reshape(outputs, -1, LANES)
-            for length in (n, width, width)
-        ]
-        return Source(_change_in_gradient(), (self._loss(), *self._whole, *panels))
+        n, width = self._matrix.shape
+        outputs = len(self._objective.y)
+
+        def panels(length: int) -> Floats:
+            rows = aligned_rows(np.zeros, outputs * (length + 2 * LANES))
+            return rows.reshape(outputs, -1, LANES)
+
+        space = _Space(coefficients=panels(width), eta=panels(n), gradients=panels(width))
+        operands = _ShortSparse(self._loss(), self._whole, self._objective, space)
+        return Source(_change_in_gradient(), operands)
 
 
 @inlined
 def _order_by_length(begins: Indices, counts: Indices, order: Indices) -> None:
-    """With rows of one length together, the processor can predict where each will end."""
+    """A counting sort. With rows of one length together, the processor predicts where each ends."""
+    longest = len(counts) - 2
     for length in range(len(counts)):
         counts[length] = 0
     for i in range(len(order)):
-        counts[np.uintp(min(begins[i + 1] - begins[i] + 1, len(counts) - 1))] += 1
+        counts[np.uintp(min(begins[i + 1] - begins[i], longest) + 1)] += 1
     for length in range(1, len(counts)):
         counts[length] += counts[length - 1]
     for i in range(len(order)):
-        shorter = np.uintp(min(begins[i + 1] - begins[i], len(counts) - 2))
-        order[np.uintp(counts[shorter])] = i
-        counts[shorter] += 1
+        at = np.uintp(min(begins[i + 1] - begins[i], longest))
+        order[np.uintp(counts[at])] = i
+        counts[at] += 1
 
 
 @subroutine
 def _through_rows(
-    tile: Floats, begins: Indices, places: Any, data: Floats, order: Indices, ahead: int,
-    loss: int, y: Floats, weights: Floats, offset: Floats, shape: Floats,
-    slopes: Floats, eta: Floats, totals: Floats, sums: Floats,
-) -> None:  # fmt: skip
-    """Add the rows' losses to `totals` and their gradients to `sums`. Sparse rows need an order."""
+    loss: int,
+    tile: Stored,
+    order: Indices,
+    ahead: int,
+    objective: _Objective,
+    space: _Space,
+    totals: Floats,
+) -> None:
+    """Add a tile's losses to `totals`, and its gradients to those of `space`.
+
+    Sparse rows are taken in this `order`. Dense ones prefetch the entries `ahead` bytes on.
+    """
+    dense, begins, places, data, lines_are_rows = tile
+    coefficients, eta, gradients = space
+    n = len(objective.weights)
+    has_offset = len(objective.offset) > 0
     for k in range(len(eta)):
-        for i in range(len(weights)):
-            store(eta[k], i * LANES, load(slopes[k], 0) + (offset[k, i] if len(offset) else 0.0))
-        if len(tile):
-            add_product(tile, slopes[k, 1:], eta[k], ahead * (k == 0))
-        elif len(order):
-            gather(begins, places, data, order, slopes[k, 1:], eta[k])
+        intercepts = get(coefficients[k], 0)
+        slopes = coefficients[k, 1:]
+        for i in range(n):
+            put(eta[k], i, intercepts + (objective.offset[k, i] if has_offset else 0.0))
+        if len(dense):
+            add_product(dense, slopes, eta[k], ahead if k == 0 else 0)
+        elif lines_are_rows:
+            gather(begins, places, data, order, slopes, eta[k])
         else:
-            scatter(begins, places, data, order, slopes[k, 1:], eta[k])
-    call(loss, (eta, y, weights, shape, totals))
+            scatter(begins, places, data, order, slopes, eta[k])
+
+    call(loss, (eta, objective.y, objective.weights, objective.shape, totals))
+
     for k in range(len(eta)):
         running = filled(0)
-        for i in range(len(weights)):
-            running += load(eta[k], i * LANES)
-        store(sums[k], 0, load(sums[k], 0) + running)
-        if len(tile):
-            add_product(tile.T, eta[k], sums[k, 1:], 0)
-        elif len(order):
-            scatter(begins, places, data, order, eta[k], sums[k, 1:])
+        for i in range(n):
+            running += get(eta[k], i)
+        add_to(gradients[k], 0, running)
+        in_slopes = gradients[k, 1:]
+        if len(dense):
+            add_product(dense.T, eta[k], in_slopes, 0)
+        elif lines_are_rows:
+            scatter(begins, places, data, order, eta[k], in_slopes)
         else:
-            gather(begins, places, data, order, eta[k], sums[k, 1:])
+            gather(begins, places, data, order, eta[k], in_slopes)
 
 
-@kernel_for(*_DATA, ANY_MATRIX, OUT_VECTOR, OUT_MATRIX)
+@kernel_for(types.intp, _STORED, _OBJECTIVE, ANY_MATRIX, OUT_VECTOR, OUT_MATRIX)
 def _evaluate(
-    loss: int, dense: Floats, begins: Indices, places: Any, data: Floats, lines_are_rows: bool,
-    centre: Floats, scale: Floats, y: Floats, weights: Floats, offset: Floats, shape: Floats,
-    coefficients: Floats, losses: Floats, gradients: Floats,
-) -> None:  # fmt: skip
-    give_up_turn()
-    (outputs, n), stacks, height = y.shape, blocks_in(len(losses)), ROWS_AT_ONCE
+    loss: int,
+    matrix: Stored,
+    objective: _Objective,
+    coefficients: Floats,
+    losses: Floats,
+    gradients: Floats,
+) -> None:
+    """`coefficients` and `gradients` have a row for each model and output."""
+    dense, begins, places, data, lines_are_rows = matrix
+    shape, centre, scale, y, weights, offset = objective
+    outputs, n = y.shape
+    width = 1 + len(centre)
+    has_sparse_rows = len(begins) > 0 and lines_are_rows
     if len(dense):
-        height = min(height, max(_FEWEST_ROWS, _ENTRIES_AT_ONCE // (len(centre) + 1) // 8 * 8))
-    elif not lines_are_rows:
-        height = n
-    slopes = new_panels(stacks * outputs, 1 + len(centre))
-    sums = new_panels(stacks * outputs, 1 + len(centre) + LANES)
-    eta, totals = new_panels(outputs, height), new_panels(1, stacks)[0]
-    space = np.empty(_LENGTHS_SORTED + ROWS_AT_ONCE, np.intp)
-    has_rows = len(begins) and lines_are_rows
-    for at in range(len(slopes)):
-        read_panel(coefficients[at % outputs :: outputs].T, at // outputs * LANES, slopes[at])
-        unscale(slopes[at], 1, centre, scale, slopes[at])
+        rows_in_cache = _ENTRIES_AT_ONCE // width // LANES * LANES
+        height = min(ROWS_AT_ONCE, max(_FEWEST_ROWS, rows_in_cache))
+    else:
+        height = ROWS_AT_ONCE if lines_are_rows else n
+
+    # Models go in batches of eight, and each batch has a panel for each output.
+    n_batches = blocks_in(len(losses))
+    unscaled = new_panels(n_batches * outputs, width)
+    sums = new_panels(n_batches * outputs, width + LANES)
+    eta = new_panels(outputs, height)
+    totals = new_panels(1, n_batches)[0]
+    sorting = np.empty(ROWS_AT_ONCE + _LENGTHS_SORTED, np.intp)
+    for at in range(len(unscaled)):
+        of_output = coefficients[at % outputs :: outputs]
+        read_panel(of_output.T, at // outputs * LANES, unscaled[at])
+        unscale(unscaled[at], 1, centre, scale, unscaled[at])
+
     for begin in range(0, n, height):
         end = min(begin + height, n)
-        lines = begins[begin:] if has_rows else begins
-        order = space[: end - begin if has_rows else 0]
-        _order_by_length(lines, space[ROWS_AT_ONCE:], order)
-        for stack in range(stacks):
-            first, ahead = stack * outputs, height * dense.strides[0] * (stack == 0)
-            _through_rows(
-                dense[begin:end], lines, places, data, order, ahead,
-                loss, y[:, begin:end], weights[begin:end], offset[:, begin:end], shape,
-                slopes[first:], eta, totals[stack], sums[first:],
-            )  # fmt: skip
+        lines = begins[begin:] if has_sparse_rows else begins
+        order = sorting[: end - begin if has_sparse_rows else 0]
+        _order_by_length(lines, sorting[ROWS_AT_ONCE:], order)
+        tile = Stored(dense[begin:end], lines, places, data, lines_are_rows)
+        on_tile = _Objective(
+            shape, centre, scale, y[:, begin:end], weights[begin:end], offset[:, begin:end]
+        )
+        for batch in range(n_batches):
+            space = _Space(unscaled[batch * outputs :], eta, sums[batch * outputs :])
+            # Later batches find the tile in cache.
+            ahead = height * dense.strides[0] if batch == 0 else 0
+            _through_rows(loss, tile, order, ahead, on_tile, space, totals[batch])
+
     for at in range(len(sums)):
-        first = at // outputs * LANES
+        batch = at // outputs
+        first = batch * LANES
         standardize(sums[at], centre, scale, 1, sums[at])
         write_vectors(sums[at], gradients[first * outputs + at % outputs :: outputs])
-        store_some(losses, first, load(totals, first), len(losses) - first)
-    await_turn()
+        store_some(losses, first, get(totals, batch), len(losses) - first)
 
 
-@routine(*_DATA, OUT_PANELS, OUT_PANELS, OUT_PANELS, *PANELS)
-def _change_in_gradient(
-    loss: int, dense: Floats, begins: Indices, places: Any, data: Floats, lines_are_rows: bool,
-    centre: Floats, scale: Floats, y: Floats, weights: Floats, offset: Floats, shape: Floats,
-    eta: Floats, slopes: Floats, sums: Floats,
-    end: Floats, step: Floats, known: Floats, out: Floats,
-) -> None:  # fmt: skip
-    clear(sums)
-    for k in range(len(y)):
-        unscale(end[k:], len(y), centre, scale, slopes[k])
-    _through_rows(
-        dense, begins, places, data, begins[:0], 0,
-        loss, y, weights, offset, shape, slopes, eta, eta[0, -1], sums,
-    )  # fmt: skip
-    for k in range(len(y)):
-        standardize(sums[k], centre, scale, len(y), out[k:])
-    for at in range(0, len(y) * (len(centre) + 1) * LANES, LANES):
-        store(out, at, load(out, at) - load(known, at))
+@routine(record_type(_ShortSparse, types.intp, _STORED, _OBJECTIVE, _SPACE), STEP)
+def _change_in_gradient(operands: _ShortSparse, step: Step) -> None:
+    loss, matrix, objective, space = operands
+    centre = objective.centre
+    scale = objective.inverse_scale
+    outputs = len(objective.y)
+    clear(space.gradients)
+    for k in range(outputs):
+        unscale(step.end[k:], outputs, centre, scale, space.coefficients[k])
+    in_turn = matrix.begins[:0]
+    unused_losses = space.eta[0, -1]
+    _through_rows(loss, matrix, in_turn, 0, objective, space, unused_losses)
+    for k in range(outputs):
+        standardize(space.gradients[k], centre, scale, outputs, step.change[k:])
+    for j in range(outputs * (1 + len(centre))):
+        put(step.change, j, get(step.change, j) - get(step.gradient_at_start, j))

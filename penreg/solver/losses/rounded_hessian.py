@@ -1,6 +1,6 @@
 """Products of a panel with about `X.T @ diag(weights) @ X`, through two 16-bit copies of X."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import types
@@ -9,11 +9,37 @@ from penreg.arrays import Floats
 from penreg.matrices.dense import Dense
 from penreg.matrices.rounded import ROUNDED_PANELS, Rounded
 from penreg.simd.blocks import transpose
-from penreg.simd.compiled import OUT_MATRIX, VECTOR, routine, subroutine
-from penreg.simd.panels import aligned_rows
+from penreg.simd.compiled import OUT_MATRIX, VECTOR, record_type, routine, subroutine
+from penreg.simd.panels import aligned_rows, get, put
 from penreg.simd.rounding import WIDTH, multiply_rounded, round_panel
-from penreg.simd.vectors import LANES, filled, load, store
-from penreg.solver.losses.sources import PANELS, Source
+from penreg.simd.vectors import LANES, filled
+from penreg.solver.losses.sources import STEP, Source, Step
+
+
+class _Copy(NamedTuple):
+    """A matrix as `Rounded` holds it."""
+
+    panels: Any
+    units: Floats
+
+
+class _RoundedHessian(NamedTuple):
+    by_rows: _Copy
+    by_columns: _Copy
+    n_columns: int
+    weights: Floats
+    outputs: int
+    #: Space to work in: a rounded panel with room for its sums, and two plain panels.
+    pairs: Any
+    eta: Floats
+    slopes: Floats
+
+
+_COPY = record_type(_Copy, ROUNDED_PANELS, VECTOR)
+_PAIRS = types.Array(types.int32, 2, "C")
+_ROUNDED_HESSIAN = record_type(
+    _RoundedHessian, _COPY, _COPY, types.intp, VECTOR, types.intp, _PAIRS, OUT_MATRIX, OUT_MATRIX
+)
 
 
 def rounded_source(copy: Dense, weights: Floats, outputs: int) -> Source:
@@ -21,42 +47,50 @@ def rounded_source(copy: Dense, weights: Floats, outputs: int) -> Source:
 
     Only in such a copy are a row's entries on one scale, so that rows can be rounded too.
     """
-    rows, columns = Rounded(Dense(copy.values.T)), Rounded(copy)
-    matrix = (rows.panels, rows.units, columns.panels, columns.units, copy.shape[1])
-    pairs = np.empty((max(copy.shape) // 2 + 1 + WIDTH, LANES), dtype=np.int32)
-    panels = (aligned_rows(np.zeros, length + 2 * WIDTH) for length in copy.shape)
-    return Source(_product(), (*matrix, np.array(weights), outputs, pairs, *panels))
+    n, p = copy.shape
+    rows = Rounded(Dense(copy.values.T))
+    columns = Rounded(copy)
+    hessian = _RoundedHessian(
+        by_rows=_Copy(rows.panels, rows.units),
+        by_columns=_Copy(columns.panels, columns.units),
+        n_columns=p,
+        weights=np.array(weights),
+        outputs=outputs,
+        pairs=np.empty((max(n, p) // 2 + 1 + WIDTH, LANES), dtype=np.int32),
+        eta=aligned_rows(np.zeros, n + 2 * WIDTH),
+        slopes=aligned_rows(np.zeros, p + 2 * WIDTH),
+    )
+    return Source(_product(), hessian)
 
 
 @subroutine
-def _multiply(
-    panels: Any, units: Floats, pairs: Any, given: Floats, size: int, out: Floats
-) -> None:
-    store(given, 0, round_panel(given, size, pairs, 0)[0])
-    multiply_rounded(panels, units, pairs, given[0], pairs[-WIDTH:], out)
-    for first in range(0, len(units), LANES):
-        transpose(out, first * LANES)
+def _multiply(copy: _Copy, pairs: Any, given: Floats, length: int, out: Floats) -> None:
+    """Fill the panel `out` with the copy's transpose times the panel `given`, which is spoilt."""
+    vector_units, _ = round_panel(given, length, pairs, 0)
+    put(given, 0, vector_units)
+    multiply_rounded(copy.panels, copy.units, pairs, given[0], pairs[-WIDTH:], out)
+    for first in range(0, len(copy.units), LANES):
+        transpose(out, first)
 
 
-@routine(
-    ROUNDED_PANELS, VECTOR, ROUNDED_PANELS, VECTOR, types.intp, VECTOR, types.intp,
-    types.Array(types.int32, 2, "C"), OUT_MATRIX, OUT_MATRIX, *PANELS,
-)  # fmt: skip
-def _product(
-    rows: Any, row_units: Floats, columns: Any, column_units: Floats, p: int, weights: Floats,
-    outputs: int, pairs: Any, eta: Floats, slopes: Floats,
-    end: Floats, step: Floats, known: Floats, out: Floats,
-) -> None:  # fmt: skip
+@routine(_ROUNDED_HESSIAN, STEP)
+def _product(hessian: _RoundedHessian, step: Step) -> None:
+    n = len(hessian.weights)
+    p = hessian.n_columns
+    outputs = hessian.outputs
+    eta = hessian.eta
+    slopes = hessian.slopes
     for k in range(outputs):
         for j in range(p):
-            store(slopes, j * LANES, load(step, ((j + 1) * outputs + k) * LANES))
-        _multiply(rows, row_units, pairs, slopes, p, eta)
-        intercepts, sums = load(step, k * LANES), filled(0)
-        for i in range(len(weights)):
-            values = weights[i] * (load(eta, i * LANES) + intercepts)
-            store(eta, i * LANES, values)
-            sums += values
-        _multiply(columns, column_units, pairs, eta, len(weights), slopes)
-        store(out, k * LANES, sums)
+            put(slopes, j, get(step.step, (j + 1) * outputs + k))
+        _multiply(hessian.by_rows, hessian.pairs, slopes, p, eta)
+        intercepts = get(step.step, k)
+        sums = filled(0)
+        for i in range(n):
+            weighted = hessian.weights[i] * (get(eta, i) + intercepts)
+            put(eta, i, weighted)
+            sums += weighted
+        _multiply(hessian.by_columns, hessian.pairs, eta, n, slopes)
+        put(step.change, k, sums)
         for j in range(p):
-            store(out, ((j + 1) * outputs + k) * LANES, load(slopes, j * LANES))
+            put(step.change, (j + 1) * outputs + k, get(slopes, j))

@@ -32,7 +32,8 @@ def _one_pass(matrix: Standardized, outcome: Outcome, family: Family) -> OnePass
 
 
 def _evaluate(matrix: Standardized, outcome: Outcome, family: Family, coefficients: Floats) -> Sums:
-    if one_pass := _one_pass(matrix, outcome, family):
+    one_pass = _one_pass(matrix, outcome, family)
+    if one_pass:
         return one_pass.evaluate(coefficients)
     eta = _predictors(matrix, outcome, coefficients)
     # A trial may overflow; the safeguard then rejects it.
@@ -54,16 +55,21 @@ def _hessian(
     rank = costs.curvature_rank(matrix.matrix, size)
     terms, averages = family.curvature(_predictors(matrix, outcome, coefficients)[0], outcome, rank)
     if coordinates.shape == (1, size):
-        hessian = matrix.gram(next(iter(terms))[0], rough)
+        weights, _ = next(iter(terms))
+        hessian = matrix.gram(weights, rough)
     else:
-        hessian, (columns, outputs) = np.zeros((size, size)), coordinates.columns_and_outputs()
+        hessian = np.zeros((size, size))
+        columns, outputs = coordinates.columns_and_outputs()
         for weights, mixing in terms:
             used = np.flatnonzero(mixing.diagonal()[outputs])
-            at, part = columns[used], matrix
-            if 1.5 * len(used) < matrix.shape[1]:
-                needed = np.union1d(0, at)
-                at, part = np.searchsorted(needed, at), matrix.columns(needed)
-            add_by_output(part.gram(weights, rough), mixing, used, at, outputs[used], hessian)
+            positions = columns[used]
+            part = matrix
+            if costs.copy_for_hessian_pays(len(used), matrix.shape[1]):
+                needed = np.union1d(0, positions)
+                positions = np.searchsorted(needed, positions)
+                part = matrix.columns(needed)
+            gram = part.gram(weights, rough)
+            add_by_output(gram, mixing, used, positions, outputs[used], hessian)
     if averages is not None:
         means = coordinates.of_variables(matrix.transpose_times(averages))
         hessian -= means.T @ means
@@ -83,9 +89,13 @@ class RowLoss(Loss):
     def __init__(
         self, matrix: Standardized, outcome: Outcome, family: Family, variables: Indices
     ) -> None:
-        self.matrix, self.outcome, self.family, self.variables = matrix, outcome, family, variables
-        self.outputs, self.is_quadratic = len(outcome.y), family.is_quadratic
-        self.coordinates = Coordinates(variables, (len(outcome.y), matrix.shape[1]))
+        self.matrix = matrix
+        self.outcome = outcome
+        self.family = family
+        self.variables = variables
+        self.outputs = len(outcome.y)
+        self.is_quadratic = family.is_quadratic
+        self.coordinates = Coordinates(variables, (self.outputs, matrix.shape[1]))
         self._pass = _one_pass(matrix, outcome, family)
         #: The Hessian's diagonal, where standardizing has made it 1 for every column in use.
         self.known_diagonal: Floats | None = None
@@ -114,22 +124,26 @@ class RowLoss(Loss):
 
     def hessian(self, point: Floats, rough: bool = False) -> Floats:
         if self.is_quadratic and self.coordinates.shape == (1, len(point)):
-            self._gram = self._new_gram() if self._gram is None else self._gram
+            if self._gram is None:
+                self._gram = self._new_gram()
             return self._gram
         return self._sum(_hessian, self.coordinates, point, rough)[0]
 
     def _new_gram(self) -> Floats:
         """The Hessian of squared error, of which an earlier working set may know the most."""
-        earlier, self._earlier_gram = self._earlier_gram, None
+        earlier = self._earlier_gram
+        self._earlier_gram = None
         if earlier is None or self.matrix.copied is None:
             return self.matrix.gram(self.outcome.weights)
-        positions, is_known = positions_in(earlier[0], self.variables)
+        earlier_variables, earlier_gram = earlier
+        positions, is_known = positions_in(earlier_variables, self.variables)
         new = np.flatnonzero(~is_known)
-        if 2 * len(new) > len(is_known):
+        if len(new) > costs.MOST_NEW_SHARE_OF_A_GRAM * len(is_known):
             return self.matrix.gram(self.outcome.weights)
-        gram = square_of(earlier[1], positions)
+        gram = square_of(earlier_gram, positions)
         products = self.matrix.transpose_times(self.matrix.vectors(new) * self.outcome.weights)
-        gram[new], gram[:, new] = products, products.T
+        gram[new] = products
+        gram[:, new] = products.T
         return gram
 
     def diagonal(self, point: Floats) -> Floats:
@@ -139,27 +153,26 @@ class RowLoss(Loss):
         return self.coordinates.of_variables(squares)[0]
 
     def rounded_source(self, point: Floats) -> Source | None:
-        outputs, family, storage = self.outputs, self.family, self.matrix.matrix
-        has_weights = family.is_sum_over_rows and (self.is_quadratic or outputs == 1)
+        storage = self.matrix.matrix
+        has_weights = self.family.is_sum_over_rows and (self.is_quadratic or self.outputs == 1)
         is_copy = self.matrix.copied is not None and self.coordinates.is_whole
         if not (has_weights and is_copy and isinstance(storage, Dense)):
             return None
-        return rounded_source(storage, self.row_curvatures(point), outputs)
+        return rounded_source(storage, self.row_curvatures(point), self.outputs)
 
     def row_curvatures(self, point: Floats) -> Floats:
         """Return the weight of each row in the Hessian, for a family that has only one a row."""
         if self.is_quadratic:
             return self.outcome.weights
         terms = self.family.curvature(self.predictors(point[None])[0], self.outcome, 1).terms
-        return next(iter(terms))[0]
+        weights, _ = next(iter(terms))
+        return weights
 
     def true_source(self) -> Source | None:
         return self._pass.source() if self._pass and self.coordinates.is_whole else None
 
-    def _may_copy(self, columns: int) -> bool:
-        (n, width), storage = self.matrix.shape, self.matrix.matrix
-        is_small = 2 * columns <= width or n * columns <= costs.SMALL_WORKING_COPY
-        return is_small or storage.is_sparse or storage.passes_are_costly
+    def _may_copy(self, n_columns: int) -> bool:
+        return costs.working_copy_pays(self.matrix.matrix, self.matrix.shape[1], n_columns)
 
     def is_worth_restricting(self, count: int) -> bool:
         share = costs.largest_working_share(

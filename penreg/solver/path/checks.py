@@ -54,7 +54,9 @@ class Checker:
         self._penalty = penalty
         self._rounded: RowLoss | None = None
         doubts = np.zeros(penalty.n_groups)
-        if isinstance(loss, RowLoss) and loss.matrix.is_worth_rounding(n_lambdas // LANES):
+        if isinstance(loss, RowLoss) and costs.rounded_checks_pay(
+            loss.matrix.matrix, n_lambdas // LANES
+        ):
             self._rounded = loss
             room = np.full(len(penalty.lasso), np.inf)
             doubts = penalty.with_weights(lower=-room, upper=room).dual_norms(loss.rounding_units())

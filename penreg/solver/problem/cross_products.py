@@ -1,4 +1,7 @@
-"""All that squared error needs of the rows. Sets of rows add and subtract, so CV takes one pass."""
+"""All that squared error needs of the rows. Sets of rows add and subtract, so CV takes one pass.
+
+Source: the covariance updates of Friedman, Hastie and Tibshirani (2010), section 2.2.
+"""
 
 from dataclasses import dataclass
 
@@ -13,11 +16,14 @@ from penreg.solver.problem.solutions import Solutions
 
 def shifted_response(outcome: Outcome, origin: Floats) -> Floats:
     y = outcome.y - origin[:, None]
-    return y if outcome.offset is None else np.subtract(y, outcome.offset, out=y)
+    if outcome.offset is not None:
+        y -= outcome.offset
+    return y
 
 
 def _sums_of_rows(matrix: Matrix, outcome: Outcome, origin: Floats) -> Sums:
-    y, p = shifted_response(outcome, origin), matrix.shape[1]
+    y = shifted_response(outcome, origin)
+    p = matrix.shape[1]
     sums = matrix.cross(outcome.weights, np.zeros(p), np.ones(p), y)
     return sums, np.count_nonzero(outcome.weights)
 
@@ -34,8 +40,8 @@ class CrossProducts:
     @classmethod
     def of(cls, matrix: Matrix, outcome: Outcome, origin: Floats) -> "CrossProducts":
         with np.errstate(over="ignore", invalid="ignore"):
-            sums = matrix.sum_over_rows(_sums_of_rows, outcome, origin, in_tiles=False)
-        return cls(origin, *sums)
+            sums, rows = matrix.sum_over_rows(_sums_of_rows, outcome, origin, in_tiles=False)
+        return cls(origin, sums, rows)
 
     @property
     def weight(self) -> float:
@@ -59,6 +65,7 @@ class CrossProducts:
     def mean_squared_errors(self, solutions: Solutions) -> Floats:
         """Return each solution's error on these rows, summed over outputs."""
         count, outputs, _ = solutions.slopes.shape
+        # Each residual is a combination of the columns of [1, X, y].
         residuals = np.zeros((count, outputs, len(self.sums)))
         residuals[:, :, 0] = solutions.intercepts - self.origin
         residuals[:, :, 1 + solutions.columns] = solutions.slopes

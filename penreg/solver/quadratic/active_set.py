@@ -32,7 +32,6 @@ from penreg.simd.triangles import (
     solve_forward,
     solve_panel_forward,
 )
-from penreg.simd.turns import await_turn, give_up_turn
 from penreg.simd.vectors import LANES
 
 #: As `Plan.ridge`: factor each problem with its own l2.
@@ -89,9 +88,14 @@ class Plan(NamedTuple):
     #: The l2 that the Cholesky factor holds.
     ridge: float
     backwards: bool
-    #: The address of a concave remainder, and how often its tangent may be renewed.
-    remainder: int = 0
-    linearizations: int = 0
+
+
+class Remainder(NamedTuple):
+    """A concave remainder. Where None stands in its place, the code for it is not compiled."""
+
+    address: int
+    #: How often its tangent may be renewed.
+    linearizations: int
 
 
 class _Work(NamedTuple):
@@ -405,17 +409,24 @@ def _start_at(cholesky: Cholesky, weights: Weights, work: _Work, ridge: float, x
 
 @subroutine
 def _minimize(
-    cholesky: Cholesky, weights: Weights, work: _Work, plan: Plan, tolerance: float, x: Floats
+    cholesky: Cholesky,
+    weights: Weights,
+    work: _Work,
+    remainder: Remainder | None,
+    tolerance: float,
+    x: Floats,
 ) -> None:
     solved = 0
-    n_left = plan.linearizations
+    n_left = 0 if remainder is None else remainder.linearizations
     at_a_time = _FEWEST_LINEARIZATIONS
-    for _ in range(_SPARE_ROUNDS + 2 * len(x) + plan.linearizations):
+    for _ in range(_SPARE_ROUNDS + 2 * len(x) + n_left):
         _descend(cholesky, weights, work, x, solved)
         is_settled = True
-        if plan.remainder and n_left > 0:
+        if remainder is not None and n_left > 0:
             slack = _TANGENT_SLACK * tolerance
-            used = _follow_remainder(cholesky, weights, work, plan.remainder, at_a_time, slack, x)
+            used = _follow_remainder(
+                cholesky, weights, work, remainder.address, at_a_time, slack, x
+            )
             is_settled = used < at_a_time
             n_left -= used
         _find_slopes(cholesky, weights, work, x)
@@ -461,17 +472,21 @@ def _targets(hessian: Floats, quadratics: Quadratics, work: _Work) -> Floats:
 
 @kernel
 def minimize_quadratics(
-    cholesky: Cholesky, weights: Weights, quadratics: Quadratics, plan: Plan, points: Floats
+    cholesky: Cholesky,
+    weights: Weights,
+    quadratics: Quadratics,
+    plan: Plan,
+    remainder: Remainder | None,
+    points: Floats,
 ) -> None:
     """Overwrite each of `points`, which is also its start, with the minimizer of its problem.
 
     Damping, and any ridge beyond the problem's own, shrink towards the centre and not towards 0.
     So they vanish once the centre is the minimizer.
     """
-    give_up_turn()
     count, size = points.shape
     known = len(quadratics.centres)
-    work = _new_work(size, plan.remainder != 0)
+    work = _new_work(size, remainder is not None)
     targets = _targets(cholesky.hessian, quadratics, work)
     for turn in range(count):
         row = count - 1 - turn if plan.backwards else turn
@@ -481,7 +496,7 @@ def minimize_quadratics(
         l2 = quadratics.strengths.l2[row]
         ridge = l2 if plan.ridge == EACH_OWN_RIDGE else plan.ridge
         # Under a concave penalty, a small violation can start a long move.
-        is_near_centre = row < known and not plan.remainder
+        is_near_centre = row < known and remainder is None
         reach = _REACH * quadratics.violations[row] if is_near_centre else np.inf
         if row >= known:
             for j in range(size):
@@ -495,11 +510,10 @@ def minimize_quadratics(
             work.thresholds[j] = threshold
             work.signs[j] = np.float64(x[j] > 0) - np.float64(x[j] < 0) if threshold else 0.0
             work.is_far[j] = (x[j] == 0) & (shortfall > reach)
-        if plan.remainder:
+        if remainder is not None:
             for j in range(size):
                 work.tangent[j] = 0.0
-            _find_remainder_slopes(weights, work, plan.remainder, x)
+            _find_remainder_slopes(weights, work, remainder.address, x)
             _set_tangent(work, 0.0)
         _start_at(cholesky, weights, work, ridge, x)
-        _minimize(cholesky, weights, work, plan, quadratics.strengths.tolerances[row], x)
-    await_turn()
+        _minimize(cholesky, weights, work, remainder, quadratics.strengths.tolerances[row], x)

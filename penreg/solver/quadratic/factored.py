@@ -10,6 +10,7 @@ from penreg.solver.quadratic.active_set import (
     EACH_OWN_RIDGE,
     Plan,
     Quadratics,
+    Remainder,
     empty_cholesky,
     minimize_quadratics,
 )
@@ -53,7 +54,8 @@ class Factored(QuadraticModel):
             self._cholesky,
             self._weights,
             Quadratics(task.strengths, task.violations, task.centres[:known], task.gradients),
-            Plan(self._ridge, self._backwards, self._remainder, linearizations),
+            Plan(self._ridge, self._backwards),
+            Remainder(self._remainder, linearizations) if self._remainder else None,
             task.trials[:count],
         )
 
@@ -76,7 +78,9 @@ class GramLasso:
             centres=np.zeros((1, len(x))),
             gradients=linear[None],
         )
-        minimize_quadratics(self._cholesky, self._weights, quadratic, Plan(0.0, False), x[None])
+        minimize_quadratics(
+            self._cholesky, self._weights, quadratic, Plan(0.0, False), None, x[None]
+        )
 
 
 def solve_positive(system: Floats, side: Floats) -> Floats:
