@@ -369,7 +369,7 @@ class SolvedPath:
         if lam is not None:
             return self.at(lam, gamma=gamma).predict(new, **options)
         lambdas = self.lambdas.tolist()
-        if gamma != 1 or options.get("type") == "survival":
+        if gamma != 1 or self._description.family.needs_nuisance(options.get("type", "response")):
             predictions = [self.at(lam, gamma=gamma).predict(new, **options) for lam in lambdas]
         else:
             stack = Stack(

@@ -11,6 +11,7 @@ from penreg.matrices.base import Sums
 from penreg.matrices.dense import Dense
 from penreg.matrices.gram import square_of
 from penreg.matrices.standardized import Standardized, positions_in
+from penreg.matrices.within_sets import gram_within
 from penreg.solver import costs
 from penreg.solver.losses.base import Loss
 from penreg.solver.losses.coordinates import Coordinates, add_by_output, is_first_of_run
@@ -54,7 +55,11 @@ def _hessian(
     coefficients = coordinates.coefficients(point[None])
     rank = costs.curvature_rank(matrix.matrix, size)
     terms, averages = family.curvature(_predictors(matrix, outcome, coefficients)[0], outcome, rank)
-    if coordinates.shape == (1, size):
+    if family.has_intercept_per_set:
+        weights, _ = next(iter(terms))
+        gram = gram_within(matrix, family.compared_sets(outcome), weights, rough)
+        hessian = square_of(gram, coordinates.columns_and_outputs()[0])
+    elif coordinates.shape == (1, size):
         weights, _ = next(iter(terms))
         hessian = matrix.gram(weights, rough)
     else:
