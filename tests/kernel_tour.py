@@ -7,6 +7,7 @@ import importlib
 import pkgutil
 
 import numpy as np
+import pandas as pd
 from problems import columns, response
 from reference.adapter import family_arguments
 from scipy import sparse
@@ -75,6 +76,17 @@ def product_columns():
         matrix.crosses(rng.integers(p, size=(7, 3)), np.ones(n), np.zeros(p))
 
 
+def level_effects():
+    X = columns(301, 3)
+    data = pd.DataFrame(X, columns=["a", "b", "c"])
+    data["person"] = np.arange(301) % 23
+    data["year"] = np.arange(301) % 5
+    for family in ("gaussian", "poisson"):
+        data["y"] = response(family, X)
+        penreg.fit("y ~ a + b + c | person + year", data, family=family, **FEW)
+        penreg.fit("y ~ a + b + c + (1 | person)", data, family=family, **FEW)
+
+
 def ridges():
     for family in ("gaussian", "binomial"):
         fit(family, columns(43, 131), alpha=0).summary()
@@ -95,6 +107,7 @@ TOUR = [
     sparse_storage,
     rounded_copies_and_low_rank,
     product_columns,
+    level_effects,
     ridges,
     penalties,
 ]
