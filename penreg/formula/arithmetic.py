@@ -39,6 +39,21 @@ def elementwise(function: Function, arity: int) -> Function:
     return apply
 
 
+def as_typed(x: Any, constants: Any) -> Any:
+    """Return a column with each constant in place of its rounding to single precision.
+
+    Stata and Parquet files often hold 0.1 as 0.10000000149, which is then above 0.1.
+    """
+    if not isinstance(x, np.ndarray) or x.dtype.kind != "f":
+        return x
+    for constant in constants if isinstance(constants, list) else [constants]:
+        if isinstance(constant, float) and abs(constant) < np.inf and not constant.is_integer():
+            rounded = np.float32(constant)
+            if float(str(rounded)) == constant:
+                x = np.where(x == float(rounded), constant, x)
+    return x
+
+
 def _gives_list(arguments: tuple[Any, ...], numbers: list[Floats]) -> bool:
     if not any(isinstance(argument, list) for argument in arguments):
         return False

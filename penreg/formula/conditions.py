@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from penreg.errors import PenregError, listing
-from penreg.formula.arithmetic import Function, elementwise, from_numpy, refuse_lists
+from penreg.formula.arithmetic import Function, as_typed, elementwise, from_numpy, refuse_lists
 from penreg.formula.factors import OrderOf, is_ordered, positions, truth_of
 from penreg.formula.values import Factor, as_factor, as_numbers, label_of, logical
 
@@ -55,7 +55,7 @@ def equal(left: Any, right: Any) -> Any:
     left, right = (side[0] if isinstance(side, list) else side for side in (left, right))
     if (_is_logical(left) and _is_text(right)) or (_is_text(left) and _is_logical(right)):
         return _same_label(_with_truths(left), _with_truths(right))
-    return equal_labels(left, right)
+    return equal_labels(as_typed(left, right), as_typed(right, left))
 
 
 def not_equal(left: Any, right: Any) -> Any:
@@ -75,7 +75,7 @@ def among(x: Any, choices: Any) -> Factor:
             "%in% takes a column, then a list such as c(1, 2). To compare two columns, use ==."
         )
     if not (_is_text(x) or any(map(_is_text, choices))):
-        numbers = as_numbers(x)
+        numbers = as_typed(as_numbers(x), choices)
         return logical(np.isin(numbers, as_numbers(choices)), np.isnan(numbers))
     if _is_logical(x):
         return among_labels(x, [truth_of(choice) for choice in choices])
@@ -93,7 +93,7 @@ def ordering(function: np.ufunc) -> Function:
         order = order_of(lambda: _shared_order(left, right))
         if order is not None:
             left, right = _rank(left, order), _rank(right, order)
-        return elementwise(function, 2)(left, right)
+        return elementwise(function, 2)(as_typed(left, right), as_typed(right, left))
 
     return compare
 

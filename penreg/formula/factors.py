@@ -13,6 +13,7 @@ import numpy as np
 
 from penreg.arrays import Floats
 from penreg.errors import PenregError, listing
+from penreg.formula.arithmetic import as_typed
 from penreg.formula.transforms import Remember, column_of, present_in, whole_number
 from penreg.formula.values import Factor, as_factor, as_numbers, gaps_in, label_of
 
@@ -206,8 +207,11 @@ def cut(
     include_lowest: bool = False,
     dig_lab: Any = 6,
     ordered_result: bool = False,
+    v1: bool = False,
 ) -> Any:
     x = column_of(x)
+    if isinstance(breaks, list) and not v1:
+        x = as_typed(x, breaks)
     if isinstance(breaks, float):
         count = whole_number("the number of intervals", breaks, 2)
         edges = remember(lambda: _equal_intervals(present_in(x), count))

@@ -190,6 +190,10 @@ FUNCTIONS: dict[str, Function] = {
     # What stored expressions of the first release are restated with.
     "v1.equal": conditions.equal_labels,
     "v1.isin": conditions.among_labels,
+    **{
+        f"v1.{name}": from_numpy(name)
+        for name in ("less", "less_equal", "greater", "greater_equal")
+    },
     "v1.log": arithmetic.log_ratio,
 }
 # These read a column's values as levels, whatever they look like.

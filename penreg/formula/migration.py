@@ -8,7 +8,15 @@ from penreg.formula.syntax import Node, parse_expression
 
 # These were NumPy's, and are now R's.
 _RENAMED = {"round": "np.round", "ifelse": "np.where"}
-_OPERATORS = {"==": "v1.equal({}, {})", "!=": "!v1.equal({}, {})", "%in%": "v1.isin({}, {})"}
+_OPERATORS = {
+    "==": "v1.equal({}, {})",
+    "!=": "!v1.equal({}, {})",
+    "%in%": "v1.isin({}, {})",
+    "<": "v1.less({}, {})",
+    "<=": "v1.less_equal({}, {})",
+    ">": "v1.greater({}, {})",
+    ">=": "v1.greater_equal({}, {})",
+}
 
 
 def upgrade_saved(variable: dict[str, Any], own: Collection[str]) -> None:
@@ -44,7 +52,7 @@ def restated(node: Node, own: Collection[str]) -> str:
         name = "v1.log" if name == "log" else _RENAMED.get(name, name)
         if name == "cut":
             # Its levels are matched by labels that had every digit of the breaks.
-            parts.append(f"dig.lab={ALL_DIGITS}")
+            parts += [f"dig.lab={ALL_DIGITS}", "v1=TRUE"]
     return f"{name}({', '.join(parts)})"
 
 
