@@ -62,9 +62,11 @@ class Job:
         Z = self.standardized()
         n, p = Z.shape
         is_gaussian = self.family == "gaussian"
-        y = self.y if is_gaussian else 2 * self.y - 1
+        y = self.y - self.y.mean() if is_gaussian else 2 * self.y - 1
         groups = np.arange(0, p + 1, self.size, dtype=np.int32), np.arange(p, dtype=np.int32)
-        slopes = np.zeros(p + 1)
+        # Its sparse group lasso has no intercept. The columns are centred, and the classes even.
+        has_intercept = self.penalty != "sparse"
+        slopes = np.zeros(p + has_intercept)
         deadline = time.perf_counter() + LIMIT
         for lam in lambdas:
             if self.penalty == "sparse":
@@ -73,14 +75,14 @@ class Job:
                 penalty = penalties.WeightedL1GroupL2(
                     lam, of_groups, np.full(p, self.within), *groups
                 )
-                solver = solvers.GroupBCD(ws_strategy="fixpoint", fit_intercept=True)
+                solver = solvers.GroupBCD(ws_strategy="fixpoint")
             else:
                 loss = datafits.Quadratic() if is_gaussian else datafits.Logistic()
                 kind = penalties.MCPenalty if self.penalty == "mcp" else penalties.SCAD
                 # The logistic loss has a quarter of the curvature.
                 penalty = kind(lam, CONCAVITIES[self.penalty] * (1 if is_gaussian else 4))
                 solver = solvers.AndersonCD()
-            slopes = solver.solve(Z, y, loss, penalty, slopes, Z @ slopes[:p] + slopes[p])[0]
+            slopes = solver.solve(Z, y, loss, penalty, slopes, Z @ slopes[:p] + slopes[p:].sum())[0]
             if len(lambdas) > 3 and time.perf_counter() > deadline:
                 raise TimeoutError
 

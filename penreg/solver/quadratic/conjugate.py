@@ -32,6 +32,9 @@ _LEAST_NEW_SHARE = 1e-3
 _FASTEST_FALL = 0.7
 _RISE_AFTER_FAILURE = 4.0
 _ROUNDING = 1e-14
+# A concave penalty is the difference of far larger numbers. So a trial with a smaller violation
+# may rise by this share of it.
+_ROUNDING_IF_CONCAVE = 1e-10
 
 
 class _Plane(NamedTuple):
@@ -157,7 +160,11 @@ def _accept_or_reject(state: State, loss_rise: Any) -> Any:
     rise = loss_rise + (penalty - get(lanes.penalty, 0))
     is_open = violation_before > get(lanes.goal, 0)
     is_first = violation_before == np.inf
-    is_kept = is_open & ((rise <= slack + _ROUNDING * penalty) | is_first)
+    rounding = filled(_ROUNDING)
+    if state.addresses.remainder:
+        is_closer = get(state.sweep.violations, 0) < violation_before
+        rounding = where(is_closer, _ROUNDING_IF_CONCAVE, rounding)
+    is_kept = is_open & ((rise <= slack + rounding * penalty) | is_first)
     put(lanes.violation, 0, where(is_kept, get(state.sweep.violations, 0), violation_before))
     put(lanes.penalty, 0, where(is_kept, penalty, get(lanes.penalty, 0)))
     put(lanes.slack, 0, where(is_kept, where(is_first, slack, (slack - rise) * 0.5), slack))
