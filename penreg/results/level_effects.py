@@ -51,7 +51,7 @@ class LevelEffects:
         return cls(
             tuple(effects[0] for effects in effects_by_grouping(problem, solution)),
             variances,
-            dispersion if variances and problem.family.has_dispersion else None,
+            None if np.isnan(dispersion) else dispersion,
         )
 
     def named_variances(self, encoder: Encoder | ArrayEncoder) -> pd.Series:
@@ -139,7 +139,7 @@ def level_facts(problem: Problem) -> list[tuple[str, str]]:
         text = f"{' and '.join(perfect)}, with {rows}, which do not bear on the coefficients"
         facts.append(("Predict perfectly", text))
     facts.append(("Random intercepts", ", ".join(random)))
-    if random and problem.family.has_dispersion:
+    if not np.isnan(levels.variances.dispersion):
         label = "Residual variance" if problem.family.is_quadratic else "Dispersion"
         facts.append((label, f"{levels.variances.dispersion:.4g}"))
     return [(label, text) for label, text in facts if text]

@@ -5,6 +5,7 @@ projection on the levels, as in the theorem of Frisch, Waugh and Lovell.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -191,6 +192,12 @@ class ProfiledLoss(Loss):
     def part(self, variables: Indices, earlier: Loss | None = None) -> "ProfiledLoss":
         nearest = earlier if isinstance(earlier, ProfiledLoss) else self
         return nearest.on(self.rows.part(variables, nearest.rows))
+
+    def widened(self, factor: float) -> "ProfiledLoss | None":
+        if (rows := self.rows.widened(factor)) is None:
+            return None
+        objective = replace(self.objective, family=rows.family, outcome=rows.outcome)
+        return ProfiledLoss(rows, objective, self.last_effects)
 
     def is_worth_restricting(self, count: int) -> bool:
         return self.rows.is_worth_restricting(count)

@@ -7,6 +7,7 @@ import numpy as np
 
 from penreg.arrays import Floats, Indices, Mask
 from penreg.errors import PenregError, listing
+from penreg.families import Family
 from penreg.matrices.indicators import Indicators
 from penreg.solver.levels.fixed import FixedLevels
 from penreg.solver.levels.loss import ProfiledLoss
@@ -52,34 +53,53 @@ class Levels:
         """`rows` is the loss without levels, for which `start` is about the null intercept."""
         outcome = replace(rows.outcome, weights=fixed.outcome.weights)
         self._groupings = outcome.groupings
+        self._fixed = fixed
+        self._is_usable = is_usable
+        self._is_forced = is_forced
+        self._start = start
+        self._tol = tol
         self._rows = RowLoss(rows.matrix, outcome, rows.family, rows.variables)
         self.perfect = fixed.perfect
-        #: The degrees of freedom of the finite fixed effects, beside the intercept's.
-        self.fixed_df = fixed.df
         has_random = any(grouping.is_random for grouping in self._groupings)
         indicators = fixed.indicators
         self.indicators = (
             Indicators(self._groupings) if has_random or not indicators else indicators
         )
         self._level_weights = self.indicators.totals(outcome.weights)
-        self._objective = self._without_ridge(start, tol)
+        self._objective = self._without_ridge(rows.family)
         self.variances = Variances(np.full(len(self._groupings), np.nan), np.nan, 0.0)
         if has_random:
-            whole = ProfiledLoss(self._rows, self._objective)
-            search = VarianceSearch(whole, is_usable, is_forced, start, fixed.df)
-            self._objective, self.variances = search.run()
+            self._estimate_variances()
         self._system = None
         if rows.is_quadratic:
             self._system = self._objective.system(outcome.weights) if has_random else fixed.system
 
-    def _without_ridge(self, start: float, tol: float) -> LevelObjective:
-        outcome = self._rows.outcome
+    def _rows_under(self, family: Family) -> RowLoss:
+        return RowLoss(self._rows.matrix, self._rows.outcome, family, self._rows.variables)
+
+    def _estimate_variances(self) -> None:
         family = self._rows.family
+        # Small levels put their rows in a loss's corner, which would then look free of noise.
+        has_corner = family.widened(1.0) is not None
+        smooth = family.with_guess(self._rows.outcome) if has_corner else family
+        whole = ProfiledLoss(self._rows_under(smooth), self._without_ridge(smooth))
+        search = VarianceSearch(
+            whole, self._is_usable, self._is_forced, self._start, self._fixed.df
+        )
+        ridge, self.variances = search.run()
+        if has_corner:
+            ridge *= search.dispersion_of(family, self.variances.df) / self.variances.dispersion
+        if has_corner or not family.has_dispersion:
+            self.variances = self.variances._replace(dispersion=np.nan)
+        self._objective = replace(self._objective, ridge=ridge)
+
+    def _without_ridge(self, family: Family) -> LevelObjective:
+        outcome = self._rows.outcome
         shares = self._level_weights.copy()
         for grouping, levels in zip(self._groupings, self.indicators.slices, strict=True):
             if grouping.is_random:
                 shares[levels] = 0
-        eta = np.full(outcome.y.shape, start)
+        eta = np.full(outcome.y.shape, self._start)
         if outcome.offset is not None:
             eta += outcome.offset
         curvature = next(iter(family.curvature(eta, outcome, 1).terms))[0].sum()
@@ -94,13 +114,13 @@ class Levels:
             shares=shares if shares.any() and family.has_intercept else None,
             loss_scale=loss_scale,
             link_scale=float(np.sqrt(2 * loss_scale / curvature)),
-            precision=float(np.clip(_PRECISION_SHARE * tol, _FINEST, _COARSEST)),
+            precision=float(np.clip(_PRECISION_SHARE * self._tol, _FINEST, _COARSEST)),
         )
 
-    @property
-    def loss_scale(self) -> float:
-        """Half the mean deviance of a model with neither columns nor levels."""
-        return self._objective.loss_scale
+    def for_family(self, family: Family) -> "Levels":
+        """Return the levels under another shape of their family, with their variances anew."""
+        rows = self._rows_under(family)
+        return Levels(self._fixed, rows, self._is_usable, self._is_forced, self._start, self._tol)
 
     def profiled(self) -> ProfiledLoss:
         """Return the loss, with no memory of earlier searches."""

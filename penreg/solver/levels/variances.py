@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from penreg.arrays import Floats, Indices, Mask
+from penreg.families import Family
 from penreg.families.dispersion import dispersion_at
 from penreg.penalties import PosedPenalty, Strengths
 from penreg.simd.vectors import LANES
@@ -49,7 +50,7 @@ _LEAST_DF = 1e-9
 class Variances(NamedTuple):
     #: For each grouping; NaN for a fixed effect.
     of_groupings: Floats
-    #: Of a row of weight 1; 1 for a family whose mean fixes it.
+    #: Of a row of weight 1; NaN where there is none to report.
     dispersion: float
     #: The effective degrees of freedom of all random intercepts.
     df: float
@@ -61,7 +62,6 @@ class _Update(NamedTuple):
     log_strengths: Floats
     dispersion: float
     df_of_levels: Floats
-    df_of_columns: int
 
 
 class _LinearModel:
@@ -95,7 +95,7 @@ class VarianceSearch:
     def __init__(
         self, whole: ProfiledLoss, is_usable: Mask, is_forced: Mask, start: float, fixed_df: int
     ) -> None:
-        self._whole = whole
+        self._whole = self._loss = whole
         self._is_usable = is_usable
         self._is_forced = is_forced
         self._fixed_df = fixed_df
@@ -116,8 +116,8 @@ class VarianceSearch:
         # At first, each factor's variance is that of one row.
         self._log_strengths = np.full(len(self._random), np.log(self._curvature / self._n))
 
-    def run(self) -> tuple[LevelObjective, Variances]:
-        """Return the objective with the ridge that the variances imply, and those."""
+    def run(self) -> tuple[Floats, Variances]:
+        """Return the ridge of each level, and the variances that imply it."""
         is_used = self._is_usable.copy() if self._has_room_for_all() else self._is_forced.copy()
         is_used[0] = True
         loss, update = self._estimate(np.flatnonzero(is_used))
@@ -134,7 +134,16 @@ class VarianceSearch:
         of_groupings = np.full(len(self._is_random), np.nan)
         of_groupings[self._is_random] = np.where(self._log_strengths < self._highest, variances, 0)
         found = Variances(of_groupings, update.dispersion, float(update.df_of_levels.sum()))
-        return self._with_strengths(self._log_strengths), found
+        self._loss = loss
+        return self._with_strengths(self._log_strengths).ridge, found
+
+    def dispersion_of(self, family: Family, df: float) -> float:
+        """Return that of another loss of the residuals, at the fit that `run` has ended with."""
+        eta = self._loss.predictors(self._fit(self._loss)[None])[0]
+        outcome = self._loss.outcome
+        eta += family.start(replace(outcome, offset=eta))
+        df += len(self._loss.variables) - 1 + self._fixed_df
+        return dispersion_at(family, eta, outcome, df, has_intercept=True)
 
     def _has_room_for_all(self) -> bool:
         n = self._n - self._fixed_df
@@ -219,7 +228,7 @@ class VarianceSearch:
             squares = effects[levels] @ effects[levels]
             if df[k] > _LEAST_DF and squares > 0:
                 implied[k] = np.log(dispersion * df[k] / (self._total_weight * squares))
-        return _Update(implied, float(dispersion), df, len(whitened))
+        return _Update(implied, float(dispersion), df)
 
     def _settle(self, model: _LinearModel, dispersion: float | None) -> _Update:
         """Move the strengths to the iteration's fixed point, by Broyden's (1965) method."""

@@ -17,6 +17,7 @@ from penreg.arrays import Floats
 from penreg.families import Family, Outcome
 from penreg.matrices.base import Matrix
 from penreg.penalties import Strengths
+from penreg.solver.levels.loss import ProfiledLoss
 from penreg.solver.losses.rows import RowLoss
 from penreg.solver.newton.loop import Newton
 from penreg.solver.path.loop import PathLoop
@@ -54,14 +55,20 @@ def with_shape(matrix: Matrix, outcome: Outcome, family: Family, settings: Setti
         tol=settings.tol,
     )
     problem = Problem(matrix, outcome, family.with_guess(outcome), plain)
-    n_columns = int(np.count_nonzero(problem.scaling.inverse_scale))
+    n_columns = int(np.count_nonzero(problem.scaling.inverse_scale)) + _df_of_levels(problem)
     most = min(family.pilot_rows(outcome) / _ROWS_PER_COLUMN_IF_UNPENALIZED, _MOST_UNPENALIZED)
     if n_columns <= most:
         return _from_unpenalized(problem, n_columns)
     return _from_held_out(problem, n_columns)
 
 
-def _loss_of(problem: Problem, family: Family) -> RowLoss:
+def _df_of_levels(problem: Problem) -> int:
+    return problem.fixed_df + round(problem.levels.variances.df) if problem.levels else 0
+
+
+def _loss_of(problem: Problem, family: Family) -> RowLoss | ProfiledLoss:
+    if problem.levels is not None:
+        return problem.levels.for_family(family).profiled()
     loss = problem.loss_on_rows(problem.loss.variables)
     return RowLoss(loss.matrix, loss.outcome, family, loss.variables)
 
@@ -93,6 +100,9 @@ def _from_held_out(problem: Problem, n_columns: int) -> Family:
     x = problem.null.x
     lam = problem.largest_lambda()
     best_eta = loss.predictors(x[None])[0]
+    of_levels = _df_of_levels(problem)
+    if (eta := _held_out(problem.family, best_eta, outcome, of_levels)) is not None:
+        best_eta = eta
     best = family = problem.family.with_estimate(best_eta, outcome, n_columns)
     waited = 0
     for _ in range(_MOST_TURNS):
@@ -105,7 +115,7 @@ def _from_held_out(problem: Problem, n_columns: int) -> Family:
             break
         x = np.zeros(len(x))
         x[batch.variables] = batch.points[0]
-        df = int(np.count_nonzero(x))
+        df = int(np.count_nonzero(x)) + of_levels
         eta = _held_out(family, loss.predictors(x[None])[0], outcome, df)
         if eta is None:
             break
