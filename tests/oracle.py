@@ -17,8 +17,10 @@ LOG_LINK_VARIANCES = {
     "gamma": lambda mu: mu**2,
     "inverse_gaussian": lambda mu: mu**3,
     "tweedie": lambda mu: mu**1.5,
+    "tweedie_by_name": lambda mu: mu**1.5,
     "negative_binomial": lambda mu: mu + mu**2 / 2,
 }
+ROBUST_FAMILIES = ("quantile", "huber")
 ROW_PENALTY_FAMILIES = ("multinomial_grouped", "mgaussian", "mgaussian_standardized")
 
 
@@ -29,6 +31,7 @@ class Problem:
     `y` is labels for multinomial, (successes, failures) for binomial counts, and
     ([start,] stop, status) for Cox. `group` is a label per column, for the group lasso.
     `penalty` is ("mcp", concavity), ("scad", concavity) or ("sparse group", within).
+    `shape` is (theta,) for "negbin", (threshold,) for "huber" and (tau, bandwidth) for "quantile".
     """
 
     X: Any
@@ -45,6 +48,7 @@ class Problem:
     upper: Any = np.inf
     group: Any = None
     penalty: tuple[str, float] = ("elastic net", 0)
+    shape: Any = None
 
     @property
     def has_intercept(self):
@@ -102,9 +106,12 @@ class Problem:
     @cached_property
     def ridge_divisor(self):
         """glmnet divides the ridge term by the spread of y, for the name "gaussian" alone."""
+        z = (self.targets - self.offsets)[:, 0]
+        if self.family in ROBUST_FAMILIES:
+            deviations = np.abs(z - weighted_median(z, self.shares))
+            return weighted_median(deviations, self.shares) / stats.norm.ppf(0.75)
         if self.family != "gaussian":
             return 1.0
-        z = (self.targets - self.offsets)[:, 0]
         return weighted_sd(z, self.shares) if self.intercept else np.sqrt(self.shares @ z**2)
 
     @cached_property
@@ -118,6 +125,13 @@ def weighted_sd(values, shares):
     return np.sqrt(shares @ (values - shares @ values) ** 2)
 
 
+def weighted_median(values, shares):
+    """Return the middle of the values that minimize the weighted absolute error."""
+    errors = np.abs(values[:, None] - values) @ shares
+    best = values[(errors <= errors.min() * (1 + 1e-12)) & (shares > 0)]
+    return (best.min() + best.max()) / 2
+
+
 def residuals(problem, eta):
     """Return minus the derivative of the loss in `eta`, both as [row, lambda, output]."""
     family, y = problem.family, problem.targets[:, None, :]
@@ -126,6 +140,15 @@ def residuals(problem, eta):
     if family in LOG_LINK_VARIANCES:
         mu = np.exp(eta)
         score = (y - mu) * mu / LOG_LINK_VARIANCES[family](mu)
+    elif family == "negbin":
+        mu = np.exp(eta)
+        score = (y - mu) / (1 + mu / problem.shape[0])
+    elif family == "huber":
+        score = np.clip(y - eta, -problem.shape[0], problem.shape[0])
+    elif family == "quantile":
+        tau, bandwidth = problem.shape
+        # The parabolic kernel is a Beta(2, 2) density.
+        score = tau - stats.beta.cdf(eta - y, 2, 2, -bandwidth, 2 * bandwidth)
     elif family == "binomial":
         score = y - special.expit(eta)
     elif family == "probit":
@@ -196,7 +219,12 @@ def gradients(problem, solutions):
 def null_solution(problem):
     """Return the fit with the offset and the intercept alone."""
     solution = np.zeros((1, problem.X.shape[1] + 1, problem.targets.shape[1]))
-    if problem.has_intercept:
+    if problem.has_intercept and problem.family in ROBUST_FAMILIES:
+        reach = np.abs(problem.targets - problem.offsets).max() + problem.shape[-1]
+        solution[0, 0] = optimize.brentq(
+            lambda b: residuals(problem, (problem.offsets + b)[:, None, :]).sum(), -reach, reach
+        )
+    elif problem.has_intercept:
         mean = problem.shares @ problem.targets
         solution[0, 0] = optimize.least_squares(
             lambda b: residuals(problem, (problem.offsets + b)[:, None, :]).sum(axis=(0, 1)),

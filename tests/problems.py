@@ -47,6 +47,10 @@ def response(family, X, seed=0):
     eta = etas[:, 0]
     if family.startswith("gaussian"):
         return 1 + 2 * eta + rng.normal(size=n)
+    if family in oracle.ROBUST_FAMILIES:
+        return 1 + 2 * eta + rng.standard_t(3, n)
+    if family == "negbin":
+        return rng.poisson(np.exp(0.7 + 0.7 * eta) * rng.gamma(4, 1 / 4, n)).astype(float)
     if family.startswith("mgaussian"):
         return (etas + rng.normal(size=(n, 3))) * [1, 3, 0.5] + [0, 5, -1]
     if family in ("binomial", "probit"):
@@ -83,6 +87,7 @@ def y_of(problem):
 
 
 def violations(problem, path):
+    problem = replace(problem, shape=path._description.family.shape)
     return oracle.kkt_violation(problem, path.lambdas, as_solutions(problem, path.coef()))
 
 

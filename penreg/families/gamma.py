@@ -45,7 +45,7 @@ class Gamma(Family):
         response.require_columns(self.name, [1], "Give one column of positive numbers.")
         y = response.numbers(self.name)
         response.refuse(
-            y <= 0, "is not positive", "For a response with zeros, use a Tweedie family."
+            y <= 0, "is not positive", "For a response with zeros, use family='tweedie'."
         )
         return outcome_of(response, y)
 

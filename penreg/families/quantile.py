@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import ndtr, ndtri
 
 from penreg.arrays import Floats
 from penreg.errors import PenregError, require_number
@@ -184,10 +184,12 @@ class Quantile(ResidualLoss):
         weights = outcome.weights
         residuals = outcome.y[0] - eta[0]
         reach = _hall_sheather(self.tau, int(np.count_nonzero(weights)))
-        window = max(weighted_quantile(np.abs(residuals), weights, 2 * reach), self._bandwidth)
+        sizes = np.abs(residuals)
         # A normal kernel with the window's variance leaves no rare column without information.
-        spread = window / np.sqrt(3)
-        return weights * _normal_density(residuals / spread) / spread
+        spread = max(weighted_quantile(sizes, weights, 2 * reach) / np.sqrt(3), 2 * self._bandwidth)
+        # A fit draws rows into its corner, where they would overstate the density.
+        kernel = _normal_density(sizes / spread) * (sizes > self._bandwidth)
+        return weights * kernel / (2 * spread * ndtr(-self._bandwidth / spread))
 
     def informative_rows(self, outcome: Outcome) -> float:
         return 2 * min(self.tau, 1 - self.tau) * super().informative_rows(outcome)

@@ -32,6 +32,8 @@ def family_and_outcome(name, n=24):
     design = encode_arrays(problem.X, y_of(problem), None, None, True, None)[1]
     # A fit drops rows of weight 0, but a fold gives that weight to the rows that it holds out.
     outcome = family.read(response_of(replace(design, weights=problem.weights), "y"))
+    if family.lacks_estimate:
+        family = family.with_guess(outcome)
     return family, outcome, np.random.default_rng(0).normal(0, 0.3, outcome.y.shape)
 
 
@@ -61,14 +63,14 @@ def test_gradient_is_the_derivative_of_the_loss(family):
 
 @over_families()
 def test_curvature_is_the_second_derivative_or_above_it(family):
-    is_convex = family != "inverse_gaussian"
+    is_exact = family not in ("inverse_gaussian", *oracle.ROBUST_FAMILIES)
     family, outcome, eta = family_and_outcome(family)
     second = differences(family, outcome, eta)[1]
 
     for rank in (2, 100):
         excess = np.linalg.eigvalsh(curvature_matrix(family, outcome, eta, rank) - second)
         assert excess.min() > -1e-6
-    assert excess.max() < (1e-6 if is_convex else 0.1)
+    assert excess.max() < (1e-6 if is_exact else 0.1)
 
 
 @over_families([name for name in FAMILIES if not name.startswith("cox")])

@@ -9,6 +9,12 @@ def family_arguments(name):
     """Return penreg's arguments for one of the oracle's family names."""
     if name in ("gaussian", "binomial", "poisson", "multinomial", "mgaussian", "cox", "gamma"):
         return {"family": name}
+    if name in ("negbin", "huber"):
+        return {"family": name}
+    if name == "quantile":
+        return {"family": penreg.Quantile(0.7)}
+    if name == "tweedie_by_name":
+        return {"family": "tweedie"}
     if name == "cox_breslow":
         return {"family": "cox", "ties": "breslow"}
     if name == "multinomial_grouped":

@@ -28,7 +28,7 @@ _ROWS_PER_COLUMN_IF_UNPENALIZED = 5
 _MOST_UNPENALIZED = 500
 _MOST_TURNS = 40
 # The shape has settled when it changes by this share of the fit's `tol`.
-_SETTLED = 0.01
+_SETTLED = 1e-3
 _LEAST_CHANGE = 1e-10
 # A turn is solved to this share of the gradient that the last change of shape may have made.
 _ROUGH = 1e-3
