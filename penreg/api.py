@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from penreg.arguments import explains_arguments, takes
+from penreg.errors import PenregError
 from penreg.formula import Function, caller_functions
 from penreg.inputs.arrays import encode_arrays
 from penreg.inputs.options import Options, require_flag
@@ -60,6 +61,7 @@ def fit(call: _FormulaCall) -> Path:
         contrasts: "treatment" leaves out each factor's first level; "onehot" keeps every level.
         group: Select whole groups of columns: True for the terms, a label for each column, or a
             dict from a name to the terms or columns of each group, which may overlap.
+        hierarchy: Let an interaction into a model only with both its main effects.
         adaptive: Penalize a column less, the larger it is in a first ridge fit.
         relax: Let `cv` also choose how far to undo the shrinkage of the selected features.
         ties: For Cox models, "efron" or "breslow".
@@ -104,6 +106,11 @@ def fit_xy(call: _ArrayCall) -> Path:
     """
     options = Options.among(vars(call))
     require_flag("intercept", call.intercept)
+    if options.hierarchy:
+        raise PenregError(
+            "hierarchy=True needs a formula, which says what the interactions are. Use "
+            "fit('y ~ .^2', data, hierarchy=True), or give an estimator formula='.^2'."
+        )
     shown = {"weights": call.weights, "offset": call.offset}
     shown["intercept"] = None if call.intercept else False
     text = f"fit_xy({', '.join(['X', 'y', *options.as_call(shown)])})"

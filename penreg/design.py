@@ -1,6 +1,7 @@
 """What the formula layer and the array interface both make of a user's data."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -53,6 +54,32 @@ class Term:
 
 
 @dataclass(frozen=True)
+class Pairs:
+    """The interactions of two variables. There may be a million, so they are held as arrays."""
+
+    #: Their positions among the terms.
+    terms: NDArray[np.intp]
+    #: For each, the positions of its two main effects; -1 for one that the formula lacks.
+    parents: NDArray[np.intp]
+    #: Which are pairs of `s()`, and so are selected, counted and shown as a whole.
+    is_shaped: NDArray[np.bool_]
+    #: The positions of the interactions of more variables.
+    higher_orders: tuple[int, ...] = ()
+
+    @property
+    def shaped(self) -> NDArray[np.intp]:
+        return self.terms[self.is_shaped]
+
+    def with_parents(self, terms: NDArray[np.intp]) -> NDArray[np.intp]:
+        """Return these terms and the main effects of those that are pairs, in order."""
+        return np.union1d(terms, self.parents[np.isin(self.terms, terms)])
+
+
+def _no_pairs() -> Pairs:
+    return Pairs(np.zeros(0, np.intp), np.zeros((0, 2), np.intp), np.zeros(0, bool))
+
+
+@dataclass(frozen=True)
 class Layout:
     """The columns of a design matrix, the intercept apart, and the terms they come from."""
 
@@ -63,8 +90,17 @@ class Layout:
     reference_levels: dict[str, str] = field(default_factory=dict)
     #: The positions of the terms that a column of the data, or a function of it, is a part of.
     terms_of_variable: dict[str, list[int]] | None = None
-    #: The terms that bring their own penalty, by their position in `terms`.
+    #: The main effects that bring their own penalty, by their position in `terms`.
     shaped: dict[int, Term] = field(default_factory=dict)
+    pairs: Pairs = field(default_factory=_no_pairs)
+
+    @cached_property
+    def is_shaped(self) -> NDArray[np.bool_]:
+        """Flag the terms of `s()` and `steps()`, and their pairs."""
+        flags = np.zeros(len(self.terms), dtype=bool)
+        flags[list(self.shaped)] = True
+        flags[self.pairs.shaped] = True
+        return flags
 
 
 @dataclass(frozen=True)
@@ -99,7 +135,7 @@ def require_weight(is_weightless: NDArray[np.bool_]) -> None:
 class Design:
     """Encoded rows. `index` and `kept` cover every input row; the rest, the kept rows only."""
 
-    # A float64 array in C or Fortran order, or a CSC array. It may be a view of the user's data.
+    # A float64 array in C or Fortran order, a CSC array or `Paired`. It may be the user's data.
     X: Any
     index: pd.Index
     kept: NDArray[np.bool_]

@@ -71,7 +71,7 @@ def with_average_levels(recipe: Recipe, columns: Indices) -> tuple[Recipe, Trans
             if coded.variable in shares and np.isnan(_shares_at(coded, positions, shares)).any():
                 del shares[coded.variable]
 
-    extended = {factor: _with_average_level(factor) for factor in shares}
+    extended = {factor: _with_average_level(factor, shares[factor]) for factor in shares}
     blocks = [_with_variables(block, extended) for block in recipe.blocks]
     transfers = []
     pieces = zip(_used_pieces(recipe.blocks, columns), _pieces(blocks), strict=True)
@@ -95,7 +95,8 @@ def _averaged(
     stride = 1
     for coded, positions in zip(product, _unravelled(product, places), strict=True):
         own = targets + stride * positions[origins]
-        if coded.variable not in shares:
+        # A margin has a value at the average level, and so needs no column for it.
+        if coded.variable not in shares or coded.is_margin:
             targets = own
             stride *= coded.width
             continue
@@ -148,8 +149,10 @@ def _shares_at(coded: Coded, positions: Indices, shares: Mapping[Variable, Float
     return means[positions + _first_level(coded)]
 
 
-def _with_average_level(factor: Variable) -> Variable:
+def _with_average_level(factor: Variable, shares: Floats) -> Variable:
     extended = copy.copy(factor)
+    if factor.margin is not None:
+        extended.margin = np.vstack([factor.margin, shares @ factor.margin])
     extended.code_of_level = factor.code_of_level | {AVERAGE_LEVEL: len(factor.code_of_level)}
     extended.levels = list(extended.code_of_level)
     return extended
@@ -159,7 +162,7 @@ def _with_variables(block: Block, substitutes: Mapping[Variable, Variable]) -> B
     if isinstance(block, Plain):
         return block
     products = [
-        tuple(Coded(substitutes.get(variable, variable), full) for variable, full in product)
+        tuple(c._replace(variable=substitutes.get(c.variable, c.variable)) for c in product)
         for product in block.products
     ]
     return CodedTerm(tuple(products))

@@ -1,5 +1,6 @@
 """Decide which columns each term has, and name them."""
 
+import functools
 import itertools
 import math
 from collections import Counter
@@ -10,9 +11,10 @@ import numpy as np
 import pandas as pd
 import patsy
 
-from penreg.design import Layout, Term
+from penreg.design import Layout, Pairs, Term
 from penreg.errors import PenregError, listing
 from penreg.formula.limits import MAX_CODED_COLUMNS
+from penreg.formula.margins import has_margins, margin_labels
 from penreg.formula.shapes import shaped_term
 from penreg.formula.steps import jump_label
 from penreg.formula.variables import Variable
@@ -23,14 +25,20 @@ class Coded(NamedTuple):
 
     variable: Variable
     full: bool
+    #: Whether it enters by `Variable.margin`, as both members of a pair of `s()` do.
+    is_margin: bool = False
 
     @property
     def width(self) -> int:
+        if self.is_margin and self.variable.margin is not None:
+            return self.variable.margin.shape[1]
         levels = self.variable.levels
         return self.variable.width if levels is None else len(levels) - (not self.full)
 
     @property
     def labels(self) -> list[str]:
+        if self.is_margin:
+            return margin_labels(self.variable)
         name, levels = self.variable.label, self.variable.levels
         if self.variable.shape == "smooth" and self.width > 1:
             return [f"{name}[line]", *(f"{name}[curve {k}]" for k in range(1, self.width))]
@@ -76,6 +84,32 @@ def width_of(product: Product) -> int:
 def code_terms(
     terms: Sequence[tuple[Variable, ...]], intercept: bool, onehot: bool
 ) -> list[CodedTerm]:
+    """Return the products of each term. Pairs share their members, as there may be a million."""
+    member = functools.cache(Coded)
+
+    def is_simple(term: tuple[Variable, ...]) -> bool:
+        """Say whether the coding of this pair neither depends on other terms nor bears on them."""
+        are_numbers = len(term) == 2 and term[0].levels is None and term[1].levels is None
+        return has_margins(term) or (are_numbers and not has_higher_orders)
+
+    has_higher_orders = any(len(term) > 2 for term in terms)
+    simple = list(map(is_simple, terms))
+    others = [term for term, flag in zip(terms, simple, strict=True) if not flag]
+    rest = iter(_coded_together(others, intercept, onehot))
+    coded = []
+    for term, flag in zip(terms, simple, strict=True):
+        if flag:
+            is_margin = has_margins(term)
+            product = (member(term[0], True, is_margin), member(term[1], True, is_margin))
+            coded.append(CodedTerm((product,)))
+        else:
+            coded.append(next(rest))
+    return coded
+
+
+def _coded_together(
+    terms: Sequence[tuple[Variable, ...]], intercept: bool, onehot: bool
+) -> list[CodedTerm]:
     """Ask patsy where a factor needs all of its levels. It sees two-level stand-ins."""
 
     def numeric_part(term: tuple[Variable, ...]) -> frozenset[Variable]:
@@ -88,7 +122,7 @@ def code_terms(
     stepped = {t: ((Coded(t[0], False),),) for t in terms if len(t) == 1 and t[0].shape == "steps"}
     if stepped:
         others = [term for term in terms if term not in stepped]
-        rest = iter(code_terms(others, intercept, onehot))
+        rest = iter(_coded_together(others, intercept, onehot))
         return [CodedTerm(stepped[term]) if term in stepped else next(rest) for term in terms]
     # Only terms that share their numeric part bear on each other's coding.
     shared = {numeric_part(term) for term in terms if any(v.levels is not None for v in term)}
@@ -133,6 +167,8 @@ def layout_of(blocks: Sequence[Block], intercept: bool) -> Layout:
     references: dict[str, str] = {}
     terms_of_variable: dict[str, list[int]] = {}
     shaped: dict[int, Term] = {}
+    labels_of = functools.cache(lambda coded: coded.labels)
+    names_of = functools.cache(lambda variable: {variable.label, *variable.inputs})
     for block in blocks:
         if isinstance(block, Plain):
             columns += block.names
@@ -140,17 +176,24 @@ def layout_of(blocks: Sequence[Block], intercept: bool) -> Layout:
             widths += [1] * len(block.names)
             continue
         start = len(columns)
+        label = block.label
         for product in block.products:
-            labels = itertools.product(*(coded.labels for coded in reversed(product)))
-            columns += (":".join(reversed(label)) for label in labels)
-            references |= {v.label: v.levels[0] for v, full in product if v.levels and not full}
+            for labels in itertools.product(*map(labels_of, reversed(product))):
+                column = ":".join(reversed(labels))
+                # One text then serves for both.
+                columns.append(label if column == label else column)
+            for variable, full, _ in product:
+                if variable.levels and not full:
+                    references[variable.label] = variable.levels[0]
         variables = [coded.variable for coded in block.products[-1]]
-        for name in dict.fromkeys(name for v in variables for name in (v.label, *v.inputs)):
-            terms_of_variable.setdefault(name, []).append(len(terms))
-        if term := shaped_term(block.label, range(start, len(columns)), variables):
-            shaped[len(terms)] = term
-        terms.append(block.label)
-        widths.append(sum(map(width_of, block.products)))
+        position = len(terms)
+        for name in sorted(set().union(*map(names_of, variables))):
+            terms_of_variable.setdefault(name, []).append(position)
+        places = range(start, len(columns))
+        if len(variables) != 2 and (term := shaped_term(label, places, variables)):
+            shaped[position] = term
+        terms.append(label)
+        widths.append(len(places))
     term_of_column = np.arange(len(terms), dtype=np.intp)
     if len(columns) > len(terms):
         term_of_column = np.repeat(term_of_column, widths)
@@ -164,6 +207,45 @@ def layout_of(blocks: Sequence[Block], intercept: bool) -> Layout:
         references,
         terms_of_variable,
         shaped,
+        _pairs_of(blocks),
+    )
+
+
+def _pairs_of(blocks: Sequence[Block]) -> Pairs:
+    main_effects: dict[Variable | str, int] = {}
+    positions: list[int] = []
+    members: list[Coded] = []
+    higher_orders: list[int] = []
+    plain: list[tuple[int, Plain]] = []
+    position = 0
+    for block in blocks:
+        if isinstance(block, Plain):
+            plain.append((position, block))
+            position += len(block.names)
+            continue
+        product = block.products[-1]
+        if len(product) == 1:
+            main_effects[product[0].variable] = position
+        elif len(product) == 2:
+            positions.append(position)
+            members += product
+        else:
+            higher_orders.append(position)
+        position += 1
+    if positions:
+        for start, block in plain:
+            main_effects.update(zip(block.names, itertools.count(start)))
+
+    @functools.cache
+    def parent_of(variable: Variable) -> int:
+        is_column = variable.node.kind == "name" and variable.levels is None
+        return main_effects.get(variable.node.value if is_column else variable, -1)
+
+    return Pairs(
+        np.array(positions, dtype=np.intp),
+        np.array([parent_of(coded.variable) for coded in members], dtype=np.intp).reshape(-1, 2),
+        np.array([coded.is_margin for coded in members[::2]], dtype=bool),
+        tuple(higher_orders),
     )
 
 

@@ -16,6 +16,7 @@ from penreg.formula import dates, incomplete, misreads
 from penreg.formula.coding import Block, Plain, code_terms
 from penreg.formula.encoder import Encoder, Rows
 from penreg.formula.functions import Function
+from penreg.formula.margins import has_margins, learn_margins
 from penreg.formula.problems import Problems
 from penreg.formula.recipe import Recipe
 from penreg.formula.roles import Roles
@@ -118,6 +119,7 @@ class Learner:
             raise self.problems.as_error(formula, has_terms_left=bool(roles.terms))
         self._learn_shapes(kept)
         self._learn_levels(kept)
+        self._learn_margins(kept)
         self.omissions = dataclasses.replace(omissions, reason_by_unused_column=roles.unused)
         self.encoder = Encoder(self._recipe(self._blocks(onehot=contrasts == "onehot")))
         fill = {name: self.means[name] for name in self.gappy} if self.means else {}
@@ -352,13 +354,26 @@ class Learner:
                 for row in (first, int(np.flatnonzero(kept)[kept.sum() // 2]), last):
                     variable.check_row_by_row(table, value, row)
 
-    def _learn_shapes(self, kept: Mask) -> None:
-        """Place the knots and bands again, by the weights of the rows that are kept."""
+    def _weights_of(self, kept: Mask) -> Floats:
+        """Return a weight for each row, which is 0 unless it is kept."""
         given = self.values[self.roles.weights] if self.roles.weights else self.weights
         weights = kept.astype(float)
         # The family refuses bad weights, with the right words.
         if isinstance(given, np.ndarray) and given.ndim == 1:
             weights[kept] = np.nan_to_num(np.abs(given[kept]), posinf=1)
+        return weights
+
+    def _learn_margins(self, kept: Mask) -> None:
+        predictors = self.roles.predictors
+        if not any(variable.shape for variable in predictors.values()):
+            return
+        crossed = ([predictors[p] for p in t] for t in self.roles.terms if type(t) is tuple)
+        if pairs := list(filter(has_margins, crossed)):
+            learn_margins(pairs, self.values, self._weights_of(kept))
+
+    def _learn_shapes(self, kept: Mask) -> None:
+        """Place the knots and bands again, by the weights of the rows that are kept."""
+        weights = self._weights_of(kept)
         if (weights == 1).all():
             return
         for variable in self.roles.predictors.values():

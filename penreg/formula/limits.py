@@ -4,6 +4,8 @@ import math
 import os
 
 MAX_INTERACTIONS = 250_000
+# All pairs of some variables, as in `.^2`, are cheaper to list than other interactions.
+MAX_PAIRS = 1_000_000
 MAX_DEGREE = 10
 MAX_CODED_COLUMNS = 2_000_000
 MAX_BASIS_COLUMNS = 500

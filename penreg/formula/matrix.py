@@ -1,4 +1,4 @@
-"""Fill a design matrix, dense or sparse, from the values of its variables."""
+"""Fill a design matrix, dense, sparse or unformed, from the values of its variables."""
 
 import functools
 import itertools
@@ -10,8 +10,10 @@ import numpy as np
 
 from penreg.arrays import Floats, Indices, Mask
 from penreg.errors import PenregError
-from penreg.formula.coding import Block, Coded, CodedTerm, Plain, Product, width_of
+from penreg.formula.coding import Block, Coded, CodedTerm, Plain, Product
 from penreg.formula.limits import beyond_memory
+from penreg.formula.margins import margin_columns
+from penreg.formula.pairs import entries_if_unformed, unformed, width_of_piece
 from penreg.formula.table import Table
 from penreg.formula.values import Factor, Value
 from penreg.formula.variables import Variable
@@ -39,20 +41,27 @@ def build_matrix(
             return X if X.flags.forc else X.copy(order="K")
 
     pieces = [p for b in blocks for p in (b.products if isinstance(b, CodedTerm) else [b])]
-    widths = [len(p.names) if isinstance(p, Plain) else width_of(p) for p in pieces]
+    widths = list(map(width_of_piece, pieces))
     n_columns, per_row = sum(widths), sum(map(_entries_per_row, pieces))
     is_sparse = (
         n_rows * n_columns >= _SPARSE_FROM_ENTRIES and per_row < _SPARSE_BELOW_DENSITY * n_columns
     )
-    if excess := beyond_memory(n_rows * (24 * per_row if is_sparse else 8 * n_columns)):
+    # A sparse entry takes three times the room while it is built.
+    n_entries = n_rows * (3 * per_row if is_sparse else n_columns)
+    n_unformed = entries_if_unformed(pieces, n_rows, n_entries)
+    if excess := beyond_memory(8 * (n_unformed or n_entries)):
         raise PenregError(
             f"The formula expands to {n_columns:,} columns. On {n_rows:,} rows they need {excess}. "
             "Use fewer terms or rows."
         )
 
+    margin_of = functools.cache(lambda variable: margin_columns(variable, values[variable]))
+
     def write(piece: Plain | Product, out: Floats) -> Floats:
         if isinstance(piece, Plain):
             _copy_columns(table, piece.names, kept, fill, out)
+        elif piece[0].is_margin:
+            _write_products([margin_of(coded.variable) for coded in piece], out)
         elif piece[0].variable.shape == "steps":
             _write_steps(piece[0].variable, values[piece[0].variable], out)
         elif _is_few_dummies(piece, values) and out.strides[0] == out.itemsize:
@@ -64,6 +73,8 @@ def build_matrix(
                 out[rows, columns] = entries
         return out
 
+    if n_unformed:
+        return unformed(pieces, n_rows, write)
     if not is_sparse:
         # Copying in the order of the source is several times quicker than transposing it.
         widest = pieces[widths.index(max(widths))]
@@ -99,7 +110,15 @@ def _entries_per_row(piece: Plain | Product) -> int:
 
 
 def _has_dummies(coded: Coded) -> bool:
-    return coded.variable.levels is not None and coded.variable.shape != "steps"
+    is_factor = coded.variable.levels is not None
+    return is_factor and coded.variable.shape != "steps" and not coded.is_margin
+
+
+def _write_products(margins: list[Floats], out: Floats) -> None:
+    """The first margin varies fastest."""
+    choices = itertools.product(*(margin.T for margin in reversed(margins)))
+    for column, choice in zip(out.T, choices, strict=True):
+        column[:] = functools.reduce(np.multiply, choice)
 
 
 def _write_steps(variable: Variable, value: Value, out: Floats) -> None:

@@ -20,6 +20,8 @@ from penreg.formula.functions import Function
 from penreg.formula.table import KINDS, Table
 from penreg.formula.variables import Variable
 
+_MARGIN = "margin"
+
 
 @dataclass(frozen=True, eq=False)
 class Recipe:
@@ -93,7 +95,7 @@ def to_dict(recipe: Recipe) -> dict[str, Any]:
         if isinstance(block, Plain):
             terms += block.names
         else:
-            terms.append([[[number[v], full] for v, full in p] for p in block.products])
+            terms.append([[[number[c.variable], _coding(c)] for c in p] for p in block.products])
     return {
         "formula": recipe.formula,
         "intercept": recipe.intercept,
@@ -109,6 +111,7 @@ def to_dict(recipe: Recipe) -> dict[str, Any]:
                 "times": dict(variable.memory.times),
                 "levels": None if variable.levels is None else list(variable.levels),
                 "width": variable.width,
+                "margin": None if variable.margin is None else variable.margin.tolist(),
             }
             for variable in number
         ],
@@ -124,6 +127,10 @@ def to_dict(recipe: Recipe) -> dict[str, Any]:
         "responses": [number[variable] for variable in recipe.responses],
         "weights": number[recipe.weights] if recipe.weights else None,
     }
+
+
+def _coding(coded: Coded) -> bool | str:
+    return _MARGIN if coded.is_margin else coded.full
 
 
 def _written_shares(recipe: Recipe, factor: Variable) -> list[float] | None:
@@ -158,6 +165,12 @@ def from_dict(saved: Any, functions: Mapping[str, Function]) -> Recipe:
         _require(all(k in variables for k in numbers), "a reference to a variable")
         return [variables[k] for k in numbers]
 
+    @functools.cache
+    def member(number: int, coding: bool | str) -> Coded:
+        (variable,) = numbered([number])
+        _require(coding != _MARGIN or variable.margin is not None, "a variable's margin")
+        return Coded(variable, bool(coding), coding == _MARGIN)
+
     blocks: list[Block] = []
     for is_plain, terms in itertools.groupby(saved["terms"], lambda term: isinstance(term, str)):
         if is_plain:
@@ -165,7 +178,7 @@ def from_dict(saved: Any, functions: Mapping[str, Function]) -> Recipe:
             continue
         for term in terms:
             _require(bool(term) and all(term), "a term")
-            products = (tuple(Coded(numbered([k])[0], full) for k, full in p) for p in term)
+            products = (tuple(itertools.starmap(member, p)) for p in term)
             blocks.append(CodedTerm(tuple(products)))
     recipe = Recipe(
         saved["formula"],
@@ -206,6 +219,11 @@ def _read_variable(saved: dict[str, Any], table: Table, own: Mapping[str, Functi
     if levels is not None:
         _require(len(set(levels)) == len(levels) > 1 and variable.width == 1, "a factor's levels")
         variable.levels = list(levels)
+    if (margin := saved["margin"]) is not None:
+        n_rows = 1 + variable.width if levels is None else len(levels)
+        is_table = len(margin) == n_rows and len(set(map(len, margin))) == 1
+        _require(is_table and bool(margin[0]), "a variable's margin")
+        variable.margin = np.array(margin, dtype=float)
     return variable
 
 
@@ -230,11 +248,12 @@ _SHAPE = {
             "state": [[float]],
             "levels": _AnyOf((None, [str])),
             "width": int,
+            "margin": _AnyOf((None, [[float]])),
         }
     ],
     "shares": _AnyOf((None, [_AnyOf((None, [float]))])),
     "weightless_levels": _AnyOf((None, {str: [str]})),
-    "terms": [_AnyOf((str, [[(int, bool)]]))],
+    "terms": [_AnyOf((str, [[(int, _AnyOf((bool, _MARGIN)))]]))],
     "offsets": [int],
     "strata": [int],
     "fixed": [int],

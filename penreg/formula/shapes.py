@@ -17,7 +17,8 @@ def shaped_term(name: str, columns: range, variables: list[Variable]) -> Term | 
     if not any(variable.shape for variable in variables):
         return None
     if len(variables) > 1:
-        return _interaction(name, columns, variables)
+        _refuse_higher_order(name, variables)
+        return None
     (variable,) = variables
     places = np.array(columns, dtype=np.intp)
     if variable.shape == "factor":
@@ -33,13 +34,13 @@ def shaped_term(name: str, columns: range, variables: list[Variable]) -> Term | 
     return Term(name, columns, "smooth", tuple(groups))
 
 
-def _interaction(name: str, columns: range, variables: list[Variable]) -> Term | None:
+def _refuse_higher_order(name: str, variables: list[Variable]) -> None:
     for variable in variables:
         if variable.shape not in (None, "factor"):
             raise variable.node.error(
-                f"This cannot be part of an interaction, as in {name}. Cross the column itself."
+                f"This cannot be part of an interaction of three or more variables, as in {name}. "
+                "Cross the column itself."
             )
-    return None
 
 
 def smooth_on_grid(variable: Variable, n_points: int = 200) -> tuple[Floats, Floats]:

@@ -5,6 +5,7 @@ ever parsed and the size of each product is known before it is formed. Sums and 
 here, since patsy takes quadratic time over them and overflows the stack at 500 terms.
 """
 
+import itertools
 import math
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
@@ -43,6 +44,7 @@ class Expansion:
         self._parts: list[Part] = []
         self._rank: dict[Part, int] = {}
         self._interactions = 0
+        self._pairs = 0
         self._idle: dict[str, Node] = {}
         #: The column of each smooth that `s(.)` has made.
         self.smoothed: dict[Node, str] = {}
@@ -180,6 +182,8 @@ class Expansion:
         power = min(int(power), len(terms))
         if power <= 1:
             return terms
+        if power == 2 and _degree(terms) == 1:
+            return self._with_pairs(node, terms)
         n_parts = len(_parts_in(terms))
         degree = min(n_parts, power * _degree(terms))
         self._check_degree(node, degree)
@@ -187,6 +191,21 @@ class Expansion:
         # patsy's own ** gives another order than R's.
         crossed = ":(".join([self._aliased(terms)] * power) + ")" * (power - 1)
         return self._multiply_out(crossed)
+
+    def _with_pairs(self, node: Node, main_effects: Terms) -> Terms:
+        """patsy would take minutes over the pairs of a thousand columns."""
+        self._pairs += math.comb(len(main_effects), 2)
+        if self._pairs > limits.MAX_PAIRS:
+            raise node.error(
+                f"The formula expands to {self._pairs:,} pairs here, and the limit is "
+                f"{limits.MAX_PAIRS:,}. Cross fewer columns."
+            )
+        self._rank_parts()
+        ranked = [(self._rank[part], part) for part in _parts_in(main_effects)]
+        terms = dict(main_effects)
+        for (rank, part), (other_rank, other) in itertools.combinations(ranked, 2):
+            terms[(part, other) if rank < other_rank else (other, part)] = None
+        return terms
 
     def _product(self, node: Node, left: Terms, operator: str, right: Terms) -> Terms:
         if not (left and right):
@@ -221,13 +240,16 @@ class Expansion:
                 f"{excess}. {remedy}"
             )
 
-    def _aliased(self, terms: Terms) -> str:
+    def _rank_parts(self) -> None:
         # R orders the parts of an interaction by their first appearance in the formula.
         for part in self._unranked:
             if part not in self._rank:
                 self._rank[part] = len(self._parts)
                 self._parts.append(part)
         self._unranked.clear()
+
+    def _aliased(self, terms: Terms) -> str:
+        self._rank_parts()
         return _balanced_sum(
             [":".join(f"v{self._rank[part]}" for part in parts_of(term)) for term in terms]
         )

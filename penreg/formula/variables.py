@@ -40,6 +40,10 @@ class Variable:
     After training, a factor has `levels`, and numbers have a `width` in columns.
     """
 
+    #: In a pair of `s()`, its columns there: a row for each level of a factor, or else a row of
+    #: constants and then the loadings of each of its own columns.
+    margin: Floats | None = None
+
     def __init__(self, node: Node, table: Table, functions: Mapping[str, Function]) -> None:
         self.inputs: dict[str, None] = {}
         self.own: dict[str, Function] = {}

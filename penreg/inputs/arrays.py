@@ -17,6 +17,7 @@ from penreg.inputs.lazy import computed, is_dask
 from penreg.inputs.per_row import column_of, design_of
 from penreg.matrices.base import Matrix
 from penreg.matrices.dense import Dense
+from penreg.matrices.paired import Paired
 from penreg.reading.containers import is_category, unwrapped
 from penreg.reading.labelled import in_order_of, name_among
 from penreg.reading.numbers import are_numbers, as_floats, refuse_times
@@ -27,6 +28,8 @@ SHARE_WORTH_COPYING = 1 / 8
 
 def as_matrix(X: Any, near_zero: bool = True) -> Matrix:
     """Return the storage for the `X` of a design; `near_zero` gives far columns an origin."""
+    if isinstance(X, Paired):
+        return X.near_zero() if near_zero else X
     if is_dask(X):
         from penreg.matrices.chunked import Chunked
 

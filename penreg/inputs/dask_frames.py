@@ -37,6 +37,7 @@ from penreg.inputs.lazy import GraphStep
 from penreg.inputs.weightless import rows_in_memory
 from penreg.matrices.base import DataChanged
 from penreg.matrices.chunked_passes import Graph, Held
+from penreg.matrices.paired import Paired
 
 
 def _partitions(frame: Any, names: Iterable[str]) -> list[Any]:
@@ -301,7 +302,8 @@ def _design_of(
 ) -> Any:
     _require_unchanged(Table(part), checksums)
     rows = np.flatnonzero(np.unpackbits(bits))
-    return encoder.transform(part if len(rows) == len(part) else part.iloc[rows], **how).X
+    X = encoder.transform(part if len(rows) == len(part) else part.iloc[rows], **how).X
+    return X.to_array() if isinstance(X, Paired) else X
 
 
 def _lazy_design(

@@ -10,6 +10,7 @@ import numpy as np
 from penreg.arrays import Mask
 from penreg.design import Design, Surv, Weightless, require_weight
 from penreg.inputs.lazy import is_dask
+from penreg.matrices.paired import Paired
 
 _ENTRIES_COPIED_AT_ONCE = 2**20
 
@@ -65,6 +66,8 @@ def without_zero_weights(design: Design) -> Design:
 
 
 def rows_of(X: Any, chosen: Mask) -> Any:
+    if isinstance(X, Paired):
+        return X.rows(np.flatnonzero(chosen))
     if is_dask(X):
         from penreg.inputs.dask_arrays import kept_rows
 

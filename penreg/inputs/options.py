@@ -27,6 +27,7 @@ from penreg.inputs.groups import (
     require_solvable,
     with_groups_spelled_out,
 )
+from penreg.inputs.hierarchy import require_main_effects, with_hierarchy
 from penreg.inputs.shapes import with_shaped_terms
 from penreg.penalties import Penalty, choose_penalty
 from penreg.reading.numbers import as_floats
@@ -52,6 +53,7 @@ class PenaltyOptions:
     max_features: int | None = None
     standardize: bool = True
     group: Any = False
+    hierarchy: bool = False
     adaptive: bool = False
     relax: bool = False
 
@@ -91,7 +93,7 @@ class Options(PenaltyOptions, _FamilyAndGrid):
         if self.missing is not None:
             require_choice("missing", self.missing, MISSING_CHOICES)
         require_number("tol", self.tol, 1e-12, 0.1, "It is the KKT violation as a share of lambda.")
-        for name in ("standardize", "adaptive", "relax"):
+        for name in ("standardize", "hierarchy", "adaptive", "relax"):
             require_flag(name, getattr(self, name))
 
     def settled(self, family: Family, layout: Layout, written_for: Layout | None) -> "Options":
@@ -152,7 +154,9 @@ class Options(PenaltyOptions, _FamilyAndGrid):
 
     def settings(self, layout: Layout, family: Family) -> Settings:
         penalty = choose_penalty(self.penalty)
-        grouping = read_grouping(self.group, layout)
+        if self.hierarchy:
+            self._require_hierarchy_served(penalty, layout)
+        grouping = read_grouping(True if self.hierarchy else self.group, layout)
         self._refuse_combinations(penalty, grouping)
         factors = self._factors(layout, grouping)
         bounds = self._bounds(layout, grouping)
@@ -160,7 +164,8 @@ class Options(PenaltyOptions, _FamilyAndGrid):
             require_solvable(grouping, layout, penalty, factors, bounds)
             are_all_alone = np.bincount(grouping.groups).max(initial=0) <= 1
             # With several outputs, even a group of one column ties its coefficients together.
-            if are_all_alone and grouping.names is None and not family.has_many_outputs:
+            is_needed = family.has_many_outputs or (self.hierarchy and len(layout.pairs.terms))
+            if are_all_alone and grouping.names is None and not is_needed:
                 grouping = None
         groups, repeated, group_names = grouping or (None, None, None)
         settings = Settings(
@@ -179,7 +184,26 @@ class Options(PenaltyOptions, _FamilyAndGrid):
             repeated=repeated,
             group_names=group_names,
         )
-        return with_shaped_terms(settings, layout, family)
+        settings = with_shaped_terms(settings, layout, family)
+        return with_hierarchy(settings, layout) if self.hierarchy else settings
+
+    def _require_hierarchy_served(self, penalty: Penalty, layout: Layout) -> None:
+        if not (self.group is None or isinstance(self.group, bool | np.bool_)):
+            raise PenregError(
+                "hierarchy=True is not supported with groups of your own: it makes a group of each "
+                "term. Leave out group."
+            )
+        if not self.standardize:
+            raise PenregError(
+                "hierarchy=True is not supported with standardize=False: an interaction is "
+                "penalized together with its main effects, on one scale."
+            )
+        if not penalty.orthonormalizes:
+            raise PenregError(
+                f"hierarchy=True is not supported with penalty={penalty!r}, which could keep an "
+                "interaction and drop its main effects."
+            )
+        require_main_effects(layout)
 
     def _refuse_combinations(self, penalty: Penalty, grouping: Grouping | None) -> None:
         if self.adaptive and (self.alpha == 0 or not self.standardize):

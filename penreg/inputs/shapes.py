@@ -16,14 +16,35 @@ from penreg.solver import Settings
 
 def with_shaped_terms(settings: Settings, layout: Layout, family: Family) -> Settings:
     """Return settings in which each shaped term has its own groups, and counts as one feature."""
-    if not layout.shaped:
+    if not (layout.shaped or len(layout.pairs.shaped)):
         return settings
     own = [group for term in layout.shaped.values() for group in term.groups]
     _refuse_unsolvable(settings, layout, family, own)
     settings = replace(settings, bounds=_with_signs(settings, own))
+    if len(layout.pairs.shaped):
+        settings = _with_whole_pairs(settings, layout)
+    if not own:
+        return settings
     if settings.groups is None and all(_is_plain(group) for group in own):
         return replace(settings, features=_features_of_columns(layout))
     return _with_groups(settings, layout, own)
+
+
+def _with_whole_pairs(settings: Settings, layout: Layout) -> Settings:
+    """Make a group of each pair of `s()`. The option `group` may have done so already."""
+    term_of_column = layout.term_of_column
+    is_in_pair = np.isin(term_of_column, layout.pairs.shaped)
+    continues = is_in_pair & (np.diff(term_of_column, prepend=-1) == 0)
+    if settings.factors is not None:
+        differs = np.append(False, settings.factors[1:] != settings.factors[:-1])
+        refuse_columns(continues & differs, layout, "penalty_factor must be equal within a group")
+    if settings.groups is None:
+        if not continues.any():
+            return settings
+        return replace(settings, groups=np.cumsum(~continues) - 1, are_groups_implied=True)
+    is_split = continues & (np.diff(settings.groups[: len(continues)], prepend=-1) != 0)
+    refuse_columns(is_split, layout, "group must keep the columns of a pair of s() together")
+    return settings
 
 
 def _is_plain(group: Group) -> bool:
@@ -83,32 +104,38 @@ def _with_groups(settings: Settings, layout: Layout, own: list[Group]) -> Settin
         group_weights=weights[used],
         unscaled=unscaled if unscaled.any() else None,
         features=features[used],
-        are_groups_implied=settings.groups is None,
+        are_groups_implied=settings.groups is None or settings.are_groups_implied,
     )
 
 
 def _refuse_unsolvable(
     settings: Settings, layout: Layout, family: Family, own: list[Group]
 ) -> None:
-    terms = layout.shaped.values()
+    is_smooth = layout.is_shaped.copy()
+    is_smooth[[position for position, t in layout.shaped.items() if t.kind == "steps"]] = False
+
+    def named(is_meant: Any) -> str:
+        return listing([layout.terms[k] for k in np.flatnonzero(is_meant).tolist()])
+
     if family.has_many_outputs:
         raise PenregError(
-            f"{listing(term.name for term in terms)} is not supported with family="
+            f"{named(layout.is_shaped)} is not supported with family="
             f"{family.name!r}: s() and steps() are for families of one output. Use ns() or cut()."
         )
-    if not settings.standardize and (names := [t.name for t in terms if t.kind != "steps"]):
+    if not settings.standardize and is_smooth.any():
         raise PenregError(
             f"s() is not supported with standardize=False: it sets the scale of its own penalty. "
-            f"See {listing(names)}."
+            f"See {named(is_smooth)}."
         )
     if settings.groups is not None:
         _refuse_regrouping(settings.groups, settings.column_of_copy, layout)
     is_bounded: Any = np.zeros(len(layout.columns), dtype=bool)
     if settings.bounds is not None:
         is_bounded = np.isfinite(settings.bounds).any(axis=0)
-    if names := [t.name for t in terms if t.kind != "steps" and is_bounded[t.columns].any()]:
+    is_refused = is_smooth & (np.bincount(layout.term_of_column, is_bounded) > 0)
+    if is_refused.any():
         raise PenregError(
-            f"lower and upper are not supported on {listing(names)}. Give them by name to the "
+            f"lower and upper are not supported on {named(is_refused)}. Give them by name to the "
             "other terms. For a smooth that only rises, write s(x, monotone='up')."
         )
     for group in own:
@@ -125,10 +152,11 @@ def _refuse_unsolvable(
 
 def _refuse_regrouping(groups: Indices, column_of_copy: Indices, layout: Layout) -> None:
     term_of_copy = layout.term_of_column[column_of_copy]
-    for position, term in layout.shaped.items():
-        is_own = term_of_copy == position
-        if np.isin(groups[~is_own], groups[is_own]).any():
-            raise PenregError(
-                f"group puts {term.name!r} with other terms, but it has a penalty of its own. "
-                "Leave it out of that group."
-            )
+    term_of_group = np.empty(groups.max() + 1, dtype=np.intp)
+    term_of_group[groups] = term_of_copy
+    is_mixed = np.bincount(groups, term_of_copy != term_of_group[groups]) > 0
+    if len(mixed := term_of_copy[is_mixed[groups] & layout.is_shaped[term_of_copy]]):
+        raise PenregError(
+            f"group puts {layout.terms[mixed[0]]!r} with other terms, but it has a penalty of its "
+            "own. Leave it out of that group."
+        )

@@ -5,7 +5,7 @@ from penreg.report.plot_classes import plot_boundary, plot_roc
 from penreg.report.plot_curves import Curve, plot_cv, plot_lines
 from penreg.report.plot_estimates import plot_coefficients, plot_intervals
 from penreg.report.plot_paths import plot_path, plot_stability
-from penreg.report.shapes import smooth_table, steps_table
+from penreg.report.shapes import pair_table, smooth_table, steps_table
 from penreg.report.summary import Summary
 from penreg.report.table import Table
 
@@ -15,6 +15,7 @@ __all__ = [
     "Table",
     "coefficient_table",
     "data_facts",
+    "pair_table",
     "path_digest",
     "plot_boundary",
     "plot_coefficients",

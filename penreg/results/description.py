@@ -29,6 +29,7 @@ class Description:
     facts: tuple[tuple[str, str], ...]
     penalty: Penalty = ElasticNet()
     group_names: tuple[str, ...] | None = None
+    is_hierarchical: bool = False
 
     @property
     def layout(self) -> Layout:
@@ -46,12 +47,14 @@ class Description:
     @property
     def size_label(self) -> str:
         """What a model's size counts."""
-        if self.layout.shaped:
+        if self.is_hierarchical or self.layout.is_shaped.any():
             return "Nonzero terms"
         return "Nonzero coefficients" if self.groups is None else "Nonzero groups"
 
     def penalty_name(self, alpha: float) -> str:
         name = self.penalty.label(alpha, is_grouped=self.groups is not None)
+        if self.is_hierarchical:
+            name = f"hierarchical {name}"
         return f"adaptive {name}" if self.is_adaptive else name
 
     def feature_names(self, columns: Indices) -> list[str]:
@@ -60,12 +63,15 @@ class Description:
             groups = np.unique(self.groups[columns]).tolist()
             return list(dict.fromkeys(self.group_names[k] for k in groups))
         layout = self.layout
+        if self.is_hierarchical:
+            terms = layout.pairs.with_parents(layout.term_of_column[columns])
+            return [layout.terms[k] for k in terms.tolist()]
         is_by_term = self.groups is not None and len(layout.terms) < len(layout.columns)
-        if not (is_by_term or layout.shaped):
+        if not (is_by_term or layout.is_shaped.any()):
             return [layout.columns[j] for j in columns.tolist()]
         pairs = zip(columns.tolist(), layout.term_of_column[columns].tolist(), strict=True)
         names = (
-            layout.terms[k] if is_by_term or k in layout.shaped else layout.columns[j]
+            layout.terms[k] if is_by_term or layout.is_shaped[k] else layout.columns[j]
             for j, k in pairs
         )
         return list(dict.fromkeys(names))

@@ -149,7 +149,7 @@ def plot_solutions(
     names = [layout.columns[j] for j in columns.tolist()]
     values = (slopes if output is None else slopes[:, shown]).reshape(len(slopes), -1)
     ylabel = "Standardized coefficient" if standardized else "Coefficient"
-    if layout.shaped:
+    if layout.is_shaped.any():
         own = solutions.slopes[:, 0]
         columns, values, names = as_term_sizes(layout, problem, columns, own, values)
         ylabel += ", or SD of a term's effect"

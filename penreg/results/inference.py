@@ -60,7 +60,8 @@ def run_inference(
 ) -> Inference:
     if not path._description.layout.columns:
         raise PenregError("inference() needs predictors, and the formula has none.")
-    if shaped := [term.name for term in path._description.layout.shaped.values()]:
+    layout = path._description.layout
+    if shaped := [layout.terms[k] for k in np.flatnonzero(layout.is_shaped).tolist()]:
         raise PenregError(
             f"inference() is not supported with s() or steps(), as in {listing(shaped)}: their "
             "shapes were chosen on these rows. Fix the shapes with ns() or cut(), or use "

@@ -33,7 +33,7 @@ from penreg.results.predictors import (
     narrowed,
     with_recovered_shares,
 )
-from penreg.results.shapes import is_shown_apart, shape_tables
+from penreg.results.shapes import is_shown_apart, pair_tables, shape_tables
 from penreg.selection.measures import likeliest_classes
 
 if TYPE_CHECKING:
@@ -96,7 +96,7 @@ class Model:
     def selected(self) -> list[str]:
         """The names of the columns that are used, or of their terms or groups.
 
-        A term is named under `group`, and if it is a smooth, steps or a factor of `s()`.
+        A term is named under `group` or `hierarchy`, and if it comes from `s()` or `steps()`.
         """
         if self._selected_groups is not None:
             return list(self._selected_groups)
@@ -336,7 +336,12 @@ def coefficient_tables(models: dict[str, Model], caption: str) -> list[report.Ta
     if is_printed.all():
         return [table]
     slopes = {label: model.coef().to_numpy()[n_intercepts:] for label, model in models.items()}
-    return [table, *shape_tables(description, slopes)]
+    standardized = {
+        label: model.coef(standardized=True).to_numpy()[n_intercepts:]
+        for label, model in models.items()
+    }
+    pairs = pair_tables(description.layout, standardized)
+    return [table, *shape_tables(description, slopes), *pairs]
 
 
 def plot_coef(

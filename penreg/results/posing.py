@@ -188,6 +188,7 @@ def describe(
         (*facts, *level_facts(problem)),
         settings.penalty,
         settings.group_names,
+        settings.hierarchy,
     )
 
 

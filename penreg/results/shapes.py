@@ -20,7 +20,19 @@ def is_shown_apart(layout: Layout) -> Mask:
     flags = np.zeros(len(layout.columns), dtype=bool)
     for term in layout.shaped.values():
         flags[term.columns] = term.kind != "factor"
-    return flags
+    return flags | np.isin(layout.term_of_column, layout.pairs.shaped)
+
+
+def pair_tables(layout: Layout, standardized: Mapping[str, Floats]) -> list[report.Table]:
+    """Return the table of the pairs of `s()`, given each model's slopes per standard deviation."""
+    pairs = layout.pairs.shaped
+    if not len(pairs):
+        return []
+    sizes = {
+        label: np.sqrt(np.bincount(layout.term_of_column, slopes**2)[pairs])
+        for label, slopes in standardized.items()
+    }
+    return [report.pair_table(pd.DataFrame(sizes, index=[layout.terms[k] for k in pairs.tolist()]))]
 
 
 def shape_tables(description: Description, slopes: Mapping[str, Floats]) -> list[report.Table]:
@@ -72,16 +84,14 @@ def as_term_sizes(
     shown = shown.copy()
     names = [layout.columns[j] for j in columns.tolist()]
     is_drawn = np.ones(len(columns), dtype=bool)
-    for position, term in layout.shaped.items():
+    for position in np.unique(terms[layout.is_shaped[terms]]).tolist():
         (places,) = (terms == position).nonzero()
-        if not len(places):
-            continue
         (covariances,) = problem.matrix.crosses(
             columns[None, places], problem.outcome.weights, problem.moments.means
         )
         own = slopes[:, places]
         variances = ((own @ covariances) * own).sum(axis=1)
         shown[:, places[0]] = np.sqrt(np.maximum(variances, 0))
-        names[places[0]] = term.name
+        names[places[0]] = layout.terms[position]
         is_drawn[places[1:]] = False
     return columns[is_drawn], shown[:, is_drawn], [names[k] for k in np.flatnonzero(is_drawn)]

@@ -126,6 +126,7 @@ def _write_model(model: Model) -> dict[str, Any]:
             "penalty": _write_penalty(description.penalty),
             "selected_groups": model._selected_groups,
             "group": description.groups is not None,
+            "hierarchy": description.is_hierarchical,
             "adaptive": bool(description.is_adaptive),
             "facts": [{"label": label, "text": text} for label, text in description.facts],
         },
@@ -166,6 +167,7 @@ def _read_model(saved: Entries, functions: Mapping[str, Function]) -> Model:
         fit.of_type("adaptive", bool),
         tuple((f.of_type("label", str), f.of_type("text", str)) for f in fit.parts("facts")),
         read_named(fit.part("penalty"), penalties.BY_NAME),
+        is_hierarchical=fit.of_type("hierarchy", bool),
     )
     coefficients = _read_coefficients(saved.part("coefficients"), description)
     # Groups that overlap can outnumber the columns.

@@ -53,6 +53,13 @@ def _add_levels(entries: Entries) -> None:
         entries.part("formula").saved.update(fixed=[], random=[])
 
 
+def _add_hierarchy(entries: Entries) -> None:
+    entries.part("fit").saved["hierarchy"] = False
+    if not entries.is_null("formula"):
+        for variable in entries.part("formula").parts("variables"):
+            variable.saved["margin"] = None
+
+
 def _keep_cox_conventions(entries: Entries) -> None:
     """Users hold cut-offs on the risks of version 1, which did not record the follow-up."""
     if not entries.is_null("baseline"):
@@ -76,6 +83,7 @@ _STEPS: dict[int, list[Callable[[Entries], None]]] = {
         _add_levels,
         _keep_cox_conventions,
         _add_penalty,
+        _add_hierarchy,
     ],
 }
 

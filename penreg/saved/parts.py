@@ -64,6 +64,7 @@ PLACES = RESULTS | {
     "Grouping": "penreg.groupings:Grouping",
     "Moments": "penreg.solver.problem.standardize:Moments",
     "Outcome": "penreg.families.base:Outcome",
+    "Paired": "penreg.matrices.paired:Paired",
     "Problem": "penreg.solver.problem.posed:Problem",
     "Sparse": "penreg.matrices.sparse:Sparse",
     "Survival": "penreg.families.cox:Survival",
@@ -201,6 +202,12 @@ _FORMS = {
     "Encoder": _ENCODER,
     "Estimator": _Form(_estimator_fields, _estimator),
     "FrameEncoder": _ENCODER,
+    "Paired": _Form(
+        lambda paired: {
+            name: getattr(paired, name) for name in ("vectors", "left", "right", "origin")
+        },
+        _constructed,
+    ),
     "Path": _Form(_path_fields, _path),
     "PerRow": _Form(
         lambda rows: {"arrays": rows._arrays, "make": rows._make},

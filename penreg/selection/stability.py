@@ -82,7 +82,8 @@ def _solved(half: Problem, batches: Iterable[Floats]) -> Iterator[tuple[Indices,
 def _first_entries(half: Problem, terms: Terms, count: int, top: float, guess: int) -> Entries:
     """Follow the path until `count` terms have entered, which is likely by step `guess`.
 
-    `top` is the l1 strength at step 0. Of terms that enter together, the larger go first.
+    `top` is the l1 strength at step 0. Of terms that enter together, the larger go first, but
+    under hierarchy a pair follows its main effects.
     """
     top /= half.rates.l1
     step = math.floor(math.log(half.largest_lambda() / top, _RATIO)) + 1
@@ -90,12 +91,15 @@ def _first_entries(half: Problem, terms: Terms, count: int, top: float, guess: i
     ends = [step, *range(max(guess + 1, step + _STEPS_AT_ONCE), limit, _STEPS_AT_ONCE), limit]
     batches = (top * _RATIO ** np.arange(begin, end) for begin, end in pairwise(ends))
     solved = _solved(half, batches)
+    is_pair = np.zeros(len(terms.is_forced), dtype=bool)
+    is_pair[terms.of_column[half.settings.interaction_columns]] = True
     entered: dict[int, int] = {}
     for begin, (columns, squares) in zip(ends, solved, strict=False):
         of_column = terms.of_column[columns]
         for step, row in enumerate(squares * terms.is_candidate[of_column], begin):
             sizes = np.bincount(of_column, row)
-            for term in sorted(sizes.nonzero()[0].tolist(), key=sizes.item, reverse=True):
+            (used,) = sizes.nonzero()
+            for term in used[np.lexsort((-sizes[used], is_pair[used]))].tolist():
                 entered.setdefault(term, step)
                 if len(entered) == count:
                     return entered

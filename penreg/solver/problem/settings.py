@@ -39,10 +39,22 @@ class Settings:
     features: Indices | None = None
     #: Whether `groups` comes from the formula's terms alone, and not from the option `group`.
     are_groups_implied: bool = False
+    hierarchy: bool = False
+    #: For each group, the two groups whose columns it has further copies of, or else -1.
+    parents: Indices | None = None
+    #: For each group with parents, what multiplies the weight of the interaction itself.
+    pair_weights: Floats | None = None
 
     @property
     def n_copies(self) -> int:
         return len(self.names) + (0 if self.repeated is None else len(self.repeated))
+
+    @property
+    def interaction_columns(self) -> Indices:
+        """The columns that enter only with their main effects."""
+        if self.groups is None or self.parents is None:
+            return np.zeros(0, dtype=np.intp)
+        return np.flatnonzero(self.parents[self.groups[: len(self.names)], 0] >= 0)
 
     @property
     def column_of_copy(self) -> Indices:

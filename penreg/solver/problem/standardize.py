@@ -21,6 +21,7 @@ from penreg.solver.losses.gram import GramLoss
 from penreg.solver.losses.rows import RowLoss
 from penreg.solver.problem.aliasing import constant_within
 from penreg.solver.problem.cross_products import CrossProducts, shifted_response
+from penreg.solver.problem.hierarchy import norms_of_pairs, weights_of_pairs, with_parents
 from penreg.solver.problem.settings import Settings
 from penreg.solver.problem.solutions import Solutions
 
@@ -139,13 +140,18 @@ class StandardForm:
         if self.settings.penalty.orthonormalizes:
             unscaled = self.settings.unscaled
             is_left_as_is = None if unscaled is None else np.bincount(groups, unscaled[columns]) > 0
-            copies, self.groups = copies.orthonormalized(
-                groups, lambda sets: self._covariances(columns[sets]), is_left_as_is
-            )
+            copies, self.groups = copies.orthonormalized(groups, self._norms, is_left_as_is)
         else:
             copies, self.groups = copies.sorted_by(groups)
         self._copy_scaling = copies
         self.scaling = self.scaling.with_basis_of(copies, columns)
+
+    def _norms(self, copies: Indices) -> Floats:
+        """Return the matrix of the squared norm of each row of copies, which is a group."""
+        covariances = self._covariances(self.settings.column_of_copy[copies])
+        if self.settings.parents is None:
+            return covariances
+        return norms_of_pairs(self.settings, copies, covariances, self.scaling.inverse_scale)
 
     def _covariances(self, sets: Indices) -> Floats:
         means = self.moments.means
@@ -237,6 +243,9 @@ class StandardForm:
             if self.settings.group_weights is not None:
                 given = self.settings.group_weights[self.groups]
                 group_weights = np.where(np.isnan(given), group_weights, given)
+            if self.settings.parents is not None:
+                lasso[:] = ridge[:] = 1
+                group_weights = weights_of_pairs(self.settings, self.groups, group_weights)
             lasso *= group_weights
             if kind.orthonormalizes:
                 ridge *= group_weights
@@ -265,6 +274,8 @@ class StandardForm:
             features = variables[first_slope:] // self.outputs - 1
             if self.groups is not None:
                 features = self.groups[features]
+            if self.settings.parents is not None:
+                features, flags = with_parents(self.settings.parents, features, flags)
             if merged is not None:
                 features = merged[features]
             begins = np.flatnonzero(np.diff(features, prepend=-1))

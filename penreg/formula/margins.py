@@ -1,0 +1,115 @@
+"""The few centred columns by which a variable takes part in a pair of `s()`: its margin.
+
+A pair's columns are the products of its two margins, as in a tensor product interaction (Wood
+2017, section 5.6.3). Being centred, they add nothing to either main effect. A smooth's margin is a
+trend and a bend, and a factor's has its commonest levels.
+"""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from penreg.arrays import Floats
+from penreg.formula.smooths import Basis, Distribution
+from penreg.formula.values import Factor, Value
+from penreg.formula.variables import Variable
+
+_SMOOTH_LABELS = ("trend", "bend")
+# Margins have at most the first of these widths at which all pairs together stay within the budget.
+_WIDTHS = (12, 6, 3, 2, 1)
+_COLUMN_BUDGET = 1500
+
+
+def has_margins(term: Sequence[Variable]) -> bool:
+    return len(term) == 2 and bool(term[0].shape or term[1].shape)
+
+
+def learn_margins(
+    pairs: Sequence[Sequence[Variable]], values: Mapping[Variable, Value], weights: Floats
+) -> None:
+    """Set the margin of each variable of these pairs. A row that is not kept has weight 0."""
+    fullest = {variable: 0 for pair in pairs for variable in pair}
+    for variable in fullest:
+        _require_crossable(variable)
+        fullest[variable] = _fullest_width(variable)
+    shapes = Counter((fullest[first], fullest[second]) for first, second in pairs)
+    for most in _WIDTHS:
+        n_columns = sum(count * min(a, most) * min(b, most) for (a, b), count in shapes.items())
+        if n_columns <= _COLUMN_BUDGET:
+            break
+    is_used = weights > 0
+    shares = weights[is_used] / weights.sum()
+    for variable, width in fullest.items():
+        value = values[variable]
+        if isinstance(value, Factor):
+            totals = np.bincount(value.codes[is_used], shares, len(value.levels))
+            variable.margin = _of_factor(totals.astype(float), min(width, most))
+            continue
+        columns = value.reshape(len(value), -1)[is_used]
+        loadings = np.eye(variable.width)
+        if variable.shape and variable.width > 1:
+            loadings = _of_smooth(variable, columns[:, 0], shares)[:, : min(width, most)]
+        variable.margin = np.vstack([-shares @ columns @ loadings, loadings])
+
+
+def _require_crossable(variable: Variable) -> None:
+    if variable.shape == "steps":
+        raise variable.node.error(
+            "steps() cannot be part of an interaction. Cross the column itself, or s() of it."
+        )
+    if variable.shape and variable.direction:
+        raise variable.node.error(
+            "A monotone smooth cannot be part of an interaction, which would bend it either way. "
+            "Leave out monotone, or cross only the other columns."
+        )
+
+
+def _fullest_width(variable: Variable) -> int:
+    if variable.levels is not None:
+        return len(variable.levels) - 1
+    return min(variable.width, len(_SMOOTH_LABELS)) if variable.shape else variable.width
+
+
+def _of_factor(shares: Floats, width: int) -> Floats:
+    """Return a row for each level. With a column for all but one, it is the first that has none."""
+    levels = np.arange(1, len(shares))
+    if width < len(levels):
+        levels = np.sort(np.argsort(-shares, kind="stable")[:width])
+    return (np.arange(len(shares))[:, None] == levels) - shares[levels]
+
+
+def _of_smooth(variable: Variable, x: Floats, shares: Floats) -> Floats:
+    """Return the sums of a smooth's columns nearest to its position, and to its squared rank."""
+    basis = Basis.from_numbers(np.array(variable.memory.numbers[-1]))
+    values, shares = Distribution.of(x, shares)
+    ranks = np.cumsum(shares) - shares / 2
+    targets = np.column_stack([basis.position_of(values), (ranks - 0.5) ** 2])
+    columns = basis.columns(values)
+    roots = np.sqrt(shares)[:, None]
+    centred = (columns - shares @ columns) * roots
+    sizes = np.linalg.norm(centred, axis=0)
+    loadings = np.linalg.lstsq(centred / sizes, targets * roots, rcond=None)[0] / sizes[:, None]
+    # Then a pair's coefficient is its effect at one standard deviation of each margin.
+    spreads = np.linalg.norm(centred @ loadings, axis=0)
+    return loadings / np.where(spreads > 0, spreads, 1)
+
+
+def margin_columns(variable: Variable, value: Value) -> Floats:
+    """Return (rows, columns). A factor's gap has zeros."""
+    margin = variable.margin
+    assert margin is not None
+    if isinstance(value, Factor):
+        return np.vstack([margin, np.zeros(margin.shape[1])])[value.codes]
+    return margin[0] + value.reshape(len(value), variable.width) @ margin[1:]
+
+
+def margin_labels(variable: Variable) -> list[str]:
+    margin = variable.margin
+    assert margin is not None
+    name = variable.label
+    if variable.levels is not None:
+        return [f"{name}[{variable.levels[level]}]" for level in margin.argmax(axis=0)]
+    if margin.shape[1] == 1:
+        return [name]
+    return [f"{name}[{k}]" for k in (_SMOOTH_LABELS if variable.shape else range(variable.width))]

@@ -1,0 +1,92 @@
+"""The norm of a pair's group, which holds an interaction and a copy of each of its main effects.
+
+Source: Lim and Hastie (2015). Here the squared norm is the sum of three variances: that of each
+main effect, and that of what the interaction adds to the two. So it depends on no origin, unit or
+reference level. The group's squared weight is likewise the sum of the three's own.
+
+Invariant: a pair is never a cheaper way to the main effects alone, however they are correlated. It
+enters only by a score of the interaction itself.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from penreg.arrays import Floats, Indices, Mask
+from penreg.solver.problem.settings import Settings
+
+# A share of a standardized column's variance below this is rounding error.
+_LEAST_VARIANCE = 1e-12
+_LEAST_INTERACTION = 1e-11
+_ENTRIES_AT_ONCE = 2**18
+
+
+def norms_of_pairs(
+    settings: Settings, copies: Indices, covariances: Floats, inverse_scales: Floats
+) -> Floats:
+    """Turn the covariances within each row of `copies`, a group, into the matrix of its norm."""
+    assert settings.groups is not None and settings.parents is not None
+    parents = settings.parents[settings.groups[copies[:, 0]]]
+    (pairs,) = (parents[:, 0] >= 0).nonzero()
+    step = max(1, _ENTRIES_AT_ONCE // covariances[0].size)
+    column_of_copy = settings.column_of_copy
+    for begin in range(0, len(pairs), step):
+        some = pairs[begin : begin + step]
+        columns = column_of_copy[copies[some]]
+        is_first, is_second = (settings.groups[columns] == one[:, None] for one in parents[some].T)
+        scales = _outer(inverse_scales[columns], inverse_scales[columns])
+        norms = _norms(covariances[some] * scales, is_first, is_second)
+        covariances[some] = norms / np.where(scales > 0, scales, 1)
+    return covariances
+
+
+def _outer(left: Any, right: Any) -> Any:
+    return left[:, :, None] * right[:, None, :]
+
+
+def _norms(correlations: Floats, is_first: Mask, is_second: Mask) -> Floats:
+    is_main = is_first | is_second
+    among_mains = correlations * _outer(is_main, is_main)
+    # This takes the coefficients of a fit to those of its projection on the main effects.
+    projection = np.linalg.pinv(among_mains, _LEAST_VARIANCE, hermitian=True) @ correlations
+    is_product = ~is_main
+    projection = np.where(is_product[:, None, :], projection, np.eye(is_main.shape[1]))
+    between = correlations * (_outer(is_first, is_second) | _outer(is_second, is_first))
+    norms = correlations - projection.swapaxes(1, 2) @ between @ projection
+
+    # Nested factors have no interaction, and nor has a column that is constant in a fold.
+    added = np.einsum("gii->gi", correlations) - np.einsum("gij,gij->gj", correlations, projection)
+    norms[(added * is_product).max(axis=1) < _LEAST_INTERACTION] = 0
+    return norms
+
+
+def weights_of_pairs(settings: Settings, groups: Indices, weights: Floats) -> Floats:
+    """Return the weight of each variable's group, with its penalty factor.
+
+    `groups` has the group of each variable, and `weights` its weight as a group like any other.
+    """
+    assert settings.groups is not None and settings.parents is not None
+    assert settings.pair_weights is not None
+    n_groups = len(settings.parents)
+    factors = np.ones(n_groups)
+    if settings.factors is not None:
+        factors[settings.groups[: len(settings.names)]] = np.nan_to_num(settings.factors, posinf=1)
+    by_group = np.zeros(n_groups)
+    by_group[groups] = weights * factors[groups]
+
+    (pairs,) = (settings.parents[:, 0] >= 0).nonzero()
+    parents = settings.parents[pairs]
+    ranks = np.bincount(groups, minlength=n_groups)
+    own_ranks = np.maximum(ranks[pairs] - ranks[parents].sum(axis=1), 1)
+    own_squares = own_ranks * (settings.pair_weights[pairs] * factors[pairs]) ** 2
+    by_group[pairs] = np.sqrt(own_squares + (by_group[parents] ** 2).sum(axis=1))
+    return by_group[groups]
+
+
+def with_parents(parents: Indices, groups: Indices, flags: Mask) -> tuple[Indices, Mask]:
+    """Add the main effects of pairs to some groups, each with a column of flags, and sort them."""
+    related = np.column_stack([groups, parents[groups]])
+    sources, _ = (related >= 0).nonzero()
+    related = related[related >= 0]
+    order = np.argsort(related, kind="stable")
+    return related[order], flags[:, sources[order]]
