@@ -53,23 +53,33 @@ class Indicators:
     def totals(self, weights: Floats) -> Floats:
         return self.sums(weights[None])[:, 0]
 
-    def column_sums(self, matrix: Matrix, weights: Floats) -> Any:
-        """Return `Z.T @ diag(weights) @ [1, X]`, which is a SciPy array if X is sparse."""
+    def _factors_in(self, levels: slice) -> Any:
+        """Return the codes of the factors that have these levels."""
+        starts = np.sort([own.start for own in self.slices])
+        return self.codes[
+            starts.searchsorted(levels.start, "right") - 1 : starts.searchsorted(levels.stop)
+        ]
+
+    def column_sums(self, matrix: Matrix, weights: Floats, levels: slice | None = None) -> Any:
+        """Return `Z[:, levels].T @ diag(weights) @ [1, X]`, a SciPy array if X is sparse."""
+        levels = levels or slice(0, self.n_levels)
         if isinstance(matrix, Sparse):
             from scipy import sparse
 
-            weighted = self._in_scipy(slice(None), weights)
-            totals = sparse.csr_array(self.totals(weights)[:, None])
+            weighted = self._in_scipy(slice(None), weights)[levels]
+            totals = sparse.csr_array(self.totals(weights)[levels, None])
             return sparse.hstack([totals, weighted @ matrix._in_scipy()], format="csr")
         n, p = matrix.shape
-        out = np.zeros((self.n_levels, 1 + p))
+        out = np.zeros((levels.stop - levels.start, 1 + p))
+        factors = self._factors_in(levels)
         for rows in even_slices(n, max(1, _TILE_ENTRIES // max(1, p))):
             check_cancelled()
             if isinstance(matrix, Dense):
                 tile = matrix.tile(rows)
             else:
                 tile = matrix.rows(np.arange(*rows.indices(n))).to_array()
-            _add_weighted_rows(self.codes[:, rows], weights[rows], tile, out)
+            for codes in factors:
+                _add_weighted_rows(codes[rows], levels.start, weights[rows], tile, out)
         return out
 
     def _in_scipy(self, factors: slice, weights: Floats) -> Any:
@@ -81,22 +91,51 @@ class Indicators:
         parts = (weights.repeat(len(codes)), codes.T.ravel(), begins)
         return sparse.csc_array(parts, shape=(self.n_levels, len(weights))).tocsr()
 
-    def table_with_rest(self, weights: Floats, of_largest: bool, is_dense: bool) -> Any:
+    def table(self, weights: Floats, levels: slice, is_dense: bool) -> Any:
         """Return a block of `Z.T @ diag(weights) @ Z`, as a NumPy or a SciPy array.
 
-        Its columns are the levels outside the largest factor. Its rows are those of the largest
-        factor, or else those same levels.
+        Its rows are `levels`, and its columns the levels outside the largest factor.
         """
         split = self.n_in_largest
-        factors = slice(1) if of_largest else slice(1, None)
-        levels = slice(0, split) if of_largest else slice(split, self.n_levels)
         if not is_dense:
             rest = self._in_scipy(slice(1, None), np.ones(len(weights)))[split:]
-            return self._in_scipy(factors, weights)[levels] @ rest.T
+            return self._in_scipy(slice(None), weights)[levels] @ rest.T
         out = np.zeros((levels.stop - levels.start, self.n_levels - split))
-        for down in self.codes[factors]:
+        for down in self._factors_in(levels):
             for across in self.codes[1:]:
                 _tabulate(down, levels.start, across, split, weights, out)
+        return out
+
+
+class UnstoredTable:
+    """The `Indicators.table` of the largest factor, which goes back to the rows for each use."""
+
+    def __init__(
+        self, indicators: Indicators, weights: Floats, is_transposed: bool = False
+    ) -> None:
+        self._indicators = indicators
+        self._weights = weights
+        self._is_transposed = is_transposed
+
+    @property
+    def T(self) -> "UnstoredTable":
+        return UnstoredTable(self._indicators, self._weights, not self._is_transposed)
+
+    def __getitem__(self, levels: slice) -> Floats:
+        return self._indicators.table(self._weights, levels, is_dense=True)
+
+    def __matmul__(self, values: Floats) -> Floats:
+        indicators = self._indicators
+        split = indicators.n_in_largest
+        largest, *others = indicators.codes
+        length = indicators.n_levels - split if self._is_transposed else split
+        out = np.zeros((length, values.shape[1]))
+        values = np.ascontiguousarray(values)
+        for other in others:
+            if self._is_transposed:
+                _pass_on(largest, 0, other, split, self._weights, values, out)
+            else:
+                _pass_on(other, split, largest, 0, self._weights, values, out)
         return out
 
 
@@ -118,28 +157,50 @@ def _add_by_level(codes: Any, vectors: Floats, out: Floats) -> None:
                 out[level, k] += vectors[k, i]
 
 
-@kernel_for(CODES, ANY_VECTOR, ANY_MATRIX, OUT_MATRIX)
-def _add_weighted_rows(codes: Any, weights: Floats, X: Floats, out: Floats) -> None:
+@kernel_for(_FACTOR, types.intp, ANY_VECTOR, ANY_MATRIX, OUT_MATRIX)
+def _add_weighted_rows(codes: Any, first: int, weights: Floats, X: Floats, out: Floats) -> None:
+    """Add to `out`, which has the levels from `first` on, the rows of `[1, X]` in each."""
     n, p = X.shape
-    # A few rows are first made contiguous, whatever the layout of X.
-    block = np.empty((_ROWS_IN_CACHE, 1 + p))
-    for begin in range(0, n, _ROWS_IN_CACHE):
-        count = min(_ROWS_IN_CACHE, n - begin)
-        rows = X[begin:]
-        for i in range(count):
-            block[i, 0] = 1.0
+    chosen = np.empty(_ROWS_IN_CACHE, dtype=np.uintp)
+    # A few rows at a time are made contiguous, whatever the layout of X.
+    block = np.ones((_ROWS_IN_CACHE, 1 + p))
+    row = 0
+    while row < n:
+        count = 0
+        while row < n and count < _ROWS_IN_CACHE:
+            chosen[count] = row
+            count += 0 <= codes[row] - first < len(out)
+            row += 1
         for j in range(p):
-            for i in range(count):
-                block[i, j + 1] = rows[i, j]
-        for factor in range(len(codes)):
-            for i in range(count):
-                level = np.uintp(codes[factor, begin + i])
-                weight = weights[begin + i]
-                for j in range(1 + p):
-                    out[level, j] += weight * block[i, j]
+            for k in range(count):
+                block[k, j + 1] = X[chosen[k], j]
+        for k in range(count):
+            level = np.uintp(codes[chosen[k]] - first)
+            weight = weights[chosen[k]]
+            for j in range(1 + p):
+                out[level, j] += weight * block[k, j]
 
 
 @kernel_for(_FACTOR, types.intp, _FACTOR, types.intp, ANY_VECTOR, OUT_MATRIX)
 def _tabulate(down: Any, top: int, across: Any, left: int, weights: Floats, out: Floats) -> None:
     for i in range(len(weights)):
-        out[np.uintp(down[i] - top), np.uintp(across[i] - left)] += weights[i]
+        if 0 <= down[i] - top < len(out):
+            out[np.uintp(down[i] - top), np.uintp(across[i] - left)] += weights[i]
+
+
+@kernel_for(_FACTOR, types.intp, _FACTOR, types.intp, ANY_VECTOR, OUT_MATRIX, OUT_MATRIX)
+def _pass_on(
+    sources: Any,
+    first_source: int,
+    targets: Any,
+    first_target: int,
+    weights: Floats,
+    values: Floats,
+    out: Floats,
+) -> None:
+    """Add each row's weight, times the values of its level in one factor, to that in another."""
+    for i in range(len(weights)):
+        source = np.uintp(sources[i] - first_source)
+        target = np.uintp(targets[i] - first_target)
+        for k in range(values.shape[1]):
+            out[target, k] += weights[i] * values[source, k]

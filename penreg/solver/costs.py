@@ -203,6 +203,34 @@ def candidates(matrix: Matrix, n_kept: int, group_size: float) -> tuple[int, flo
     return int(max(min(n / 3, 200) / group_size**0.5, 0.6 * n_kept, 32)), 0.97
 
 
+# Fixed effects and random intercepts
+
+#: Up to so many levels outside the largest factor, their system is inverted.
+MOST_LEVELS_INVERTED = 2000
+
+
+def dense_table_pays(n_down: int, n_across: int, n_rows: int) -> bool:
+    """Say whether the table of two sets of levels is too full for a sparse matrix."""
+    return n_across <= MOST_LEVELS_INVERTED and n_down * n_across <= max(3 * n_rows, 2**16)
+
+
+def steps_worth_a_level_system(n_others: int, n_rows: int) -> int:
+    """Return after how many steps a search makes a new system, given the levels to invert."""
+    inverted = n_others if n_others <= MOST_LEVELS_INVERTED else 0
+    return int(5 + inverted**3 / (20 * inverted**2 + 2000 * n_rows))
+
+
+def level_search(n_entries: int, n_points: int, is_quadratic: bool) -> float:
+    """Return the cost of finding the effects, given the number of ones among the indicators."""
+    n_passes = (2 if is_quadratic else 12) * -(-n_points // LANES)
+    return n_passes * (5 * CALL + 600 * FLOP * n_entries)
+
+
+def blocks_of_levels(n_levels: int, width: int, n_rows: int) -> int:
+    """Return in how many passes to sum by level, so that the sums take less room than a column."""
+    return int(np.clip(2 * n_levels * width // max(n_rows, 2**17), 1, 8))
+
+
 # Degrees of freedom
 
 #: With more variables than this for each row, the Hessian of squared error is not kept.

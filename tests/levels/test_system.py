@@ -2,17 +2,21 @@
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 from penreg.groupings import Grouping
+from penreg.matrices.dense import Dense
 from penreg.matrices.indicators import Indicators
-from penreg.solver.levels import costs
+from penreg.matrices.sparse import Sparse
+from penreg.solver import costs
 from penreg.solver.levels.system import LevelSystem
 
 
-@pytest.mark.parametrize("way", ["dense", "sparse", "iterated"])
+@pytest.mark.parametrize("way", ["dense", "unstored", "sparse", "iterated"])
 @pytest.mark.parametrize("strength", [0.0, 0.7])
 def test_solutions_forms_ranks_and_traces(monkeypatch, way, strength):
-    if way != "dense":
+    monkeypatch.setattr(costs, "blocks_of_levels", lambda *sizes: 3)
+    if way in ("sparse", "iterated"):
         monkeypatch.setattr(costs, "dense_table_pays", lambda *sizes: False)
     if way == "iterated":
         monkeypatch.setattr(costs, "MOST_LEVELS_INVERTED", 0)
@@ -28,12 +32,15 @@ def test_solutions_forms_ranks_and_traces(monkeypatch, way, strength):
     Z = np.hstack([np.eye(sizes[k])[codes[k]] for k in (1, 0, 2)])
     weights = rng.random(300)
     ridge = np.full(46, strength)
-    system = LevelSystem(indicators, weights, ridge, None)
+    system = LevelSystem(indicators, weights, ridge, None, is_used_often=way == "dense")
     inverse = np.linalg.pinv(Z.T * weights @ Z + np.diag(ridge), 1e-12)
-    sides = Z.T @ rng.normal(size=(300, 3))
+    X = rng.normal(size=(300, 3))
+    sides = Z.T * weights @ np.column_stack([np.ones(300), X])
 
     np.testing.assert_allclose(Z @ system.solve(sides), Z @ inverse @ sides, atol=1e-8)
-    np.testing.assert_allclose(system.form(sides), sides.T @ inverse @ sides, atol=1e-8)
+    for matrix in (Dense(X), Sparse.of(sparse.csc_array(X))):
+        products = system.absorbed_products(matrix)
+        np.testing.assert_allclose(products, sides.T @ inverse @ sides, atol=1e-8)
     if strength:
         for levels in indicators.slices:
             assert system.trace(levels) == pytest.approx(inverse.diagonal()[levels].sum())

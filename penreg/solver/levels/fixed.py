@@ -75,7 +75,8 @@ class FixedLevels:
         if fixed:
             self.indicators = indicators = Indicators(fixed)
             no_ridge = np.zeros(indicators.n_levels)
-            self.system = LevelSystem(indicators, weights, no_ridge, indicators.totals(weights))
+            shares = indicators.totals(weights)
+            self.system = LevelSystem(indicators, weights, no_ridge, shares, is_used_often=False)
             self.df = self.system.rank - 1
         self.is_absorbed = self._absorbed(matrix, spreads)
 
@@ -87,11 +88,13 @@ class FixedLevels:
         if self.indicators is None or self.system is None:
             return np.zeros(len(spreads), dtype=bool)
         weights = self.outcome.weights
-        is_counted = weights > 0
-        contrasts = np.random.default_rng(0).random((_CONTRASTS, len(weights)))
-        contrasts -= 0.5
-        contrasts /= np.sqrt(weights, where=is_counted, out=np.ones(len(weights)))
-        means = self.system.solve_freely(self.indicators.sums(contrasts * weights))
-        self.indicators.add_times(-means, contrasts)
-        contrasts *= weights
-        return np.abs(matrix.transpose_times(contrasts)).max(axis=0) < _LEAST_SPREAD * spreads
+        rng = np.random.default_rng(0)
+        is_absorbed = np.ones(len(spreads), dtype=bool)
+        for _ in range(_CONTRASTS):
+            contrast = rng.uniform(-0.5, 0.5, (1, len(weights)))
+            np.divide(contrast, np.sqrt(weights), where=weights > 0, out=contrast)
+            means = self.system.solve_freely(self.indicators.sums(contrast * weights))
+            self.indicators.add_times(-means, contrast)
+            contrast *= weights
+            is_absorbed &= np.abs(matrix.transpose_times(contrast)[0]) < _LEAST_SPREAD * spreads
+        return is_absorbed

@@ -15,7 +15,6 @@ from penreg.matrices.gram import square_of, standardize_gram
 from penreg.matrices.standardized import Standardized
 from penreg.simd.vectors import LANES
 from penreg.solver import costs
-from penreg.solver.levels.costs import level_search
 from penreg.solver.levels.objective import LevelObjective
 from penreg.solver.levels.search import LevelSearch
 from penreg.solver.levels.system import LevelSystem
@@ -166,7 +165,7 @@ class ProfiledLoss(Loss):
             self._system = self.objective.system(weights)
         system = self._exact_system()
 
-        absorbed = system.form(indicators.column_sums(matrix.matrix, weights))
+        absorbed = system.absorbed_products(matrix.matrix)
         scaling = matrix.scaling
         standardize_gram(absorbed, 1.0, scaling.centre, scaling.inverse_scale, absorbed)
         hessian = matrix.gram(weights) - scaling.rotated_gram(absorbed)
@@ -204,7 +203,7 @@ class ProfiledLoss(Loss):
 
     def evaluation_cost(self, count: int) -> float:
         n_entries = self.objective.indicators.codes.size
-        search = level_search(n_entries, count, self.is_quadratic)
+        search = costs.level_search(n_entries, count, self.is_quadratic)
         return self.rows.evaluation_cost(count) + search
 
     def hessian_cost(self) -> float:

@@ -21,7 +21,7 @@ from penreg.simd.compiled import (
 )
 from penreg.simd.panels import add_to, get, new_panels, read_panel
 from penreg.simd.vectors import LANES
-from penreg.solver.levels import costs
+from penreg.solver import costs
 from penreg.solver.levels.system import LevelSystem
 
 # A row keeps this share of the mean curvature, so that no level with rows is flat.
@@ -46,7 +46,9 @@ class LevelObjective:
     precision: float
 
     def system(self, curvatures: Floats, damping: Floats | float = 0.0) -> LevelSystem:
-        return LevelSystem(self.indicators, curvatures, self.ridge + damping, self.shares)
+        is_used_often = not self.family.is_quadratic
+        ridge = self.ridge + damping
+        return LevelSystem(self.indicators, curvatures, ridge, self.shares, is_used_often)
 
     def curvature(
         self, eta: Floats, rank: int = 1, least_share: float = _LEAST_CURVATURE

@@ -12,6 +12,7 @@ from penreg.matrices.indicators import Indicators
 from penreg.solver.levels.fixed import FixedLevels
 from penreg.solver.levels.loss import ProfiledLoss
 from penreg.solver.levels.objective import LevelObjective
+from penreg.solver.levels.system import LevelSystem
 from penreg.solver.levels.variances import Variances, VarianceSearch
 from penreg.solver.losses.base import Loss
 from penreg.solver.losses.gram import GramLoss
@@ -28,10 +29,15 @@ _AS_GOOD_AS_INFINITE = 40.0
 class _AbsorbedGram(GramLoss):
     """Squared error from the cross-products of what the levels leave of the columns."""
 
-    def __init__(self, profiled: ProfiledLoss) -> None:
-        zero = np.zeros(len(profiled.variables))
-        values, gradients = profiled.evaluate(zero[None])
-        super().__init__(profiled.hessian(zero), -gradients[0], values[0])
+    def __init__(self, profiled: ProfiledLoss, system: LevelSystem) -> None:
+        outcome = profiled.outcome
+        objective = profiled.objective
+        gram = profiled.hessian(np.zeros(len(profiled.variables)))
+        # As `evaluate` would at 0, in a third of the memory.
+        effects = system.solve(objective.indicators.sums(outcome.weights * outcome.y))
+        slopes = np.zeros(outcome.y.shape)
+        constant = objective.slopes(slopes, effects)[0]
+        super().__init__(gram, -profiled.rows.gradients(slopes)[0], constant)
         self._profiled = profiled
 
     def diagonal(self, point: Floats) -> Floats:
@@ -65,7 +71,6 @@ class Levels:
         self.indicators = (
             Indicators(self._groupings) if has_random or not indicators else indicators
         )
-        self._level_weights = self.indicators.totals(outcome.weights)
         self._objective = self._without_ridge(rows.family)
         self.variances = Variances(np.full(len(self._groupings), np.nan), np.nan, 0.0)
         if has_random:
@@ -80,7 +85,7 @@ class Levels:
     def _estimate_variances(self) -> None:
         family = self._rows.family
         # Small levels put their rows in a loss's corner, which would then look free of noise.
-        has_corner = family.widened(1.0) is not None
+        has_corner = family.has_corner
         smooth = family.with_guess(self._rows.outcome) if has_corner else family
         whole = ProfiledLoss(self._rows_under(smooth), self._without_ridge(smooth))
         search = VarianceSearch(
@@ -95,7 +100,7 @@ class Levels:
 
     def _without_ridge(self, family: Family) -> LevelObjective:
         outcome = self._rows.outcome
-        shares = self._level_weights.copy()
+        shares = self.indicators.totals(outcome.weights)
         for grouping, levels in zip(self._groupings, self.indicators.slices, strict=True):
             if grouping.is_random:
                 shares[levels] = 0
@@ -127,7 +132,9 @@ class Levels:
         return ProfiledLoss(self._rows, self._objective, system=self._system)
 
     def loss(self, by_cross_products: bool) -> Loss:
-        return _AbsorbedGram(self.profiled()) if by_cross_products else self.profiled()
+        if by_cross_products and self._system is not None:
+            return _AbsorbedGram(self.profiled(), self._system)
+        return self.profiled()
 
     def effects(self, variables: Indices, points: Floats, are_limits: bool) -> Iterator[Floats]:
         """Yield the effects of a few points at a time. A level without rows gets 0.
@@ -140,18 +147,19 @@ class Levels:
         loss = self.profiled()
         if len(variables) < len(loss.variables):
             loss = loss.part(variables)
+        weights = self.indicators.totals(self._rows.outcome.weights)
         for effects in loss.effects_along(points):
             if np.isnan(effects).any():
                 names = listing(grouping.name for grouping in self._groupings)
                 raise PenregError(f"The effects of {names} do not converge. Use a larger lambda.")
             for k, grouping in enumerate(self._groupings):
                 if not grouping.is_random:
-                    self._complete(k, effects[self.indicators.slices[k]], are_limits)
+                    levels = self.indicators.slices[k]
+                    self._complete(k, effects[levels], weights[levels], are_limits)
             yield effects
 
-    def _complete(self, k: int, effects: Floats, are_limits: bool) -> None:
+    def _complete(self, k: int, effects: Floats, shares: Floats, are_limits: bool) -> None:
         """Make one factor's fixed effects average 0, and fill in those that were not solved for."""
-        shares = self._level_weights[self.indicators.slices[k]]
         effects -= shares @ effects / shares.sum()
         effects[shares == 0] = 0
         rounds = self.perfect.rounds[k]

@@ -14,11 +14,12 @@ import numpy as np
 
 from penreg.arrays import Floats
 from penreg.errors import PenregError
+from penreg.matrices.base import Matrix
 from penreg.matrices.dense import Dense
-from penreg.matrices.indicators import Indicators
+from penreg.matrices.indicators import Indicators, UnstoredTable
 from penreg.matrices.sparse import Sparse
 from penreg.parallel import check_cancelled
-from penreg.solver.levels import costs
+from penreg.solver import costs
 
 # A level that keeps less than this share of its curvature is determined by the others.
 _LEAST_PIVOT = 1e-10
@@ -29,7 +30,6 @@ _EXACT = 1e-11
 _MOST_STEPS = 20_000
 # Where there is no inverse, so many random vectors estimate a trace (Hutchinson 1989).
 _PROBES = 32
-_COLUMNS_AT_ONCE = 16
 
 
 def _reciprocal(values: Floats) -> Floats:
@@ -122,20 +122,28 @@ class LevelSystem:
     """`shares` is the weight of each fixed level, and 0 for a random one; None if none is fixed."""
 
     def __init__(
-        self, indicators: Indicators, weights: Floats, ridge: Floats, shares: Floats | None
+        self,
+        indicators: Indicators,
+        weights: Floats,
+        ridge: Floats,
+        shares: Floats | None,
+        is_used_often: bool,
     ) -> None:
+        self._weights = weights
         self._indicators = indicators
         self._split = split = indicators.n_in_largest
         n_others = indicators.n_levels - split
         self.diagonal = indicators.totals(weights) + ridge
         self._inverse = _reciprocal(self.diagonal[:split])
         is_dense = costs.dense_table_pays(split, n_others, len(weights))
-        self._across = indicators.table_with_rest(weights, of_largest=True, is_dense=is_dense)
+        self._across: Any = UnstoredTable(indicators, weights)
+        if is_used_often or not is_dense:
+            self._across = indicators.table(weights, slice(0, split), is_dense)
         is_small = n_others <= costs.MOST_LEVELS_INVERTED
-        among = indicators.table_with_rest(weights, of_largest=False, is_dense=is_small)
+        among = indicators.table(weights, slice(split, indicators.n_levels), is_small)
         self._rest: _Inverted | _Iterated
         if is_small:
-            among -= _weighted_square(self._across, self._inverse)
+            among -= self._square_of_table(self._inverse)
             among[np.diag_indices(n_others)] += ridge[split:]
             self._rest = _Inverted(among, self.diagonal[split:])
         else:
@@ -203,33 +211,59 @@ class LevelSystem:
             solution -= of_shares * (self._shares @ solution / (self._shares @ of_shares))
         return solution
 
-    def form(self, sides: Any) -> Floats:
-        """Return `sides.T @ solve(sides)`, for a NumPy or a SciPy array, without that solution."""
-        split = self._split
-        largest = sides[:split]
-        form = _weighted_square(largest, self._inverse)
-        if split < sides.shape[0]:
-            reduced = _as_array(sides[split:]).copy()
-            for first in range(0, sides.shape[1], _COLUMNS_AT_ONCE):
-                some = slice(first, first + _COLUMNS_AT_ONCE)
-                scaled = self._inverse[:, None] * _as_array(largest[:, some])
-                reduced[:, some] -= self._across.T @ scaled
-            form += reduced.T @ self._rest.solve(reduced, _EXACT)
+    def _blocks(self, width: int) -> list[slice]:
+        """Cut up the largest factor, for sums by level that have so many columns."""
+        count = costs.blocks_of_levels(self._split, width, self._indicators.codes.shape[1])
+        return [
+            slice(self._split * k // count, self._split * (k + 1) // count) for k in range(count)
+        ]
+
+    def _square_of_table(self, weights: Floats) -> Floats:
+        n_others = len(self.diagonal) - self._split
+        square = np.zeros((n_others, n_others))
+        is_unstored = isinstance(self._across, UnstoredTable)
+        for levels in self._blocks(n_others if is_unstored else 0):
+            square += _weighted_square(self._across[levels], weights[levels])
+        return square
+
+    def absorbed_products(self, matrix: Matrix) -> Floats:
+        """Return the part of the weighted products of `[1, X]` that the levels account for.
+
+        That is `B.T @ solve(B)` for the sums by level B, which are never all held at once.
+        """
+        width = 1 + matrix.shape[1]
+        others = slice(self._split, len(self.diagonal))
+        has_others = others.start < others.stop
+        products = np.zeros((width, width))
+        means = np.zeros((width, 1))
+        reduced = np.zeros((others.stop - others.start, width))
+        can_skip_rows = isinstance(matrix, Dense) and matrix.is_plain
+        for levels in self._blocks(width if can_skip_rows else 0) + [others] * has_others:
+            sums = self._indicators.column_sums(matrix, self._weights, levels)
+            if self._shares is not None:
+                means += sums.T @ self._of_shares[levels]
+            if levels is others:
+                reduced += _as_array(sums)
+                break
+            inverse = self._inverse[levels]
+            products += _weighted_square(sums, inverse)
+            if has_others:
+                reduced -= _as_array((self._across[levels].T * inverse) @ sums)
+            del sums
+        products += reduced.T @ self._rest.solve(reduced, _EXACT)
         if self._shares is not None:
-            means = sides.T @ self._of_shares
-            form -= means @ means.T / (self._shares @ self._of_shares)
-        return (form + form.T) / 2
+            products -= means @ means.T / (self._shares @ self._of_shares)
+        return (products + products.T) / 2
 
     def trace(self, levels: slice) -> float:
         """Return the sum of the inverse's diagonal over the levels of one factor."""
         if isinstance(self._rest, _Iterated):
             trace = self._probed_trace(levels)
         elif levels.start:
-            trace = self._rest.inverse.diagonal()[levels.start - self._split :][
-                : levels.stop - levels.start
-            ].sum()
+            within = slice(levels.start - self._split, levels.stop - self._split)
+            trace = self._rest.inverse.diagonal()[within].sum()
         else:
-            coupling = _weighted_square(self._across, self._inverse**2)
+            coupling = self._square_of_table(self._inverse**2)
             trace = self._inverse.sum() + np.vdot(self._rest.inverse, coupling)
         if self._shares is not None:
             of_shares = self._of_shares[:, 0]
