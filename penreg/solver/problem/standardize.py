@@ -194,6 +194,11 @@ class StandardForm:
             with np.errstate(over="ignore"):
                 self._set_response_scales(y @ outcome.weights, y**2 @ outcome.weights)
             outcome = replace(outcome, y=y / self.y_scales[:, None], offset=None)
+        elif (location_and_scale := self.family.location_and_scale(outcome)) is not None:
+            location, self.ridge_divisor = location_and_scale
+            if self.settings.intercept:
+                self.y_origin = np.array([location])
+            outcome = replace(outcome, y=shifted_response(outcome, self.y_origin), offset=None)
         columns = Standardized(matrix, self.scaling)
         is_awkward = isinstance(matrix, Dense) and not (matrix.is_plain and self.groups is None)
         if is_awkward and matrix.stored <= costs.ENTRIES_WORTH_COPYING:
