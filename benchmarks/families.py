@@ -58,6 +58,30 @@ def amounts(X: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return rng.gamma(rng.poisson(roots), roots)
 
 
+def grades(X: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    return np.digitize(draw_response("gaussian", X, rng), [-2, -0.5, 0.5, 2])
+
+
+def survival(X: np.ndarray, rng: np.random.Generator) -> penreg.Surv:
+    return penreg.Surv(*draw_response("cox", X, rng).T)
+
+
+def competing_risks(X: np.ndarray, rng: np.random.Generator) -> penreg.Surv:
+    """Take the times of `survival`, and give some of its events another cause."""
+    times, is_event = draw_response("cox", X, rng).T
+    return penreg.Surv(times, is_event * rng.choice([1, 1, 2], len(X)), cause=1)
+
+
+def matched_sets(cases: int, size: int) -> Task:
+    def draw(X: np.ndarray, rng: np.random.Generator) -> Fit:
+        latent = draw_response("gaussian", X, rng).reshape(-1, size)
+        y = (latent >= np.sort(latent)[:, [-cases]]).ravel()
+        sets = np.arange(len(X)) // size
+        return partial(penreg.fit_xy, X, y, strata=sets, family="binomial", progress=False)
+
+    return draw
+
+
 @dataclass(frozen=True)
 class Peer:
     name: str
@@ -101,6 +125,13 @@ class Case:
 def cases() -> list[Case]:
     return [
         Case("poisson", task("poisson", counts)),
+        Case("ordinal, 5 grades", task("ordinal", grades)),
+        Case(
+            "Fine-Gray", task("cox", competing_risks), baseline=task("cox", survival), most_time=2
+        ),
+        Case("conditional, 1 case of 2", matched_sets(1, 2)),
+        Case("conditional, 2 cases of 5", matched_sets(2, 5)),
+        Case("conditional, 20 cases of 50", matched_sets(20, 50)),
     ]
 
 

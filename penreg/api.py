@@ -32,6 +32,7 @@ class _ArrayCall(Options):
     y: Any
     _: KW_ONLY
     offset: Any = None
+    strata: Any = None
     intercept: bool = True
     weights: Any = None
 
@@ -103,6 +104,9 @@ def fit_xy(call: _ArrayCall) -> Path:
 
     `y` has a value per row, or a column per output, or is `Surv(...)`. A missing value is
     an error unless `missing` says what to do.
+
+    `strata` has a label per row, as `strata()` in a formula: the matched sets of a conditional
+    logistic regression with family "binomial", or the strata of a survival model.
     """
     options = Options.among(vars(call))
     require_flag("intercept", call.intercept)
@@ -111,11 +115,17 @@ def fit_xy(call: _ArrayCall) -> Path:
             "hierarchy=True needs a formula, which says what the interactions are. Use "
             "fit('y ~ .^2', data, hierarchy=True), or give an estimator formula='.^2'."
         )
-    shown = {"weights": call.weights, "offset": call.offset}
+    shown = {"weights": call.weights, "offset": call.offset, "strata": call.strata}
     shown["intercept"] = None if call.intercept else False
     text = f"fit_xy({', '.join(['X', 'y', *options.as_call(shown)])})"
     encoded = encode_arrays(
-        call.X, call.y, call.offset, call.weights, bool(call.intercept), options.missing
+        call.X,
+        call.y,
+        call.offset,
+        call.weights,
+        bool(call.intercept),
+        options.missing,
+        call.strata,
     )
     frame = snapshot(call.X) if isinstance(call.X, pd.DataFrame) else None
     return Path._solved(pose_design(Specification(text, options), *encoded, frame))

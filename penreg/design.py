@@ -16,9 +16,18 @@ class Surv:
 
     `status` is 0/1, bool or 1/2, the larger value being the event. `strata` gives each row a
     label, and each label has a baseline hazard of its own.
+
+    For competing risks, `status` is the kind of event, with 0 or its first level for censoring, and
+    `cause` is the kind of interest. That gives a Fine-Gray model.
     """
 
-    def __init__(self, *columns: ArrayLike, strata: ArrayLike | None = None) -> None:
+    cause: Any = None
+
+    def __init__(
+        self, *columns: ArrayLike, strata: ArrayLike | None = None, cause: Any = None
+    ) -> None:
+        if np.ndim(cause):
+            raise PenregError("cause must be one value of the status, such as 1 or 'relapse'.")
         if len(columns) not in (2, 3):
             raise PenregError(
                 f"Surv takes (time, status) or (start, stop, status), not {len(columns)} columns."
@@ -26,6 +35,7 @@ class Surv:
         self.start = columns[0] if len(columns) == 3 else None
         self.stop, self.status = columns[-2:]
         self.strata = strata
+        self.cause = cause
 
 
 @dataclass(frozen=True)

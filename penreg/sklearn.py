@@ -31,7 +31,7 @@ from penreg.inputs.kept_rows import is_sparse
 from penreg.inputs.options import Options, PenaltyOptions
 from penreg.inputs.per_row import column_of, is_event_and_time
 from penreg.parallel import limited_threads
-from penreg.reading.containers import unwrapped
+from penreg.reading.containers import array_of, unwrapped
 from penreg.reading.labelled import (
     RowReader,
     are_same_rows,
@@ -188,7 +188,13 @@ class _Penalized(_TakesParameters, BaseEstimator):
         formula, data = _with_response(self.formula, X, y)
         formula += "" if self.fit_intercept else " - 1"
         settled, functions = Options(progress=False, **options), given_functions(self.functions)
-        return fit_formula(formula, data, settled, weights, self.contrasts, functions)
+        path = fit_formula(formula, data, settled, weights, self.contrasts, functions)
+        if path._description.family.reads_strata:
+            raise PenregError(
+                f"{type(self).__name__} takes no strata(): a model of matched sets gives no row a "
+                "class by itself. Use penreg.fit."
+            )
+        return path
 
     def _choose(
         self, path: Path, rule: str | None, n_rows: int, groups: Any
@@ -269,6 +275,13 @@ def _by_feature_name(option: Any, X: Any) -> Any:
     return option.rename({label: f"x{j}" for j, label in enumerate(X.columns)})
 
 
+def _grades_of(y: Any) -> pd.Index | None:
+    """Return the levels of an ordered category, whose order scikit-learn's checks would lose."""
+    y = unwrapped(y)
+    column = array_of(y.iloc[:, 0] if isinstance(y, pd.DataFrame) and y.shape[1] == 1 else y)
+    return column.categories if isinstance(column, pd.Categorical) and column.ordered else None
+
+
 def _weights(sample_weight: Any, n_rows: int) -> Floats:
     sample_weight = as_floats("sample_weight", sample_weight)
     if not sample_weight.ndim:
@@ -333,12 +346,14 @@ class PenalizedClassifier(ClassifierMixin, _Penalized):
     """Penalized logistic regression, for two classes or more.
 
     The arguments and fitted attributes are those of `PenalizedRegressor`, and `classes_`. By
-    default the family is "binomial" for two classes and "multinomial" for more.
+    default the family is "binomial" for two classes and "multinomial" for more. With
+    "ordinal", y is integers or an ordered category, and `model_.thresholds` are the intercepts.
     """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit the model. Rows with the same label in `groups` share a fold."""
         _require_one_order(X=X, y=y, sample_weight=sample_weight, groups=groups)
+        grades = _grades_of(y)
         y = column_or_1d(self._target(y, None), warn=True)
         # scikit-learn's check refuses bytes, which are text here.
         if infer_dtype(y) != "bytes":
@@ -360,16 +375,28 @@ class PenalizedClassifier(ClassifierMixin, _Penalized):
                 f"y has a blank class, or classes that differ only in spaces: "
                 f"{listing(self.classes_.tolist())}. Correct them, as with .str.strip()."
             )
+        if grades is not None and choose_family(family).has_ordered_classes:
+            labels = labels.set_categories(grades[grades.isin(self.classes_)], ordered=True)
         with limited_threads(self.n_jobs):
             return self._fit(X, labels, family, sample_weight, groups)
 
     def decision_function(self, X: Any) -> Floats:
-        """Return the linear predictor: one for two classes, else a column per class."""
+        """Return the linear predictor: one for two classes, else a column per class.
+
+        For ordered classes, the columns are the logs of their probabilities.
+        """
+        check_is_fitted(self, "model_")
+        if self.model_.thresholds is not None:
+            logs = np.log(np.maximum(self.predict_proba(X), np.finfo(float).tiny))
+            return logs[:, 1] - logs[:, 0] if len(self.classes_) == 2 else logs
         eta = self._predict(X, "link")
         return eta[:, 1] - eta[:, 0] if eta.shape[1:] == (2,) else eta
 
     def predict_proba(self, X: Any) -> Floats:
         chances = self._predict(X, "response")
+        if self.model_.thresholds is not None:
+            grades = self.model_._description.classes or ()
+            return chances[:, as_factor(self.classes_).with_levels(grades).codes]
         return chances if chances.ndim == 2 else np.column_stack([1 - chances, chances])
 
     def predict(self, X: Any) -> Any:

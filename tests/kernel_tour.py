@@ -8,8 +8,8 @@ import pkgutil
 
 import numpy as np
 import pandas as pd
-from problems import columns, response
-from reference.adapter import family_arguments
+from problems import columns, response, simulated
+from reference.adapter import family_arguments, fit_problem
 from scipy import sparse
 
 import penreg
@@ -42,6 +42,11 @@ def families():
     penreg.fit_xy(X, y, **family_arguments("probit"), **FEW).cv(3)
     for family in (Huber(1.0), Quantile(), NegativeBinomial(2.0), Tweedie(1.5)):
         penreg.fit_xy(X, response("poisson", X), family=family, **FEW)
+
+
+def ranked_families():
+    for family in ("ordinal", "finegray", "clogit"):
+        fit_problem(simulated(family, 141, 13), **FEW).cv(3)
 
 
 def dense_storage():
@@ -103,6 +108,7 @@ def penalties():
 
 TOUR = [
     families,
+    ranked_families,
     dense_storage,
     sparse_storage,
     rounded_copies_and_low_rank,

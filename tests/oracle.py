@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import oracle_ranks
 from scipy import optimize, sparse, special, stats
 
 # The variance function of each family with a log link.
@@ -22,6 +23,7 @@ LOG_LINK_VARIANCES = {
 }
 ROBUST_FAMILIES = ("quantile", "huber")
 ROW_PENALTY_FAMILIES = ("multinomial_grouped", "mgaussian", "mgaussian_standardized")
+WITHOUT_INTERCEPT = ("cox", "cox_breslow", "ordinal", "finegray", "clogit")
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ class Problem:
 
     @property
     def has_intercept(self):
-        return self.intercept and not self.family.startswith("cox")
+        return self.intercept and self.family not in WITHOUT_INTERCEPT
 
     @property
     def has_counts(self):
@@ -71,8 +73,8 @@ class Problem:
         """What the mean predicts, as [row, output]."""
         if self.family.startswith("multinomial"):
             return (self.y[:, None] == np.unique(self.y)).astype(float)
-        if self.family.startswith("cox"):
-            return self.y[:, -1:]
+        if self.family.startswith(("cox", "finegray")):
+            return self.y[:, -1:] == 1
         if self.has_counts:
             return self.y[:, :1] / self.y.sum(axis=1, keepdims=True)
         return self.y.reshape(len(self.y), -1).astype(float)
@@ -137,6 +139,8 @@ def residuals(problem, eta):
     family, y = problem.family, problem.targets[:, None, :]
     if family.startswith("cox"):
         return cox_residuals(problem, eta[:, :, 0])[:, :, None]
+    if family in WITHOUT_INTERCEPT:
+        return rank_residuals(problem, eta[:, :, 0])[:, :, None]
     if family in LOG_LINK_VARIANCES:
         mu = np.exp(eta)
         score = (y - mu) * mu / LOG_LINK_VARIANCES[family](mu)
@@ -162,6 +166,20 @@ def residuals(problem, eta):
     else:
         raise ValueError(f"unknown family {family!r}")
     return problem.shares[:, None, None] * score
+
+
+def rank_residuals(problem, eta):
+    function = {
+        "ordinal": oracle_ranks.ordinal_residuals,
+        "finegray": oracle_ranks.fine_gray_residuals,
+        "clogit": oracle_ranks.conditional_residuals,
+    }[problem.family]
+    strata = np.zeros(len(eta)) if problem.strata is None else problem.strata
+    result = np.zeros_like(eta)
+    for stratum in np.unique(strata[problem.shares > 0]):
+        rows = (strata == stratum) & (problem.shares > 0)
+        result[rows] = function(problem.y[rows], problem.shares[rows], eta[rows])
+    return result
 
 
 def cox_residuals(problem, eta):
@@ -237,7 +255,7 @@ def null_solution(problem):
 def null_curvatures(problem):
     """Return each row's second derivative of the loss at the null model, as [row, output]."""
     eta = (problem.offsets + null_solution(problem)[0, 0])[:, None, :]
-    if problem.family.startswith("cox"):
+    if problem.family.startswith(("cox", "finegray")):
         events = problem.shares[:, None] * problem.targets
         return events - residuals(problem, eta)[:, 0]
     steps = 1e-5 * np.eye(eta.shape[2]) * problem.response_scales
@@ -252,7 +270,7 @@ def null_curvatures(problem):
 def column_curvatures(problem):
     """Return the loss's curvature in each penalized coefficient there, as [column, output]."""
     X = problem.X.toarray() if sparse.issparse(problem.X) else problem.X
-    is_centred = problem.intercept or problem.family.startswith("cox")
+    is_centred = problem.intercept or problem.family in WITHOUT_INTERCEPT
     Z = (X - problem.means * is_centred) / problem.scales
     return (Z**2).T @ null_curvatures(problem)
 

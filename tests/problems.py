@@ -6,9 +6,8 @@ import numpy as np
 import oracle
 import pytest
 from reference.adapter import as_solutions, fit_problem
+from reference.adapter import y_of as y_of
 from scipy import special
-
-import penreg
 
 MAIN_FAMILIES = ("gaussian", "binomial", "poisson", "multinomial", "mgaussian", "cox", "gamma")
 FAMILIES = (
@@ -21,6 +20,9 @@ FAMILIES = (
     "negative_binomial",
     "inverse_gaussian",
     "tweedie",
+    "ordinal",
+    "finegray",
+    "clogit",
 )
 
 
@@ -53,7 +55,14 @@ def response(family, X, seed=0):
         return rng.poisson(np.exp(0.7 + 0.7 * eta) * rng.gamma(4, 1 / 4, n)).astype(float)
     if family.startswith("mgaussian"):
         return (etas + rng.normal(size=(n, 3))) * [1, 3, 0.5] + [0, 5, -1]
-    if family in ("binomial", "probit"):
+    if family == "ordinal":
+        return np.r_[0, 1, 2, 3, np.digitize(1.5 * eta + rng.logistic(size=n), [-1, 0, 2])[4:]]
+    if family == "finegray":
+        latent = rng.exponential(np.exp([np.ones(n), -eta, 0.5 + eta]))
+        return np.column_stack(
+            [np.ceil(20 * latent.min(axis=0)), np.r_[1, 1, latent.argmin(0)[2:]]]
+        )
+    if family in ("binomial", "probit", "clogit"):
         return np.r_[0, 1, 0, 1, rng.random(n - 4) < special.expit(1.5 * eta[4:])]
     if family.startswith("multinomial"):
         return np.r_[0, 1, 2, 0, 1, 2, (etas + rng.gumbel(size=(n, 3))).argmax(axis=1)[6:]]
@@ -71,6 +80,10 @@ def simulated(family, n=120, p=6, *, X=None, seed=0, **options):
     rng = np.random.default_rng([seed, 2])
     if options.get("weights") is True:
         options["weights"] = rng.uniform(0.3, 3, len(X))
+    if family == "clogit":
+        options["strata"] = sets = np.arange(len(X)) // 5
+        if options.get("weights") is not None:
+            options["weights"] = options["weights"][5 * sets]
     if options.get("offset") is True:
         options["offset"] = rng.normal(0, 0.3, (len(X), 3) if has_many_outputs(family) else len(X))
     return oracle.Problem(X, response(family, X.astype(float), seed), family, **options)
@@ -79,11 +92,6 @@ def simulated(family, n=120, p=6, *, X=None, seed=0, **options):
 def on_rows(problem, rows):
     per_row = {name: getattr(problem, name) for name in ("X", "y", "weights", "offset", "strata")}
     return replace(problem, **{k: v[rows] for k, v in per_row.items() if v is not None})
-
-
-def y_of(problem):
-    is_cox = problem.family.startswith("cox")
-    return penreg.Surv(*problem.y.T, strata=problem.strata) if is_cox else problem.y
 
 
 def violations(problem, path):

@@ -3,14 +3,18 @@
 import copy
 from typing import Any
 
+from penreg.design import Design, Surv
 from penreg.errors import PenregError, listing, require_choice, suggestion
 from penreg.families.base import Family, Nuisance, Outcome
 from penreg.families.binomial import Binomial
+from penreg.families.conditional import ConditionalLogit
 from penreg.families.cox import Cox, Survival
+from penreg.families.fine_gray import FineGray
 from penreg.families.gamma import Gamma
 from penreg.families.gaussian import Gaussian, MultiGaussian
 from penreg.families.glm import BinaryGlm, Glm
 from penreg.families.multinomial import Multinomial
+from penreg.families.ordinal import Ordinal
 from penreg.families.poisson import Poisson
 from penreg.families.response import Response
 
@@ -29,26 +33,51 @@ __all__ = [
     "Response",
     "Survival",
     "choose_family",
+    "family_for",
 ]
 
 BY_NAME: dict[str, type[Family]] = {
     family.name: family
-    for family in (Gaussian, Binomial, Poisson, Multinomial, MultiGaussian, Cox, Gamma)
+    for family in (
+        Gaussian,
+        Binomial,
+        Poisson,
+        Multinomial,
+        MultiGaussian,
+        Cox,
+        Gamma,
+        Ordinal,
+        FineGray,
+        ConditionalLogit,
+    )
 }
 
 
-def choose_family(family: Any, ties: Any = "efron", is_survival: bool = False) -> Family:
-    """Return the family that a user's `family` argument means. A survival response implies Cox."""
-    require_choice("ties", ties, ("efron", "breslow"))
-    if family == "cox" or (is_survival and family == "gaussian"):
-        return Cox(ties, is_centred=True, ends_with_follow_up=True)
-    chosen = _family_of(family)
+def family_for(design: Design, family: Any, ties: Any) -> Family:
+    """Return the family that `family` means for these rows: their form may imply another."""
+    is_survival = isinstance(design.response, Surv)
+    if is_survival and family in ("gaussian", "cox"):
+        return choose_family("cox" if design.cause is None else "finegray", ties)
+    chosen = choose_family(family, ties)
     if is_survival and not chosen.reads_survival:
         raise PenregError(f"A Surv response needs family='cox', not {family!r}.")
-    return chosen
+    if design.strata is None or chosen.reads_strata:
+        return chosen
+    if isinstance(chosen, Binomial):
+        return ConditionalLogit()
+    raise PenregError(
+        f"strata() is only for Cox models, whose response is Surv(time, status), and for the "
+        f"matched sets of family='binomial', not for family {chosen.label!r}."
+    )
 
 
-def _family_of(family: Any) -> Family:
+def choose_family(family: Any, ties: Any = "efron") -> Family:
+    """Return the family that a user's `family` argument names."""
+    require_choice("ties", ties, ("efron", "breslow"))
+    if family == "cox":
+        return Cox(ties, is_centred=True, ends_with_follow_up=True)
+    if family == "finegray":
+        return FineGray(ties)
     if isinstance(family, type):
         family = family()
     if isinstance(family, Family):

@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 import numpy as np
 import pandas as pd
 
-from penreg.arrays import Floats, Indices
+from penreg.arrays import Floats, Indices, Mask
 from penreg.errors import PenregError, listing
 from penreg.families.base import (
     LEAST_GAIN,
@@ -21,11 +21,14 @@ from penreg.families.base import (
 )
 from penreg.families.baseline import Baseline
 from penreg.families.kernels import exponentiate
-from penreg.families.response import Response
+from penreg.families.response import Response, as_label
 from penreg.families.risk_sets import RiskSets
 from penreg.families.ties import less_those_gone, spare, sum_over_ties
 from penreg.families.times import with_ties_restored
+from penreg.reading.levels import as_factor
 
+#: A column with more values than this is no status.
+MOST_STATUSES = 20
 # Of a linear predictor. Exponentials overflow 700 from the middle, and vanish in a sum at 37 apart.
 _WIDEST_SPAN, _WIDEST_GAP = 1300.0, 60.0
 _NOT_NUMBERS = (
@@ -36,9 +39,9 @@ _NOT_NUMBERS = (
 class Events:
     """The events of positive weight, in order of time, and the ties among them."""
 
-    def __init__(self, survival: "Survival") -> None:
-        is_event = (survival.y[0] > 0) & (survival.weights > 0)
-        self.risk_sets = RiskSets(survival.start, survival.stop, survival.strata, is_event)
+    def __init__(self, survival: "Survival", risk_sets: RiskSets) -> None:
+        is_event = survival.is_event
+        self.risk_sets = risk_sets
         rows = np.flatnonzero(is_event)
         self.rows = rows[np.argsort(self.risk_sets.last[rows], kind="stable")]
         self.time = self.risk_sets.last[self.rows] - 1
@@ -72,13 +75,17 @@ class Survival(Outcome):
     def balanced_by(self) -> Indices:
         return self.y[0].astype(np.intp)
 
+    @property
+    def is_event(self) -> Mask:
+        return (self.y[0] > 0) & (self.weights > 0)
+
     @cached_property
     def events(self) -> Events:
-        return Events(self)
+        return Events(self, RiskSets(self.start, self.stop, self.strata, self.is_event))
 
 
 @dataclass(frozen=True)
-class _RiskMargins(Margins):
+class RiskMargins(Margins):
     """The predictor of each event, less that of any row at risk with it."""
 
     survival: Survival
@@ -116,6 +123,7 @@ class Cox(Family):
     is_sum_over_rows = False
     has_intercept = False
     reads_survival = True
+    reads_strata = True
     nuisance_class = Baseline
 
     @property
@@ -135,10 +143,13 @@ class Cox(Family):
                 f"family='cox' needs a survival response, not {response.name!r}. Write "
                 "Surv(time, status) in the formula, or give penreg.Surv(time, status) as y."
             )
+        if response.columns[-1].dtype.kind not in "biuf":
+            _refuse_competing_risks(response)
         *entry, stop, status = response.numbers(self.name, _NOT_NUMBERS)
         if (self.event_is_two or status.max() == 2) and status.min() >= 1:
             status = status - 1
         if ((status != 0) & (status != 1)).any():
+            _refuse_competing_risks(response)
             raise PenregError(
                 f"The status in {response.name!r} holds {listing(np.unique(status).tolist())}. "
                 "Code it as 0/1, 1/2 or False/True, the larger being the event, and put it last: "
@@ -227,7 +238,7 @@ class Cox(Family):
         return float(np.log(events.weight_of_time[events.time] * remaining) @ events.mean_weight)
 
     def margins(self, outcome: Any) -> Margins:
-        return _RiskMargins(outcome)
+        return RiskMargins(outcome)
 
     def compared_sets(self, outcome: Any) -> Indices | None:
         is_counted = outcome.weights > 0
@@ -266,6 +277,22 @@ class Cox(Family):
 
     def has_levelled(self, explained: Sequence[float]) -> bool:
         return explained[-1] - explained[-5] < 100 * LEAST_GAIN * explained[-1]
+
+
+def _refuse_competing_risks(response: Response) -> None:
+    """Raise if the status has several kinds of event."""
+    statuses = [as_label(level) for level in as_factor(response.columns[-1]).used().levels]
+    are_codes = not any(isinstance(status, float) for status in statuses)
+    if not (are_codes and 2 < len(statuses) <= MOST_STATUSES):
+        return
+    raise PenregError(
+        f"The status in {response.name!r} holds {listing(statuses)}. Several kinds of event are "
+        "competing risks: one rules out the others, so taking those for censored would overstate "
+        "its incidence. Name the kind of interest for a Fine-Gray model of that incidence, as in "
+        f"Surv(time, status, cause={statuses[-1]!r}); censoring is then 0, or the first level. "
+        "Only for its hazard among those who have had no event, write "
+        f"Surv(time, status == {statuses[-1]!r})."
+    )
 
 
 def _checked_times(

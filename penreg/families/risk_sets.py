@@ -54,13 +54,13 @@ class RiskSets:
     def total_at_risk(self, per_row: Floats) -> Floats:
         """Return, for each vector of row values, the sum over each time's risk set."""
         totals = np.zeros((len(per_row), len(self.times)))
-        _spread(per_row, *self._cells, True, totals)
+        spread(per_row, *self._cells, True, totals)
         return totals
 
     def exposure(self, per_time: Floats) -> Floats:
         """Return, for each vector of time values, the sum over each row's time at risk."""
         totals = np.zeros((len(per_time), len(self.last)))
-        _spread(per_time, *self._cells, False, totals)
+        spread(per_time, *self._cells, False, totals)
         return totals
 
     def highest_at_risk(self, values: Floats) -> Indices:
@@ -90,7 +90,7 @@ class RiskSets:
 
 
 @kernel
-def _spread(
+def spread(
     values: Floats,
     sources: Indices,
     first_of_run: Mask,

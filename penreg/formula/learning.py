@@ -140,6 +140,7 @@ class Learner:
             roles.weights,
             {name: kinds.get(name, "factor") for v in self.values for name in v.inputs},
             self.means,
+            cause=roles.cause,
             fixed=roles.fixed,
             random=roles.random,
         )

@@ -1,6 +1,7 @@
 """Give each part of a formula its role: response, offset, stratum or term. No row is read."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from penreg.errors import PenregError
 from penreg.formula.bars import Bars
@@ -31,6 +32,7 @@ class Roles:
         left, right = parse_formula(formula)
         self._table, self._functions = table, functions
         self.is_survival = left.calls("Surv", "penreg.Surv")
+        self.cause = _cause(left) if self.is_survival else None
         self.responses = [self._variable(node) for node in self._response_nodes(left)]
         self.response_name = self.responses[0].label if left.kind == "name" else left.label
         if len({variable.label for variable in self.responses}) < len(self.responses):
@@ -94,11 +96,14 @@ class Roles:
             return [left]
         arguments = list(left.children)
         if self.is_survival:
+            arguments = [node for node in arguments if not _is_cause(node)]
             keywords = [node for node in arguments if node.kind == "keyword"]
             if len(arguments) not in (2, 3) or any(
                 k.value not in _SURVIVAL_ORDER for k in keywords
             ):
-                raise left.error("Surv takes (time, status) or (start, stop, status).")
+                raise left.error(
+                    "Surv takes (time, status), (start, stop, status) or (time, status, cause=...)."
+                )
             arguments = [node for node in arguments if node.kind != "keyword"]
             for keyword in sorted(keywords, key=lambda node: _SURVIVAL_ORDER[node.value]):
                 arguments.insert(_SURVIVAL_ORDER[keyword.value], keyword)
@@ -116,6 +121,20 @@ class Roles:
             self.offsets.append(self._variable(arguments[0]))
         else:
             raise call.error("offset() takes one column. Add several as offset(a) + offset(b).")
+
+
+def _is_cause(node: Node) -> bool:
+    return node.kind == "keyword" and node.value == "cause"
+
+
+def _cause(surv: Node) -> Any:
+    """Return the status of interest among competing risks, or None."""
+    given = [node.children[0] for node in surv.children if _is_cause(node)]
+    if not given:
+        return None
+    if len(given) > 1 or given[0].kind != "literal":
+        raise given[-1].error("cause is one value of the status, as in cause=1 or cause='relapse'.")
+    return given[0].value
 
 
 def _part(node: Node) -> Part:

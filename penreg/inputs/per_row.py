@@ -36,7 +36,11 @@ def design_of(table: Any, X: Any, y: Any, offset: Any, weights: Any, strata: Any
     n_rows, index = X.shape[0], labels_of_rows(table)
     rows = RowReader(n_rows, index)
     y = _as_survival(y) if is_event_and_time(y) else y
+    cause = None
     if isinstance(y, Surv):
+        if strata is not None and y.strata is not None:
+            raise PenregError("Give the strata once: in Surv, or as the argument strata.")
+        cause = y.cause
         strata = strata if y.strata is None else y.strata
         parts = {"start": y.start, "time": y.stop, "status": y.status}
         y = Surv(*(rows.column(f"The {k} in y", v) for k, v in parts.items() if v is not None))
@@ -62,6 +66,7 @@ def design_of(table: Any, X: Any, y: Any, offset: Any, weights: Any, strata: Any
         offset,
         weights,
         strata,
+        cause=cause,
         offset_names=offset_names,
         row_labels=rows.labels,
     )

@@ -18,10 +18,9 @@ def response_of(design: Design, name: str) -> Response:
     survival = None
     names: list[Any]
     if isinstance(y, Surv):
-        columns = [np.asarray(part) for part in (y.start, y.stop, y.status) if part is not None]
+        columns = [np.asarray(part) for part in (y.start, y.stop) if part is not None]
+        columns.append(y.status if isinstance(y.status, pd.Categorical) else np.asarray(y.status))
         survival, names = Surv(*columns, strata=design.strata), []
-    elif design.strata is not None:
-        raise PenregError("strata() is only for Cox models, whose response is Surv(time, status).")
     else:
         columns = columns_of(y)
         names = (
@@ -31,4 +30,14 @@ def response_of(design: Design, name: str) -> Response:
         )
     if len(set(names)) < len(names):
         raise PenregError(f"The response {name!r} has two columns of one name. Rename one.")
-    return Response(name, columns, names, design.weights, design.offset, index, survival)
+    return Response(
+        name,
+        columns,
+        names,
+        design.weights,
+        design.offset,
+        index,
+        survival,
+        design.strata,
+        design.cause,
+    )

@@ -95,7 +95,8 @@ def _with_aliased_columns(
     if not len(aliased):
         return description
     names = listing(problem.settings.names[j] for j in aliased)
-    fact = ("Aliased", f"{names}, which other columns determine within each risk set")
+    set_name = problem.family.compared_set_name
+    fact = ("Aliased", f"{names}, which other columns determine within each {set_name}")
     return replace(description, facts=(*description.facts, fact))
 
 

@@ -111,6 +111,13 @@ class Model:
         """Return the fixed effect or the random intercept of each level, on the link's scale."""
         return self._levels.of_factor(self._description.encoder, factor)
 
+    @property
+    def thresholds(self) -> pd.Series | None:
+        """The c of an ordinal model, in logit P(Y <= k) = c[k] - link; None for any other."""
+        if self._nuisance is None:
+            return None
+        return self._nuisance.thresholds(self._description.classes)
+
     @explains_arguments()
     def coef(self, *, standardized: bool = False) -> pd.Series | pd.DataFrame:
         """Return the coefficients in the data's units, intercept first; a column per output.
@@ -134,8 +141,9 @@ class Model:
     ) -> pd.Series | pd.DataFrame:
         """Return a prediction for each row of `new`, NaN for an incomplete one.
 
-        `type` is "response", "link", "class" or, for Cox, "survival" at `times`. A formula reads
-        its offset and strata from `new`; a model from `fit_xy` takes them as arguments.
+        `type` is "response", "link" or "class"; "survival" (Cox) or "incidence" (Fine-Gray) at
+        `times`; or "probability" within a matched set. A formula reads its offset and strata from
+        `new`; a model from `fit_xy` takes them as arguments.
 
         Only the terms with a nonzero coefficient are read. A level that the training rows lacked
         is an error, unless `unseen` is "average", for the factor's average effect, or "nan".
@@ -155,7 +163,9 @@ class Model:
         """Predict with each of several sets of coefficients, reading `new` once."""
         require_choice("type", type, self._prediction_types())
         if times is not None and type in ("response", "link", "class"):
-            raise PenregError("times is only for the type='survival' of a Cox model.")
+            raise PenregError(
+                "times is only for the type='survival' of a Cox model, or Fine-Gray's 'incidence'."
+            )
         encoder, stack = self._narrowed(stack, unseen)
         # A row that one model cannot predict may be complete for another.
         keep_gaps = len(stack.slopes) > 1
@@ -169,6 +179,8 @@ class Model:
         self, design: Design, eta: Floats, type: str, times: Any, unseen: str
     ) -> pd.Series | pd.DataFrame:
         description, family = self._description, self._description.family
+        if type != "link":
+            eta = self._completed(eta)
         if type == "class":
             codes = np.full(len(design.kept), -1)
             codes[design.kept] = np.where(np.isnan(eta[0]), -1, likeliest_classes(family.mean(eta)))
@@ -176,10 +188,16 @@ class Model:
             return labels.set_axis(design.index).rename(description.encoder.response_name)
         if self._nuisance is not None and type in self._nuisance.prediction_types:
             values, columns = self._nuisance.predict(type, eta, design, times, unseen)
+            if columns is None:
+                return description.per_output(_on_all_rows(values, design), design.index)
             return pd.DataFrame(_on_all_rows(values, design), index=design.index, columns=columns)
         with np.errstate(over="ignore"):
             values = eta if type == "link" else family.mean(eta)
         return description.per_output(_on_all_rows(values.T, design), design.index)
+
+    def _completed(self, eta: Floats) -> Floats:
+        """Return a linear predictor as the family's mean and its measures take it."""
+        return eta if self._nuisance is None else self._nuisance.completed(eta)
 
     def _prediction_types(self) -> list[str]:
         types = ["response", "link"]
@@ -213,6 +231,8 @@ class Model:
             raise PenregError("The rows that were given include no complete one.")
         if self._nuisance is not None:
             self._nuisance.require_served(design)
+        if design.strata is not None and not description.family.reads_strata:
+            raise PenregError("The model has no strata, so it takes none.")
         response = response_of(design, description.encoder.response_name)
         return design, description.family.read(response, description.classes or description.outputs)
 
@@ -233,6 +253,7 @@ class Model:
         *,
         weights: Any = None,
         offset: Any = None,
+        strata: Any = None,
         unseen: str = "raise",
     ) -> Assessment:
         """Return every measure of the family on held-out rows, with a confusion table and ROC.
@@ -241,13 +262,14 @@ class Model:
         """
         description = self._description
         encoder, stack = self._narrowed(self._stack(), unseen)
-        design, outcome = self._read(encoder, new, unseen, y=y, weights=weights, offset=offset)
+        design, outcome = self._read(
+            encoder, new, unseen, y=y, weights=weights, offset=offset, strata=strata
+        )
         facts = [
             ("Model", f"{description.family.label} {self._penalty_name}, lambda = {self.lam:.4g}")
         ]
-        return assess(
-            description.family, linear_predictors(design, stack)[0], outcome, design, facts
-        )
+        eta = self._completed(linear_predictors(design, stack)[0])
+        return assess(description.family, eta, outcome, design, facts)
 
     def summary(self) -> report.Summary:
         """Return the fit's facts, and its coefficients on both scales."""
@@ -333,15 +355,19 @@ def coefficient_tables(models: dict[str, Model], caption: str) -> list[report.Ta
         caption=caption,
         printed=np.flatnonzero(is_printed),
     )
+    tables = [table]
+    thresholds = {label or "threshold": model.thresholds for label, model in models.items()}
+    if all(column is not None for column in thresholds.values()):
+        tables.append(report.Table(pd.DataFrame(thresholds), "Thresholds"))
     if is_printed.all():
-        return [table]
+        return tables
     slopes = {label: model.coef().to_numpy()[n_intercepts:] for label, model in models.items()}
     standardized = {
         label: model.coef(standardized=True).to_numpy()[n_intercepts:]
         for label, model in models.items()
     }
     pairs = pair_tables(description.layout, standardized)
-    return [table, *shape_tables(description, slopes), *pairs]
+    return [*tables, *shape_tables(description, slopes), *pairs]
 
 
 def plot_coef(

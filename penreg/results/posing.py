@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from penreg import report
-from penreg.design import Design, Layout, Omissions, Surv
+from penreg.design import Design, Layout, Omissions
 from penreg.errors import PenregError, listing
-from penreg.families import choose_family
+from penreg.families import family_for
 from penreg.formula import Encoder, as_frame, encode, own_functions
 from penreg.formula.left_side import refuse_summed_response
 from penreg.inputs.arrays import ArrayEncoder, as_matrix
@@ -48,7 +48,7 @@ def pose_formula(
     frame = data if is_dask_frame(data) else as_frame(data)
 
     def check_response(design: Design, name: str) -> None:
-        family = choose_family(options.family, options.ties, isinstance(design.response, Surv))
+        family = family_for(design, options.family, options.ties)
         family.require_information(family.read(response_of(design, name)), name)
 
     def attempt(assume_finite: bool) -> Posed:
@@ -122,7 +122,7 @@ def pose_design(
     that the options refer to, if those are not the encoder's.
     """
     options = specification.options
-    family = choose_family(options.family, options.ties, isinstance(design.response, Surv))
+    family = family_for(design, options.family, options.ties)
     if isinstance(encoder, Encoder) and (family.has_many_outputs or "class" in family.measures):
         refuse_summed_response(encoder.recipe, family.label)
     options = options.settled(family, encoder.layout, written_for)
@@ -215,8 +215,11 @@ def _unusable(design: Design, column: int, names: tuple[str, ...]) -> PenregErro
 def _with_constant_columns(omissions: Omissions, problem: Problem) -> Omissions:
     """Note the constant columns, which get no coefficient, unless that would be a wrong model."""
     settings, moments, origin = problem.settings, problem.moments, problem.matrix.origin
+    set_name = problem.family.compared_set_name
     if settings.names and not problem.scaling.inverse_scale.any():
-        rows = "within any risk set" if problem.is_unseen.any() else "over the rows that are used"
+        rows = (
+            f"within any {set_name}" if problem.is_unseen.any() else "over the rows that are used"
+        )
         if problem.is_unseen.any() and problem.fixed_df:
             rows = "beyond what the fixed effects explain"
         raise PenregError(
@@ -237,7 +240,7 @@ def _with_constant_columns(omissions: Omissions, problem: Problem) -> Omissions:
     reasons = {settings.names[j]: "constant" for j in np.flatnonzero(is_constant)}
     for j in np.flatnonzero(problem.is_unseen):
         kind = "aliased" if problem.scaling.inverse_scale[j] else "constant"
-        reasons[settings.names[j]] = f"{kind} within each risk set"
+        reasons[settings.names[j]] = f"{kind} within each {set_name}"
     if problem.fixed is not None:
         absorbed = np.flatnonzero(problem.fixed.is_absorbed)
         reasons |= {settings.names[j]: "absorbed by fixed effects" for j in absorbed}

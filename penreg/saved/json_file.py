@@ -169,6 +169,8 @@ def _read_model(saved: Entries, functions: Mapping[str, Function]) -> Model:
         read_named(fit.part("penalty"), penalties.BY_NAME),
         is_hierarchical=fit.of_type("hierarchy", bool),
     )
+    if nuisance is not None:
+        saved.require(nuisance.entry, nuisance.suits(description.classes))
     coefficients = _read_coefficients(saved.part("coefficients"), description)
     # Groups that overlap can outnumber the columns.
     most_features = len(encoder.layout.columns) if fit.is_null("selected_groups") else np.inf

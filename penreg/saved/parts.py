@@ -59,9 +59,12 @@ PLACES = RESULTS | {
     **{kind.__name__: f"{kind.__module__}:{kind.__name__}" for kind in penalties.BY_NAME.values()},
     # The inputs
     "Chunked": "penreg.matrices.chunked:Chunked",
+    "CompetingRisks": "penreg.families.fine_gray:CompetingRisks",
     "CrossProducts": "penreg.solver.problem.cross_products:CrossProducts",
     "Dense": "penreg.matrices.dense:Dense",
     "Grouping": "penreg.groupings:Grouping",
+    "Grades": "penreg.families.ordinal:Grades",
+    "MatchedSets": "penreg.families.conditional:MatchedSets",
     "Moments": "penreg.solver.problem.standardize:Moments",
     "Outcome": "penreg.families.base:Outcome",
     "Paired": "penreg.matrices.paired:Paired",
@@ -83,11 +86,14 @@ PLACES = RESULTS | {
     "Fold": "penreg.selection.folds:Fold",
     "FoldScores": "penreg.selection.cross_validate:FoldScores",
     "LevelEffects": "penreg.results.level_effects:LevelEffects",
+    "IncidenceBaseline": "penreg.families.fine_gray:IncidenceBaseline",
     "PerRow": "penreg.selection.curves:PerRow",
     "Round": "penreg.selection.curves:Round",
+    "SetIntercepts": "penreg.families.conditional:SetIntercepts",
     "Solutions": "penreg.solver.problem.solutions:Solutions",
     "Table": "penreg.report.table:Table",
     "Terms": "penreg.selection.stability:Terms",
+    "Thresholds": "penreg.families.ordinal:Thresholds",
 }
 _KINDS = {place: kind for kind, place in PLACES.items()}
 _KINDS["penreg.results.unposed:Unposed"] = "Problem"

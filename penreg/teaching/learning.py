@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _N_SIZES = 8
-_FEWEST_ROWS = 10
+_FEWEST_UNITS = 10
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -112,11 +112,14 @@ class _Candidate:
     ) -> list[float]:
         """Fit on the rows `train` of the data, and return the error on those and on `test`."""
         path = Path._solved(reposed(self._posed, np.flatnonzero(self._among_kept(train))))
+        n_units = len(np.unique(_units(path._posed.outcome)))
         if lam is None or isinstance(lam, str):
-            model = path.cv(min(10, len(train)), measure=measure, seed=seed).at(lam)
+            model = path.cv(min(10, n_units), measure=measure, seed=seed).at(lam)
         else:
             model = path.at(lam)
-        eta = model._predictors(self._design)[None, :, self.kept[self._design.kept]]
+        eta = model._completed(model._predictors(self._design))[
+            None, :, self.kept[self._design.kept]
+        ]
         return [
             measures.score(self.family, measure, eta[..., rows], self.outcome[rows].reweighted())[0]
             for rows in map(self._among_kept, (train, test))
@@ -148,6 +151,7 @@ def learning_curve(
         lam: A lambda (0 is the unpenalized fit), or "1se", "min" or "paired" to choose it by
             cross-validation within each sample. By default it is the default of `cv().at()`.
         sizes: The numbers of training rows. By default eight, up to all that a fold leaves.
+            A sample also takes the rest of its last matched set.
         options: Passed to `penreg.fit`, such as `alpha` or `family`.
     """
     functions, frame, settled = caller_functions(1), as_frame(data), _options(lam, options)
@@ -159,17 +163,19 @@ def learning_curve(
     first = next(iter(candidates.values()))
     measure = measures.choose_measure(first.family, measure)
     rows, outcome = _shared_rows(list(candidates.values()))
-    splits = [(rows[a], rows[b]) for a, b in _splits(outcome, folds, repeats, seed)]
+    units = _units(outcome)
+    splits = _splits(outcome, folds, repeats, seed)
     widest = max(len(one.encoder.layout.columns) for one in candidates.values())
-    counts = _sizes(sizes, min(len(train) for train, _ in splits), widest if lam == 0 else 0)
+    fewest = max(_FEWEST_UNITS, 2 * (widest + 1) if lam == 0 else 0)
+    rows_per_unit = len(units) / len(np.unique(units))
+    counts = _sizes(sizes, round(fewest * rows_per_unit), min(len(train) for train, _ in splits))
     records = []
     with Progress("Learning curve", len(candidates) * len(counts), progress) as bar:
         for label, one in candidates.items():
             for size in counts:
+                samples = [(rows[_first(a, size, units)], rows[b]) for a, b in splits]
                 try:
-                    errors = np.array(
-                        [one.errors(a[:size], b, lam, measure, seed) for a, b in splits]
-                    )
+                    errors = np.array([one.errors(a, b, lam, measure, seed) for a, b in samples])
                 except PenregError as error:
                     raise PenregError(f"Fitting {label!r} to {size:,} rows: {error}") from None
                 records.append((label, size, *errors.mean(axis=0), _se(errors[:, 1], folds)))
@@ -226,6 +232,17 @@ def _shared_rows(candidates: list[_Candidate]) -> tuple[Indices, Outcome]:
     return np.flatnonzero(usable), first.outcome[usable[first.kept]]
 
 
+def _units(outcome: Outcome) -> Indices:
+    """Number what is sampled: the matched sets, or else the rows."""
+    sets = outcome.kept_together()
+    return np.arange(len(outcome.weights)) if sets is None else sets
+
+
+def _first(train: Indices, size: int, units: Indices) -> Indices:
+    """Return the first `size` rows, and the rest of the last one's unit."""
+    return train[np.isin(units[train], units[train[:size]])]
+
+
 def _splits(
     outcome: Outcome, folds: int, repeats: int, seed: int | None
 ) -> list[tuple[Indices, Indices]]:
@@ -233,20 +250,26 @@ def _splits(
     require_count("folds", folds, 2)
     n, strata = len(outcome.weights), strata_of(outcome)
     rng, splits = generator(seed), []
+    units = _units(outcome)
+    _, first_rows, unit_of_row = np.unique(units, return_index=True, return_inverse=True)
     for fold in (f for one in make_folds(folds, outcome, None, repeats, seed) for f in one):
-        train = rng.permutation(np.flatnonzero(fold.training_mask(n)))
+        rows = np.flatnonzero(fold.training_mask(n))
+        # Each unit's first row stands for it.
+        train = rng.permutation(np.intersect1d(rows, first_rows))
         if strata is not None:
             by_class = pd.Series(train).groupby(strata[train])
             # Cross-validation within a sample needs two rows of each class.
             place = (by_class.cumcount() - 1).clip(lower=0) / by_class.transform("size")
             train = train[np.argsort(place.to_numpy(), kind="stable")]
-        splits.append((train, fold.test))
+        turns = np.zeros(len(first_rows), dtype=np.intp)
+        turns[unit_of_row[train]] = np.arange(len(train))
+        splits.append((rows[np.argsort(turns[unit_of_row[rows]], kind="stable")], fold.test))
     return splits
 
 
-def _sizes(sizes: Any, most: int, n_unpenalized: int) -> list[int]:
+def _sizes(sizes: Any, fewest: int, most: int) -> list[int]:
     if sizes is None:
-        least = min(max(_FEWEST_ROWS, most // 20, 2 * (n_unpenalized + 1)), most)
+        least = min(max(fewest, most // 20), most)
         return np.unique(np.geomspace(least, most, _N_SIZES).round().astype(int)).tolist()
     refuse_times("sizes", sizes)
     sizes = np.ravel(sizes).tolist()

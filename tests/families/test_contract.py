@@ -8,7 +8,7 @@ import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from problems import FAMILIES, certified, on_rows, over_families, simulated, violations, y_of
-from reference.adapter import family_arguments, fit_problem
+from reference.adapter import family_arguments, fit_problem, sets_of
 from scipy import special, stats
 
 import penreg
@@ -28,8 +28,11 @@ def family_and_outcome(name, n=24):
         stop = np.ceil(problem.y[:, 0] / 5)
         y = np.column_stack([np.floor(stop * np.linspace(0, 0.9, n)), stop, problem.y[:, 1]])
         problem = replace(problem, y=y, strata=np.arange(n) % 2)
+    if name == "clogit":
+        # The curvature is exact only where a set has one case.
+        problem = replace(problem, y=1.0 * (np.arange(n) % 5 == 1))
     family = choose_family(**family_arguments(name))
-    design = encode_arrays(problem.X, y_of(problem), None, None, True, None)[1]
+    design = encode_arrays(problem.X, y_of(problem), None, None, True, None, **sets_of(problem))[1]
     # A fit drops rows of weight 0, but a fold gives that weight to the rows that it holds out.
     outcome = family.read(response_of(replace(design, weights=problem.weights), "y"))
     if family.lacks_estimate:
@@ -48,6 +51,11 @@ def differences(family, outcome, eta, step=1e-5):
 def curvature_matrix(family, outcome, eta, rank):
     terms, averages = family.curvature(eta.copy(), outcome, rank)
     matrix = sum(np.kron(mixing, np.diag(weights)) for weights, mixing in terms)
+    if family.has_intercept_per_set:
+        averages = np.array(
+            [matrix.diagonal() * (outcome.strata == k) for k in set(outcome.strata)]
+        )
+        averages /= np.sqrt(averages.sum(axis=1, keepdims=True) + 1e-300)
     return matrix if averages is None else matrix - averages.T @ averages
 
 
@@ -73,7 +81,7 @@ def test_curvature_is_the_second_derivative_or_above_it(family):
     assert excess.max() < (1e-6 if is_exact else 0.1)
 
 
-@over_families([name for name in FAMILIES if not name.startswith("cox")])
+@over_families([name for name in FAMILIES if name not in oracle.WITHOUT_INTERCEPT])
 def test_loss_above_its_least_is_half_the_mean_deviance(family):
     family, outcome, eta = family_and_outcome(family)
 
@@ -90,7 +98,7 @@ def test_reported_kkt_never_flatters(family):
     assert path.table["kkt"].max() <= 1e-4
 
 
-@over_families([name for name in FAMILIES if name != "cox"])
+@over_families([name for name in FAMILIES if name not in ("cox", "finegray", "clogit")])
 def test_whole_weights_are_repeated_rows_and_zero_deletes_a_row(family):
     counts = np.arange(120) % 4
     problem = simulated(family, alpha=0.5, offset=True)

@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from problems import FAMILIES, columns, has_many_outputs, over_families, response
-from reference.adapter import family_arguments
+from problems import FAMILIES, columns, has_many_outputs, over_families, response, simulated
+from reference.adapter import family_arguments, sets_of, y_of
 from scipy.optimize import brentq
 
 import penreg
@@ -58,13 +58,16 @@ def registered(monkeypatch):
 def y_for(family):
     if family == EXAMPLE:
         return response("gaussian", X) + 30 * (np.arange(len(X)) % 25 == 0)
-    y = response(family, X)
-    return penreg.Surv(*y.T) if family.startswith("cox") else y
+    return y_of(simulated(family, X=X))
+
+
+def sets_for(family):
+    return {} if family == EXAMPLE else sets_of(simulated(family, X=X))
 
 
 def fitted(family):
     arguments = {"family": PseudoHuber.name} if family == EXAMPLE else family_arguments(family)
-    return penreg.fit_xy(X, y_for(family), n_lambdas=25, **arguments)
+    return penreg.fit_xy(X, y_for(family), n_lambdas=25, **arguments, **sets_for(family))
 
 
 @pytest.fixture(params=[*FAMILIES, EXAMPLE])
@@ -116,7 +119,7 @@ def test_inference_finds_the_signal_or_is_refused_by_name(name):
 def test_every_summary_names_the_family(name):
     path = fitted(name)
     cv = path.cv(4)
-    assessment = cv.assess(X, y_for(name))
+    assessment = cv.assess(X, y_for(name), **sets_for(name))
 
     for result in (path, cv, cv.at(), assessment, path.stability(10, n_features=3)):
         assert path._description.family.label in str(result.summary())
@@ -137,8 +140,10 @@ def test_stored_results_predict_the_same(name, tmp_path):
     for copy in copies:
         assert copy._description.family.label == model._description.family.label
         for type in model._prediction_types():
-            expected = pd.DataFrame(model.predict(X, type=type))
-            pd.testing.assert_frame_equal(pd.DataFrame(copy.predict(X, type=type)), expected)
+            expected = pd.DataFrame(model.predict(X, type=type, **sets_for(name)))
+            pd.testing.assert_frame_equal(
+                pd.DataFrame(copy.predict(X, type=type, **sets_for(name))), expected
+            )
 
 
 @over_families([Capped(), Capped(2), Capped(np.float32(2.5), -1.0, ("low", "high"))])

@@ -15,6 +15,8 @@ def family_arguments(name):
         return {"family": penreg.Quantile(0.7)}
     if name == "tweedie_by_name":
         return {"family": "tweedie"}
+    if name in ("ordinal", "finegray", "clogit"):
+        return {"family": name}
     if name == "cox_breslow":
         return {"family": "cox", "ties": "breslow"}
     if name == "multinomial_grouped":
@@ -34,11 +36,20 @@ def family_arguments(name):
     return {"family": objects[name]}
 
 
+def y_of(problem):
+    if problem.family == "finegray":
+        return penreg.Surv(*problem.y.T, cause=1)
+    is_cox = problem.family.startswith("cox")
+    return penreg.Surv(*problem.y.T, strata=problem.strata) if is_cox else problem.y
+
+
+def sets_of(problem):
+    """Return the argument by which a problem's matched sets are given, if it has any."""
+    return {"strata": problem.strata} if problem.family == "clogit" else {}
+
+
 def fit_problem(problem, **options):
     """Return penreg's path for the problem."""
-    y = problem.y
-    if problem.family.startswith("cox"):
-        y = penreg.Surv(*y.T, strata=problem.strata)
     for name in ("weights", "offset", "penalty_factor", "group"):
         if getattr(problem, name) is not None:
             options[name] = getattr(problem, name)
@@ -51,11 +62,12 @@ def fit_problem(problem, **options):
         options["penalty"] = kinds[name](parameter)
     return penreg.fit_xy(
         problem.X,
-        y,
+        y_of(problem),
         alpha=problem.alpha,
         intercept=problem.intercept,
         standardize=problem.standardize,
         **family_arguments(problem.family),
+        **sets_of(problem),
         **options,
     )
 

@@ -37,6 +37,8 @@ def test_link_is_the_coefficients_times_the_row_and_nan_for_an_incomplete_one(fa
 
     coef = model.coef().to_numpy()
     constant = coef[0] if problem.has_intercept else -problem.X.mean(axis=0) @ coef
+    if family == "ordinal":
+        constant = 0
     expected = X @ coef[-6:] + offset + constant
     assert_allclose(model.predict(X, type="link", offset=offset), expected, atol=1e-9)
     assert np.isnan(model.predict(X[1:3], offset=offset[1:3]).to_numpy()).all()
