@@ -1,6 +1,7 @@
 """Tables and plots, made from plain data. Only drawing a plot imports matplotlib."""
 
 from penreg.report.contents import coefficient_table, data_facts, path_digest
+from penreg.report.plot_assessments import plot_calibration, plot_lift, plot_residuals
 from penreg.report.plot_classes import plot_boundary, plot_roc
 from penreg.report.plot_curves import Curve, plot_cv, plot_lines
 from penreg.report.plot_estimates import plot_coefficients, plot_intervals
@@ -18,11 +19,14 @@ __all__ = [
     "pair_table",
     "path_digest",
     "plot_boundary",
+    "plot_calibration",
     "plot_coefficients",
     "plot_cv",
     "plot_intervals",
+    "plot_lift",
     "plot_lines",
     "plot_path",
+    "plot_residuals",
     "plot_roc",
     "plot_stability",
     "smooth_table",
