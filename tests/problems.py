@@ -24,6 +24,12 @@ FAMILIES = (
     "finegray",
     "clogit",
 )
+#: Each norm, for 300 columns.
+WIDE_OPTIONS = (
+    {},
+    {"group": np.arange(300) // 3},
+    {"group": np.arange(300) // 3, "penalty": ("sparse group", 0.3)},
+)
 
 
 def has_many_outputs(family):

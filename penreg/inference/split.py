@@ -23,7 +23,7 @@ def obstacle(problem: Problem) -> str | None:
     if problem.settings.alpha == 0:
         return "ridge (alpha=0), which selects nothing"
     if not problem.family.is_sum_over_rows and needs_sandwich(problem.outcome):
-        return "a Cox model with weights, whose errors would need a sandwich estimate"
+        return f"family {problem.family.label!r} with weights, whose errors would need a sandwich"
     return problem.family.obstacle_to_inference(problem.outcome)
 
 

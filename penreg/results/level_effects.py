@@ -107,6 +107,12 @@ def require_levels_served(outcome: Outcome, family: Family) -> None:
             f"{family.name!r}, which has several outputs. Fit one output at a time, or use C()."
         )
     for grouping in outcome.groupings:
+        if grouping.is_random and family.has_intercept_per_set:
+            raise PenregError(
+                f"A random intercept for {grouping.name!r} is not supported beside matched sets: "
+                "its variance would come out too small. Write it as a factor, with C(), or as a "
+                "fixed effect, after a bar."
+            )
         is_per_row = np.bincount(grouping.codes).max() == 1
         if is_per_row and (family.has_dispersion or not grouping.is_random):
             raise PenregError(

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from oracle_ranks import conditional_residuals, log_symmetric_sums
-from problems import certified, simulated
+from problems import WIDE_OPTIONS, certified, simulated
 from reference.ranks import DATA, R
 from scipy import sparse, special
 from sklearn.model_selection import GroupKFold, KFold
@@ -106,8 +106,9 @@ def test_the_curvature_is_close_to_the_covariance_of_the_responses(size, cases, 
     assert np.linalg.norm(curvature - covariance) < error * np.linalg.norm(covariance)
 
 
-def test_a_path_on_wide_data_is_optimal():
-    certified(simulated("clogit", 60, 300), n_lambdas=12)
+@pytest.mark.parametrize("options", WIDE_OPTIONS)
+def test_a_path_on_wide_data_is_optimal(options):
+    certified(simulated("clogit", 60, 300, **options), n_lambdas=8)
 
 
 @pytest.mark.parametrize("store", [np.asfortranarray, np.array, sparse.csr_array])
@@ -227,6 +228,7 @@ def test_separation_is_judged_within_sets():
     (lambda: fit().stability(4, groups=MATCHED.index % 7), "part the rows of a matched set"),
     (lambda: fit(weights=1.0 + (MATCHED.index != 3)), "rest of its set in row 3"),
     (lambda: fit(MATCHED.assign(case=np.r_[2, MATCHED.case[1:]])), "third value in row 0"),
+    (lambda: fit(MATCHED.assign(g=MATCHED.index % 9), FORMULA + " + (1 | g)"), "random intercept"),
     (lambda: fit(MATCHED.assign(set=MATCHED.index)), "No set has both"),
     (lambda: fit(formula="cbind(case, 1 - case) ~ a + strata(set)"), "a row for each case"),
     (lambda: penreg.fit(FORMULA, MATCHED), "family='binomial'"),

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from oracle_ranks import uncensored_before
-from problems import certified, simulated
+from problems import WIDE_OPTIONS, certified, simulated
 from reference.ranks import DATA, NEW, R
 
 import penreg
@@ -41,8 +41,13 @@ def test_lambda_0_is_coxph_on_the_rows_that_finegray_expands(case, right):
     assert_allclose(fit(right=right).coef(0), R["fine_gray"][case], atol=1e-8)
 
 
-def test_a_path_on_wide_data_is_optimal():
-    certified(simulated("finegray", 60, 300), n_lambdas=12)
+@pytest.mark.parametrize("options", WIDE_OPTIONS)
+def test_a_path_on_wide_data_is_optimal(options):
+    certified(simulated("finegray", 60, 300, **options), n_lambdas=8)
+
+
+def test_a_concave_path_is_stationary():
+    certified(simulated("finegray", 120, 20, penalty=("mcp", 3)), n_lambdas=20)
 
 
 def test_without_a_competing_event_it_is_cox():

@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 from oracle_ranks import ordinal_terms, ordinal_thresholds
-from problems import certified, columns, simulated
+from problems import WIDE_OPTIONS, certified, columns, simulated
 from reference.ranks import DATA, NEW, R
 from scipy import special
 from sklearn.model_selection import cross_val_score
@@ -55,8 +55,9 @@ def test_the_errors_of_a_split_are_those_of_statsmodels_on_its_second_half():
     assert_allclose(table["se"], expected.bse[table.index], rtol=1e-4)
 
 
-def test_two_grades_are_logistic_regression():
-    options = {"lambdas": [0.05], "tol": 1e-10}
+@pytest.mark.parametrize("penalty", [None, "mcp", "scad"])
+def test_two_grades_are_logistic_regression(penalty):
+    options = {"lambdas": [0.05], "tol": 1e-10, "penalty": penalty}
     model = fit(formula="case ~ a + b + c", **options).at(0.05)
     expected = penreg.fit("case ~ a + b + c", DATA, family="binomial", **options).at(0.05)
 
@@ -88,8 +89,17 @@ def test_thresholds_are_optimal_however_far_apart_the_predictors(spread, noise, 
         assert min(loss(best + move), loss(best - move)) > loss(best) * (1 - 1e-12) - 1e-18
 
 
-def test_a_path_on_wide_data_is_optimal():
-    certified(simulated("ordinal", 60, 300), n_lambdas=12)
+@pytest.mark.parametrize("options", WIDE_OPTIONS)
+def test_a_path_on_wide_data_is_optimal(options):
+    certified(simulated("ordinal", 60, 300, **options), n_lambdas=8)
+
+
+def test_a_fixed_effect_whose_rows_all_have_the_best_grade_takes_them_out():
+    is_sure = (DATA.grade == 4) & (DATA.index % 3 == 0)
+    data = DATA.assign(g=DATA.g.mask(is_sure, 3))
+    model, expected = fit(data, FORMULA + " | g").at(0), fit(data[~is_sure], FORMULA + " + g").at(0)
+
+    assert_allclose(model.predict(data[~is_sure]), expected.predict(data[~is_sure]), atol=1e-7)
 
 
 @pytest.mark.parametrize("data, formula", [

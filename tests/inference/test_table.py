@@ -84,7 +84,7 @@ def test_the_default_is_debiased_where_that_applies(y, options, method):
         (Y, {"alpha": 0}, {"method": "split"}, "ridge.*Use method='debiased'"),
         (Y, {"lower": 0}, {"method": "debiased"}, "bounds.*Use method='split'"),
         (TIMES, {}, {"method": "debiased"}, "family 'cox"),
-        (TIMES, {"weights": 1 + np.arange(100) % 2}, {}, "Cox model with weights"),
+        (TIMES, {"weights": 1 + np.arange(100) % 2}, {}, "cox.* with weights"),
         (np.column_stack([Y, -Y]), {"family": "mgaussian"}, {}, "mgaussian"),
         (Y, {"weights": 1.0 * (np.arange(100) < 12)}, {}, "at least 20 rows"),
     ],
