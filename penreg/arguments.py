@@ -68,6 +68,7 @@ _ADVICE: dict[str, str] = {
     "type_multinomial": "Use family=penreg.Multinomial(grouped=True).",
     "standardize_response": "Use family=penreg.MultiGaussian(standardize_response=True).",
     "keep": "The held-out predictions are always there: cv.out_of_fold().",
+    "interval": "It rests on held-out errors: path.cv().predict(new, interval=0.9).",
     "exact": "A lambda off the grid is always solved for. Leave it out.",
     **dict.fromkeys(("maxit", "max_iter"), "A fit runs until it meets tol. Leave it out."),
 }

@@ -82,7 +82,7 @@ def test_a_model_on_a_million_unnamed_columns_stays_small(file):
     X = scipy.sparse.hstack([scipy.sparse.csc_array((40, 10**6 - 2)), signal], format="csc")
     model = penreg.fit_xy(X, signal @ [1, -2], lambdas=[0.1]).at(0.1)
     loaded = reloaded(model, file)
-    assert file.stat().st_size < 2000
+    assert file.stat().st_size < 3000
     assert loaded.selected == ["x999998", "x999999"]
     assert loaded.predict(X).equals(model.predict(X))
 

@@ -16,6 +16,7 @@ from penreg.families import Outcome
 from penreg.inputs.options import as_floats, require_alpha
 from penreg.parallel import single_threaded_blas, thread_count
 from penreg.results.chosen_model import offers_model_methods
+from penreg.results.intervals import require_interval, with_interval
 from penreg.results.lambda_lists import at_each
 from penreg.results.model import Model, coefficient_tables
 from penreg.results.solved_path import SolvedPath
@@ -278,24 +279,44 @@ class CrossValidation(Generic[AnyPath]):
     @explains_arguments()
     def at(self, lam: str | float | None = None) -> Model:
         """Return the model on all rows at "1se", "min", "paired" or a lambda."""
+        return self.path._profiled(self._bare_model(lam))
+
+    def _bare_model(self, lam: str | float | None) -> Model:
         if lam is not None and not isinstance(lam, str):
-            return self.path.at(lam, gamma=self._choice(self._default)[0].gamma)
+            return self.path._bare_model(lam, self._choice(self._default)[0].gamma)
         rule = self._rule(lam)
         candidates, chosen = self._choice(rule)
         chosen_by = f"lambda_{rule} of {self._curves.scheme} cross-validation"
         if lam is None and rule != "1se":
             chosen_by += ", as the model at lambda_1se is empty and plainly worse"
-        return replace(self.path.at(chosen, gamma=candidates.gamma), chosen_by=chosen_by)
+        return replace(self.path._bare_model(chosen, candidates.gamma), chosen_by=chosen_by)
 
     @explains_arguments()
     def coef(self, lam: Any = None, *, standardized: bool = False) -> pd.Series | pd.DataFrame:
         """Return `Model.coef` at `lam`, or a column for each of a list."""
-        return at_each(lam, lambda one: self.at(one).coef(standardized=standardized))
+        return at_each(lam, lambda one: self._bare_model(one).coef(standardized=standardized))
 
     @explains_arguments(forwards_to=Model.predict)
-    def predict(self, new: Any, lam: Any = None, **options: Any) -> pd.Series | pd.DataFrame:
-        """Return `Model.predict` at `lam`, or a column for each of a list."""
-        return at_each(lam, lambda one: self.at(one).predict(new, **options))
+    def predict(
+        self, new: Any, lam: Any = None, *, interval: float | None = None, **options: Any
+    ) -> pd.Series | pd.DataFrame:
+        """Return `Model.predict` at `lam`, or a column for each of a list.
+
+        With an `interval` such as 0.9, return a frame of `fit`, `lower` and `upper`, between which
+        a new response falls with that chance. It rests on the out-of-fold residuals.
+        """
+        if interval is None:
+            return at_each(lam, lambda one: self._bare_model(one).predict(new, **options))
+        problem = self.path._posed
+        level = require_interval(interval, problem.family, options.get("type", "response"))
+
+        def bounded(one: str | float | None) -> pd.DataFrame:
+            fits = self._bare_model(one).predict(new, **options)
+            held_out = self.out_of_fold(one).to_numpy()[self.path._training.kept]
+            held_out = held_out.reshape(len(held_out), len(self._curves.rounds), -1)
+            return with_interval(fits, held_out, problem.outcome, problem.family, level)
+
+        return at_each(lam, bounded)
 
     if TYPE_CHECKING:
         # The members that `offers_model_methods` adds.
@@ -308,7 +329,7 @@ class CrossValidation(Generic[AnyPath]):
     def summary(self) -> report.Summary:
         """Return the choices, and their coefficients on both scales."""
         curves, description = self._curves, self.path._description
-        models = {f"lambda_{rule}": self.at(rule) for rule in self._shown_rules}
+        models = {f"lambda_{rule}": self._bare_model(rule) for rule in self._shown_rules}
         choices = self._rows([curves.choice(rule) for rule in self._shown_rules])
         choices = choices.set_axis(list(models))
         tables = [report.Table(choices, "Choices")]

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -24,7 +24,10 @@ from penreg.inputs.weightless import encode_with_weights
 from penreg.report.text import capitalized
 from penreg.results.assessment import Assessment, assess
 from penreg.results.boundary import plot_boundary
+from penreg.results.by_term import design_frame, term_frames
 from penreg.results.description import Description
+from penreg.results.effect_plots import plot_effect
+from penreg.results.effects import Effects
 from penreg.results.level_effects import LevelEffects, groupings_of
 from penreg.results.predictors import (
     Stack,
@@ -33,6 +36,7 @@ from penreg.results.predictors import (
     narrowed,
     with_recovered_shares,
 )
+from penreg.results.profiles import Profiles
 from penreg.results.shapes import is_shown_apart, pair_tables, shape_tables
 from penreg.selection.measures import likeliest_classes
 
@@ -79,6 +83,8 @@ class Model:
     #: Of named groups. Where those overlap, the columns do not tell which are used.
     _selected_groups: tuple[str, ...] | None = None
     _levels: LevelEffects = LevelEffects()
+    #: None in a model of 0.1.0, and in one that is made only to predict.
+    _profiles: Profiles | None = None
     #: Set by `penreg.saved`, which makes models and so lies above them.
     _write: ClassVar[Callable[["Model", str | os.PathLike[str]], None]]
 
@@ -145,6 +151,8 @@ class Model:
         `times`; or "probability" within a matched set. A formula reads its offset and strata from
         `new`; a model from `fit_xy` takes them as arguments.
 
+        "terms" gives a frame of the intercept, each term and any offset, which sum to the link.
+
         Only the terms with a nonzero coefficient are read. A level that the training rows lacked
         is an error, unless `unseen` is "average", for the factor's average effect, or "nan".
         """
@@ -162,17 +170,20 @@ class Model:
     ) -> list[pd.Series | pd.DataFrame]:
         """Predict with each of several sets of coefficients, reading `new` once."""
         require_choice("type", type, self._prediction_types())
-        if times is not None and type in ("response", "link", "class"):
+        if times is not None and type in ("response", "link", "terms", "class"):
             raise PenregError(
                 "times is only for the type='survival' of a Cox model, or Fine-Gray's 'incidence'."
             )
-        encoder, stack = self._narrowed(stack, unseen)
+        whole = stack
+        encoder, stack = self._narrowed(whole, unseen)
         # A row that one model cannot predict may be complete for another.
         keep_gaps = len(stack.slopes) > 1
         design = _encode(encoder, new, unseen, keep_gaps=keep_gaps, offset=offset, strata=strata)
         design = with_offset_in_order(design, self._description.outputs)
         etas = linear_predictors(design, stack)
         mark_gaps(etas, design, stack, encoder)
+        if type == "terms":
+            return [*term_frames(self._description, whole, encoder, stack, design, etas)]
         return [self._prediction(design, eta, type, times, unseen) for eta in etas]
 
     def _prediction(
@@ -200,7 +211,7 @@ class Model:
         return eta if self._nuisance is None else self._nuisance.completed(eta)
 
     def _prediction_types(self) -> list[str]:
-        types = ["response", "link"]
+        types = ["response", "link", "terms"]
         if self._description.classes is not None:
             types.append("class")
         if self._nuisance is not None:
@@ -209,9 +220,58 @@ class Model:
 
     def _narrowed(self, stack: Stack, unseen: str) -> tuple[Encoder | ArrayEncoder, Stack]:
         require_choice("unseen", unseen, UNSEEN_CHOICES)
+        return narrowed(self._encoder_with_shares(), stack, unseen)
+
+    def _encoder_with_shares(self) -> Encoder | ArrayEncoder:
         own = self._coefficients
-        encoder = with_recovered_shares(self._description.encoder, own.columns, own.means)
-        return narrowed(encoder, stack, unseen)
+        return with_recovered_shares(self._description.encoder, own.columns, own.means)
+
+    @explains_arguments()
+    def matrix(self, new: Any, *, unseen: str = "raise") -> pd.DataFrame:
+        """Return the design of new rows, with a column for each of `coef`; NaN if incomplete."""
+        require_choice("unseen", unseen, UNSEEN_CHOICES)
+        return design_frame(self._description, self._encoder_with_shares(), new, unseen)
+
+    @explains_arguments()
+    def effects(
+        self, variable: Any = None, *, at: Any = None, reference: Any = None
+    ) -> pd.DataFrame:
+        """Return a variable's effect at each value or level, through all of its terms.
+
+        `effect` is the change in the link from the `reference` row, with other variables at their
+        references. Its ratio follows, if the link has one, and then the training `weight`. In an
+        interaction, further rows give the effect where the partner `by` is at `by_value`.
+
+        Args:
+            variable: A column's name, or a list. By default all that the model uses, after a row
+                "(base)" for the link with each at its reference.
+            at: The values to show. By default all, or the deciles of a number that has many.
+            reference: By default the first level, the lower of two numbers, or else the median.
+        """
+        return self._effects().table(variable, at, reference)
+
+    @explains_arguments()
+    def plot_effect(
+        self,
+        variable: Any = None,
+        *,
+        by: str | None = None,
+        reference: Any = None,
+        most: int | None = None,
+        ax: "Axes | None" = None,
+    ) -> Any:
+        """Plot a variable's `effects`, with a line for each value of its strongest partner or `by`.
+
+        `most` limits its levels, to 30 by default. A list of variables gives an array of axes, and
+        so does no variable, for the `most` strongest, which are 9 by default.
+        """
+        return plot_effect(self._effects(), variable, by, reference, most, ax)
+
+    def _effects(self) -> Effects:
+        own = self._coefficients
+        moments = (own.means, own.spreads)
+        description = replace(self._description, encoder=self._encoder_with_shares())
+        return Effects(description, self._stack(), moments, self._profiles)
 
     def _read(
         self, encoder: Encoder | ArrayEncoder, new: Any, unseen: str, **per_row: Any

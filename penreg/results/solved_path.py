@@ -25,6 +25,7 @@ from penreg.results.level_effects import effects_by_grouping, groupings_of
 from penreg.results.model import Model
 from penreg.results.posing import Posed
 from penreg.results.predictors import Stack
+from penreg.results.profiling import Profiler
 from penreg.results.refitting import reposed
 from penreg.results.specification import Specification
 from penreg.results.training import Training
@@ -217,16 +218,27 @@ class SolvedPath:
             )
         gamma = require_number("gamma", gamma, 0, 1)
         if lam is not None:
-            return self._at_lambda(_require_lambda(lam), gamma)
+            return self._profiled(self._bare_model(lam, gamma))
         if criterion is not None:
             path, values = self._continued_for([criterion])
             model = path._at_lambda(path.lambdas[values[criterion].argmin()], gamma)
             warn_if_saturated(criterion, self._posed, model.df)
-            return replace(
-                model, chosen_by=f"the best by {criterion.upper().replace('AICC', 'AICc')}"
-            )
+            chosen_by = f"the best by {criterion.upper().replace('AICC', 'AICc')}"
+            return self._profiled(replace(model, chosen_by=chosen_by))
         chosen_by = f"chosen for {given[0]} = {ways[given[0]]}"
-        return self._model(self._search(n_features, df, fraction), gamma, chosen_by)
+        return self._profiled(self._model(self._search(n_features, df, fraction), gamma, chosen_by))
+
+    def _bare_model(self, lam: Any, gamma: Any = 1.0) -> Model:
+        """Return a model for coefficients and predictions, which need no profiles."""
+        gamma = require_number("gamma", gamma, 0, 1)
+        return self._at_lambda(_require_lambda(lam), gamma)
+
+    def _profiled(self, model: Model) -> Model:
+        return replace(model, _profiles=self._profiler.profiles_for(model))
+
+    @cached_property
+    def _profiler(self) -> Profiler:
+        return Profiler(self._description, self._posed, self._training)
 
     def _search(self, n_features: Any, df: Any, fraction: Any) -> Solutions:
         problem, known = self._problem(), self._solutions
@@ -344,7 +356,7 @@ class SolvedPath:
                 standardized=standardized, gamma=gamma
             )
         if lam is not None:
-            return self.at(lam, gamma=gamma).coef(standardized=standardized)
+            return self._bare_model(lam, gamma).coef(standardized=standardized)
         description, solutions = self._description, self._solutions
         if require_number("gamma", gamma, 0, 1) < 1:
             solutions = solutions.blended(refit(self._problem(), solutions), gamma)
@@ -367,10 +379,10 @@ class SolvedPath:
         if is_list_like(lam):
             return self._at_lambdas(listed_lambdas(lam)).predict(new, gamma=gamma, **options)
         if lam is not None:
-            return self.at(lam, gamma=gamma).predict(new, **options)
+            return self._bare_model(lam, gamma).predict(new, **options)
         lambdas = self.lambdas.tolist()
         if gamma != 1 or self._description.family.needs_nuisance(options.get("type", "response")):
-            predictions = [self.at(lam, gamma=gamma).predict(new, **options) for lam in lambdas]
+            predictions = [self._bare_model(lam, gamma).predict(new, **options) for lam in lambdas]
         else:
             stack = Stack(
                 self._solutions.columns, *fitted.on_scale(self._posed, self._solutions, False)
@@ -378,13 +390,13 @@ class SolvedPath:
             if groupings := groupings_of(self._description.encoder):
                 effects = effects_by_grouping(self._problem(), self._solutions)
                 stack = stack._replace(effects=dict(zip(groupings, effects, strict=True)))
-            predictions = self.at(lambdas[0])._predict_each(stack, new, **options)
+            predictions = self._bare_model(lambdas[0])._predict_each(stack, new, **options)
         return pd.concat(predictions, axis=1, keys=lambdas, names=["lambda"])
 
     def summary(self, lam: float | None = None, *, gamma: float = 1.0) -> report.Summary:
         """Return a digest of the path, or the summary of the model at `lam`."""
         if lam is not None:
-            return self.at(lam, gamma=gamma).summary()
+            return self._bare_model(lam, gamma).summary()
         description, solutions = self._description, self._solutions
         digest = report.path_digest(self.table, fitted.entering(description, solutions))
         title = f"{capitalized(description.penalty_name(self.alpha))} path"

@@ -21,8 +21,10 @@ from penreg.inputs.lazy import FrameEncoder
 from penreg.reading.entries import Entries, write_labels
 from penreg.reading.parameters import read_named, write_named
 from penreg.results.description import Description
+from penreg.results.effect_terms import Variables
 from penreg.results.level_effects import LevelEffects
 from penreg.results.model import Coefficients, Model
+from penreg.results.profiles import Profiles
 from penreg.saved.json_migrations import VERSION, migrate
 
 FORMAT = "penreg model"
@@ -145,6 +147,7 @@ def _write_model(model: Model) -> dict[str, Any]:
             ],
         },
         "levels": model._levels.write(),
+        "profiles": None if model._profiles is None else model._profiles.write(),
         **({} if nuisance is None else {nuisance.entry: nuisance.write()}),
     }
 
@@ -187,7 +190,16 @@ def _read_model(saved: Entries, functions: Mapping[str, Function]) -> Model:
         nuisance,
         None if fit.is_null("selected_groups") else tuple(fit.list_of("selected_groups", str)),
         LevelEffects.read(saved.part("levels"), encoder),
+        None if saved.is_null("profiles") else _read_profiles(saved.part("profiles"), encoder),
     )
+
+
+def _read_profiles(saved: Entries, encoder: Encoder | ArrayEncoder) -> Profiles:
+    variables = Variables(encoder)
+    n_levels = [len(grouping.code_of_level) for grouping in variables.groupings.values()]
+    profiles = Profiles.read(saved, variables.labelled, n_levels)
+    saved.require("columns", profiles.columns.keys() <= variables.names.keys())
+    return profiles
 
 
 def _write_penalty(penalty: penalties.Penalty) -> dict[str, Any]:

@@ -73,6 +73,10 @@ def _add_penalty(entries: Entries) -> None:
     entries.part("fit").saved.update(penalty={"name": "elastic net"}, selected_groups=None)
 
 
+def _mark_profiles_unknown(entries: Entries) -> None:
+    entries.saved["profiles"] = None
+
+
 #: What turns a file of each version into the next. A step edits `entries.saved` in place.
 _STEPS: dict[int, list[Callable[[Entries], None]]] = {
     1: [
@@ -83,6 +87,7 @@ _STEPS: dict[int, list[Callable[[Entries], None]]] = {
         _add_levels,
         _keep_cox_conventions,
         _add_penalty,
+        _mark_profiles_unknown,
         _add_hierarchy,
     ],
 }

@@ -88,6 +88,8 @@ PLACES = RESULTS | {
     "LevelEffects": "penreg.results.level_effects:LevelEffects",
     "IncidenceBaseline": "penreg.families.fine_gray:IncidenceBaseline",
     "PerRow": "penreg.selection.curves:PerRow",
+    "Profile": "penreg.results.profiles:Profile",
+    "Profiles": "penreg.results.profiles:Profiles",
     "Round": "penreg.selection.curves:Round",
     "SetIntercepts": "penreg.families.conditional:SetIntercepts",
     "Solutions": "penreg.solver.problem.solutions:Solutions",

@@ -1,0 +1,123 @@
+"""Prediction intervals from out-of-fold residuals, as in cross-conformal prediction (Vovk 2015).
+
+Each residual is divided by the size that is usual at its prediction (Lei et al. 2018). A new row's
+interval is its prediction, plus two quantiles of those ratios times the usual size there. So it
+assumes no shape of the noise, and is lopsided or narrow where the errors were.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from penreg.arrays import Floats
+from penreg.errors import PenregError, require_number
+from penreg.families import Family, Outcome
+
+# The size of the errors is measured in bands of the prediction, each with enough rows to be sure.
+_MOST_BANDS = 10
+_ROWS_PER_BAND = 100
+# A band that is fitted exactly would make any error near it infinitely large.
+_LEAST_SHARE_OF_SIZE = 0.01
+_BOUNDS = ("fit", "lower", "upper")
+
+
+def require_interval(level: Any, family: Family, type: Any) -> float:
+    hint = "For a 90% interval, give 0.9."
+    if require_number("interval", level, 0, 1, hint) in (0, 1):
+        raise PenregError(f"interval must be between 0 and 1, not {level!r}. {hint}")
+    if not family.has_dispersion:
+        raise PenregError(
+            f"interval is for a continuous response, and the family {family.label!r} is not for "
+            "one. Leave it out."
+        )
+    if type != "response":
+        raise PenregError(f"interval is for a new response, so it cannot go with type={type!r}.")
+    return float(level)
+
+
+def with_interval(
+    fits: pd.Series | pd.DataFrame, held_out: Floats, outcome: Outcome, family: Family, level: float
+) -> pd.DataFrame:
+    """Return `fit`, `lower` and `upper`, for each output if there are several.
+
+    `held_out` is (training rows, repeats, outputs), and NaN where no fold held the row out.
+    """
+    frames = []
+    for k, fit in enumerate(pd.DataFrame(fits).to_numpy().T):
+        bounds = _bounds(fit, held_out[:, :, k], outcome.y[k], outcome.weights, family, level)
+        frames.append(pd.DataFrame(dict(zip(_BOUNDS, (fit, *bounds), strict=True)), fits.index))
+    if isinstance(fits, pd.Series):
+        return frames[0]
+    return pd.concat(frames, axis=1, keys=list(fits.columns), names=["output", None])
+
+
+def _bounds(
+    fit: Floats, held_out: Floats, y: Floats, weights: Floats, family: Family, level: float
+) -> tuple[Floats, Floats]:
+    rows, repeats = np.nonzero(np.isfinite(held_out))
+    n_rows = _effective_rows(weights[np.unique(rows)], level)
+    means = held_out[rows, repeats]
+    y = y[rows]
+    weights = weights[rows]
+    residuals = (y - means) / _spread(family, means)
+    centres, sizes = _sizes_by_band(means, np.abs(residuals), weights, n_rows)
+    ratios = residuals / np.interp(means, centres, sizes)
+    scale = _spread(family, fit) * np.interp(fit, centres, sizes)
+
+    tail = (1 - level) / 2
+    # A response whose variance vanishes with its mean cannot be negative.
+    least = 0.0 if _spread(family, np.zeros(1))[0] == 0 else -np.inf
+    if np.average(y == least, weights=weights) > tail:
+        # An interval must then hold 0, so that all of its misses lie above it.
+        lower = np.where(np.isnan(fit), np.nan, least)
+        upper = fit + scale * _quantile(ratios, weights, n_rows, level)
+    else:
+        lower = fit + scale * _quantile(ratios, weights, n_rows, tail)
+        upper = fit + scale * _quantile(ratios, weights, n_rows, 1 - tail)
+    return np.maximum(lower, least), np.maximum(upper, least)
+
+
+def _effective_rows(weights: Floats, level: float) -> float:
+    """Return Kish's effective size, after making sure that a row can lie in each tail."""
+    needed = math.ceil(round(2 / (1 - level), 6)) - 1
+    if len(weights) < needed:
+        raise PenregError(
+            f"interval={level:g} needs at least {needed:,} held-out rows, and there are "
+            f"{len(weights):,}. Ask for a lower level."
+        )
+    return float(weights.sum() ** 2 / (weights**2).sum())
+
+
+def _spread(family: Family, means: Floats) -> Floats:
+    """Return the standard deviation that the family expects, at a dispersion of 1."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        variances = family.variance(means)
+        return np.ones(len(means)) if variances is None else np.sqrt(variances)
+
+
+def _sizes_by_band(
+    means: Floats, sizes: Floats, weights: Floats, n_rows: float
+) -> tuple[Floats, Floats]:
+    """Return the average prediction and size of error, in bands of about equal weight."""
+    n_bands = int(np.clip(round(n_rows) // _ROWS_PER_BAND, 1, _MOST_BANDS))
+    order = np.argsort(means)
+    shares = np.cumsum(weights[order]) / weights.sum()
+    edges = means[order][np.searchsorted(shares, np.arange(1, n_bands) / n_bands)]
+    _, bands = np.unique(np.searchsorted(edges, means), return_inverse=True)
+    totals = np.bincount(bands, weights)
+    least = _LEAST_SHARE_OF_SIZE * np.average(sizes, weights=weights) or 1.0
+    centres = np.bincount(bands, weights * means) / totals
+    return centres, np.maximum(np.bincount(bands, weights * sizes) / totals, least)
+
+
+def _quantile(values: Floats, weights: Floats, n_rows: float, share: float) -> float:
+    """Return the value that a new one stays below with this chance.
+
+    For the k-th smallest of n, that chance is k / (n + 1), whatever their distribution.
+    """
+    order = np.argsort(values)
+    shares = weights[order] / weights.sum()
+    middles = np.cumsum(shares) - shares / 2
+    return float(np.interp((share * (n_rows + 1) - 0.5) / n_rows, middles, values[order]))

@@ -1,0 +1,162 @@
+"""Learn the profiles of a model's columns from the training rows, when the model is asked for."""
+
+from contextlib import suppress
+
+import numpy as np
+import pandas as pd
+
+from penreg.arrays import Floats, Indices
+from penreg.errors import PenregError
+from penreg.formula.dates import days_in
+from penreg.formula.table import Table
+from penreg.formula.values import as_numbers
+from penreg.formula.variables import MISSING_LEVEL
+from penreg.results.description import Description
+from penreg.results.effect_terms import Variables
+from penreg.results.effect_values import quantile_places
+from penreg.results.model import Model
+from penreg.results.profiles import Profile, Profiles, tidied
+from penreg.results.training import Training
+from penreg.solver import Problem
+
+_MOST_VALUES = 20
+_DECILES = np.linspace(0, 1, 11)
+# Sorting more numbers than these would take longer than the fit, so rows are sampled.
+_MOST_ENTRIES = 1_000_000
+_COLUMNS_PER_READ = 10
+# With few columns, those that a model does not use get a profile too.
+_FEW_COLUMNS = 50
+# The mean and standard deviation of a straight term are enough to show its effect.
+_MOST_STRAIGHT = 100
+
+
+class Profiler:
+    """The models of a path share one, so that each column is read once."""
+
+    def __init__(self, description: Description, problem: Problem, training: Training) -> None:
+        self._variables = Variables(description.encoder)
+        self._matrix = problem.matrix
+        self._training = training
+        self._known: dict[str, Profile] = {}
+        outcome = problem.outcome
+        self._total_weight = float(outcome.total_weight)
+        self._weights = outcome.weights * outcome.total_weight
+        self._groupings = tuple(
+            tidied(np.bincount(grouping.codes, self._weights, len(factor.code_of_level)))
+            for grouping, factor in zip(
+                outcome.groupings, self._variables.groupings.values(), strict=True
+            )
+        )
+        n_rows = len(self._weights)
+        self._sample = np.arange(n_rows)
+        n_columns = len(self._variables.plain) + len(self._variables.coded)
+        most_rows = _MOST_ENTRIES // int(np.clip(n_columns, 1, _MOST_STRAIGHT))
+        if n_rows > most_rows:
+            self._sample = np.sort(np.random.default_rng(0).choice(n_rows, most_rows, False))
+        self._sample_weights = self._weights[self._sample]
+        self._are_weights_equal = not np.ptp(self._sample_weights)
+
+    def profiles_for(self, model: Model) -> Profiles:
+        coded = self._coded_names(model)
+        straight = self._straight_columns(model)
+        # A model needs no rows, so it is still made if they have changed or are gone.
+        with suppress(PenregError, OSError):
+            self._learn(
+                [name for name in coded if name not in self._known],
+                {name: j for name, j in straight.items() if name not in self._known},
+            )
+        columns = {name: self._known[name] for name in (*straight, *coded) if name in self._known}
+        return Profiles(self._total_weight, columns, self._groupings)
+
+    def _coded_names(self, model: Model) -> list[str]:
+        coded = self._variables.coded
+        if len(coded) <= _FEW_COLUMNS and not self._matrix.passes_are_costly:
+            return list(coded)
+        terms = self._variables.used_terms(model._stack()) if coded else []
+        used = {name for term in terms for name in term.variables}
+        return [name for name in coded if name in used]
+
+    def _straight_columns(self, model: Model) -> dict[str, int]:
+        """Return the strongest of the columns that enter only as they are, with their places."""
+        variables = self._variables
+        if self._matrix.passes_are_costly:
+            return {}
+        places = variables.plain_places
+        wanted = np.arange(len(places))
+        if len(places) > _FEW_COLUMNS:
+            columns, slopes, _ = model._coefficients.on_scale(standardized=True)
+            sizes = np.zeros(self._matrix.shape[1])
+            sizes[columns] = np.abs(slopes).max(axis=0)
+            strongest = np.argsort(-sizes[places], kind="stable")[:_MOST_STRAIGHT]
+            wanted = np.sort(strongest[sizes[places[strongest]] > 0])
+        named = {variables.plain[k]: int(places[k]) for k in wanted.tolist()}
+        return {name: j for name, j in named.items() if name not in variables.coded}
+
+    def _learn(self, coded: list[str], straight: dict[str, int]) -> None:
+        if not coded and not straight:
+            return
+        self._training.require_unchanged()
+        names = list(straight)
+        for start in range(0, len(names), _COLUMNS_PER_READ):
+            batch = names[start : start + _COLUMNS_PER_READ]
+            columns = self._design_columns(np.array([straight[name] for name in batch]))
+            for name, x in zip(batch, columns.T, strict=True):
+                self._known[name] = self._of_numbers(x)
+        if coded and self._training.frame is not None:
+            self._known |= self._of_frame(coded)
+
+    def _design_columns(self, places: Indices) -> Floats:
+        matrix = self._matrix.columns(places)
+        if len(self._sample) < matrix.shape[0]:
+            matrix = matrix.rows(self._sample)
+        origin = self._matrix.origin
+        return matrix.to_array() + (0.0 if origin is None else origin[places])
+
+    def _of_frame(self, names: list[str]) -> dict[str, Profile]:
+        variables = self._variables
+        assert variables.recipe is not None
+        frame = self._training.frame
+        if not isinstance(frame, pd.DataFrame):
+            frame = pd.DataFrame({name: frame[name] for name in names})
+        table = Table(frame, variables.recipe.kinds)
+        rows = np.flatnonzero(self._training.kept)
+        means = variables.recipe.means or {}
+        profiles = {}
+        for name in names:
+            if name in variables.labelled:
+                factor = table.factor(name)
+                labels = np.array([MISSING_LEVEL, *factor.labels], dtype=object)
+                totals = np.bincount(factor.codes[rows] + 1, self._weights, len(labels))
+                # Gaps come last, as in a factor of the formula.
+                order = np.roll(np.arange(len(labels)), -1)
+                order = order[totals[order] > 0]
+                profiles[name] = Profile(tuple(labels[order]), tidied(totals[order]))
+                continue
+            if name in variables.times:
+                x = days_in(table.series(name), variables.times[name])
+            else:
+                x = as_numbers(table.column(name))
+            x = x[rows[self._sample]]
+            x = np.where(np.isnan(x), means.get(name, np.nan), x)
+            if not np.isnan(x).all():
+                profiles[name] = self._of_numbers(x)
+        return profiles
+
+    def _of_numbers(self, x: Floats) -> Profile:
+        """Return each value of the sampled rows or, if there are many, their deciles."""
+        is_present = ~np.isnan(x)
+        if self._are_weights_equal:
+            # Counting is several times quicker than finding each row's place.
+            values, counts = np.unique(x[is_present], return_counts=True)
+            shares = counts / len(x)
+        else:
+            values, places = np.unique(x[is_present], return_inverse=True)
+            weights = self._sample_weights
+            shares = np.bincount(places, weights[is_present]) / weights.sum()
+        if len(values) > _MOST_VALUES:
+            places = quantile_places(shares, _DECILES)
+            deciles = values[np.union1d(places, [len(values) - 1])]
+            starts = np.searchsorted(values, deciles[:-1] / 2 + deciles[1:] / 2, side="right")
+            shares = np.diff(np.cumsum(shares)[np.append(starts, len(values)) - 1], prepend=0)
+            values = deciles
+        return Profile(tuple(values.tolist()), tidied(shares * self._total_weight))
