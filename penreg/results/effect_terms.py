@@ -168,9 +168,11 @@ def _lone_factors(predictors: list[Variable], plain: tuple[str, ...]) -> dict[Va
     factors = [one for one in predictors if one.levels is not None]
     if not factors:
         return {}
-    n_readers = Counter(name for one in predictors for name in one.inputs)
+    # No value of a column would show the effect of its gaps, so that stands by itself.
+    of_gaps = {one for one in factors if one.node.calls("is.na", "np.isnan")}
+    n_readers = Counter(name for one in predictors if one not in of_gaps for name in one.inputs)
     n_readers.update(plain)
-    lone = [one for one in factors if all(n_readers[name] == 1 for name in one.inputs)]
+    lone = [f for f in factors if f in of_gaps or all(n_readers[name] == 1 for name in f.inputs)]
     return {factor: _name_of(factor) for factor in lone}
 
 

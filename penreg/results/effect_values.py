@@ -20,14 +20,14 @@ from penreg.results.profiles import Profile
 _BAND = re.compile(r"(?P<opening>[(\[])(?P<low>[^,]+),(?P<high>[^,]+)(?P<closing>[)\]])")
 _CLOSED = {"(]": "right", "[)": "left", "[]": "both", "()": "neither"}
 # Sums of weights that should tie with a quantile may round to just below it.
-_ROUNDING = 1e-9
+ROUNDING = 1e-9
 _LOW_MIDDLE_HIGH = np.array([0.1, 0.5, 0.9])
 _POINTS_BETWEEN_VALUES = 40
 
 
 def quantile_places(weights: Floats, shares: Any) -> Indices:
     """Return the first position by which each of these shares of the weight is reached."""
-    return np.searchsorted(np.cumsum(weights) / weights.sum(), np.subtract(shares, _ROUNDING))
+    return np.searchsorted(np.cumsum(weights) / weights.sum(), np.subtract(shares, ROUNDING))
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +53,7 @@ class Values:
     @classmethod
     def of_moments(cls, name: str, mean: float, spread: float, total_weight: float) -> Self:
         """Return the mean and a standard deviation each side, unless the column is 0 or 1."""
-        if 0 < mean < 1 and np.isclose(spread**2, mean * (1 - mean), rtol=_ROUNDING, atol=0):
+        if 0 < mean < 1 and np.isclose(spread**2, mean * (1 - mean), rtol=ROUNDING, atol=0):
             return cls(name, np.array([0.0, 1.0]), total_weight * np.array([1 - mean, mean]), 0)
         return cls(name, mean + spread * np.array([-1, 0, 1]), np.full(3, np.nan), 1)
 

@@ -13,17 +13,16 @@ from penreg.formula.values import as_numbers
 from penreg.formula.variables import MISSING_LEVEL
 from penreg.results.description import Description
 from penreg.results.effect_terms import Variables
-from penreg.results.effect_values import quantile_places
+from penreg.results.effect_values import ROUNDING
 from penreg.results.model import Model
 from penreg.results.profiles import Profile, Profiles, tidied
 from penreg.results.training import Training
 from penreg.solver import Problem
 
 _MOST_VALUES = 20
-_DECILES = np.linspace(0, 1, 11)
+_DECILES = np.arange(10) / 10
 # Sorting more numbers than these would take longer than the fit, so rows are sampled.
 _MOST_ENTRIES = 1_000_000
-_COLUMNS_PER_READ = 10
 # With few columns, those that a model does not use get a profile too.
 _FEW_COLUMNS = 50
 # The mean and standard deviation of a straight term are enough to show its effect.
@@ -55,6 +54,7 @@ class Profiler:
             self._sample = np.sort(np.random.default_rng(0).choice(n_rows, most_rows, False))
         self._sample_weights = self._weights[self._sample]
         self._are_weights_equal = not np.ptp(self._sample_weights)
+        self._reached_in_any_order = np.arange(1.0, len(self._sample) + 1)
 
     def profiles_for(self, model: Model) -> Profiles:
         coded = self._coded_names(model)
@@ -96,21 +96,24 @@ class Profiler:
         if not coded and not straight:
             return
         self._training.require_unchanged()
-        names = list(straight)
-        for start in range(0, len(names), _COLUMNS_PER_READ):
-            batch = names[start : start + _COLUMNS_PER_READ]
-            columns = self._design_columns(np.array([straight[name] for name in batch]))
-            for name, x in zip(batch, columns.T, strict=True):
+        if straight:
+            columns = self._design_columns(np.array(list(straight.values())))
+            for name, x in zip(straight, columns.T, strict=True):
                 self._known[name] = self._of_numbers(x)
         if coded and self._training.frame is not None:
             self._known |= self._of_frame(coded)
 
     def _design_columns(self, places: Indices) -> Floats:
-        matrix = self._matrix.columns(places)
-        if len(self._sample) < matrix.shape[0]:
-            matrix = matrix.rows(self._sample)
-        origin = self._matrix.origin
-        return matrix.to_array() + (0.0 if origin is None else origin[places])
+        """Return the sampled rows of some columns, by way of the smaller copy."""
+        whole = self._matrix
+        n_rows, n_columns = whole.shape
+        if len(self._sample) == n_rows:
+            part = whole.columns(places)
+        elif len(self._sample) / n_rows < len(places) / n_columns:
+            part = whole.rows(self._sample).columns(places)
+        else:
+            part = whole.columns(places).rows(self._sample)
+        return part.to_array() + (0.0 if whole.origin is None else whole.origin[places])
 
     def _of_frame(self, names: list[str]) -> dict[str, Profile]:
         variables = self._variables
@@ -144,19 +147,24 @@ class Profiler:
 
     def _of_numbers(self, x: Floats) -> Profile:
         """Return each value of the sampled rows or, if there are many, their deciles."""
-        is_present = ~np.isnan(x)
         if self._are_weights_equal:
-            # Counting is several times quicker than finding each row's place.
-            values, counts = np.unique(x[is_present], return_counts=True)
-            shares = counts / len(x)
+            # Sorting is several times quicker than finding the order.
+            x = np.sort(x)
+            reached = self._reached_in_any_order
         else:
-            values, places = np.unique(x[is_present], return_inverse=True)
-            weights = self._sample_weights
-            shares = np.bincount(places, weights[is_present]) / weights.sum()
-        if len(values) > _MOST_VALUES:
-            places = quantile_places(shares, _DECILES)
-            deciles = values[np.union1d(places, [len(values) - 1])]
-            starts = np.searchsorted(values, deciles[:-1] / 2 + deciles[1:] / 2, side="right")
-            shares = np.diff(np.cumsum(shares)[np.append(starts, len(values)) - 1], prepend=0)
-            values = deciles
-        return Profile(tuple(values.tolist()), tidied(shares * self._total_weight))
+            order = np.argsort(x)
+            x = x[order]
+            reached = np.cumsum(self._sample_weights[order])
+        to_whole = self._total_weight / reached[-1]
+        x = x[: np.searchsorted(x, np.nan)]
+        is_last = np.append(x[1:] != x[:-1], True)
+        if np.count_nonzero(is_last) <= _MOST_VALUES:
+            values = x[is_last]
+            ends = np.flatnonzero(is_last)
+        else:
+            places = np.searchsorted(reached, (_DECILES - ROUNDING) * reached[len(x) - 1])
+            values = np.unique(np.append(x[places], x[-1]))
+            middles = values[:-1] / 2 + values[1:] / 2
+            ends = np.append(np.searchsorted(x, middles, side="right"), len(x)) - 1
+        weights = np.diff(reached[ends], prepend=0) * to_whole
+        return Profile(tuple(values.tolist()), tidied(weights))

@@ -302,3 +302,34 @@ def test_bad_arguments_are_explained(data, arguments, message):
     model = penreg.fit("y ~ male + b * g", data, lambdas=[0.01]).at(0.01)
     with pytest.raises(PenregError, match=message):
         model.effects(**arguments)
+
+
+def test_a_long_column_is_profiled_from_a_sample_of_its_rows():
+    rng = np.random.default_rng(0)
+    X = rng.integers(0, 3, size=(30_000, 50)).astype(float)
+    table = penreg.fit_xy(X, X[:, 7], lambdas=[0.1]).at(0.1).effects("x7")
+    assert table.value.tolist() == [0, 1, 2]
+    assert table.weight.sum() == pytest.approx(len(X))
+    np.testing.assert_allclose(table.weight, np.bincount(X[:, 7].astype(int)), rtol=0.03)
+
+
+def test_an_indicator_of_gaps_has_its_own_rows(data):
+    gappy = data.assign(b=data.b.mask(data.index < 30))
+    model = penreg.fit("y ~ b + is.na(b)", gappy, missing="mean", lambdas=[0]).at(0)
+    table = model.effects("is.na(b)")
+    assert table.effect.tolist() == [0, model.coef()["is.na(b)[T.True]"]]
+    assert table.weight.tolist() == [len(data) - 30, 30]
+
+
+def test_durations_and_functions_of_your_own(data):
+    def is_q(g):
+        return np.asarray(g == "q", dtype=float)
+
+    waits = data.assign(wait=pd.to_timedelta(data.k, "h"))
+    model = penreg.fit("y ~ as.numeric(wait) + is_q(g)", waits, lambdas=[0]).at(0)
+    _, per_day, of_q = model.coef()
+    table = model.effects("wait")
+    assert table.value.tolist() == [pd.Timedelta(hours=k) for k in range(1, 6)]
+    np.testing.assert_allclose(np.diff(table.effect), per_day / 24)
+    np.testing.assert_allclose(model.effects("g").effect, [0, of_q, 0])
+    assert model.plot_effect("wait").get_xlabel() == "Days"
