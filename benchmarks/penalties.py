@@ -2,9 +2,9 @@
 
 python -m benchmarks.penalties [part of a label ...]
 
-Each variable names an interpreter: PENREG_SKGLM_PYTHON one with skglm and pycasso,
-PENREG_ADELIE_PYTHON with adelie, PENREG_RSCRIPT with gglasso, and PENREG_GRPREG_RSCRIPT with grpreg.
-A peer runs at its defaults on penreg's lambdas. Where groups overlap, it is given repeated columns.
+These variables name interpreters: PENREG_SKGLM_PYTHON with skglm and pycasso, PENREG_ADELIE_PYTHON
+with adelie, PENREG_RSCRIPT with gglasso, and PENREG_GRPREG_RSCRIPT with grpreg. A peer runs at its
+defaults on penreg's lambdas. Where groups overlap, it is given repeated columns.
 """
 
 import argparse

@@ -92,6 +92,14 @@ def test_one_lambda_alone_gets_the_solution_that_the_path_leads_to(penalty):
     assert_allclose(alone.coef(lam), path.coef(lam), atol=1e-6)
 
 
+def test_a_default_grid_ends_once_every_column_is_in_and_unshrunk():
+    X, y = orthonormal()
+    path = penreg.fit_xy(X, y + columns(N, 1, seed=1)[:, 0], penalty="mcp")
+
+    assert len(path.lambdas) < 100
+    assert_allclose(path.coef(path.lambdas[-1]), path.coef(0.0), atol=1e-3)
+
+
 @pytest.mark.parametrize("case", grpreg_cases("concave.json"), ids=lambda case: case.name)
 def test_where_the_objective_is_convex_the_path_is_grpregs(case):
     path = fit_problem(case.problem, lambdas=case["lambdas"], tol=1e-9)

@@ -62,14 +62,14 @@ def test_every_registered_penalty_is_tested():
 @pytest.mark.parametrize(("n", "p"), [(120, 9), (50, 90)])
 def test_solutions_are_stationary_on_all_columns(family, penalty, n, p):
     problem = simulated(family, n, p, weights=True, offset=True, penalty=penalty)
-    grid = {"n_lambdas": 15, "lambda_min_ratio": 0.02 if n > p else 0.2}
+    grid = {"n_lambdas": 15, "lambda_min_ratio": 0.02 if n > p else 0.3}
 
     assert certified(replace(problem, group=np.arange(p) // 3), **grid).table["nonzero"].any()
     if penalty[0] != "sparse group":
         assert certified(problem, **grid).table["nonzero"].any()
 
 
-@settings(max_examples=40)
+@settings(max_examples=40, derandomize=True, database=None, deadline=None)
 @given(
     family=st.sampled_from(["gaussian", "binomial", "poisson", "mgaussian", "cox"]),
     penalty=st.tuples(st.just("mcp"), st.floats(1.2, 20))

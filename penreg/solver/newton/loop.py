@@ -3,8 +3,7 @@
 Source: Lee, Sun and Saunders (2014), with one Hessian kept over many steps and lambdas.
 
 Each iteration minimizes a penalized quadratic model for each unsolved lambda, and evaluates the
-true loss at all those trials in one pass. The model is remade when the iterations that it has
-wasted would have paid for a new one.
+true loss at all those trials in one pass. `upkeep` says when the model is remade.
 
 Invariant: a lambda counts as solved only by its exact gradient. So the model may be rounded, stale
 or an upper bound, which costs only iterations.
@@ -18,42 +17,18 @@ from penreg.penalties import PosedPenalty, Strengths
 from penreg.solver import costs
 from penreg.solver.losses.base import Loss
 from penreg.solver.newton.search import Search, Standing, Trials, new_search, review
-from penreg.solver.quadratic.factored import Factored
-from penreg.solver.quadratic.iterated import Grouped, MatrixFree, hessian_budget
+from penreg.solver.newton.upkeep import ModelKind, Upkeep, best_kind, explicit_kind
 from penreg.solver.quadratic.model import QuadraticModel, Task
-
-ModelKind = type[QuadraticModel]
 
 # A search has stalled when this many iterations have not halved a violation.
 _PATIENCE = 60
 # Where a local minimum vanishes, the violation grows for much of the way to the next.
 _PATIENCE_IF_CONCAVE = 300
-# A row that is being shortened holds off a new model for so many of those.
-_WAIT_FOR_SHORTENING = 3
-# With no violation above this multiple of its tolerance, the old Hessian will do for one more step.
-_NEARLY_SOLVED = 8
 # Past this many, the lambdas of a concave batch are too far apart to share a model.
 _MOST_SHORTENINGS = 1
-# So many models within one batch may be in single precision.
-_MOST_ROUGH_REMAKES = 2
 # A loss with a corner is widened by this factor at a time.
 _WIDENING = 3.0
 _MOST_WIDENINGS = 10
-
-
-def explicit_kind(loss: Loss, penalty: PosedPenalty) -> ModelKind | None:
-    """Return the kind of model that uses this loss's Hessian, if that is not too large."""
-    if len(loss.variables) > costs.LARGEST_HESSIAN:
-        return None
-    return Grouped if penalty.has_groups else Factored
-
-
-def best_kind(loss: Loss, penalty: PosedPenalty, count: int) -> ModelKind:
-    """Return the kind of model that should solve a batch of `count` lambdas soonest."""
-    cost = costs.explicit_batch(loss.hessian_cost(), len(loss.variables), count, penalty.has_groups)
-    if cost < costs.EVALUATIONS_IF_MATRIX_FREE * loss.evaluation_cost(count):
-        return explicit_kind(loss, penalty) or MatrixFree
-    return MatrixFree
 
 
 class _StallWatch:
@@ -170,22 +145,18 @@ class Newton:
         return review(search, task, self.penalty, count, trials, self._noise)
 
     def _iterate(self, search: Search, task: Task, standing: Standing, known: int) -> None:
-        loss = self.loss
-        is_matrix_free = isinstance(self._model, MatrixFree)
-        free_iterations = 1 if loss.is_quadratic or is_matrix_free else costs.USUAL_ITERATIONS
-        budget = np.inf
-        if is_matrix_free:
-            budget = hessian_budget(loss, self.penalty, standing.n_unsolved)
+        """Step until all are solved or the search stalls. `known` is as `propose` takes it."""
+        is_concave = not self.penalty.kind.is_convex
+        patience = _PATIENCE_IF_CONCAVE if is_concave else _PATIENCE
         watch = _StallWatch(standing.n_unsolved)
-        spent = 0.0
-        n_remakes = 0
+        upkeep = Upkeep(self.loss, self.penalty, self.kind(known), standing.n_unsolved)
         is_cautious = False
         n_shortenings = 0
-        is_concave = not self.penalty.kind.is_convex
-        while watch.waited < (_PATIENCE_IF_CONCAVE if is_concave else _PATIENCE):
+        while watch.waited < patience:
             standing = self._step(search, task, standing, known, is_cautious)
             if not standing.n_unsolved:
                 return
+            # From the first step on, every lambda has a point of its own.
             known = standing.n_unsolved
             n_shortenings += standing.n_shortened > 0
             if is_concave and len(search.points) > 1 and n_shortenings > _MOST_SHORTENINGS:
@@ -200,29 +171,13 @@ class Newton:
                 is_cautious = True
             elif not (watch.waited or standing.n_shortened):
                 is_cautious = False
-            free_iterations -= 1
-            if free_iterations > 0:
-                continue
 
             assert self._model is not None
-            cost = loss.evaluation_cost(known) + known * self._model.step_cost
-            self._wasted += cost
-            spent += cost
-            budget -= cost
-            is_nearly_solved = standing.furthest <= _NEARLY_SOLVED and watch.waited <= 1
-            has_paid = spent > max(self._model.cost, costs.LEAST_ITERATIONS_A_MODEL * cost)
-            kind = type(self._model)
-            if kind is MatrixFree and budget < 0:
-                kind = explicit_kind(loss, self.penalty) or MatrixFree
-                self.wants_hessian = kind is not MatrixFree
-            is_due = (has_paid and not is_nearly_solved) or kind is not type(self._model)
-            is_shortening = standing.n_shortened and watch.waited <= _WAIT_FOR_SHORTENING
-            if is_due and not is_shortening:
-                n_remakes += 1
-                spent = 0.0
-                free_iterations = 1
-                middle = search.points[task.rows[known // 2]]
-                self._remake(kind, middle, rough=n_remakes <= _MOST_ROUGH_REMAKES)
+            self._wasted += upkeep.charge(self._model, standing.n_unsolved)
+            if kind := upkeep.due_kind(self._model, standing, watch.waited):
+                self.wants_hessian |= kind is not type(self._model)
+                middle = search.points[task.rows[standing.n_unsolved // 2]]
+                self._remake(kind, middle, rough=upkeep.note_remake())
 
     def _remake(self, kind: ModelKind, point: Floats, rough: bool) -> None:
         # The old model goes first, so that two Hessians are never held at once.

@@ -233,21 +233,21 @@ def _go_back(start: Floats, history: Floats, n_steps: int, amounts: Floats, out:
 
 
 @subroutine
-def _assign(search: Search, row: int, amounts: Floats, task: Task, slot: int) -> None:
+def _assign(search: Search, row: int, amounts: Floats, task: Task, place: int) -> None:
     """Put an unsolved row in the task, with its centre these amounts of its last steps back."""
     n_steps = search.n_steps[row]
-    copy(search.points[row], task.trials[slot])
-    _go_back(search.points[row], search.steps[row], n_steps, amounts, task.centres[slot])
-    _go_back(search.gradients[row], search.changes[row], n_steps, amounts, task.gradients[slot])
-    if task.is_shortened[slot]:
+    copy(search.points[row], task.trials[place])
+    _go_back(search.points[row], search.steps[row], n_steps, amounts, task.centres[place])
+    _go_back(search.gradients[row], search.changes[row], n_steps, amounts, task.gradients[place])
+    if task.is_shortened[place]:
         rejected = search.steps[row, 0]
         for j in range(len(rejected)):
-            task.centres[slot, j] += _SHORTENING * rejected[j]
-    task.rows[slot] = row
-    task.strengths.l1[slot] = search.strengths.l1[row]
-    task.strengths.l2[slot] = search.strengths.l2[row]
-    task.strengths.tolerances[slot] = search.strengths.tolerances[row]
-    task.violations[slot] = search.violations[row]
+            task.centres[place, j] += _SHORTENING * rejected[j]
+    task.rows[place] = row
+    task.strengths.l1[place] = search.strengths.l1[row]
+    task.strengths.l2[place] = search.strengths.l2[row]
+    task.strengths.tolerances[place] = search.strengths.tolerances[row]
+    task.violations[place] = search.violations[row]
 
 
 @kernel
@@ -283,11 +283,13 @@ def _review(
 
         for lane in range(n_lanes):
             row = task.rows[first + lane]
-            at = min(first + lane, len(trials.points) - 1)
+            trial = min(first + lane, len(trials.points) - 1)
             steps_before = search.n_steps[row]
             is_accepted = _consider(
-                search, row, trials, at, sweep.values[lane], sweep.violations[lane], noise
+                search, row, trials, trial, sweep.values[lane], sweep.violations[lane], noise
             )
+            # A first rejection only forgets the earlier steps; a second shortens the plain step.
+            was_plain_step = steps_before == 0
             search.n_steps[row] = steps_before + 1 if is_accepted else min(steps_before, 0)
             distance = search.violations[row] / search.strengths.tolerances[row]
             if search.n_steps[row] == NO_POINT or distance <= 1:
@@ -296,7 +298,7 @@ def _review(
                 copy(slopes[lane], search.slopes[row])
                 _keep_curvature(search, row, sweep, lane)
             depth = _find_amounts(search, weights, row, system, amounts, spare)
-            task.is_shortened[n_unsolved] = not is_accepted and steps_before == 0
+            task.is_shortened[n_unsolved] = was_plain_step and not is_accepted
             _assign(search, row, amounts[:depth], task, n_unsolved)
             n_shortened += task.is_shortened[n_unsolved]
             n_unsolved += 1

@@ -3,6 +3,8 @@
 Such a group is optimal while the dual norm of its gradient is within its threshold. On a large
 dense matrix the gradient comes from a copy in 16-bit integers, with a bound on its error.
 
+Source: the optimality check that follows the strong rules (Tibshirani et al. 2012).
+
 Invariant: a group is cleared only by its exact gradient, or with that bound added.
 """
 

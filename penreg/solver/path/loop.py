@@ -19,7 +19,7 @@ from penreg.solver.losses.gram import GramLoss
 from penreg.solver.newton.loop import Newton
 from penreg.solver.newton.search import Search, Trials
 from penreg.solver.path.batches import Batch
-from penreg.solver.path.checks import NO_GROUPS, Checker, Verdict
+from penreg.solver.path.checks import Checker, Verdict
 from penreg.solver.path.screening import History, with_candidates
 from penreg.solver.path.shift import tolerance_share
 from penreg.solver.problem.posed import Problem
@@ -51,7 +51,6 @@ class PathLoop:
         self._strengths = problem.strengths(lambdas)
         self._strengths.tolerances[:] *= tolerance_share(problem)
         self._history = History(start)
-        self._is_front_exact = True
         # Under a concave penalty the start decides the local minimum, so batches are short. Where
         # the path jumps, its lambdas cannot even share a Hessian.
         self._most_if_concave = LANES
@@ -128,10 +127,11 @@ class PathLoop:
         n_solved = count_leading(accuracies <= 1)
         is_stalled = not search.violations[0] <= strengths.tolerances[0]
         if is_stalled:
-            self._history.starts = self._history.starts[:1]
-            self._history.missed = NO_GROUPS
+            self._history.narrow_to_first()
         elif rows.start + n_solved < len(self._lambdas):
-            self._remember(newton, rows, search, verdict, n_solved)
+            self._history.record(
+                self._lambdas[rows], newton.loss.variables, search, verdict, n_solved
+            )
         solved = slice(n_solved)
         points = search.points[solved].copy()
         batch = Batch(newton.loss.variables, points, search.losses[solved], accuracies[solved])
@@ -142,29 +142,6 @@ class PathLoop:
         if newton.kind(count).needs_a_guess:
             return True
         return self._penalty.kind.is_convex and not self._loss.is_quadratic
-
-    def _remember(
-        self, newton: Newton, rows: slice, search: Search, verdict: Verdict, n_solved: int
-    ) -> None:
-        history = self._history
-        variables = newton.loss.variables
-        lambdas = self._lambdas[rows]
-
-        def point_at(row: int) -> Point:
-            x = np.zeros(len(self._loss.variables))
-            x[variables] = search.points[row]
-            return Point(lambdas[row], x, verdict.gradients[row].copy(), search.losses[row])
-
-        n_known = n_solved
-        starts = search.points[n_solved - 1 : n_solved]
-        if len(verdict.missed):
-            n_known = len(lambdas)
-            starts = search.points[n_solved:]
-        history.variables = variables
-        history.starts = starts.copy()
-        history.missed = verdict.missed
-        history.extend(point_at, n_known)
-        self._is_front_exact = verdict.is_exact
 
     def _search(self, newton: Newton, rows: slice, strengths: Strengths) -> Search:
         if self._hints is not None:
@@ -177,7 +154,7 @@ class PathLoop:
         if self._gains_from_guesses(newton, len(lambdas)):
             guesses = history.guesses(lambdas, variables, newton.penalty)
         front = history.front
-        if not self._is_front_exact or np.count_nonzero(starts[0] != front.x[variables]):
+        if not history.is_front_exact or np.count_nonzero(starts[0] != front.x[variables]):
             return newton.minimize(strengths, starts, guesses)
         evaluated = Trials(starts[:1], np.array([front.loss]), front.gradient[variables][None])
         return newton.minimize(strengths, evaluated, guesses)

@@ -5,8 +5,6 @@ Source: the strong rules of Tibshirani et al. (2012), with the gradient extrapol
 Invariant: nothing here can change a solution. A wrong prediction costs another round.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 
 from penreg.arrays import Floats, Indices, Mask
@@ -16,7 +14,8 @@ from penreg.penalties.lasso import clipped
 from penreg.penalties.weights import Weights
 from penreg.simd.compiled import kernel
 from penreg.solver import costs
-from penreg.solver.path.checks import NO_GROUPS
+from penreg.solver.newton.search import Search
+from penreg.solver.path.checks import NO_GROUPS, Verdict
 from penreg.solver.problem.solutions import Point
 
 # Two lambdas that are closer than this give no slope to extrapolate by.
@@ -30,19 +29,43 @@ class History:
         #: The furthest point known, and an earlier one to extrapolate from.
         self.front = start
         self.behind = start
+        #: Whether the front's gradient is exact, and not from a rounded copy of the matrix.
+        self.is_front_exact = True
         #: Where the next batch starts, on `variables`: at the last solution or, if `missed` lists
         #: groups that the working set lacked, at the points that were right on it alone.
         self.variables = start.x.nonzero()[0]
         self.starts = start.x[self.variables][None]
         self.missed = NO_GROUPS
 
-    def extend(self, point_at: Callable[[int], Point], known: int) -> None:
-        """Move on to the last of a batch's `known` points."""
-        front = point_at(known - 1)
-        behind = point_at(known - 2) if known > 1 else self.front
-        self.front = front
-        if behind.lam > front.lam:
+    def record(
+        self, lambdas: Floats, variables: Indices, search: Search, verdict: Verdict, n_solved: int
+    ) -> None:
+        """Move on past a batch, in which a lambda was solved or a missed group was found."""
+
+        def point_at(row: int) -> Point:
+            x = np.zeros(len(self.front.x))
+            x[variables] = search.points[row]
+            return Point(lambdas[row], x, verdict.gradients[row].copy(), search.losses[row])
+
+        if len(verdict.missed):
+            # The unsolved points are right on the working set, and so the best guide to the rest.
+            last = len(lambdas) - 1
+            self.starts = search.points[n_solved:].copy()
+        else:
+            last = n_solved - 1
+            self.starts = search.points[last:n_solved].copy()
+        self.variables = variables
+        self.missed = verdict.missed
+        self.is_front_exact = verdict.is_exact
+        behind = point_at(last - 1) if last > 0 else self.front
+        self.front = point_at(last)
+        if behind.lam > self.front.lam:
             self.behind = behind
+
+    def narrow_to_first(self) -> None:
+        """Keep only the first lambda's start, for a second try by itself."""
+        self.starts = self.starts[:1]
+        self.missed = NO_GROUPS
 
     def _has_a_slope(self) -> bool:
         return self.front.lam * _LEAST_LAMBDA_RATIO < self.behind.lam

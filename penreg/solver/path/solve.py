@@ -152,7 +152,7 @@ class _Limits:
                 batch = batch.at(slice(count))
         if self._may_level_off:
             for count, share in enumerate(problem.explained(batch.losses).tolist(), 1):
-                if self._has_levelled(share):
+                if self._has_levelled(share, batch.points[count - 1]):
                     self.ending = "the deviance explained has levelled off."
                     return batch.at(slice(count))
                 if self._is_crowded(batch, count - 1):
@@ -168,15 +168,19 @@ class _Limits:
         size = problem.features_in(batch.points[[row]] != 0, batch.variables)[0]
         return size > _CROWDED * n and _FEWEST_LAMBDAS <= len(self._explained) < self._n_lambdas
 
-    def _has_levelled(self, share: float) -> bool:
+    def _has_levelled(self, share: float, point: Floats) -> bool:
         self._explained.append(share)
         if not _FEWEST_LAMBDAS <= len(self._explained) < self._n_lambdas:
             return False
         if share > _MOST_EXPLAINED:
             return True
-        # A concave path stands still between two entries, so a small gain does not end it.
-        is_convex = self._problem.settings.penalty.is_convex
-        return is_convex and self._problem.family.has_levelled(self._explained)
+        penalty = self._problem.penalty
+        # A concave path stands still between two entries, so it goes on until all have entered.
+        if not penalty.kind.is_convex:
+            n_usable = np.count_nonzero(penalty.lower < penalty.upper)
+            if np.count_nonzero(point) < n_usable:
+                return False
+        return self._problem.family.has_levelled(self._explained)
 
 
 @single_threaded_blas()

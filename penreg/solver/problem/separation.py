@@ -5,6 +5,8 @@ and Anderson, 1984). Such directions form a cone, on which the sum of all margin
 project the gradient of that sum on the cone, by nonnegative least squares: the projection is 0 if
 there is no separation, and a separating direction if there is. Margins enter the projection only
 once they are violated, so it has a few of them for each variable, however many rows there are.
+
+Invariant: a direction is called separating only once it violates no margin of any row.
 """
 
 from collections.abc import Callable

@@ -106,16 +106,22 @@ class _Work(NamedTuple):
     thresholds: Floats
     #: The side of 0 that each free variable keeps to; 0 if it has no threshold.
     signs: Floats
+    #: The quadratic's slope in each held variable.
     slopes: Floats
+    #: The point with its held variables at 0.
+    free_part: Floats
     is_far: Mask
+    #: The held variables that should move, and by how much each slope passes its threshold.
     freed: Indices
+    excesses: Floats
     #: These three are in the order of the members: the forward solution, the minimizer over the
     #: free variables, and where each of them must stop on the way there.
     forward: Floats
     goal: Floats
     stops: Floats
-    #: The remainder's slopes that `target` allows for, and those at the previous point.
+    #: The remainder's slopes: those that `target` allows for, here, and at the previous point.
     tangent: Floats
+    remainder_slopes: Floats
     earlier_slopes: Floats
     rotations: Floats
     panel: Floats
@@ -140,6 +146,7 @@ def empty_cholesky(hessian: Floats, damping: Floats) -> Cholesky:
 def _new_work(size: int, has_remainder: bool) -> _Work:
     padded = (size // LANES + 3) * LANES
     vectors = new_panels(1, 2 * padded)[0].reshape((2 * LANES, padded))
+    scratch = np.empty((SCRATCH_ROWS, size if has_remainder else 0))
     return _Work(
         target=vectors[0, :size],
         thresholds=vectors[1, :size],
@@ -153,8 +160,11 @@ def _new_work(size: int, has_remainder: bool) -> _Work:
         tangent=vectors[7, :size],
         earlier_slopes=vectors[8, :size],
         rotations=vectors[9:11],
+        remainder_slopes=vectors[11, :size],
+        free_part=vectors[12, :size],
+        excesses=vectors[13, :size],
         panel=new_panels(1, padded)[0],
-        scratch=np.empty((SCRATCH_ROWS, size if has_remainder else 0)),
+        scratch=scratch,
     )
 
 
@@ -280,20 +290,20 @@ def _descend(cholesky: Cholesky, weights: Weights, work: _Work, x: Floats, solve
 
 @subroutine
 def _find_remainder_slopes(weights: Weights, work: _Work, remainder: int, x: Floats) -> None:
-    """Fill `work.slopes` with the remainder's gradient."""
+    """Fill `work.remainder_slopes` with the remainder's gradient."""
     scratch = work.scratch
     for j in range(len(x)):
         scratch[SIZES, j] = weights.null_curvatures[j] * abs(x[j])
         scratch[THRESHOLDS, j] = work.thresholds[j]
     evaluate_remainder(remainder, weights.parameter, scratch, len(x))
     for j in range(len(x)):
-        work.slopes[j] = scratch[SLOPES, j] if x[j] > 0 else -scratch[SLOPES, j]
+        work.remainder_slopes[j] = scratch[SLOPES, j] if x[j] > 0 else -scratch[SLOPES, j]
 
 
 @subroutine
 def _set_tangent(work: _Work, momentum: float) -> None:
-    """Put a tangent in the target: `work.slopes`, carried on by `momentum` of their change."""
-    slopes = work.slopes
+    """Put a tangent in the target: the remainder's slopes, plus `momentum` of their change."""
+    slopes = work.remainder_slopes
     for j in range(len(slopes)):
         ahead = slopes[j] + momentum * (slopes[j] - work.earlier_slopes[j])
         tangent = clipped(ahead, -work.thresholds[j], work.thresholds[j]) if slopes[j] else 0.0
@@ -316,7 +326,7 @@ def _follow_remainder(
 
     Nesterov's momentum speeds that up, and starts again from 0 whenever it has overshot.
     """
-    slopes = work.slopes
+    slopes = work.remainder_slopes
     since_restart = 0
     for count in range(most):
         _find_remainder_slopes(weights, work, remainder, x)
@@ -337,7 +347,7 @@ def _follow_remainder(
 @subroutine
 def _find_slopes(cholesky: Cholesky, weights: Weights, work: _Work, x: Floats) -> None:
     """Find the quadratic's slope in each held variable, by whichever way reads fewer rows."""
-    free_part = work.goal[: len(x)]
+    free_part = work.free_part
     n_near = 0
     for j in range(len(x)):
         free_part[j] = x[j] if cholesky.is_member[j] else 0.0
@@ -360,7 +370,7 @@ def _list_violators(
 ) -> int:
     """List the held variables that should move in `work.freed`, worst first; return how many."""
     most = min(len(x), _MOST_FREED + cholesky.size[0] // 2)
-    excesses = work.goal
+    excesses = work.excesses
     count = 0
     for j in range(len(x)):
         if cholesky.is_member[j]:

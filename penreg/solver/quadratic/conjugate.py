@@ -9,6 +9,13 @@ conjugate gradients. All it asks of the Hessian is one product a step.
 
 Invariant: the best point is a proximal step's result, so it is feasible and has exact zeros, and
 its objective is never above the first point's.
+
+To keep a step's data in cache, two panels change roles within `_advance`:
+
+    after                   `step` holds           `step_change` holds
+    the source's product    trial - centre         the Hessian times that
+    `_pose_proximal_step`   the next centre        the proximal step's linear term
+    `_centres_to_steps`     next trial - centre    nothing
 """
 
 from typing import Any, NamedTuple

@@ -1,0 +1,84 @@
+"""Decide which quadratic model a search gets, and when a new one is due.
+
+A model is remade when the iterations that it has wasted would have paid for a new one. So a search
+costs at most about twice what the best choice in hindsight would.
+"""
+
+import numpy as np
+
+from penreg.penalties import PosedPenalty
+from penreg.solver import costs
+from penreg.solver.losses.base import Loss
+from penreg.solver.newton.search import Standing
+from penreg.solver.quadratic.factored import Factored
+from penreg.solver.quadratic.iterated import Grouped, MatrixFree, hessian_budget
+from penreg.solver.quadratic.model import QuadraticModel
+
+ModelKind = type[QuadraticModel]
+
+# A row that is being shortened holds off a new model for so many iterations without progress.
+_WAIT_FOR_SHORTENING = 3
+# With no violation above this multiple of its tolerance, the old Hessian will do for one more step.
+_NEARLY_SOLVED = 8
+# So many models within one batch may be in single precision.
+_MOST_ROUGH_REMAKES = 2
+
+
+def explicit_kind(loss: Loss, penalty: PosedPenalty) -> ModelKind | None:
+    """Return the kind of model that uses this loss's Hessian, if that is not too large."""
+    if len(loss.variables) > costs.LARGEST_HESSIAN:
+        return None
+    return Grouped if penalty.has_groups else Factored
+
+
+def best_kind(loss: Loss, penalty: PosedPenalty, count: int) -> ModelKind:
+    """Return the kind of model that should solve a batch of `count` lambdas soonest."""
+    cost = costs.explicit_batch(loss.hessian_cost(), len(loss.variables), count, penalty.has_groups)
+    if cost < costs.EVALUATIONS_IF_MATRIX_FREE * loss.evaluation_cost(count):
+        return explicit_kind(loss, penalty) or MatrixFree
+    return MatrixFree
+
+
+class Upkeep:
+    """The account, in rough seconds, of what one search has wasted on its models."""
+
+    def __init__(self, loss: Loss, penalty: PosedPenalty, kind: ModelKind, count: int) -> None:
+        self._loss = loss
+        self._penalty = penalty
+        is_matrix_free = kind is MatrixFree
+        #: Even a fresh model needs this many more iterations, so they are no waste.
+        self._free_iterations = 1 if loss.is_quadratic or is_matrix_free else costs.USUAL_ITERATIONS
+        #: What matrix-free steps may still cost before a Hessian would have been cheaper.
+        self._hessian_budget = hessian_budget(loss, penalty, count) if is_matrix_free else np.inf
+        self._on_this_model = 0.0
+        self._on_last_iteration = 0.0
+        self._n_remakes = 0
+
+    def charge(self, model: QuadraticModel, count: int) -> float:
+        """Note an iteration on `count` lambdas, and return what it has wasted."""
+        self._free_iterations -= 1
+        waste = 0.0
+        if self._free_iterations <= 0:
+            waste = self._loss.evaluation_cost(count) + count * model.step_cost
+        self._on_last_iteration = waste
+        self._on_this_model += waste
+        self._hessian_budget -= waste
+        return waste
+
+    def due_kind(self, model: QuadraticModel, standing: Standing, waited: int) -> ModelKind | None:
+        """Return the kind of the model to make now, if any. `waited` counts idle iterations."""
+        if standing.n_shortened and waited <= _WAIT_FOR_SHORTENING:
+            return None
+        has_outrun_a_hessian = isinstance(model, MatrixFree) and self._hessian_budget < 0
+        if has_outrun_a_hessian and (explicit := explicit_kind(self._loss, self._penalty)):
+            return explicit
+        price = max(model.cost, costs.LEAST_ITERATIONS_A_MODEL * self._on_last_iteration)
+        is_nearly_solved = standing.furthest <= _NEARLY_SOLVED and waited <= 1
+        return type(model) if self._on_this_model > price and not is_nearly_solved else None
+
+    def note_remake(self) -> bool:
+        """Open the account of a new model; return whether that may be in single precision."""
+        self._n_remakes += 1
+        self._on_this_model = 0.0
+        self._free_iterations = 1
+        return self._n_remakes <= _MOST_ROUGH_REMAKES
