@@ -86,25 +86,20 @@ def code_terms(
 ) -> list[CodedTerm]:
     """Return the products of each term. Pairs share their members, as there may be a million."""
     member = functools.cache(Coded)
-
-    def is_simple(term: tuple[Variable, ...]) -> bool:
-        """Say whether the coding of this pair neither depends on other terms nor bears on them."""
-        are_numbers = len(term) == 2 and term[0].levels is None and term[1].levels is None
-        return has_margins(term) or (are_numbers and not has_higher_orders)
-
     has_higher_orders = any(len(term) > 2 for term in terms)
-    simple = list(map(is_simple, terms))
-    others = [term for term, flag in zip(terms, simple, strict=True) if not flag]
+
+    def by_itself(term: tuple[Variable, ...]) -> CodedTerm | None:
+        """Code a pair whose coding neither depends on other terms nor bears on them."""
+        is_margin = has_margins(term)
+        are_numbers = len(term) == 2 and term[0].levels is None and term[1].levels is None
+        if not (is_margin or (are_numbers and not has_higher_orders)):
+            return None
+        return CodedTerm(((member(term[0], True, is_margin), member(term[1], True, is_margin)),))
+
+    coded = list(map(by_itself, terms))
+    others = [term for term, known in zip(terms, coded, strict=True) if known is None]
     rest = iter(_coded_together(others, intercept, onehot))
-    coded = []
-    for term, flag in zip(terms, simple, strict=True):
-        if flag:
-            is_margin = has_margins(term)
-            product = (member(term[0], True, is_margin), member(term[1], True, is_margin))
-            coded.append(CodedTerm((product,)))
-        else:
-            coded.append(next(rest))
-    return coded
+    return [known or next(rest) for known in coded]
 
 
 def _coded_together(

@@ -13,7 +13,6 @@ from penreg.design import Design, Surv
 from penreg.errors import PenregError, require_choice
 from penreg.formula import new_gaps
 from penreg.formula.averages import level_shares
-from penreg.formula.coding import layout_of
 from penreg.formula.factors import is_ordered
 from penreg.formula.functions import Function
 from penreg.formula.matrix import build_matrix
@@ -43,7 +42,7 @@ class Encoder:
     def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe
         self.formula, self.response_name = recipe.formula, recipe.response_name
-        self.layout = layout_of(recipe.blocks, recipe.intercept)
+        self.layout = recipe.layout
 
     def to_dict(self) -> dict[str, Any]:
         return to_dict(self.recipe)

@@ -16,9 +16,11 @@ from penreg.formula.values import Factor, Value
 from penreg.formula.variables import Variable
 
 _SMOOTH_LABELS = ("trend", "bend")
-# Margins have at most the first of these widths at which all pairs together stay within the budget.
-_WIDTHS = (12, 6, 3, 2, 1)
-_COLUMN_BUDGET = 1500
+# Margins have at most the first of these widths at which all pairs have no more columns than this.
+# The second column of a margin is worth far more than the later ones.
+_BUDGET_BY_WIDTH = {12: 1500, 6: 1500, 3: 1500, 2: 20_000, 1: np.inf}
+# The line may be all but a sum of the curves. What it adds is then left out.
+_LEAST_VARIANCE_SHARE = 1e-8
 
 
 def has_margins(term: Sequence[Variable]) -> bool:
@@ -34,9 +36,9 @@ def learn_margins(
         _require_crossable(variable)
         fullest[variable] = _fullest_width(variable)
     shapes = Counter((fullest[first], fullest[second]) for first, second in pairs)
-    for most in _WIDTHS:
+    for most, budget in _BUDGET_BY_WIDTH.items():
         n_columns = sum(count * min(a, most) * min(b, most) for (a, b), count in shapes.items())
-        if n_columns <= _COLUMN_BUDGET:
+        if n_columns <= budget:
             break
     is_used = weights > 0
     shares = weights[is_used] / weights.sum()
@@ -49,7 +51,7 @@ def learn_margins(
         columns = value.reshape(len(value), -1)[is_used]
         loadings = np.eye(variable.width)
         if variable.shape and variable.width > 1:
-            loadings = _of_smooth(variable, columns[:, 0], shares)[:, : min(width, most)]
+            loadings = _of_smooth(variable, columns, shares)[:, : min(width, most)]
         variable.margin = np.vstack([-shares @ columns @ loadings, loadings])
 
 
@@ -79,20 +81,22 @@ def _of_factor(shares: Floats, width: int) -> Floats:
     return (np.arange(len(shares))[:, None] == levels) - shares[levels]
 
 
-def _of_smooth(variable: Variable, x: Floats, shares: Floats) -> Floats:
+def _of_smooth(variable: Variable, columns: Floats, shares: Floats) -> Floats:
     """Return the sums of a smooth's columns nearest to its position, and to its squared rank."""
     basis = Basis.from_numbers(np.array(variable.memory.numbers[-1]))
-    values, shares = Distribution.of(x, shares)
-    ranks = np.cumsum(shares) - shares / 2
-    targets = np.column_stack([basis.position_of(values), (ranks - 0.5) ** 2])
-    columns = basis.columns(values)
+    line = columns[:, 0]
+    distribution = Distribution.of(line, shares)
+    ranks = np.cumsum(distribution.shares) - distribution.shares / 2
+    bend = np.interp(line, distribution.values, (ranks - 0.5) ** 2)
     roots = np.sqrt(shares)[:, None]
+    targets = np.column_stack([basis.position_of(line), bend]) * roots
     centred = (columns - shares @ columns) * roots
-    sizes = np.linalg.norm(centred, axis=0)
-    loadings = np.linalg.lstsq(centred / sizes, targets * roots, rcond=None)[0] / sizes[:, None]
+    sizes = np.abs(centred).max(axis=0)
+    scaled = centred / sizes
+    loadings = np.linalg.lstsq(scaled.T @ scaled, scaled.T @ targets, _LEAST_VARIANCE_SHARE)[0]
     # Then a pair's coefficient is its effect at one standard deviation of each margin.
-    spreads = np.linalg.norm(centred @ loadings, axis=0)
-    return loadings / np.where(spreads > 0, spreads, 1)
+    spreads = np.linalg.norm(scaled @ loadings, axis=0)
+    return loadings / np.outer(sizes, np.where(spreads > 0, spreads, 1))
 
 
 def margin_columns(variable: Variable, value: Value) -> Floats:

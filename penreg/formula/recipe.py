@@ -12,8 +12,9 @@ import numpy as np
 import pandas as pd
 
 from penreg.arrays import Floats, Mask
+from penreg.design import Layout
 from penreg.errors import PenregError
-from penreg.formula.coding import Block, Coded, CodedTerm, Plain
+from penreg.formula.coding import Block, Coded, CodedTerm, Plain, layout_of
 from penreg.formula.dates import DATE, DURATION
 from penreg.formula.evaluation import Memory
 from penreg.formula.functions import Function
@@ -53,6 +54,10 @@ class Recipe:
     @property
     def groupings(self) -> list[Variable]:
         return [*self.fixed, *self.random]
+
+    @functools.cached_property
+    def layout(self) -> Layout:
+        return layout_of(self.blocks, self.intercept)
 
     @functools.cached_property
     def plain(self) -> tuple[str, ...]:

@@ -4,7 +4,7 @@ Source: Lim and Hastie (2015). With the vectors as the columns of Z, the product
 a residual r are the entries of `Z.T @ diag(r) @ Z`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -20,7 +20,7 @@ from penreg.matrices.base import (
     sum_in_threads,
 )
 from penreg.matrices.dense import Dense
-from penreg.parallel import check_cancelled, thread_map
+from penreg.parallel import Result, Task, check_cancelled, thread_map
 from penreg.simd.compiled import kernel
 
 _TILE_ENTRIES = 2**20
@@ -28,6 +28,7 @@ _FEWEST_TILE_ROWS = 8
 _SAMPLED_ROWS = 32
 _VECTORS_IN_A_BAND = 64
 _ROWS_AT_ONCE = 2048
+_MOST_COLUMNS_IN_PARALLEL = 2**18
 
 
 class _Band(NamedTuple):
@@ -150,6 +151,14 @@ class Paired(Matrix):
             lambda rows: function(Stored(self._formed(rows, slice(None))), rows),
             self._tiles(self.shape[1]),
         )
+
+    def in_parallel(
+        self, function: Callable[[Task], Result], tasks: Sequence[Task], n_threads: int | None
+    ) -> list[Result]:
+        """With very many columns, each fit takes much memory. So they share the threads in turn."""
+        if n_threads is None and self.shape[1] > _MOST_COLUMNS_IN_PARALLEL:
+            return [function(task) for task in tasks]
+        return thread_map(function, tasks, n_threads)
 
 
 @kernel

@@ -1,6 +1,6 @@
 """The map between a matrix's own columns and the standardized ones that the solver works on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,6 +12,7 @@ from penreg.matrices.sparse import Sparse
 
 # A direction of a group with less than this share of its largest variance is rounding error.
 _LEAST_VARIANCE_SHARE = 1e-12
+_ENTRIES_AT_ONCE = 2**18
 
 Covariances = Callable[[Indices], Floats]
 
@@ -126,23 +127,31 @@ class Scaling:
             places[ends[1 + slots]] = 1 + order[slots]
             is_kept[1 + slots] = self.inverse_scale[order[slots]] > 0
             sizes = np.where(is_left_as_is, 0, sizes)
-        for size in np.unique(sizes[sizes > 0]):
-            slots = begins[sizes == size, None] + np.arange(size)
+        for slots in _slots_by_size(begins, sizes):
             members = order[slots]
             scales = self.inverse_scale[members][:, None, :]
             variances, axes = np.linalg.eigh(covariances(members) * scales * scales.swapaxes(1, 2))
             is_real = variances > _LEAST_VARIANCE_SHARE * variances[:, -1:]
             is_kept[1 + slots] = is_real
             axes = axes.swapaxes(1, 2) / np.sqrt(np.where(is_real, variances, 1))[:, :, None]
-            at = ends[1 + slots, None] + np.arange(size)
+            at = ends[1 + slots, None] + np.arange(len(slots.T))
             places[at] = 1 + members[:, None, :]
             entries[at] = np.where(scales > 0, axes, 0.0)
         # A column that is left out must not look used, and the first of a line stands for it.
-        is_entry = entries != 0
-        ends = np.append(0, np.cumsum(is_entry))[ends]
-        lines = Stored(
-            begins=ends, places=places[is_entry], data=entries[is_entry], lines_are_rows=False
-        )
-        (kept,) = is_kept.nonzero()
-        basis = Sparse(lines, (len(lengths),) * 2).columns(kept)
-        return replace(self, basis=basis), groups[order[kept[1:] - 1]]
+        is_entry = (entries != 0) & is_kept.repeat(lengths)
+        counts = np.add.reduceat(is_entry, ends[:-1], dtype=np.int32)[is_kept]
+        entries = entries[is_entry]
+        places = places[is_entry]
+        ends = np.append(0, np.cumsum(counts, dtype=np.intp))
+        lines = Stored(begins=ends, places=places, data=entries, lines_are_rows=False)
+        basis = Sparse(lines, (len(lengths), len(counts)))
+        return replace(self, basis=basis), groups[order[is_kept[1:]]]
+
+
+def _slots_by_size(begins: Indices, sizes: Indices) -> Iterator[Indices]:
+    """Yield the positions of the members of some groups of one size, a row for each group."""
+    for size in np.unique(sizes[sizes > 0]):
+        firsts = begins[sizes == size, None]
+        step = max(1, _ENTRIES_AT_ONCE // size**2)
+        for at in range(0, len(firsts), step):
+            yield firsts[at : at + step] + np.arange(size)

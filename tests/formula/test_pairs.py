@@ -122,7 +122,7 @@ def test_margins_narrow_as_levels_and_pairs_multiply(data, monkeypatch):
     columns = encode("y ~ s(flag):s(k)", many)[0].layout.columns
     assert len(columns) == 12
     assert "s(flag):k[30]" in columns
-    monkeypatch.setattr(margins, "_COLUMN_BUDGET", 5)
+    monkeypatch.setattr(margins, "_BUDGET_BY_WIDTH", {2: 5, 1: np.inf})
     layout = encode("y ~ s(.)^2", many)[0].layout
     assert layout.columns[-15:-13] == ("s(a):s(b)", "s(a):s(c)")
 

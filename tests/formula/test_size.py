@@ -105,7 +105,9 @@ def test_a_formula_past_a_limit_is_refused_with_the_count(right, words):
         encode(f"y ~ {right}", numbers(50, 2_000)[1])
 
 
-@pytest.mark.parametrize(("right", "words"), [(".^2", "210 columns"), ("bs(x0, 200)", "200 columns")])
+@pytest.mark.parametrize(
+    ("right", "words"), [(".^2", "210 columns"), ("bs(x0, 200)", "200 columns")]
+)
 def test_a_design_past_memory_is_refused(monkeypatch, right, words):
     monkeypatch.setattr(limits, "MEMORY_BYTES", 1e6)
 

@@ -18,7 +18,6 @@ from penreg.solver.problem.settings import Settings
 # A share of a standardized column's variance below this is rounding error.
 _LEAST_VARIANCE = 1e-12
 _LEAST_INTERACTION = 1e-11
-_ENTRIES_AT_ONCE = 2**18
 
 
 def norms_of_pairs(
@@ -28,15 +27,12 @@ def norms_of_pairs(
     assert settings.groups is not None and settings.parents is not None
     parents = settings.parents[settings.groups[copies[:, 0]]]
     (pairs,) = (parents[:, 0] >= 0).nonzero()
-    step = max(1, _ENTRIES_AT_ONCE // covariances[0].size)
-    column_of_copy = settings.column_of_copy
-    for begin in range(0, len(pairs), step):
-        some = pairs[begin : begin + step]
-        columns = column_of_copy[copies[some]]
-        is_first, is_second = (settings.groups[columns] == one[:, None] for one in parents[some].T)
-        scales = _outer(inverse_scales[columns], inverse_scales[columns])
-        norms = _norms(covariances[some] * scales, is_first, is_second)
-        covariances[some] = norms / np.where(scales > 0, scales, 1)
+    columns = settings.column_of_copy[copies[pairs]]
+    is_first = settings.groups[columns] == parents[pairs, :1]
+    is_second = settings.groups[columns] == parents[pairs, 1:]
+    scales = _outer(inverse_scales[columns], inverse_scales[columns])
+    norms = _norms(covariances[pairs] * scales, is_first, is_second)
+    covariances[pairs] = norms / np.where(scales > 0, scales, 1)
     return covariances
 
 
