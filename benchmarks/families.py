@@ -124,7 +124,11 @@ class Case:
 
 def cases() -> list[Case]:
     return [
-        Case("poisson", task("poisson", counts)),
+        Case("quantile 0.5", task("quantile", heavy_tailed), conquer(lambda _: [0.5])),
+        Case("quantile 0.9", task(penreg.Quantile(0.9), heavy_tailed), conquer(lambda _: [0.9])),
+        Case("huber", task("huber", heavy_tailed)),
+        Case("negbin", task("negbin", counts), glum(lambda path: ["negbin", path.at(1).theta])),
+        Case("tweedie", task("tweedie", amounts), glum(lambda _: ["tweedie", 1.5])),
         Case("ordinal, 5 grades", task("ordinal", grades)),
         Case(
             "Fine-Gray", task("cox", competing_risks), baseline=task("cox", survival), most_time=2

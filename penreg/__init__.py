@@ -7,7 +7,7 @@ from penreg import datasets, simulate
 from penreg.api import fit, fit_xy
 from penreg.design import Surv
 from penreg.errors import PenregError, PenregWarning
-from penreg.families import MultiGaussian, Multinomial
+from penreg.families import Huber, MultiGaussian, Multinomial, Quantile, Tweedie
 from penreg.penalties import MCP, SCAD, SparseGroup
 from penreg.results.cross_validation import CrossValidation
 from penreg.results.inference import Inference
@@ -21,6 +21,7 @@ __all__ = [
     "MCP",
     "SCAD",
     "CrossValidation",
+    "Huber",
     "Inference",
     "LearningCurve",
     "Model",
@@ -29,9 +30,11 @@ __all__ = [
     "Path",
     "PenregError",
     "PenregWarning",
+    "Quantile",
     "SparseGroup",
     "Stability",
     "Surv",
+    "Tweedie",
     "datasets",
     "fit",
     "fit_xy",

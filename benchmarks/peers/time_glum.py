@@ -19,7 +19,11 @@ def main(folder: str, family: str, shape: str) -> None:
     else:
         distribution = glum.NegativeBinomialDistribution(1 / float(shape))
     model = glum.GeneralizedLinearRegressor(
-        family=distribution, l1_ratio=1, alpha=lambdas, alpha_search=True, scale_predictors=True
+        family=distribution,
+        l1_ratio=1,
+        alpha=list(lambdas),
+        alpha_search=True,
+        scale_predictors=True,
     )
     print(timeit.timeit(lambda: model.fit(X, y), number=1))
 

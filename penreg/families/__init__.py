@@ -13,10 +13,14 @@ from penreg.families.fine_gray import FineGray
 from penreg.families.gamma import Gamma
 from penreg.families.gaussian import Gaussian, MultiGaussian
 from penreg.families.glm import BinaryGlm, Glm
+from penreg.families.huber import Huber
 from penreg.families.multinomial import Multinomial
+from penreg.families.negbin import NegativeBinomial
 from penreg.families.ordinal import Ordinal
 from penreg.families.poisson import Poisson
+from penreg.families.quantile import Quantile
 from penreg.families.response import Response
+from penreg.families.tweedie import Tweedie
 
 __all__ = [
     "BY_NAME",
@@ -25,13 +29,16 @@ __all__ = [
     "Family",
     "Gaussian",
     "Glm",
+    "Huber",
     "MultiGaussian",
     "Multinomial",
     "Nuisance",
     "Outcome",
     "Poisson",
+    "Quantile",
     "Response",
     "Survival",
+    "Tweedie",
     "choose_family",
     "family_for",
 ]
@@ -46,6 +53,10 @@ BY_NAME: dict[str, type[Family]] = {
         MultiGaussian,
         Cox,
         Gamma,
+        NegativeBinomial,
+        Tweedie,
+        Quantile,
+        Huber,
         Ordinal,
         FineGray,
         ConditionalLogit,

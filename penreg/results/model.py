@@ -99,6 +99,14 @@ class Model:
         return "relaxed " * (self.gamma < 1) + self._description.penalty_name(self.alpha)
 
     @property
+    def theta(self) -> float:
+        """The negative binomial's estimate, with which the variance is mean + mean² / theta."""
+        family: Any = self._description.family
+        if not hasattr(family, "theta"):
+            raise AttributeError(f"Only family='negbin' has a theta, not {family.label}.")
+        return float(family.theta)
+
+    @property
     def selected(self) -> list[str]:
         """The names of the columns that are used, or of their terms or groups.
 
