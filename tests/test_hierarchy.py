@@ -207,6 +207,8 @@ def test_nested_factors_have_no_interaction(data):
         (f"y ~ {ALL_PAIRS}", {"penalty": "mcp"}),
         (f"y ~ {ALL_PAIRS}", {"adaptive": True}),
         (f"time ~ {ALL_PAIRS}", {"family": "gamma"}),
+        (f"grade ~ {ALL_PAIRS}", {"family": "ordinal"}),
+        ("g ~ (a + b + y)^2", {"family": "multinomial"}),
         ("y ~ (a + b + c)^2 + (1 | g)", {}),
         ("y ~ (a + b + c)^2 | g", {}),
         ("y ~ ns(a, 3) * c + g * b", {}),
@@ -258,6 +260,19 @@ def test_results_speak_of_terms(data):
         assert frequency <= frequencies[term.split(":")].min()
 
 
+def test_a_default_path_ends_among_the_pairs_and_cv_goes_further_if_that_helps():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(600, 12))
+    y = np.einsum("ij,jk,ik->i", X, np.triu(rng.normal(size=(12, 12)), 1), X)
+    data = pd.DataFrame(X).add_prefix("x").assign(y=y + rng.normal(size=600))
+
+    path = penreg.fit("y ~ .^2", data, hierarchy=True)
+    whole = penreg.fit("y ~ .^2", data, hierarchy=True, lambda_min_ratio=1e-4)
+    assert path.table["nonzero"].iloc[-2] <= 12 + 28 < path.table["nonzero"].iloc[-1]
+    assert whole.table["nonzero"].iloc[-1] > 70
+    assert path.cv(3).table["mean"].min() == pytest.approx(whole.cv(3).table["mean"].min(), 0.01)
+
+
 def test_results_survive_saving_and_pickling(data, storage, tmp_path):
     cv = fitted(data).cv(3)
     model = cv.at("min")
@@ -290,6 +305,7 @@ def test_dask_data_give_the_same_fit(data, storage):
     ("formula", "options", "message"),
     [
         ("y ~ a + a:b", {}, "needs both main effects of 'a:b'"),
+        ("y ~ 0 + g * b", {}, "without an intercept"),
         ("y ~ a * b * c", {}, "three or more variables, as in 'a:b:c'"),
         ("y ~ a * b", {"group": [1, 1, 2]}, "groups of your own"),
         ("y ~ a * b", {"standardize": False}, "hierarchy=True is not supported with standardize"),

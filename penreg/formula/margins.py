@@ -2,7 +2,7 @@
 
 A pair's columns are the products of its two margins, as in a tensor product interaction (Wood
 2017, section 5.6.3). Being centred, they add nothing to either main effect. A smooth's margin is a
-trend and a bend, and a factor's has its commonest levels.
+trend, a bend and a wave, and a factor's has its commonest levels.
 """
 
 from collections import Counter
@@ -15,10 +15,13 @@ from penreg.formula.smooths import Basis, Distribution
 from penreg.formula.values import Factor, Value
 from penreg.formula.variables import Variable
 
-_SMOOTH_LABELS = ("trend", "bend")
-# Margins have at most the first of these widths at which all pairs have no more columns than this.
-# The second column of a margin is worth far more than the later ones.
-_BUDGET_BY_WIDTH = {12: 1500, 6: 1500, 3: 1500, 2: 20_000, 1: np.inf}
+_SMOOTH_LABELS = ("trend", "bend", "wave")
+# Margins may have one of these widths if all pairs then have few columns, and rows to spare.
+_WIDTHS = (12, 6, 3)
+_FEW_COLUMNS = 1500
+_ROWS_PER_COLUMN = 2
+# The second column of a margin is worth far more than the later ones, so it is given up last.
+_MOST_COLUMNS_AT_WIDTH_2 = 20_000
 # The line may be all but a sum of the curves. What it adds is then left out.
 _LEAST_VARIANCE_SHARE = 1e-8
 
@@ -35,12 +38,9 @@ def learn_margins(
     for variable in fullest:
         _require_crossable(variable)
         fullest[variable] = _fullest_width(variable)
-    shapes = Counter((fullest[first], fullest[second]) for first, second in pairs)
-    for most, budget in _BUDGET_BY_WIDTH.items():
-        n_columns = sum(count * min(a, most) * min(b, most) for (a, b), count in shapes.items())
-        if n_columns <= budget:
-            break
     is_used = weights > 0
+    shapes = Counter((fullest[first], fullest[second]) for first, second in pairs)
+    most = _most_width(shapes, int(is_used.sum()))
     shares = weights[is_used] / weights.sum()
     for variable, width in fullest.items():
         value = values[variable]
@@ -53,6 +53,18 @@ def learn_margins(
         if variable.shape and variable.width > 1:
             loadings = _of_smooth(variable, columns, shares)[:, : min(width, most)]
         variable.margin = np.vstack([-shares @ columns @ loadings, loadings])
+
+
+def _most_width(shapes: Mapping[tuple[int, int], int], n_rows: int) -> int:
+    """`shapes` counts the pairs by the fullest widths of their two margins."""
+
+    def n_columns(most: int) -> int:
+        return sum(count * min(a, most) * min(b, most) for (a, b), count in shapes.items())
+
+    for most in _WIDTHS:
+        if n_columns(most) <= min(_FEW_COLUMNS, n_rows / _ROWS_PER_COLUMN):
+            return most
+    return 2 if n_columns(2) <= _MOST_COLUMNS_AT_WIDTH_2 else 1
 
 
 def _require_crossable(variable: Variable) -> None:
@@ -82,14 +94,15 @@ def _of_factor(shares: Floats, width: int) -> Floats:
 
 
 def _of_smooth(variable: Variable, columns: Floats, shares: Floats) -> Floats:
-    """Return the sums of a smooth's columns nearest to its position, and to its squared rank."""
+    """Return the sums of a smooth's columns nearest to its position, and to polynomials of rank."""
     basis = Basis.from_numbers(np.array(variable.memory.numbers[-1]))
     line = columns[:, 0]
     distribution = Distribution.of(line, shares)
     ranks = np.cumsum(distribution.shares) - distribution.shares / 2
-    bend = np.interp(line, distribution.values, (ranks - 0.5) ** 2)
+    centred_ranks = np.interp(line, distribution.values, 2 * ranks - 1)
+    _, _, bend, wave = np.polynomial.legendre.legvander(centred_ranks, 3).T
     roots = np.sqrt(shares)[:, None]
-    targets = np.column_stack([basis.position_of(line), bend]) * roots
+    targets = np.column_stack([basis.position_of(line), bend, wave]) * roots
     centred = (columns - shares @ columns) * roots
     sizes = np.abs(centred).max(axis=0)
     scaled = centred / sizes
@@ -116,4 +129,5 @@ def margin_labels(variable: Variable) -> list[str]:
         return [f"{name}[{variable.levels[level]}]" for level in margin.argmax(axis=0)]
     if margin.shape[1] == 1:
         return [name]
-    return [f"{name}[{k}]" for k in (_SMOOTH_LABELS if variable.shape else range(variable.width))]
+    labels = _SMOOTH_LABELS if variable.shape else range(variable.width)
+    return [f"{name}[{label}]" for label in labels[: margin.shape[1]]]

@@ -34,6 +34,9 @@ from penreg.reading.numbers import as_floats
 from penreg.solver import Settings
 
 MOST_LAMBDAS = 10_000
+# A default path goes on until this share of the pairs, and at least this many, have entered.
+_USUAL_SHARE_OF_PAIRS = 0.15
+_FEW_PAIRS = 28
 _LONGEST_SHOWN = 120
 
 
@@ -155,7 +158,7 @@ class Options(PenaltyOptions, _FamilyAndGrid):
     def settings(self, layout: Layout, family: Family) -> Settings:
         penalty = choose_penalty(self.penalty)
         if self.hierarchy:
-            self._require_hierarchy_served(penalty, layout)
+            self._require_hierarchy_served(penalty, layout, family)
         grouping = read_grouping(True if self.hierarchy else self.group, layout)
         self._refuse_combinations(penalty, grouping)
         factors = self._factors(layout, grouping)
@@ -183,11 +186,18 @@ class Options(PenaltyOptions, _FamilyAndGrid):
             penalty=penalty,
             repeated=repeated,
             group_names=group_names,
+            enough_features=self._enough_features(layout),
         )
         settings = with_shaped_terms(settings, layout, family)
         return with_hierarchy(settings, layout) if self.hierarchy else settings
 
-    def _require_hierarchy_served(self, penalty: Penalty, layout: Layout) -> None:
+    def _enough_features(self, layout: Layout) -> int | None:
+        n_pairs = len(layout.pairs.terms if self.hierarchy else layout.pairs.shaped)
+        if not n_pairs or not self.is_open_ended or self.alpha == 0:
+            return None
+        return len(layout.terms) - n_pairs + max(_FEW_PAIRS, int(_USUAL_SHARE_OF_PAIRS * n_pairs))
+
+    def _require_hierarchy_served(self, penalty: Penalty, layout: Layout, family: Family) -> None:
         if not (self.group is None or isinstance(self.group, bool | np.bool_)):
             raise PenregError(
                 "hierarchy=True is not supported with groups of your own: it makes a group of each "
@@ -202,6 +212,11 @@ class Options(PenaltyOptions, _FamilyAndGrid):
             raise PenregError(
                 f"hierarchy=True is not supported with penalty={penalty!r}, which could keep an "
                 "interaction and drop its main effects."
+            )
+        if family.has_intercept and not layout.intercept:
+            raise PenregError(
+                "hierarchy=True is not supported without an intercept, which lies within every "
+                "main effect. Keep the intercept."
             )
         require_main_effects(layout)
 

@@ -19,6 +19,7 @@ _SMALLEST_LAMBDA_RATIO = 1e-14
 _REACH_OF_RIDGE = 1e-3
 _REACH_IF_TALL = 0.03
 _REACH_IF_WIDE = 0.3
+_REACH_AMONG_PAIRS = 0.5
 
 
 def may_improve(problem: Problem, path: Solutions, losses: Floats, margin: float = 0.0) -> bool:
@@ -65,5 +66,7 @@ def continued(problem: Problem, path: Solutions, most_features: int | None) -> S
 def _reach(problem: Problem) -> float:
     if problem.settings.alpha == 0:
         return _REACH_OF_RIDGE
+    if problem.settings.enough_features is not None:
+        return _REACH_AMONG_PAIRS
     is_tall = problem.rows_used() - problem.fixed_df > 2 * problem.matrix.shape[1]
     return _REACH_IF_TALL if is_tall else _REACH_IF_WIDE

@@ -104,6 +104,11 @@ def explicit_batch(hessian: float, size: int, n_lambdas: int, has_groups: bool) 
     return factorization(hessian, size) / 2 if hessian else 0.0
 
 
+def hessian_pays_for_pairs(matrix: Matrix, size: int) -> bool:
+    """Pairs share their main effects, which takes some ten times the usual conjugate steps."""
+    return size <= matrix.shape[0]
+
+
 def active_set_step(size: int, n_nonzero: float) -> float:
     return FLOP * size * (3000 + 20 * n_nonzero)
 
@@ -167,6 +172,11 @@ def rounded_checks_pay(matrix: Matrix, n_passes: int) -> bool:
     if not isinstance(matrix, Dense) or n > min(8000, 2 * p):
         return False
     return matrix.stored > 2**18 and (n_passes > 4 or matrix.rounded is not None)
+
+
+def lambdas_among_pairs(size: int) -> int:
+    """Each lambda of a batch holds a gradient on all variables, and pairs may have millions."""
+    return max(2, 2**22 // size)
 
 
 def screening_pays(matrix: Matrix, size: int, is_gram: bool, has_groups: bool) -> bool:

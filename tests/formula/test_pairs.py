@@ -65,10 +65,11 @@ def test_without_hierarchy_each_pair_is_one_orthonormal_group(data):
     model = penreg.fit(formula, data, tol=1e-8).at(0.05)
 
     residuals = data["y"] - model.predict(data)
-    for term in (1, 2):
+    for term, size in ((1, 3 * 3), (2, 3 * 2)):
         columns = design.X[:, encoder.layout.term_of_column == term]
         basis = np.linalg.qr(columns - columns.mean(axis=0))[0]
-        assert np.linalg.norm(residuals @ basis) / np.sqrt(400) == pytest.approx(0.05 * np.sqrt(4))
+        score = np.linalg.norm(residuals @ basis) / np.sqrt(400)
+        assert score == pytest.approx(0.05 * np.sqrt(size))
 
 
 @with_and_without
@@ -122,7 +123,8 @@ def test_margins_narrow_as_levels_and_pairs_multiply(data, monkeypatch):
     columns = encode("y ~ s(flag):s(k)", many)[0].layout.columns
     assert len(columns) == 12
     assert "s(flag):k[30]" in columns
-    monkeypatch.setattr(margins, "_BUDGET_BY_WIDTH", {2: 5, 1: np.inf})
+    monkeypatch.setattr(margins, "_FEW_COLUMNS", 5)
+    monkeypatch.setattr(margins, "_MOST_COLUMNS_AT_WIDTH_2", 5)
     layout = encode("y ~ s(.)^2", many)[0].layout
     assert layout.columns[-15:-13] == ("s(a):s(b)", "s(a):s(c)")
 
@@ -157,8 +159,8 @@ def test_plots_and_stability_speak_of_terms(data, hierarchy):
         ("y ~ s(a, monotone='up') * s(b)", {}, "A monotone smooth cannot"),
         ("y ~ s(a):s(b)", {"lower": 0}, "lower and upper are not supported"),
         ("y ~ s(a):s(b)", {"standardize": False}, "standardize=False"),
-        ("y ~ s(a):s(b)", {"group": [1, 1, 2, 2]}, "keep the columns of a pair"),
-        ("y ~ s(a):s(b)", {"penalty_factor": [1, 1, 2, 2]}, "equal within a group"),
+        ("y ~ s(a):s(b)", {"group": [1] * 5 + [2] * 4}, "keep the columns of a pair"),
+        ("y ~ s(a):s(b)", {"penalty_factor": [1] * 5 + [2] * 4}, "equal within a group"),
     ],
 )
 def test_what_a_pair_cannot_do_is_refused(data, formula, options, message):

@@ -112,6 +112,8 @@ class PathLoop:
             # No column can be missed.
             is_tall = n >= costs.ROWS_PER_COLUMN_IF_TALL * p
             most = 2 * LANES if is_tall and not problem.family.has_corner else LANES
+        if problem.settings.parents is not None:
+            most = min(most, costs.lambdas_among_pairs(len(self._loss.variables)))
         lambdas = self._lambdas[position : position + most].tolist()
         return sum(lam * span >= lambdas[0] for lam in lambdas)
 
@@ -183,4 +185,7 @@ class PathLoop:
             self._working = working
             loss = loss.part(variables, earlier.loss if earlier else None)
             penalty = penalty.part(working)
-        return Newton(loss, penalty, self._problem.noise, bool(earlier and earlier.wants_hessian))
+        wants_hessian = bool(earlier and earlier.wants_hessian)
+        if self._problem.settings.parents is not None:
+            wants_hessian |= costs.hessian_pays_for_pairs(matrix, len(loss.variables))
+        return Newton(loss, penalty, self._problem.noise, wants_hessian)

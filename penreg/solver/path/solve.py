@@ -31,6 +31,8 @@ _NEAR = 0.95
 # glmnet's rules for the end of a default grid.
 _MOST_EXPLAINED = 0.999
 _FEWEST_LAMBDAS = 5
+# So many nonzero variables are quick to solve for, however few the rows.
+_FEW_VARIABLES = 200
 # On wide data, a robust lasso with more features for each row passes through the outliers too.
 _CROWDED = 0.5
 _FIRST_FIT_TOL = 1e-7
@@ -155,10 +157,23 @@ class _Limits:
                 if self._has_levelled(share, batch.points[count - 1]):
                     self.ending = "the deviance explained has levelled off."
                     return batch.at(slice(count))
+                if self._has_enough(batch, count - 1):
+                    self.ending = "many pairs have entered. cv() goes further if that helps."
+                    return batch.at(slice(count))
                 if self._is_crowded(batch, count - 1):
                     self.ending = "the model has a feature for every two rows, and fits outliers."
                     return batch.at(slice(count))
         return batch
+
+    def _has_enough(self, batch: Batch, row: int) -> bool:
+        problem = self._problem
+        enough = problem.settings.enough_features
+        if enough is None or not _FEWEST_LAMBDAS <= len(self._explained) < self._n_lambdas:
+            return False
+        is_nonzero = batch.points[[row]] != 0
+        if np.count_nonzero(is_nonzero) > max(_CROWDED * problem.rows_used(), _FEW_VARIABLES):
+            return True
+        return problem.features_in(is_nonzero, batch.variables)[0] > enough
 
     def _is_crowded(self, batch: Batch, row: int) -> bool:
         problem = self._problem
