@@ -16,6 +16,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from oracle import kkt_violation
+from reference.adapter import as_solutions
 from scipy import sparse
 
 from benchmarks import verdicts
@@ -23,8 +25,6 @@ from benchmarks.measuring import describe_machine, peak_bytes, warm_seconds
 from benchmarks.peers import SETUP_LIMIT, OverLimit, Peer, PeerError, all_peers, write_job
 from benchmarks.verdicts import TOOLS, Record
 from benchmarks.workloads import SUITES, Job, Workload, make_job
-from tests.oracle import kkt_violation
-from tests.reference.adapter import as_solutions
 
 # A peer may take this multiple of the fastest peer's time so far, and always SHORTEST_LIMIT.
 LIMIT_MULTIPLES = {"path": 4.0, "cv": 1.1}

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from oracle import Problem
+from reference.adapter import fit_problem
 
 import penreg
 from benchmarks import data
-from tests.oracle import Problem
-from tests.reference.adapter import fit_problem
 
 FOLDS = 10
 GROUP_SIZE = 5
