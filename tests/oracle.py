@@ -369,4 +369,7 @@ def kkt_violation(problem, lambdas, solutions):
     g is the largest gradient at the null model. A solution outside its bounds gets inf.
     """
     largest = distances(problem, [0.0], null_solution(problem))[0]
+    if largest < 1e-6 * np.max(lambdas) and problem.alpha > 0:
+        # Bounds keep every column out, so g is only rounding error.
+        largest = np.max(lambdas)
     return distances(problem, lambdas, solutions) / np.clip(lambdas, 1e-4 * largest, largest)
