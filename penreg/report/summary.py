@@ -1,14 +1,16 @@
 """The object that every `summary()` returns."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from html import escape
 
 import pandas as pd
 
-from penreg.errors import PenregError
-from penreg.report import text
-from penreg.report.table import Table, html_block
+from penreg.arguments import explains_arguments
+from penreg.errors import PenregError, require_count
+from penreg.report.formats import html, latex, markdown, plain
+from penreg.report.grid import Page
+from penreg.report.labels import Labels
+from penreg.report.table import LONGEST_IN_NOTEBOOK, LONGEST_IN_TEXT, Table
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -30,26 +32,47 @@ class Summary:
             raise PenregError("This summary has no table. Print it to read it.")
         return next((table for table in self.tables if table.main), self.tables[0]).frame.copy()
 
+    @explains_arguments()
+    def to_latex(
+        self,
+        *,
+        labels: Mapping[str, str] | None = None,
+        facts: bool = True,
+        width: int = latex.SMALL_ROOM,
+    ) -> str:
+        """Return LaTeX that needs only the package booktabs.
+
+        `labels` renames rows, columns and the variables within names. Without `facts`, the title,
+        facts and notes are left out, and only the tables remain. All text is escaped. A table
+        of over `width` characters is split into blocks of columns.
+        """
+        require_count("width", width, 1)
+        return latex.page(self._on_paper(labels, facts), width)
+
+    @explains_arguments()
+    def to_markdown(self, *, labels: Mapping[str, str] | None = None, facts: bool = True) -> str:
+        """Return Markdown with pipe tables. `labels` and `facts` are as in `to_latex`."""
+        return markdown.page(self._on_paper(labels, facts))
+
+    @explains_arguments()
+    def to_html(self, *, labels: Mapping[str, str] | None = None, facts: bool = True) -> str:
+        """Return an element in its page's colours. `labels` and `facts` are as in `to_latex`."""
+        return html.page(self._on_paper(labels, facts))
+
     def __repr__(self) -> str:
-        indent = max((len(label) for label, _ in self.facts), default=0) + 2
-        facts = [
-            line
-            for label, value in self.facts
-            for line in text.wrap(value, f"{label}:".ljust(indent))
-        ]
-        notes = [line for note in self.notes for line in text.wrap(note, "Note: ")]
-        sections = [text.wrap(self.title), facts, *([str(table)] for table in self.tables), notes]
-        return "\n\n".join(filter(None, map("\n".join, sections)))
+        return plain.page(self._on_screen(LONGEST_IN_TEXT))
 
     def _repr_html_(self) -> str:
-        facts = "".join(
-            f'<tr><th style="text-align:left">{escape(label)}</th>'
-            f'<td style="text-align:left">{escape(value)}</td></tr>\n'
-            for label, value in self.facts
-        )
-        return html_block(
-            f"<h4>{escape(self.title)}</h4>",
-            f"<table>{facts}</table>" if facts else "",
-            *(table._repr_html_() for table in self.tables),
-            *(f"<p><i>Note:</i> {escape(note)}</p>" for note in self.notes),
-        )
+        return html.page(self._on_screen(LONGEST_IN_NOTEBOOK))
+
+    def _on_screen(self, longest: int) -> Page:
+        grids = [table.on_screen(longest) for table in self.tables]
+        return Page(self.title, self.facts, grids, self.notes)
+
+    def _on_paper(self, labels: Mapping[str, str] | None, has_facts: bool) -> Page:
+        renamed = Labels(labels)
+        grids = [table.on_paper(renamed) for table in self.tables]
+        renamed.warn_if_unused()
+        if not has_facts:
+            return Page("", (), grids, ())
+        return Page(self.title, self.facts, grids, self.notes)

@@ -1,0 +1,92 @@
+"""Give rows the names that a reader knows, from a dict by column, term or variable."""
+
+import re
+from collections.abc import Hashable, Iterator, Mapping
+from typing import Any
+
+import pandas as pd
+
+from penreg.errors import PenregError, listing, suggestion, warn
+
+_QUOTED = r"`[^`]*`|'[^']*'|\"[^\"]*\""
+_LEVEL = re.compile(r"\[(?:T\.)?(.*?)\](?=:|\Z)", re.DOTALL)
+_TOKEN = re.compile(rf"{_QUOTED}|.", re.DOTALL)
+# A name that is neither called nor the keyword of an argument. Strings are matched to skip them.
+_NAME = re.compile(rf"{_QUOTED}|(?<![\w.])[^\W\d][\w.]*+(?!\s*(?:\(|=[^=]))")
+_AS_FACTOR = re.compile(r"(?:C|factor|as\.factor|relevel)\((`[^`]*`|[\w.]+)(?:,.*)?\)")
+
+
+def _factors(name: str) -> Iterator[tuple[str, str | None]]:
+    """Split "log(a):g[T.u]" into ("log(a)", None) and ("g", "u")."""
+    start = 0
+    position = 0
+    depth = 0
+    while token := _TOKEN.match(name, position):
+        if depth == 0 and (level := _LEVEL.match(name, position)):
+            yield name[start:position], level[1]
+            start = position = level.end() + 1
+            continue
+        if depth == 0 and token[0] == ":":
+            yield name[start:position], None
+            start = token.end()
+        depth += {"(": 1, ")": -1}.get(token[0], 0)
+        position = token.end()
+    if start < len(name):
+        yield name[start:], None
+
+
+def covering_names(name: str) -> set[str]:
+    """Return the names that stand for a column: its own, its term's and its variables'."""
+    variables = [variable for variable, _ in _factors(name)]
+    inner = [found for one in variables if "(" in one for found in _NAME.findall(one)]
+    return {name, ":".join(variables), *(one.strip("`") for one in [*variables, *inner])}
+
+
+class Labels:
+    """Call it with a name. It remembers the names that it saw, for `warn_if_unused`."""
+
+    def __init__(self, labels: Any) -> None:
+        if labels is not None and not isinstance(labels, Mapping | pd.Series):
+            raise PenregError(
+                "labels must be a dict from a name to its label, as in {'age': 'Age (years)'}, "
+                f"not a {type(labels).__name__}."
+            )
+        pairs = () if labels is None else labels.items()
+        self._labels = {str(name): str(label) for name, label in pairs}
+        self._seen: set[str] = set()
+
+    def __bool__(self) -> bool:
+        return bool(self._labels)
+
+    def __call__(self, name: Hashable) -> Any:
+        if not self._labels:
+            return name
+        if isinstance(name, tuple):
+            return tuple(map(self, name))
+        whole = str(name)
+        if (label := self._find(whole)) is not None:
+            return label
+        factors = list(_factors(whole))
+        renamed = [(self._of_variable(variable), level) for variable, level in factors]
+        if renamed == factors:
+            return name
+        return " × ".join(one if level is None else f"{one}: {level}" for one, level in renamed)
+
+    def _find(self, name: str) -> str | None:
+        self._seen.update((name, name.strip("`")))
+        return self._labels.get(name, self._labels.get(name.strip("`")))
+
+    def _of_variable(self, variable: str) -> str:
+        if (label := self._find(variable)) is not None:
+            return label
+        if (factor := _AS_FACTOR.fullmatch(variable)) and (label := self._find(factor[1])):
+            return label
+        if "(" not in variable:
+            return variable
+        return _NAME.sub(lambda found: self._find(found[0]) or found[0], variable)
+
+    def warn_if_unused(self) -> None:
+        """One dict may serve many tables, so only a dict that does nothing is suspect."""
+        if self._labels and self._seen.isdisjoint(self._labels):
+            hint = suggestion(next(iter(self._labels)), sorted(self._seen))
+            warn(f"labels renames nothing: the table has none of {listing(self._labels)}.{hint}")
