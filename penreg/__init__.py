@@ -9,6 +9,7 @@ from penreg.design import Surv
 from penreg.errors import PenregError, PenregWarning
 from penreg.families import Huber, MultiGaussian, Multinomial, Quantile, Tweedie
 from penreg.penalties import MCP, SCAD, SparseGroup
+from penreg.results.comparison import table
 from penreg.results.cross_validation import CrossValidation
 from penreg.results.inference import Inference
 from penreg.results.model import Model, plot_coef
@@ -42,6 +43,7 @@ __all__ = [
     "load",
     "plot_coef",
     "simulate",
+    "table",
 ]
 
 

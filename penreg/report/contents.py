@@ -1,5 +1,6 @@
 """What the summaries say: facts about the data, the coefficients and a digest of the path."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -53,6 +54,12 @@ def data_facts(
         ("Reference", first_few(references, _FACT_ROOM)),
     ]
     return [(label, value) for label, value in facts if value]
+
+
+def leading_number(fact: str) -> str:
+    """Return "1,200" of "1,200 used, 3 dropped", or "" of a fact that starts with a word."""
+    found = re.match(r"\d+(,\d{3})*(\.\d+)?(e[-+]\d+)?", fact)
+    return found[0] if found else ""
 
 
 def _by_column(details: Sequence[tuple[str, str]]) -> str:

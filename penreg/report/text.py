@@ -90,7 +90,7 @@ def number_cells(values: Sequence[float], *, dot_for: float | None = None) -> li
 
     def cell(value: float) -> str:
         if not math.isfinite(value):
-            return _not_finite(value)
+            return not_finite(value)
         if value == dot_for:
             return "."
         if value == 0:
@@ -111,7 +111,7 @@ def percent_cells(shares: Sequence[float]) -> list[str]:
     """Format shares of 1 as percentages."""
     # Adding zero turns the -0.0 of rounding noise into 0.0.
     return [
-        f"{round(share, 4) + 0.0:.2%}" if math.isfinite(share) else _not_finite(share)
+        f"{round(share, 4) + 0.0:.2%}" if math.isfinite(share) else not_finite(share)
         for share in shares
     ]
 
@@ -119,7 +119,7 @@ def percent_cells(shares: Sequence[float]) -> list[str]:
 def magnitude_cells(values: Sequence[float]) -> list[str]:
     """Format numbers of which only the order of magnitude matters."""
     return [
-        _not_finite(value) if not math.isfinite(value) else f"{value:.1e}" if value else "0"
+        not_finite(value) if not math.isfinite(value) else f"{value:.1e}" if value else "0"
         for value in values
     ]
 
@@ -136,7 +136,7 @@ def p_value_cells(values: Sequence[float]) -> list[str]:
     return [f"{cell(p)} {mark:<3}" for p, mark in zip(values, stars, strict=True)]
 
 
-def _not_finite(value: float) -> str:
+def not_finite(value: float) -> str:
     return "NA" if math.isnan(value) else "Inf" if value > 0 else "-Inf"
 
 

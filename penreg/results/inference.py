@@ -42,6 +42,10 @@ class Inference(report.Summary):
     level: float = 0.95
     #: The labels of the rows that the estimates come from: for "split", the second half.
     rows: Any = None
+    # For `penreg.table`.
+    _response: str | None = None
+    _ratio_name: str | None = None
+    _references: tuple[tuple[str, str], ...] = ()
 
     def plot(self, ax: "Axes | None" = None, *, most: int = 30) -> "Axes":
         """Plot the estimates with their intervals; of more than `most`, the clearest."""
@@ -87,6 +91,9 @@ def run_inference(
         method,
         level,
         rows if found.rows is None else rows[found.rows],
+        path._description.encoder.response_name,
+        path._description.family.ratio_name,
+        tuple(layout.reference_levels.items()),
     )
 
 

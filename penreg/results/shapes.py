@@ -11,6 +11,7 @@ from penreg.design import Layout, Term
 from penreg.formula import Encoder
 from penreg.formula.shapes import merged_bands, smooth_on_grid
 from penreg.formula.variables import Variable
+from penreg.report.side_by_side import REFERENCE, ZERO, rows_of
 from penreg.results.description import Description
 from penreg.solver import Problem
 
@@ -47,6 +48,27 @@ def shape_tables(description: Description, slopes: Mapping[str, Floats]) -> list
             caption = f"{term.name} at {label}" if label else term.name
             tables.append(report.steps_table(effects, description.family.ratio_name, caption))
     return tables
+
+
+def shaped_rows(description: Description, slopes: Floats) -> pd.DataFrame:
+    """Return the rows of `penreg.table` for smooths, steps and pairs."""
+    layout = description.layout
+    rows: dict[str, tuple[float, str]] = {}
+    for term, variable in _terms_of_kind(description, "smooth"):
+        shape, slope, _ = _smooth(variable, slopes[term.columns])
+        rows[term.name] = slope, {"zero": ZERO, "straight": "", "curved": "curved"}[shape]
+    for term, variable in _terms_of_kind(description, "steps"):
+        if not slopes[term.columns].any():
+            rows[term.name] = 0.0, ZERO
+            continue
+        effects = merged_bands(variable, slopes[term.columns])
+        for position, (band, effect) in enumerate(effects.items()):
+            rows[f"{term.name}[{band}]"] = effect, "" if position else REFERENCE
+    used = set(layout.term_of_column[slopes != 0].tolist())
+    for pair in layout.pairs.shaped.tolist():
+        rows[layout.terms[pair]] = (np.nan, "selected") if pair in used else (0.0, ZERO)
+    frame = pd.DataFrame.from_dict(rows, orient="index", columns=["estimate", "word"])
+    return rows_of(frame["estimate"], word=frame["word"])
 
 
 def _terms_of_kind(description: Description, kind: str) -> Iterator[tuple[Term, Variable]]:

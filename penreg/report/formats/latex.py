@@ -1,6 +1,7 @@
 """LaTeX that needs only booktabs. It is no float, so it can stand in the text or inside one."""
 
 import re
+import statistics
 from collections.abc import Iterator
 
 from penreg.report import text
@@ -15,13 +16,14 @@ SMALL_ROOM = 80
 _LONGEST_LINE = 34
 _EMS_PER_CHARACTER = 0.48
 # Signs and stars hang outside a centered column, so it needs more space on each side.
-_HANGING_ROOM = r"\setlength{\tabcolsep}{1.1em}"
+_HANGING_ROOM = "1em"
+_USUAL_ROOM = "0.5em"
 _LONG_WORD = re.compile(r"\S{20,}")
 # A long word may break after a separator, or else after this many letters.
 _SYLLABLE = re.compile(r"[^_:.,/(\[]{0,15}.", re.DOTALL)
 
 _NUMBER = re.compile(
-    r"(?P<open>\(?)(?P<sign>[-<]?)(?P<whole>\d[\d,]*)(?P<decimals>\.\d+)?(?P<percent>%?)"
+    r"(?P<open>\(?)(?P<sign>[-<]?)(?P<whole>\d[\d,]*)(?P<decimals>\.\d+|)"
     r"(?P<close>\)?) ?(?P<stars>\*+|\.)?"
 )
 _SIGN_OR_POWER = re.compile(r"((?<![\w.])-?(?:\d[\d.]*e[-+]\d+|Inf\b)|(?<![\w.])-(?=\d)|\*+$| \.$)")
@@ -42,7 +44,10 @@ def page(content: Page, width: int) -> str:
     parts += [_table(grid, width) for grid in content.grids]
     parts += [rf"\emph{{Note:}} {_prose(note)}\par\smallskip" for note in content.notes]
     body = "\n\n".join(parts)
-    lines = [r"% Needs \usepackage{booktabs}", r"\begingroup\setlength{\parindent}{0pt}\sloppy"]
+    lines = [
+        r"% Needs \usepackage{booktabs}",
+        r"\begingroup\setlength{\parindent}{0pt}\sloppy\par\smallskip",
+    ]
     if ANY_LETTER + "{" in body:
         lines.append(ANY_LETTER_DEFINITION)
     return "\n".join([*lines, body, r"\endgroup", ""])
@@ -76,11 +81,10 @@ def _as_wide_as_set(column: Column) -> Column:
 def _table(grid: Grid, width: int) -> str:
     index_width = sum(_as_wide_as_set(column).width + GAP for column in grid.row_names)
     stand_ins = blocks(list(map(_as_wide_as_set, grid.columns)), width - index_width)
-    settings = ""
-    if index_width + max(map(span, stand_ins)) > _NORMAL_ROOM:
-        settings += r"\footnotesize\setlength{\tabcolsep}{0.5em}"
-    if any(column.side == "center" for column in grid.columns):
-        settings += _HANGING_ROOM
+    is_wide = index_width + max(map(span, stand_ins)) > _NORMAL_ROOM
+    size = r"\footnotesize" if is_wide else ""
+    is_centered = any(column.side == "center" for column in grid.columns)
+    settings = rf"{size}\setlength{{\tabcolsep}}{{{_HANGING_ROOM if is_centered else _USUAL_ROOM}}}"
     tabulars: list[str] = []
     start = 0
     for block in stand_ins:
@@ -147,30 +151,46 @@ def _cells(column: Column) -> list[str]:
         return [_name(cell) for cell in column.cells]
     cells = [cell.strip() for cell in column.cells]
     numbers = [_NUMBER.fullmatch(cell) for cell in cells]
-    with_point = [number for number in numbers if number and number["decimals"]]
-    n_whole = max((len(number["whole"]) for number in with_point), default=0)
-    n_decimals = max((len(number["decimals"]) for number in with_point), default=0)
+    set_number = _flush_right if column.side == "right" else _centered
+    written = set_number([number for number in numbers if number])
     return [
-        _aligned(number, n_whole, n_decimals, column.side) if number else _unaligned(cell)
+        next(written) if number else _unaligned(cell)
         for cell, number in zip(cells, numbers, strict=True)
     ]
 
 
-def _aligned(number: re.Match[str], n_whole: int, n_decimals: int, side: str) -> str:
-    """Line up the points. In most fonts all digits are equally wide, and nothing else is."""
+def _parts(number: re.Match[str]) -> tuple[str, str, str]:
+    """Return what stands before the digits, the digits, and what follows them."""
     before = number["open"] + (f"${number['sign']}$" if number["sign"] else "")
-    decimals = number["decimals"] or ""
-    body = number["whole"] + decimals
-    after = escape(number["percent"]) + number["close"] + _stars(number["stars"] or "")
-    unused_decimals = ("." + "0" * n_decimals)[len(decimals) : n_decimals]
-    if side == "right":
-        hanging = after if number["percent"] else _command("rlap", after)
-        return before + body + hanging + _command("phantom", unused_decimals)
-    if not decimals:
-        return before + body + after
-    unused_digits = "0" * (n_whole - len(number["whole"]))
-    start = _command("phantom", unused_digits) + _command("llap", before)
-    return start + body + _command("rlap", after) + _command("phantom", unused_decimals)
+    after = number["close"] + _stars(number["stars"] or "")
+    return before, number["whole"] + number["decimals"], after
+
+
+def _flush_right(numbers: list[re.Match[str]]) -> Iterator[str]:
+    """Line up the points. In most fonts all digits are equally wide, and nothing else is."""
+    longest = max((len(number["decimals"]) for number in numbers), default=0)
+    for number in numbers:
+        before, digits, after = _parts(number)
+        unused = ("." + "0" * longest)[len(number["decimals"]) : longest]
+        yield before + digits + _command("rlap", after) + _command("phantom", unused)
+
+
+def _centered(numbers: list[re.Match[str]]) -> Iterator[str]:
+    """Line up the points, by padding only the numbers that differ from the usual form."""
+    leads = [len(number["whole"]) - len(number["decimals"]) for number in numbers]
+    with_point = [lead for lead, number in zip(leads, numbers, strict=True) if number["decimals"]]
+    usual = statistics.mode(with_point or [0])
+    for number, lead in zip(numbers, leads, strict=True):
+        before, digits, after = _parts(number)
+        if not number["decimals"]:
+            yield before + digits + after
+            continue
+        start = _command("phantom", "0" * max(usual - lead, 0))
+        end = _command("phantom", "0" * max(lead - usual, 0))
+        if number["open"] and number["close"]:
+            yield start + before + digits + after + end
+        else:
+            yield start + _command("llap", before) + digits + _command("rlap", after) + end
 
 
 def _command(name: str, argument: str) -> str:

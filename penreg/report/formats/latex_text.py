@@ -10,7 +10,7 @@ ANY_LETTER_DEFINITION = (
     rf"\providecommand{{{ANY_LETTER}}}[2]"
     r"{\ifdefined\Umathchar\symbol{\string"
     '"'
-    r"#1}\else\ifcsname u8:\detokenize{#2}\endcsname#2\else{[U+#1]}\fi\fi}"
+    r"#1}\else\ifcsname u8:\detokenize{#2}\endcsname#2\else{\tiny[#1]}\fi\fi}"
 )
 
 _TEXT_COMMANDS = {
@@ -76,7 +76,7 @@ def _piece(letter: str) -> str:
         return _REPLACEMENTS[letter]
     if letter.isascii():
         return letter
-    base, *marks = unicodedata.normalize("NFD", letter)
+    base, *marks = list(unicodedata.normalize("NFD", letter))
     if base.isascii() and len(marks) == 1 and marks[0] in _ACCENTS:
         return f"\\{_ACCENTS[marks[0]]}{{{base}}}"
     encoded = "".join(f"^^{byte:02x}" for byte in letter.encode(errors="surrogatepass"))
