@@ -38,6 +38,7 @@ def families():
     for family in ("gaussian", "binomial", "poisson", "gamma", "multinomial", "mgaussian", "cox"):
         fit(family, X).cv(3)
     fit("binomial", X, offset=X[:, 0], weights=1 + X[:, 1] ** 2).cv(3, measure="auc")
+    fit("cox", X).cv(3, measure="concordance")
     y = response("probit", X)
     penreg.fit_xy(X, y, **family_arguments("probit"), **FEW).cv(3)
     for family in (Huber(1.0), Quantile(), NegativeBinomial(2.0), Tweedie(1.5)):

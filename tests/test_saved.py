@@ -311,6 +311,8 @@ def test_a_version_1_file_gives_the_results_that_it_gave_when_it_was_written(nam
     model = cases.load(cases.FOLDER / "v1" / f"{name}.json")
     found, expected = cases.results(name, model), VERSION_1[name]
     assert found["labels"] == expected["labels"]
+    # An assessment has gained measures since, which come last.
+    del found["numbers"]["measures"][len(expected["numbers"]["measures"]) :]
     for key, numbers in expected["numbers"].items():
         np.testing.assert_allclose(
             np.array(found["numbers"][key], float), np.array(numbers, float), 1e-10, 1e-13

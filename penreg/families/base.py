@@ -71,6 +71,10 @@ class Outcome:
         """Number the sets of rows that no sample may part, as the loss is of whole sets."""
         return None
 
+    def strata_labels(self) -> pd.Categorical | None:
+        """Return each row's stratum as a nuisance's predictions take it, if the rows have any."""
+        return None
+
     def reweighted(self, factors: Any = 1.0) -> Self:
         """Return the outcome with its weights multiplied by `factors`, summing to 1 again."""
         weights = self.weights * factors
@@ -140,6 +144,10 @@ class Nuisance(ABC):
         """Return (kept rows, columns) and any labels of columns, for one of `prediction_types`."""
         raise NotImplementedError
 
+    def risks(self, eta: Floats, strata: pd.Categorical | None, times: Floats) -> Floats:
+        """Return a survival model's chance of the event, as (times, rows); NaN where unknown."""
+        raise NotImplementedError
+
     def completed(self, eta: Floats) -> Floats:
         """Return a predictor, (outputs, rows), as the family's `mean` and its measures take it."""
         return eta
@@ -204,6 +212,21 @@ class Family(ABC):
     def ratio_name(self) -> str | None:
         """What the exponential of a coefficient is called, if it means anything."""
         return None
+
+    @property
+    def has_log_link(self) -> bool:
+        """Whether the mean is the predictor's exponential, so that an offset gives an exposure."""
+        return self.ratio_name in ("rate_ratio", "mean_ratio")
+
+    @property
+    def added_measures(self) -> tuple[str, ...]:
+        """What an assessment gives after `measures`."""
+        if not self.is_sum_over_rows:
+            return ("calibration_slope",)
+        errors = () if "class" in self.measures else ("rmse", "r2")
+        if self.has_many_outputs:
+            return errors
+        return (*errors, "gini", "calibration_slope", "calibration_intercept")
 
     @property
     def has_dispersion(self) -> bool:

@@ -15,7 +15,7 @@ from penreg.reading.entries import Entries, write_labels
 from penreg.reading.levels import as_factor
 from penreg.reading.numbers import as_floats
 
-_MOST_CURVE_VALUES = 2**28
+MOST_CURVE_VALUES = 2**28
 
 
 @dataclass(frozen=True)
@@ -52,24 +52,36 @@ class Baseline(Nuisance):
         if times is None:
             times = np.unique(np.concatenate([steps for steps, _ in self.hazards]))
         times = np.ravel(as_floats("times", times))
-        if np.isnan(times).any() or eta.size * len(times) > _MOST_CURVE_VALUES:
-            raise PenregError(
-                f"times must be numbers, and give at most {_MOST_CURVE_VALUES:,} values over all "
-                f"rows; there are {len(times):,} times and {eta.size:,} rows. Pass a few times."
-            )
-        used, codes = np.unique(self._strata_of(design, unseen), return_inverse=True)
-        cumulative = np.full((len(used), len(times)), np.nan)
-        for row in np.flatnonzero(used >= 0):
-            cumulative[row] = self._cumulative_hazard(used[row], times)
-        with np.errstate(over="ignore"):
-            risks = np.exp(np.minimum(eta[0] - self.centre, 700))
-            return np.exp(-risks[:, None] * cumulative[codes]), pd.Index(times, name="time")
+        if np.isnan(times).any():
+            raise PenregError("times must be numbers, and none may be missing.")
+        hazards = self._hazards_of_rows(eta, design.strata, times, unseen)
+        return np.exp(-hazards).T, pd.Index(times, name="time")
 
-    def _strata_of(self, design: Design, unseen: str) -> Indices:
+    def risks(self, eta: Floats, strata: pd.Categorical | None, times: Floats) -> Floats:
+        return 1 - np.exp(-self._hazards_of_rows(eta, strata, times, "nan"))
+
+    def _hazards_of_rows(self, eta: Floats, strata: Any, times: Floats, unseen: str) -> Floats:
+        """Return the cumulative hazards, as (times, rows)."""
+        if eta.size * len(times) > MOST_CURVE_VALUES:
+            raise PenregError(
+                f"times must give at most {MOST_CURVE_VALUES:,} values over all rows; there are "
+                f"{len(times):,} times and {eta.size:,} rows. Pass a few times."
+            )
+        if self.strata is None:
+            at_centre = self._cumulative_hazard(0, times)[:, None]
+        else:
+            codes, used = pd.factorize(self._strata_of(strata, unseen))
+            cumulative = np.full((len(times), len(used)), np.nan)
+            for place in np.flatnonzero(used >= 0):
+                cumulative[:, place] = self._cumulative_hazard(used[place], times)
+            at_centre = cumulative.take(codes, axis=1)
+        with np.errstate(over="ignore"):
+            return at_centre * np.exp(np.minimum(eta[0] - self.centre, 700))
+
+    def _strata_of(self, strata: Any, unseen: str) -> Indices:
         """Return the number of each row's stratum, or -1."""
-        if self.strata is None or design.strata is None:
-            return np.zeros(design.X.shape[0], dtype=np.intp)
-        given = as_factor(design.strata).used()
+        assert self.strata is not None
+        given = as_factor(strata).used()
         codes = given.with_levels(self.strata).codes
         unknown = np.unique(given.codes[(codes < 0) & (given.codes >= 0)])
         if unseen != "nan" and (strange := [given.levels[k] for k in unknown]):

@@ -43,6 +43,9 @@ class MatchedSets(Survival):
         strata = self.strata[rows] + copies * (self.strata.max() + 1)
         return replace(super().__getitem__(rows), strata=strata)
 
+    def strata_labels(self) -> pd.Categorical:
+        return pd.Categorical(self.strata)
+
     def kept_together(self) -> Indices:
         return self.strata
 

@@ -79,6 +79,15 @@ class Survival(Outcome):
     def is_event(self) -> Mask:
         return (self.y[0] > 0) & (self.weights > 0)
 
+    @property
+    def is_censored(self) -> Mask:
+        return self.y[0] == 0
+
+    def strata_labels(self) -> pd.Categorical | None:
+        if self.stratum_names is None:
+            return None
+        return pd.Categorical.from_codes(self.strata, pd.Index(self.stratum_names))
+
     @cached_property
     def events(self) -> Events:
         return Events(self, RiskSets(self.start, self.stop, self.strata, self.is_event))

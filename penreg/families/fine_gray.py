@@ -41,6 +41,10 @@ class CompetingRisks(Survival):
     def balanced_by(self) -> Indices:
         return super().balanced_by() + 2 * self.is_competing
 
+    @property
+    def is_censored(self) -> Mask:
+        return super().is_censored & ~self.is_competing
+
     @cached_property
     def events(self) -> Events:
         return Events(self, _LingeringRiskSets(self))
@@ -50,9 +54,8 @@ class CompetingRisks(Survival):
         moments, moment_of_row = np.unique(self.stop, return_inverse=True)
         keys, time_of_row = np.unique(self.strata * len(moments) + moment_of_row, False, True)
         strata = keys // len(moments)
-        is_censored = (self.y[0] == 0) & ~self.is_competing
         leaving = np.bincount(time_of_row, self.weights)
-        censored = np.bincount(time_of_row, self.weights * is_censored)
+        censored = np.bincount(time_of_row, self.weights * self.is_censored)
         from_the_end = pd.Series(leaving[::-1]).groupby(strata[::-1]).shift(fill_value=0)
         later = from_the_end.groupby(strata[::-1]).cumsum().to_numpy()[::-1]
         staying = later + (leaving - censored) * self.events_outlast_ties

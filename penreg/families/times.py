@@ -26,5 +26,8 @@ def with_ties_restored(times: Floats) -> Floats:
     is_new = np.append(True, np.diff(distinct) > rounding_errors(distinct)[1:])
     if is_new.all():
         return times
-    earliest = distinct[is_new]
-    return earliest[np.searchsorted(earliest, times, side="right") - 1]
+    # Among a million times a few are this close by chance, and those are quicker to search.
+    moved = distinct[~is_new]
+    earliest = distinct[is_new][np.cumsum(is_new)[~is_new] - 1]
+    places = np.searchsorted(moved, times).clip(max=len(moved) - 1)
+    return np.where(moved[places] == times, earliest[places], times)

@@ -30,8 +30,8 @@ def _draw_bins(
     if has_intervals:
         ax.vlines(x, table["lower"], table["upper"], color=shade, linewidth=1, alpha=0.6)
     observed = drawing.finite_or_nan(table["observed"])
-    style = {"color": shade, "marker": drawing.marker(number), "markersize": 4.5, "linewidth": 1.2}
-    return ax.plot(x, observed, **style)[0]
+    marker = drawing.marker(number)
+    return ax.plot(x, observed, color=shade, marker=marker, markersize=4.5, linewidth=1.2)[0]
 
 
 def plot_calibration(

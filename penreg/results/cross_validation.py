@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
@@ -14,15 +14,21 @@ from penreg.arrays import Floats
 from penreg.errors import PenregError, require_choice, require_number
 from penreg.families import Outcome
 from penreg.inputs.options import as_floats, require_alpha
-from penreg.parallel import single_threaded_blas, thread_count
+from penreg.parallel import limited_threads, single_threaded_blas, thread_count
+from penreg.randomness import generator
+from penreg.results import validation
+from penreg.results.assessment import Assessment
 from penreg.results.chosen_model import offers_model_methods
+from penreg.results.held_out import from_nuisances
 from penreg.results.intervals import require_interval, with_interval
 from penreg.results.lambda_lists import at_each
 from penreg.results.model import Model, coefficient_tables
+from penreg.results.plan import InnerFolds, Plan
 from penreg.results.solved_path import SolvedPath
 from penreg.results.training import Training
 from penreg.results.weightless import fill_weightless_rows
-from penreg.selection import measures
+from penreg.selection import measures, scorers
+from penreg.selection.censoring import checked_times
 from penreg.selection.cross_validate import GAMMAS, Candidates, training_scores
 from penreg.selection.curves import CHOICES, Choice, Curves
 from penreg.selection.folds import DEFAULT_FOLDS, Splits, split_by
@@ -61,14 +67,16 @@ def run_cross_validation(
     path: AnyPath,
     folds: Any,
     groups: Any,
-    measure: str | None,
+    measure: Any,
     alphas: Sequence[float] | None,
     repeats: int,
     seed: int | None,
     n_jobs: int | None,
+    times: Any = None,
 ) -> "CrossValidation[AnyPath]":
     problem, training, options = path._problem(reads_rows=True), path._training, path._options
-    measure, n_threads = measures.choose_measure(problem.family, measure), thread_count(n_jobs)
+    measure = _read_measure(measure, times, path)
+    n_threads = thread_count(n_jobs)
     groups = None if groups is None else training.labels("groups", groups)
     folds = _on_used_rows(folds, groups, training, problem.outcome)
     wanted = [path.alpha] if alphas is None else np.ravel(as_floats("alphas", alphas)).tolist()
@@ -78,7 +86,7 @@ def run_cross_validation(
     curves, scored = held_out_curves(
         problem,
         {alpha: one._solutions for alpha, one in paths.items()},
-        Scheme(folds, measure, groups, repeats, seed, n_threads, options.progress),
+        Scheme(folds, _as_scored(measure), groups, repeats, seed, n_threads, options.progress),
         gammas=GAMMAS if options.relax else GAMMAS[:1],
         may_continue=options.is_open_ended,
         most_features=problem.settings.max_features,
@@ -87,7 +95,23 @@ def run_cross_validation(
     if options.relax:
         curves = _without_impossible_choices(curves, paths)
     default = _default_rule(curves, paths[curves.candidates[curves.best.curve].alpha])
-    return CrossValidation(measure, paths, curves, alphas is not None, default)
+    name = measure if isinstance(measure, str) else measure.name
+    plan = Plan.of(measure, folds, groups)
+    return CrossValidation(name, paths, curves, alphas is not None, default, plan)
+
+
+def _read_measure(given: Any, times: Any, path: SolvedPath) -> scorers.Measure:
+    problem = path._problem(reads_rows=True)
+    measure = scorers.read_measure(given, times, problem.family, problem.outcome)
+    if isinstance(measure, scorers.OwnMeasure) and measure is not given:
+        eta = problem.predictors(path._solutions[len(path._solutions) - 1])
+        return measure.directed(problem.family, eta, problem.outcome)
+    return measure
+
+
+def _as_scored(measure: scorers.Measure) -> scorers.Measure:
+    """Squared errors are pooled over the folds before they are restated."""
+    return "mse" if measure in measures.FROM_MSE else measure
 
 
 def _without_impossible_choices(curves: Curves, paths: dict[float, AnyPath]) -> Curves:
@@ -138,6 +162,8 @@ class CrossValidation(Generic[AnyPath]):
     _compares_alphas: bool
     #: The rule that is taken when none is named.
     _default: str = "1se"
+    #: A result of penreg 0.1.0 has none.
+    _plan: Plan | None = None
 
     def __repr__(self) -> str:
         lambdas = ", ".join(f"{label} = {lam:.4g}" for label, lam in self._marks().items())
@@ -194,6 +220,23 @@ class CrossValidation(Generic[AnyPath]):
         labels = {"alpha": candidates.alpha} if self._compares_alphas else {}
         return labels | ({"gamma": candidates.gamma} if self.path._options.relax else {})
 
+    @property
+    def _measure(self) -> scorers.Measure:
+        return self.measure if self._plan is None else self._plan.measure
+
+    def _restated(self, scores: Floats) -> Floats:
+        if self._measure not in measures.FROM_MSE:
+            return scores
+        return measures.from_mse(self.measure, scores, self.path._posed.outcome)
+
+    def _curve(self, curve: int) -> tuple[Floats, Floats]:
+        """Return a curve's means and standard errors, in the measure that was asked for."""
+        means = self._curves.means[curve]
+        ses = self._curves.ses[curve]
+        if self._measure not in measures.FROM_MSE:
+            return means, ses
+        return self._restated(means), np.abs(self._restated(means + ses) - self._restated(means))
+
     @cached_property
     def _table(self) -> pd.DataFrame:
         curves = self._curves
@@ -203,7 +246,8 @@ class CrossValidation(Generic[AnyPath]):
                 | {"lambda": one.lambdas, "mean": mean, "se": se}
                 | {"nonzero": self._paths[one.alpha]._solutions.sizes}
             )
-            for one, mean, se in zip(curves.candidates, curves.means, curves.ses, strict=True)
+            for k, one in enumerate(curves.candidates)
+            for mean, se in [self._curve(k)]
         ]
         return pd.concat(frames, ignore_index=True)
 
@@ -220,7 +264,8 @@ class CrossValidation(Generic[AnyPath]):
         columns = pd.MultiIndex.from_tuples(labels, names=["repeat", "fold"])
         values = np.vstack([curves.table_of(k).T for k in range(len(curves.candidates))])
         return pd.DataFrame(
-            values, columns=columns if len(curves.rounds) > 1 else columns.droplevel()
+            self._restated(values),
+            columns=columns if len(curves.rounds) > 1 else columns.droplevel(),
         )
 
     def _per_repeat(self, results: list[Any]) -> pd.Series | pd.DataFrame:
@@ -241,15 +286,20 @@ class CrossValidation(Generic[AnyPath]):
         return self._per_repeat(results)
 
     def out_of_fold(
-        self, lam: str | float | None = None, *, type: str = "response"
+        self, lam: str | float | None = None, *, type: str = "response", times: Any = None
     ) -> pd.Series | pd.DataFrame:
         """Return each row's prediction from the fit that held it out; a column per repeat.
 
-        `lam` is a rule such as "min" or one of the path's lambdas; `type` is "response" or "link".
+        `lam` is a rule such as "min" or one of the path's lambdas; `type` is "response" or "link",
+        or one that the family adds, such as "survival" at `times`, from each fit's own baseline.
         A Cox model's risks are relative to the fit's average row, so that folds are comparable.
         A row of weight 0 is in no fold, and is predicted by the fit on all rows.
         """
-        require_choice("type", type, ("response", "link"))
+        nuisance_class = self.path._description.family.nuisance_class
+        added_types = nuisance_class.prediction_types if nuisance_class else ()
+        require_choice("type", type, ("response", "link", *added_types))
+        if times is not None and type not in added_types:
+            raise PenregError("times is only for the curves of a survival model.")
         is_rule = lam is None or isinstance(lam, str)
         curve, row = self._curves.choice(self._rule(lam if isinstance(lam, str) else None))
         if not is_rule:
@@ -260,6 +310,9 @@ class CrossValidation(Generic[AnyPath]):
                     f"lam must be '1se', 'min', 'paired' or one of the path's lambdas, not {lam!r}."
                 )
             row = int(rows[0])
+        if type in added_types:
+            by_round = from_nuisances(self.path, self._curves, Choice(curve, row), type, times)
+            return self._per_repeat(list(by_round))
         path, results = self.path, []
         problem, training = path._problem(reads_rows=True), path._training
         is_completed = problem.family.needs_nuisance(type)
@@ -318,6 +371,61 @@ class CrossValidation(Generic[AnyPath]):
 
         return at_each(lam, bounded)
 
+    @explains_arguments()
+    def validate(
+        self,
+        method: str = "nested",
+        *,
+        lam: str | float | None = None,
+        repeats: int | None = None,
+        times: Any = None,
+        seed: Any = 0,
+        n_jobs: int | None = None,
+    ) -> Assessment:
+        """Return `Model.assess` of the whole procedure, on rows that took no part in it.
+
+        Each resample learns the encoding again, fits, cross-validates as this result did, and takes
+        the model at `lam`. `method="nested"` holds out folds like this result's, `repeats` times
+        (once by default). "bootstrap" subtracts the optimism found in `repeats` resamples (200).
+        """
+        require_choice("method", method, validation.METHODS)
+        if self._plan is None:
+            raise PenregError(
+                "This cross-validation was stored by penreg 0.1.0, which did not keep how its "
+                "folds were dealt. Fit and cross-validate again."
+            )
+        with limited_threads(n_jobs):
+            problem = self.path._problem(reads_rows=True)
+            procedure = validation.Procedure(
+                self.path,
+                self._bare_model(lam),
+                self._plan,
+                self._curves.rounds,
+                partial(self._chosen_again, lam),
+                self._how_chosen(lam),
+                checked_times(times, problem.family, problem.outcome),
+            )
+            run = validation.nested if method == "nested" else validation.bootstrap
+            return run(procedure, repeats, generator(seed))
+
+    def _chosen_again(self, lam: Any, path: AnyPath, inner: InnerFolds, seed: Any) -> Model:
+        is_given = lam is not None and not isinstance(lam, str)
+        if is_given and len(self._curves.candidates) == 1:
+            return path._bare_model(lam, 1.0)
+        alphas = list(self._paths) if self._compares_alphas else None
+        again = run_cross_validation(
+            path, inner.folds, inner.groups, self._measure, alphas, inner.repeats, seed, None
+        )
+        return again._bare_model(lam)
+
+    def _how_chosen(self, lam: Any) -> str:
+        scheme = f"{self._curves.scheme} cross-validation"
+        if lam is not None and not isinstance(lam, str):
+            others = f"; alpha and gamma by {scheme}" if len(self._curves.candidates) > 1 else ""
+            return f"lambda as given, in every resample{others}"
+        rule = "the default rule" if lam is None else f"lambda_{self._rule(lam)}"
+        return f"{rule} of {scheme}, made again in every resample"
+
     if TYPE_CHECKING:
         # The members that `offers_model_methods` adds.
         def __getattr__(self, name: str) -> Any: ...
@@ -341,7 +449,7 @@ class CrossValidation(Generic[AnyPath]):
         if self._compares_alphas:
             best = self._rows([curves.best_of(alpha) for alpha in self._paths])
             tables.insert(0, report.Table(best, "Best model at each alpha", show_index=False))
-        facts = [("Cross-validation", curves.scheme), ("Measure", measures.LABELS[self.measure])]
+        facts = [("Cross-validation", curves.scheme), ("Measure", scorers.label_of(self._measure))]
         relaxed = "relaxed " * self.path._options.relax
         title = f"Cross-validated {relaxed}{description.penalty_name(self.alpha)}"
         return report.Summary(title, [*description.facts, *facts], tables, self._notes(models))
@@ -394,15 +502,16 @@ class CrossValidation(Generic[AnyPath]):
             report.Curve(
                 ", ".join(f"{k} = {v:g}" for k, v in self._labels(curves.candidates[at]).items()),
                 curves.candidates[at].lambdas,
-                curves.means[at],
-                curves.ses[at],
+                *self._curve(at),
             )
             for at in shown
         ]
         trained: Floats | None = None
         if train:
-            trained = training_scores(path._problem(reads_rows=True), path._solutions, self.measure)
-        label = measures.LABELS[self.measure]
+            problem = path._problem(reads_rows=True)
+            trained = training_scores(problem, path._solutions, _as_scored(self._measure))
+            trained = self._restated(trained)
+        label = scorers.label_of(self._measure)
         return report.plot_cv(
             lines, measure=label[0].upper() + label[1:], marks=self._marks(),
             sizes=path._solutions.sizes, size_label=path._description.size_label, train=trained,

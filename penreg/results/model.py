@@ -12,6 +12,7 @@ import pandas as pd
 from penreg import report
 from penreg.arguments import explains_arguments
 from penreg.arrays import Floats, Indices
+from penreg.assessing.predictions import Predictions
 from penreg.design import Design
 from penreg.errors import PenregError, require_choice
 from penreg.families import Nuisance, Outcome
@@ -21,8 +22,9 @@ from penreg.inputs.arrays import ArrayEncoder
 from penreg.inputs.per_row import with_offset_in_order
 from penreg.inputs.rows import response_of
 from penreg.inputs.weightless import encode_with_weights
+from penreg.parallel import single_threaded_blas
 from penreg.report.text import capitalized
-from penreg.results.assessment import Assessment, assess
+from penreg.results.assessment import Assessment, assess, rows_used, with_intervals
 from penreg.results.boundary import plot_boundary
 from penreg.results.by_term import design_frame, term_frames
 from penreg.results.description import Description
@@ -38,6 +40,8 @@ from penreg.results.predictors import (
 )
 from penreg.results.profiles import Profiles
 from penreg.results.shapes import is_shown_apart, pair_tables, shape_tables
+from penreg.results.training import labels_of_new_rows
+from penreg.selection.censoring import checked_times
 from penreg.selection.measures import likeliest_classes
 
 if TYPE_CHECKING:
@@ -105,6 +109,10 @@ class Model:
         if not hasattr(family, "theta"):
             raise AttributeError(f"Only family='negbin' has a theta, not {family.label}.")
         return float(family.theta)
+
+    @property
+    def _label(self) -> str:
+        return f"{self._description.family.label} {self._penalty_name}, lambda = {self.lam:.4g}"
 
     @property
     def selected(self) -> list[str]:
@@ -314,30 +322,47 @@ class Model:
         """Return the linear predictors of the kept rows, as (outputs, rows)."""
         return linear_predictors(design, self._stack())[0]
 
+    @explains_arguments()
+    @single_threaded_blas()
     def assess(
         self,
         new: Any,
         y: Any = None,
         *,
+        times: Any = None,
+        interval: float | None = None,
+        repeats: int = 1000,
+        groups: Any = None,
+        seed: Any = 0,
         weights: Any = None,
         offset: Any = None,
         strata: Any = None,
         unseen: str = "raise",
     ) -> Assessment:
-        """Return every measure of the family on held-out rows, with a confusion table and ROC.
+        """Return every measure of the family on held-out rows, with tables and plots.
+
+        A survival model also gets its AUC and Brier score at each of `times`. An `interval` such as
+        0.95 adds limits from `repeats` bootstrap resamples of the rows, or of whole `groups`.
 
         A formula reads the response from `new`; a model from `fit_xy` takes it as `y`.
         """
-        description = self._description
+        family = self._description.family
         encoder, stack = self._narrowed(self._stack(), unseen)
-        design, outcome = self._read(
-            encoder, new, unseen, y=y, weights=weights, offset=offset, strata=strata
-        )
-        facts = [
-            ("Model", f"{description.family.label} {self._penalty_name}, lambda = {self.lam:.4g}")
-        ]
-        eta = self._completed(linear_predictors(design, stack)[0])
-        return assess(description.family, eta, outcome, design, facts)
+        per_row = {"y": y, "weights": weights, "offset": offset, "strata": strata}
+        design, outcome = self._read(encoder, new, unseen, **per_row)
+        eta = linear_predictors(design, stack)[0]
+        times = checked_times(times, family, outcome)
+        predictions = Predictions.of(family, self._nuisance, eta, outcome, times)
+        result = assess(predictions, [("Model", self._label), ("Rows", rows_used(design))])
+        if interval is None:
+            if groups is not None:
+                raise PenregError(
+                    "groups is for the resampling of an interval. Give interval= too."
+                )
+            return result
+        if groups is not None:
+            groups = labels_of_new_rows("groups", groups, new, design)
+        return with_intervals(result, interval, repeats, groups, seed)
 
     def summary(self) -> report.Summary:
         """Return the fit's facts, and its coefficients on both scales."""

@@ -1,6 +1,6 @@
 """The result of a fit, and the ways to resample it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,7 +23,8 @@ class Path(SolvedPath):
         folds: Any = DEFAULT_FOLDS,
         *,
         groups: Any = None,
-        measure: str | None = None,
+        measure: str | Callable[..., float] | None = None,
+        times: Any = None,
         alphas: Sequence[float] | None = None,
         repeats: int = 1,
         seed: Any = 0,
@@ -34,9 +35,14 @@ class Path(SolvedPath):
         `folds` is a count, "loo", a label per row, a column name or a scikit-learn splitter. Rows
         with the same label in `groups` stay together. `alphas` are compared on the same folds.
         A default grid is continued while its best lambda is at its end.
+
+        `measure` is a name, or a function of the response and its prediction. A survival model's
+        "auc" and "brier" are taken at `times`.
         """
         with limited_threads(n_jobs):
-            return run_cross_validation(self, folds, groups, measure, alphas, repeats, seed, n_jobs)
+            return run_cross_validation(
+                self, folds, groups, measure, alphas, repeats, seed, n_jobs, times
+            )
 
     def stability(
         self,

@@ -5,10 +5,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from penreg.arrays import Mask
 from penreg.design import Design
 from penreg.errors import PenregError, listing
+from penreg.formula import as_frame
+from penreg.inputs.lazy import is_dask
 from penreg.inputs.per_row import column_of
-from penreg.reading.labelled import RowReader
+from penreg.reading.labelled import RowReader, labels_of_rows
 from penreg.reading.levels import as_factor
 from penreg.solver import Problem
 
@@ -71,8 +74,21 @@ class Training:
         else:
             reader = RowReader(len(self.index), self.index)
         column = reader.column(argument, column_of(self.frame, argument, given))
-        labels = as_factor(column[self.kept]).used()
-        if (gaps := labels.codes < 0).any():
-            rows = listing(self.index[self.kept][gaps].tolist())
-            raise PenregError(f"{argument} is missing in row {rows}. Give every row a label.")
-        return labels.to_categorical()
+        return _of_kept_rows(argument, column, self.index, self.kept)
+
+
+def labels_of_new_rows(argument: str, given: Any, new: Any, design: Design) -> Any:
+    """Do as `Training.labels` does, for the rows that `design` has encoded from `new`."""
+    if isinstance(given, str) and not (is_dask(new) or hasattr(new, "ndim")):
+        new = as_frame(new)
+    reader = RowReader(len(design.index), labels_of_rows(new))
+    column = reader.column(argument, column_of(new, argument, given))
+    return _of_kept_rows(argument, column, design.index, design.kept)
+
+
+def _of_kept_rows(argument: str, column: Any, index: pd.Index, kept: Mask) -> Any:
+    labels = as_factor(column[kept]).used()
+    if (gaps := labels.codes < 0).any():
+        rows = listing(index[kept][gaps].tolist())
+        raise PenregError(f"{argument} is missing in row {rows}. Give every row a label.")
+    return labels.to_categorical()

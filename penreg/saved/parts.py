@@ -79,6 +79,7 @@ PLACES = RESULTS | {
     "chosen_rows": "penreg.inputs.dask_arrays:_chosen_rows",
     "design_of": "penreg.inputs.dask_frames:_design_of",
     # The solutions
+    "AtTimes": "penreg.selection.scorers:AtTimes",
     "Baseline": "penreg.families.baseline:Baseline",
     "Candidates": "penreg.selection.cross_validate:Candidates",
     "Coefficients": "penreg.results.model:Coefficients",
@@ -87,7 +88,10 @@ PLACES = RESULTS | {
     "FoldScores": "penreg.selection.cross_validate:FoldScores",
     "LevelEffects": "penreg.results.level_effects:LevelEffects",
     "IncidenceBaseline": "penreg.families.fine_gray:IncidenceBaseline",
+    "OwnMeasure": "penreg.selection.scorers:OwnMeasure",
     "PerRow": "penreg.selection.curves:PerRow",
+    "Plan": "penreg.results.plan:Plan",
+    "Predictions": "penreg.assessing.predictions:Predictions",
     "Profile": "penreg.results.profiles:Profile",
     "Profiles": "penreg.results.profiles:Profiles",
     "Round": "penreg.selection.curves:Round",

@@ -55,14 +55,54 @@ def _shares(eta: Floats, rows: Indices, amounts: Floats, is_event: Mask) -> Floa
     return np.array([agreeing / pairs if pairs > least else np.nan for agreeing, pairs in counts])
 
 
+@kernel
+def _weight_in_order(values: Floats, order: Indices, higher: Floats, lower: Floats) -> float:
+    """Sum `higher[i] * lower[j]` over the pairs in which i has the larger value; half if tied."""
+    total = 0.0
+    below = 0.0
+    tied_higher = 0.0
+    tied_lower = 0.0
+    previous = np.nan
+    for row in order:
+        if values[row] != previous:
+            total += tied_higher * (below + tied_lower / 2)
+            below += tied_lower
+            tied_higher = 0.0
+            tied_lower = 0.0
+            previous = values[row]
+        tied_higher += higher[row]
+        tied_lower += lower[row]
+    return total + tied_higher * (below + tied_lower / 2)
+
+
+def share_in_order(values: Floats, order: Indices, cases: Floats, controls: Floats) -> float:
+    """Return the AUC, given each row's weight on either side, and the order that sorts `values`."""
+    pairs = cases.sum() * controls.sum()
+    if not pairs:
+        return np.nan
+    return _weight_in_order(np.ascontiguousarray(values), order, cases, controls) / pairs
+
+
 def area_under_curve(eta: Floats, outcome: Outcome) -> Floats:
     """Return the AUC of each row of `eta`; NaN if a class is absent."""
-    y = outcome.y[0]
-    n = len(outcome.weights)
-    # Every row joins with its share of failures, and is then compared with its successes.
-    amounts = np.concatenate([1 - y, y]) * np.tile(outcome.weights, 2)
-    steps = np.flatnonzero(amounts)
-    return _shares(eta, steps % n, amounts[steps], steps >= n)
+    cases = outcome.y[0] * outcome.weights
+    controls = (1 - outcome.y[0]) * outcome.weights
+    return np.array([share_in_order(one, np.argsort(one), cases, controls) for one in eta])
+
+
+def normalized_gini(predicted: Floats, y: Floats, weights: Floats) -> Floats:
+    """Return the area between the diagonal and the Lorenz curve of each row of `predicted`.
+
+    It is a share of the area for a perfect order, and NaN if `y` is constant.
+    """
+    if not np.ptp(y[weights > 0]):
+        return np.full(len(predicted), np.nan)
+    excess = weights * (y - np.average(y, weights=weights))
+
+    def area(values: Floats) -> float:
+        return _weight_in_order(np.ascontiguousarray(values), np.argsort(values), excess, weights)
+
+    return np.array([area(one) if np.ptp(one) else 0.0 for one in predicted]) / area(y)
 
 
 def concordance(eta: Floats, outcome: Survival) -> Floats:

@@ -10,13 +10,14 @@ import numpy as np
 
 from penreg.arrays import Floats, Indices
 from penreg.errors import PenregError
-from penreg.families import Family, Outcome
+from penreg.families import Family, Nuisance, Outcome
 from penreg.matrices.base import Matrix, Sums
 from penreg.progress import Progress
 from penreg.selection import measures
 from penreg.selection.folds import Fold
 from penreg.selection.level_scores import as_columns
 from penreg.selection.samples import posed_again, training_sample
+from penreg.selection.scorers import Measure, Scorer
 from penreg.solver import Problem, Solutions, refit, solve
 
 #: The shares of the penalized fit that a relaxed cross-validation tries.
@@ -80,12 +81,22 @@ class FoldScores:
 
     def completed_predictors(self, problem: Problem, fold: Fold, row: int) -> Floats:
         """Return those predictors, with the nuisance parameters of the training rows."""
+        nuisance, eta = self.with_nuisance(problem, fold, row)
+        return nuisance.completed(eta)
+
+    def with_nuisance(self, problem: Problem, fold: Fold, row: int) -> tuple[Nuisance, Floats]:
+        """Return the nuisance parameters of the training rows, and the held-out predictors."""
+        if not isinstance(self.kept, Solutions):
+            raise PenregError(
+                "This cross-validation was stored by penreg 0.1.0 without its folds' models. Run "
+                "cv.path.cv() again."
+            )
         outcome = problem.outcome
         training_rows = np.flatnonzero(fold.training_mask(len(outcome.weights)))
         all_rows = Fold(fold.label, np.arange(len(outcome.weights)), training_rows)
         eta = self.predictors(problem, all_rows, row)
         trained = outcome.reweighted(fold.training_mask(len(outcome.weights)))
-        return problem.family.nuisance(eta, trained).completed(eta[:, fold.test])
+        return problem.family.nuisance(eta, trained), eta[:, fold.test]
 
 
 def _part(matrix: Matrix, rows: Indices, columns: Indices) -> Matrix:
@@ -128,7 +139,7 @@ def _in_batches(
 class _FoldScorer:
     """Fits the rows outside one fold, and scores the fold."""
 
-    def __init__(self, problem: Problem, fold: Fold, measure: str, by_row: bool) -> None:
+    def __init__(self, problem: Problem, fold: Fold, measure: Measure, by_row: bool) -> None:
         self._problem = problem
         self._fold = fold
         self._measure = measure
@@ -156,7 +167,9 @@ class _FoldScorer:
         start = known[0].last if known else None
         solutions = solve(trained, lambdas, start=start, progress=progress)
         last = solutions[len(solutions) - 1] if len(solutions) else None
-        keeps_rows = len(self._fold.test) < len(solutions.columns)
+        # Nuisance parameters are estimated later, from the predictors of the training rows.
+        has_nuisance = trained.family.nuisance_class is not None
+        keeps_rows = len(self._fold.test) < len(solutions.columns) and not has_nuisance
         if known:
             keeps_rows = not isinstance(known[0].kept, Solutions)
         results = [self._score(solutions, keeps_rows)]
@@ -189,11 +202,15 @@ class _FoldScorer:
     def _score_on(self, problem: Problem, solutions: Solutions, keeps_rows: bool) -> FoldScores:
         fold = self._fold
         measure = self._measure
-        if self._products is not None and measure != "mae" and not self._by_row:
+        if self._products is not None and measure in ("mse", "deviance") and not self._by_row:
             return FoldScores(self._products.mean_squared_errors(solutions), None, solutions)
         if problem.family.predicts_through_nuisance:
             # Its folds' links must be on the scale of a model's, which has no constant.
             solutions = _without_constant(problem.matrix, solutions)
+        if isinstance(measure, Scorer):
+            judged = _judged(problem, self._trained, fold.test, measure, solutions)
+            return FoldScores(judged, None, solutions)
+        if problem.family.predicts_through_nuisance:
             trained = self._trained.outcome
             means, of_squares = _completed_scores(problem, trained, fold.test, measure, solutions)
             return FoldScores(means, of_squares if self._by_row else None, solutions)
@@ -258,13 +275,32 @@ def _completed_scores(
     return scores, squares
 
 
-def training_scores(problem: Problem, solutions: Solutions, measure: str) -> Floats:
+def _judged(
+    problem: Problem, trained: Problem, rows: Indices, scorer: Scorer, solutions: Solutions
+) -> Floats:
+    family = trained.family
+    judge = scorer.judge(family, problem.outcome, rows)
+    scores = np.empty(len(solutions))
+    if not scorer.needs_nuisance(family):
+        matrix = _part(problem.matrix, rows, solutions.columns)
+        for at, etas in _in_batches(solutions, matrix, problem.outcome[rows]):
+            scores[at] = [judge(None, eta) for eta in etas]
+        return scores
+    matrix, solutions = _on_all_rows(problem.matrix, solutions)
+    for at, etas in _in_batches(solutions, matrix, problem.outcome):
+        scores[at] = [judge(family.nuisance(eta, trained.outcome), eta[:, rows]) for eta in etas]
+    return scores
+
+
+def training_scores(problem: Problem, solutions: Solutions, measure: Measure) -> Floats:
     parts = [(problem, solutions)]
     restated = as_columns(problem, problem, solutions) if problem.outcome.groupings else parts
     return np.concatenate([_training_scores(*pair, measure) for pair in restated])
 
 
-def _training_scores(problem: Problem, solutions: Solutions, measure: str) -> Floats:
+def _training_scores(problem: Problem, solutions: Solutions, measure: Measure) -> Floats:
+    if isinstance(measure, Scorer):
+        return _judged(problem, problem, np.arange(problem.matrix.shape[0]), measure, solutions)
     if problem.family.predicts_through_nuisance:
         return _completed_scores(problem, problem.outcome, slice(None), measure, solutions)[0]
     matrix, solutions = _on_all_rows(problem.matrix, solutions)
@@ -300,7 +336,7 @@ def cross_validate(
     folds: Sequence[Fold],
     known: Sequence[Sequence[FoldScores]] | None,
     *,
-    measure: str,
+    measure: Measure,
     by_row: bool,
     n_threads: int | None,
     progress: Progress,

@@ -7,7 +7,7 @@ import numpy as np
 from penreg.arrays import Floats, Indices
 from penreg.errors import PenregError, listing, suggestion
 from penreg.families import Family, Outcome
-from penreg.selection.concordance import area_under_curve, concordance
+from penreg.selection.concordance import area_under_curve, concordance, normalized_gini
 
 LABELS = {
     "deviance": "deviance",
@@ -19,21 +19,29 @@ LABELS = {
     "class": "misclassification rate",
     "auc": "AUC",
     "concordance": "concordance",
+    "rmse": "root mean squared error",
+    "r2": "R-squared",
+    "gini": "Gini coefficient",
 }
 #: These compare pairs of rows, and larger is better.
-RANKINGS = ("auc", "concordance")
+RANKINGS = ("auc", "concordance", "gini")
+#: These restate "mse", and so put models in its order.
+FROM_MSE = ("rmse", "r2")
+# Taking the offset out of a predictor leaves rounding errors, which would break its ties.
+_DECIMALS_OF_LOG_RATE = 10
 
 
 def choose_measure(family: Family, measure: Any) -> str:
     if measure is None:
         return family.measures[0]
-    if not isinstance(measure, str) or measure not in family.measures:
-        hint = "" if str(measure) in LABELS else suggestion(measure, family.measures)
-        raise PenregError(
-            f"measure={measure!r} is not available for the family {family.label}. Use one of "
-            f"{listing(family.measures)}.{hint}"
-        )
-    return measure
+    known = [*family.measures, *(name for name in family.added_measures if name in LABELS)]
+    if isinstance(measure, str) and measure in known:
+        return measure
+    fault = f"is not available for the family {family.label}"
+    hint = "" if str(measure) in LABELS else suggestion(measure, known)
+    if isinstance(measure, str) and measure in family.added_measures:
+        fault = "cannot rank models, as a useless one can be well calibrated"
+    raise PenregError(f"measure={measure!r} {fault}. Use one of {listing(known, 10)}.{hint}")
 
 
 def is_mean_over_rows(family: Family, measure: str) -> bool:
@@ -74,12 +82,45 @@ def total_deviance(family: Family, eta: Floats, outcome: Outcome) -> Floats:
 
 def score(family: Family, measure: str, eta: Floats, outcome: Any) -> Floats:
     """Return each model's measure on these rows, whose weights need not sum to 1."""
+    if measure in FROM_MSE:
+        return from_mse(measure, score(family, "mse", eta, outcome), outcome)
+    if measure == "gini":
+        return _gini(family, eta[:, 0], outcome)
     if measure in RANKINGS:
         return (area_under_curve if measure == "auc" else concordance)(eta[:, 0], outcome)
     share = outcome.weights.sum()
     if not is_mean_over_rows(family, measure):
         return total_deviance(family, eta, outcome) / (share * outcome.total_weight)
     return weighted_total(row_losses(family, measure, eta, outcome.y), outcome.weights) / share
+
+
+def from_mse(measure: str, mse: Any, outcome: Outcome) -> Any:
+    """Restate mean squared errors on these rows. A constant response has no R-squared."""
+    if measure == "rmse":
+        return np.sqrt(mse)
+    if not np.ptp(outcome.y, axis=1).any():
+        return mse * np.nan
+    weights = outcome.weights / outcome.weights.sum()
+    deviations = outcome.y - (outcome.y @ weights)[:, None]
+    return 1 - mse / (deviations**2 @ weights).sum()
+
+
+def per_exposure(family: Family, eta: Floats, outcome: Outcome) -> tuple[Floats, Floats, Floats]:
+    """Return predictors, responses and weights; as rates, if an offset gives an exposure."""
+    if outcome.offset is None or not family.has_log_link:
+        return eta, outcome.y, outcome.weights
+    exposures = np.exp(outcome.offset[0])
+    log_rates = (eta - outcome.offset).round(_DECIMALS_OF_LOG_RATE)
+    return log_rates, outcome.y / exposures, outcome.weights * exposures
+
+
+def _gini(family: Family, eta: Floats, outcome: Outcome) -> Floats:
+    if outcome.classes is not None:
+        return 2 * area_under_curve(eta, outcome) - 1
+    eta, y, weights = per_exposure(family, eta, outcome)
+    # Under an inverse link, the mean falls as the predictor grows.
+    with np.errstate(over="ignore"):
+        return normalized_gini(family.mean(eta[:, None])[:, 0], y[0], weights)
 
 
 def weighted_total(losses: Floats, weights: Floats) -> Floats:

@@ -9,7 +9,7 @@ import numpy as np
 from penreg.arrays import Floats
 from penreg.errors import PenregError
 from penreg.progress import Progress
-from penreg.selection import measures
+from penreg.selection import measures, scorers
 from penreg.selection.continuation import continued, may_improve
 from penreg.selection.cross_validate import Candidates, FoldScores, cross_validate
 from penreg.selection.curves import Curves, PerRow, Round, over_rounds, weighting_of
@@ -26,7 +26,7 @@ class Scheme:
     """The checked arguments of `cv`. Labels have an entry for each row that is used."""
 
     folds: Any
-    measure: str
+    measure: scorers.Measure
     groups: Any = None
     repeats: int = 1
     seed: Any = 0
@@ -86,7 +86,7 @@ class _Validator:
     def curves(self, candidates: Sequence[Candidates], earlier: Curves | None) -> Curves:
         """Return the curves of these models. `earlier` has those of their first lambdas."""
         if not self._rounds and self._has_closed_form(candidates):
-            exact = _exact_leave_one_out(self._problem, candidates[0], self._scheme.measure)
+            exact = _exact_leave_one_out(self._problem, candidates[0], str(self._scheme.measure))
             # A row that alone fixes an unpenalized coefficient needs a refit.
             if np.isfinite(exact.means[0]).any():
                 return exact
@@ -104,7 +104,7 @@ class _Validator:
             return False
         if len(candidates) > 1 or problem.outputs > 1 or problem.matrix.passes_are_costly:
             return False
-        if problem.outcome.groupings:
+        if problem.outcome.groupings or scorers.may_lack_value(scheme.measure):
             return False
         return is_linear_smoother(problem.varied(alpha=candidates[0].alpha))
 
@@ -117,7 +117,7 @@ class _Validator:
         """Whether the standard error is taken over rows, as the folds are too small or too few."""
         n_folds = len(self._rounds[0])
         has_spread = n_folds > 1 and self._held_out_rows >= _FEWEST_ROWS_FOR_SPREAD * n_folds
-        is_mean = measures.is_mean_over_rows(self._problem.family, self._scheme.measure)
+        is_mean = scorers.is_mean_over_rows(self._problem.family, self._scheme.measure)
         return is_mean and not has_spread
 
     def _scores(
@@ -142,7 +142,7 @@ class _Validator:
             )
 
     def _weighting(self, scores: Sequence[Sequence[FoldScores]]) -> list[Round]:
-        is_ranking = self._scheme.measure in measures.RANKINGS
+        is_ranking = scorers.may_lack_value(self._scheme.measure)
         weighting = weighting_of(self._rounds, scores, self._problem.outcome.weights, is_ranking)
         if any(np.count_nonzero(one.shares) < min(2, len(one.shares)) for one in weighting):
             raise self._no_finite_score()
@@ -165,7 +165,7 @@ class _Validator:
             scores,
             means,
             ses,
-            is_larger_better=self._scheme.measure in measures.RANKINGS,
+            is_larger_better=scorers.is_larger_better(self._scheme.measure),
             scheme=self._name(),
             notes=self._notes(weighting, means),
             weighting=weighting,
@@ -186,10 +186,12 @@ class _Validator:
     def _no_finite_score(self) -> PenregError:
         measure = self._scheme.measure
         cause = "Some held-out prediction overflows or has no fit: look for extreme values"
-        if measure in measures.RANKINGS:
+        if isinstance(measure, scorers.OwnMeasure):
+            cause = "Make it return a finite number"
+        elif scorers.may_lack_value(measure):
             cause = "It needs both events and other rows in a fold: use fewer folds"
         return PenregError(
-            f"No lambda has a finite {measures.LABELS[measure]} in enough folds. {cause}, or use "
+            f"No lambda has a finite {scorers.label_of(measure)} in enough folds. {cause}, or use "
             "another measure."
         )
 
@@ -205,7 +207,7 @@ class _Validator:
     def _notes(self, weighting: Sequence[Round], means: Sequence[Floats]) -> list[str]:
         notes = notes_on_levels(self._problem, self._rounds)
         if unscored := sum(np.count_nonzero(one.shares == 0) for one in weighting):
-            label = measures.LABELS[self._scheme.measure]
+            label = scorers.label_of(self._scheme.measure)
             notes.append(f"{unscored} folds have no {label} and are left out.")
         if unsolved := sum(np.isnan(mean).sum() for mean in means):
             notes.append(f"{unsolved} models have no solution in some fold, and cannot be chosen.")

@@ -126,7 +126,7 @@ def test_rows_of_one_class_have_every_measure_but_auc():
     rows = problem.y == 1
     assessment = fit_problem(problem).at(0.05).assess(problem.X[rows], problem.y[rows])
 
-    assert assessment.measures.isna().tolist() == [False] * 4 + [True]
+    assert assessment.measures.isna().tolist() == [False] * 4 + [True] * 4
     assert assessment.confusion.sum(axis=1).tolist() == [0, rows.sum()]
 
 

@@ -1,0 +1,242 @@
+"""Validation of the whole procedure, against loops over the public interface."""
+
+import pickle
+
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from assessment_cases import FAMILIES, fit, rows
+from numpy.testing import assert_allclose
+from scipy import sparse
+from sklearn import metrics
+from sklearn.model_selection import TimeSeriesSplit
+
+import penreg
+from penreg.results.solved_path import SolvedPath
+
+DATA = rows(120)
+FOLDS = DATA.set % 3
+SHORT = {"n_lambdas": 6, "lambda_min_ratio": 0.02}
+
+
+@pytest.fixture
+def samples(monkeypatch):
+    """Note the rows of each resample, and the rows that its inner folds hold out and train on."""
+    noted = []
+    refitted = SolvedPath._refitted
+    run = penreg.results.cross_validation.run_cross_validation
+
+    def noting_rows(path, rows=None, **changes):
+        noted.append({"rows": rows})
+        return refitted(path, rows, **changes)
+
+    def noting_folds(*arguments):
+        cv = run(*arguments)
+        rows = noted[-1]["rows"]
+        noted[-1]["splits"] = [
+            (rows[fold.training_mask(len(rows))], rows[fold.test]) for fold in cv._curves.rounds[0]
+        ]
+        return cv
+
+    monkeypatch.setattr(SolvedPath, "_refitted", noting_rows)
+    monkeypatch.setattr(penreg.results.cross_validation, "run_cross_validation", noting_folds)
+    return noted
+
+
+def by_hand(fitted, predicted, **cv_options):
+    """Return each row's prediction by the procedure on the other folds."""
+    values = np.empty(len(DATA))
+    for fold in range(3):
+        is_held_out = (fold == FOLDS).to_numpy()
+        cv = fitted(~is_held_out).cv(FOLDS[~is_held_out].to_numpy(), **cv_options)
+        values[is_held_out] = predicted(cv.at("min"), is_held_out)
+    return values
+
+
+def test_nested_validation_learns_gaps_knots_levels_and_all_choices_again():
+    data = DATA.assign(a=DATA.a.where(DATA.index % 7 > 0), g=DATA.g.where(DATA.index != 4, "lone"))
+    options = {"missing": "mean", "relax": True, "weights": "w", **SHORT}
+
+    def fitted(chosen):
+        return penreg.fit("y ~ a + ns(b, 3) + scale(c) + g", data[chosen], **options)
+
+    predicted = by_hand(
+        fitted, lambda model, new: model.predict(data[new], unseen="average"), alphas=[0.3, 1]
+    )
+
+    cv = fitted(np.ones(len(data), dtype=bool)).cv(FOLDS, alphas=[0.3, 1])
+    found = cv.validate(lam="min")
+
+    given = {"y_true": data.y, "y_pred": predicted, "sample_weight": data.w}
+    assert found["mse"] == pytest.approx(metrics.mean_squared_error(**given))
+    assert found["r2"] == pytest.approx(metrics.r2_score(**given))
+    assert_allclose(found.to_frame().apparent, cv.assess(data, lam="min").measures, atol=1e-9)
+
+
+@pytest.mark.parametrize("storage", ["gaps", "far", "sparse"])
+def test_nested_validation_of_arrays_is_the_loop_over_them(storage):
+    X = DATA[["a", "b", "c"]].to_numpy(copy=True) + (1000 if storage == "far" else 0)
+    if storage == "gaps":
+        X[::4, 0] = np.nan
+    X = sparse.csr_array(X) if storage == "sparse" else X
+    y = DATA.sick.to_numpy()
+    offset = DATA.years.to_numpy()
+    options = {"family": "binomial", "missing": "mean" if storage == "gaps" else None, **SHORT}
+
+    def fitted(chosen):
+        return penreg.fit_xy(X[chosen], y[chosen], offset=offset[chosen], **options)
+
+    chances = by_hand(fitted, lambda model, new: model.predict(X[new], offset=offset[new]))
+
+    found = fitted(np.ones(len(y), dtype=bool)).cv(FOLDS).validate(lam="min")
+
+    assert found["deviance"] == pytest.approx(2 * metrics.log_loss(y, chances), rel=1e-4)
+    aucs = [metrics.roc_auc_score(y[k == FOLDS], chances[k == FOLDS]) for k in range(3)]
+    assert found["auc"] == pytest.approx(np.mean(aucs))
+
+
+def test_the_bootstrap_subtracts_the_mean_gap_between_a_resample_and_all_rows(samples):
+    def model(data):
+        return fit("cox", data, "a + ns(b, 2) + g", lambdas=[0.02]).at(0.02)
+
+    cv = fit("cox", DATA, "a + ns(b, 2) + g", lambdas=[0.02]).cv(3)
+
+    found = cv.validate("bootstrap", lam=0.02, repeats=3, times=1)
+
+    drawn = [DATA.iloc[sample["rows"]] for sample in samples]
+    gaps = [
+        model(d).assess(d, times=1).measures - model(d).assess(DATA, times=1).measures
+        for d in drawn
+    ]
+    wanted = model(DATA).assess(DATA, times=1).measures - np.mean(gaps, axis=0)
+    assert_allclose(found.measures.drop("deviance"), wanted.drop("deviance"), atol=1e-6)
+    assert "No value for deviance" in str(found)
+
+
+@pytest.mark.parametrize("method", ["nested", "bootstrap"])
+@pytest.mark.parametrize("groups", [None, "set"])
+def test_no_row_or_group_is_on_both_sides_of_any_split(samples, method, groups):
+    unit = DATA[groups].to_numpy() if groups else np.arange(len(DATA))
+
+    fit("gaussian", DATA, **SHORT).cv(4, groups=groups).validate(method, repeats=2)
+
+    assert len(samples) == (8 if method == "nested" else 2)
+    for sample in samples:
+        copies = pd.Series(np.bincount(sample["rows"], minlength=len(DATA)))
+        assert (copies.groupby(unit).nunique() == 1).all()
+        assert len(sample["splits"]) == 4
+        for train, test in sample["splits"]:
+            assert not set(unit[train]) & set(unit[test])
+
+
+def test_time_ordered_splits_never_train_on_later_rows(samples):
+    cv = fit("gaussian", DATA, **SHORT).cv(TimeSeriesSplit(4))
+
+    found = cv.validate()
+
+    assert [sample["rows"].tolist() for sample in samples] == [list(range(n)) for n in (48, 72, 96)]
+    assert all(train.max() < test.min() for one in samples for train, test in one["splits"])
+    assert "Split 1 is left out" in str(found)
+    with pytest.raises(penreg.PenregError, match="time-ordered"):
+        cv.validate("bootstrap")
+
+
+@pytest.mark.parametrize("method", ["nested", "bootstrap"])
+@pytest.mark.parametrize("name", FAMILIES)
+def test_every_family_is_validated_and_the_result_pickles(name, method):
+    times = 1 if name in ("cox", "finegray") else None
+    cv = fit(name, DATA, lambdas=[0.05, 0.01]).cv(3)
+
+    found = cv.validate(method, times=times, repeats=2 if method == "bootstrap" else None)
+
+    table = pickle.loads(pickle.dumps(found)).to_frame()
+    assert np.isfinite(table.drop("deviance") if times else table).all(axis=None)
+    assert_allclose(table.apparent, cv.assess(DATA, times=times).measures, atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("right", "options"),
+    [
+        ("s(a) + steps(b) + c", {}),
+        ("a + b + (1 | set)", {}),
+        ("a + b | set", {}),
+        ("(a + b + c)^2", {"hierarchy": True}),
+        ("a + b + g", {"penalty": "mcp", "group": True, "penalty_factor": {"a": 0}}),
+    ],
+)
+def test_every_kind_of_term_is_validated(right, options):
+    cv = fit("gaussian", DATA, right, **options, **SHORT).cv(3, groups="set")
+    found = cv.validate(lam="min").to_frame().loc["mse"]
+    assert found.apparent == pytest.approx(cv.assess(DATA, lam="min")["mse"])
+    assert found.apparent < found.value < DATA.y.var()
+
+
+def test_a_grade_that_a_resample_lacks_keeps_its_place():
+    data = DATA.assign(grade=np.where(DATA.index == 0, -1, DATA.grade))
+    found = fit("ordinal", data, lambdas=[0.01]).cv(3).validate()
+    assert found.confusion.sum(axis=1).tolist() == data.grade.value_counts().sort_index().tolist()
+    assert found["class"] < 0.5
+
+
+def test_resamples_that_cannot_be_fitted_are_counted():
+    data = DATA.assign(sick=DATA.index < 3)
+    found = fit("binomial", data, lambdas=[0.01]).cv(3).validate("bootstrap", repeats=20)
+    assert "The fit failed on" in str(found)
+
+
+def test_empty_models_are_no_worse_than_chance():
+    found = fit("binomial", DATA, lambdas=[9]).cv(FOLDS).validate()
+    assert found["auc"] == pytest.approx(0.5)
+    assert np.isnan(found["calibration_slope"])
+
+
+def test_dask_data_is_validated_as_in_memory_but_not_by_the_bootstrap():
+    X = DATA[["a", "b", "c"]]
+    wanted = penreg.fit_xy(X, DATA.y, **SHORT).cv(3).validate().measures
+    for path in (
+        penreg.fit_xy(da.from_array(X.to_numpy(), chunks=60), DATA.y.to_numpy(), **SHORT),
+        fit("gaussian", dd.from_pandas(DATA[["a", "b", "c", "y"]], npartitions=2), **SHORT),
+    ):
+        cv = path.cv(3)
+        assert_allclose(cv.validate().measures, wanted, atol=1e-6)
+        with pytest.raises(penreg.PenregError, match="Dask"):
+            cv.validate("bootstrap")
+
+
+def test_a_seed_fixes_the_result_also_after_pickling(capsys):
+    cv = fit("gaussian", DATA, progress=True, **SHORT).cv(3, measure=metrics.r2_score)
+    found = cv.validate(seed=1).measures
+
+    assert "Validating" in capsys.readouterr().err
+    assert_allclose(pickle.loads(pickle.dumps(cv)).validate(seed=1, n_jobs=1).measures, found)
+    assert not cv.validate(seed=2).measures.equals(found)
+
+
+def test_nested_validation_finds_nothing_in_wide_noise_that_fits_perfectly():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 400))
+    cv = penreg.fit_xy(X, rng.random(200) < 0.5, family="binomial", alpha=0, lambdas=[1, 0.1]).cv(5)
+
+    auc = cv.validate().to_frame().loc["auc"]
+
+    assert auc.apparent > 0.99
+    assert auc.value == pytest.approx(0.5, abs=0.125)
+
+
+@pytest.mark.parametrize(
+    ("folds", "options", "message"),
+    [
+        (3, {"method": "boot"}, "'nested', 'bootstrap'"),
+        (3, {"repeats": 0}, "at least 1"),
+        (3, {"method": "bootstrap", "repeats": 0}, "at least 1"),
+        (3, {"lam": "best"}, "lam must be"),
+        (3, {"times": 3}, "survival"),
+        (FOLDS, {"repeats": 2}, "same each time"),
+        (FOLDS > 0, {}, "at least 3 folds"),
+    ],
+)
+def test_bad_arguments_are_named(folds, options, message):
+    with pytest.raises(penreg.PenregError, match=message):
+        fit("gaussian", DATA, **SHORT).cv(folds).validate(**options)
