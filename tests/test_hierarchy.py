@@ -262,14 +262,14 @@ def test_results_speak_of_terms(data):
 
 def test_a_default_path_ends_among_the_pairs_and_cv_goes_further_if_that_helps():
     rng = np.random.default_rng(0)
-    X = rng.normal(size=(600, 12))
-    y = np.einsum("ij,jk,ik->i", X, np.triu(rng.normal(size=(12, 12)), 1), X)
-    data = pd.DataFrame(X).add_prefix("x").assign(y=y + rng.normal(size=600))
+    X = rng.normal(size=(800, 16))
+    y = np.einsum("ij,jk,ik->i", X, np.triu(rng.normal(size=(16, 16)), 1), X)
+    data = pd.DataFrame(X).add_prefix("x").assign(y=y + rng.normal(size=800))
 
     path = penreg.fit("y ~ .^2", data, hierarchy=True)
     whole = penreg.fit("y ~ .^2", data, hierarchy=True, lambda_min_ratio=1e-4)
-    assert path.table["nonzero"].iloc[-2] <= 12 + 28 < path.table["nonzero"].iloc[-1]
-    assert whole.table["nonzero"].iloc[-1] > 70
+    assert 16 + 30 <= path.table["nonzero"].iloc[-1] < 100
+    assert whole.table["nonzero"].iloc[-1] > 125
     assert path.cv(3).table["mean"].min() == pytest.approx(whole.cv(3).table["mean"].min(), 0.01)
 
 

@@ -36,7 +36,7 @@ from penreg.solver import Settings
 MOST_LAMBDAS = 10_000
 # A default path goes on until this share of the pairs, and at least this many, have entered.
 _USUAL_SHARE_OF_PAIRS = 0.15
-_FEW_PAIRS = 28
+_FEW_PAIRS = 30
 _LONGEST_SHOWN = 120
 
 
@@ -195,7 +195,8 @@ class Options(PenaltyOptions, _FamilyAndGrid):
         n_pairs = len(layout.pairs.terms if self.hierarchy else layout.pairs.shaped)
         if not n_pairs or not self.is_open_ended or self.alpha == 0:
             return None
-        return len(layout.terms) - n_pairs + max(_FEW_PAIRS, int(_USUAL_SHARE_OF_PAIRS * n_pairs))
+        n_entered = max(min(n_pairs, _FEW_PAIRS), int(_USUAL_SHARE_OF_PAIRS * n_pairs))
+        return len(layout.terms) - n_pairs + n_entered
 
     def _require_hierarchy_served(self, penalty: Penalty, layout: Layout, family: Family) -> None:
         if not (self.group is None or isinstance(self.group, bool | np.bool_)):

@@ -31,7 +31,7 @@ _NEAR = 0.95
 # glmnet's rules for the end of a default grid.
 _MOST_EXPLAINED = 0.999
 _FEWEST_LAMBDAS = 5
-# So many nonzero variables are quick to solve for, however few the rows.
+# So many nonzero variables are quick to solve for, so a path with pairs goes on.
 _FEW_VARIABLES = 200
 # On wide data, a robust lasso with more features for each row passes through the outliers too.
 _CROWDED = 0.5
@@ -171,9 +171,11 @@ class _Limits:
         if enough is None or not _FEWEST_LAMBDAS <= len(self._explained) < self._n_lambdas:
             return False
         is_nonzero = batch.points[[row]] != 0
-        if np.count_nonzero(is_nonzero) > max(_CROWDED * problem.rows_used(), _FEW_VARIABLES):
-            return True
-        return problem.features_in(is_nonzero, batch.variables)[0] > enough
+        n_nonzero = np.count_nonzero(is_nonzero)
+        if n_nonzero <= _FEW_VARIABLES:
+            return False
+        size = problem.features_in(is_nonzero, batch.variables)[0]
+        return size >= enough or n_nonzero > _CROWDED * problem.rows_used()
 
     def _is_crowded(self, batch: Batch, row: int) -> bool:
         problem = self._problem

@@ -44,7 +44,7 @@ class Settings:
     parents: Indices | None = None
     #: For each group with parents, what multiplies the weight of the interaction itself.
     pair_weights: Floats | None = None
-    #: A default path ends past so many features, as the rest is slow and seldom wanted.
+    #: A default path ends at so many features, as the rest is slow and seldom wanted.
     enough_features: int | None = None
 
     @property
