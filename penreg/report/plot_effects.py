@@ -21,6 +21,8 @@ _PANEL_INCHES = (4.2, 3.1)
 _PANELS_ACROSS = 3
 _LONGEST_IN_A_PANEL = 22
 _LONGEST_REMARK = 60
+# Room for a number of seven digits.
+_POINTS_PER_TICK = 60
 # A level whose fixed effect predicts perfectly is as good as infinite.
 _LARGEST_LOG_RATIO = 30
 # Ratios within the first factor of one another are ticked evenly, and beyond the second by tens.
@@ -64,12 +66,10 @@ def plot_panels(panels: Sequence[Panel], scale: str, *, is_ratio: bool, remark: 
     n_down = math.ceil(len(panels) / n_across)
     width, height = _PANEL_INCHES
     figure = plt.figure(figsize=(width * n_across, height * n_down), layout="constrained")
-    # With a figure each, one panel's long names take no room from its neighbours.
-    cells = figure.subfigures(n_down, n_across, squeeze=False).ravel()
     every_line = np.concatenate([panel.lines.ravel() for panel in panels])
     axes = np.empty(len(panels), dtype=object)
     for k, panel in enumerate(panels):
-        axes[k] = cells[k].subplots()
+        axes[k] = figure.add_subplot(n_down, n_across, k + 1)
         _draw(axes[k], panel, scale, is_ratio, _LONGEST_IN_A_PANEL, every_line)
     if remark:
         figure.supxlabel(remark, fontsize="small", color=drawing.GUIDE)
@@ -84,7 +84,7 @@ def _draw(
     no_effect = float(is_ratio)
     guide: dict[str, Any] = {"color": drawing.GUIDE, "linewidth": 0.8, "zorder": 1}
     limits = _limits(panel.lines if spanned is None else spanned, is_ratio)
-    ax.set_title(shorten(panel.name, 2 * longest), fontsize="medium", **drawing.PLAIN)
+    ax.set_title(shorten(panel.name, longest + 12), fontsize="medium", **drawing.PLAIN)
     effect_axis: Axis
     if panel.kind == "levels":
         handles = _draw_levels(ax, panel, lines, no_effect, longest)
@@ -175,7 +175,7 @@ def _draw_curves(ax: Axes, panel: Panel, lines: Floats, no_effect: float) -> lis
         locator = AutoDateLocator(minticks=3, maxticks=7)
         ax.xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator))
     else:
-        ax.locator_params(axis="x", nbins=6)
+        _space_ticks(ax)
     return handles
 
 
@@ -197,8 +197,13 @@ def _draw_bands(ax: Axes, panel: Panel, lines: Floats, no_effect: float) -> list
         style: dict[str, Any] = {"color": drawing.FAINT, "alpha": 0.5, "ec": "white", "zorder": 0}
         ax.bar(middles, heights, np.diff(edges), transform=ax.get_xaxis_transform(), **style)
     ax.set_xlim(edges[0], edges[-1])
-    ax.locator_params(axis="x", nbins=6)
+    _space_ticks(ax)
     return handles
+
+
+def _space_ticks(ax: Axes) -> None:
+    n_intervals = drawing.size_in_points(ax)[0] // _POINTS_PER_TICK
+    ax.locator_params(axis="x", nbins=max(int(n_intervals), 2))
 
 
 def _mark_reference(ax: Axes, x: Any, y: float) -> None:

@@ -16,7 +16,8 @@ from penreg.results.effects import Effect, Effects, require_one_variable
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOST_LINES = 6
+_LINES = 6
+_LINES_IN_A_PANEL = 3
 _PANELS = 9
 _LEVELS = 30
 _LEVELS_IN_A_PANEL = 12
@@ -31,7 +32,7 @@ def plot_effect(
     scale = _scale_label(effects)
     if isinstance(variable, str | int):
         values = effects.asked_values(effects.resolved(variable), None, reference)
-        panel = _panel(effects, effects.of(values), by, most or _LEVELS)
+        panel = _panel(effects, effects.of(values), by, most or _LEVELS, _LINES)
         return plot_panel(panel, scale, is_ratio=ratio_name is not None, ax=ax)
     require_one_variable(by=by, reference=reference, ax=ax)
     remark = ""
@@ -45,7 +46,7 @@ def plot_effect(
         each = [effects.of(effects.values_of(name)) for name in effects.listed(variable)]
     if not each:
         raise PenregError("The model has no effect to plot. Choose a smaller lambda.")
-    panels = [_panel(effects, own, None, _LEVELS_IN_A_PANEL) for own in each]
+    panels = [_panel(effects, own, None, _LEVELS_IN_A_PANEL, _LINES_IN_A_PANEL) for own in each]
     return plot_panels(panels, scale, is_ratio=ratio_name is not None, remark=remark)
 
 
@@ -60,7 +61,9 @@ def _scale_label(effects: Effects) -> str:
     return "Effect" if family.has_many_outputs else f"Effect on {description.outputs[0]}"
 
 
-def _panel(effects: Effects, own: list[Effect], by: Any, most_levels: int) -> Panel:
+def _panel(
+    effects: Effects, own: list[Effect], by: Any, most_levels: int, most_lines: int
+) -> Panel:
     place = _chosen_partner(effects, own, by)
     values, partner, changes = own[place]
     remarks = []
@@ -81,7 +84,7 @@ def _panel(effects: Effects, own: list[Effect], by: Any, most_levels: int) -> Pa
 
     labels = [""]
     if partner is not None:
-        places = _foremost(partner, partner.known_weights, _MOST_LINES)
+        places = _foremost(partner, partner.known_weights, most_lines)
         if len(places) < len(partner.points):
             remarks.append(f"{len(places)} of {len(partner.points):,} levels of {partner.name!r}.")
         labels = [_text(value) for value in partner.taken(places).shown(effects.variables)]

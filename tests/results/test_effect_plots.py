@@ -60,6 +60,7 @@ def test_panels_show_the_strongest_variables_on_one_scale(data):
     cv = penreg.fit("y ~ k + b + log(a) + male", data.assign(y=y)).cv(3)
     axes = cv.plot_effect(most=3, lam="min")
     assert [ax.get_title() for ax in axes] == ["male", "b", "a"]
+    axes[0].figure.savefig(io.BytesIO())
     assert axes[0].get_xlim() == axes[1].get_ylim() == axes[2].get_ylim()
     assert [ax.get_title() for ax in cv.plot_effect(["k", "a"])] == ["k", "a"]
     with pytest.raises(PenregError, match="ax is for one variable"):

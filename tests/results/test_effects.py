@@ -91,6 +91,9 @@ FORMULAS = [
     ("k ~ log(a) + b * h", {"family": "ordinal"}),
     ("Surv(time, k - 1, cause=2) ~ log(a) + g", {}),
     ("dead ~ log(a) + g + strata(site)", {"family": "binomial"}),
+    ("claims ~ log(a) + g", {"family": "negbin"}),
+    ("claims ~ log(a) + g", {"family": "tweedie"}),
+    ("y ~ log(a) + g", {"family": "quantile"}),
     ("kind ~ log(a) + b * h", {"family": "multinomial"}),
     ("cbind(y, time) ~ log(a) + g", {"family": "mgaussian"}),
 ]

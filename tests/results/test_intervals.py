@@ -6,9 +6,6 @@ from sklearn.model_selection import TimeSeriesSplit
 
 import penreg
 from penreg import PenregError
-from penreg.families.huber import Huber
-from penreg.families.quantile import Quantile
-from penreg.families.tweedie import Tweedie
 
 
 def rows(n, seed=0, noise="normal"):
@@ -50,11 +47,11 @@ def test_bounds_are_order_statistics_of_residuals_from_separate_least_squares_fi
     ("family", "noise"),
     [
         ("gaussian", "skewed"),
-        (Huber(), "skewed"),
-        (Quantile(0.5), "skewed"),
-        (Quantile(0.9), "normal"),
+        ("huber", "skewed"),
+        ("quantile", "skewed"),
+        (penreg.Quantile(0.9), "normal"),
         ("gamma", "gamma"),
-        (Tweedie(), "gamma"),
+        ("tweedie", "gamma"),
     ],
 )
 def test_each_tail_holds_its_share_of_new_rows(family, noise):
@@ -75,7 +72,7 @@ def test_intervals_widen_where_the_errors_grow():
 
 def test_an_interval_for_claims_starts_at_zero():
     new = rows(20_000, 1, "claims")
-    cv = penreg.fit("y ~ a", rows(3000, 0, "claims"), family=Tweedie(), n_lambdas=10).cv(3)
+    cv = penreg.fit("y ~ a", rows(3000, 0, "claims"), family="tweedie", n_lambdas=10).cv(3)
     bounds = cv.predict(new, interval=0.9)
     assert (bounds["lower"] == 0).all()
     assert is_covered(bounds, new.y).mean() == pytest.approx(0.9, abs=0.02)
