@@ -14,7 +14,7 @@ from penreg.progress import Progress
 
 #: A measure needs a value in this share of the resamples, or the others would misrepresent it.
 LEAST_SHARE_DEFINED = 0.5
-TIES_FROM_COPIES = "a resample's copies of a row have tied times, which change its scale"
+SCALE_CHANGES = "its scale depends on the rows and their ties, which resampling changes"
 
 
 def changes_with_copies(family: Family, measure: str) -> bool:

@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 
 _MOST_POINTS = 20_000
 _FEW_POINTS = 1000
-_MOST_WITH_INTERVALS = 4
+# More curves leave no room for their intervals, or for a legend among them.
+_FEW_CURVES = 4
 _GUIDE_LINE: dict[str, Any] = {"color": drawing.GUIDE, "linestyle": ":", "linewidth": 1}
 
 
@@ -38,10 +39,11 @@ def plot_calibration(
     tables: Mapping[str, pd.DataFrame], quantity: str, remark: str, *, ax: Axes | None = None
 ) -> Axes:
     """Plot what each bin observed against what was predicted for it."""
-    ax = drawing.labelled_axes(ax, f"Predicted {quantity}", f"Observed {quantity}", (5.4, 5.4))
-    has_intervals = len(tables) <= _MOST_WITH_INTERVALS
+    are_few = len(tables) <= _FEW_CURVES
+    size = (5.4, 5.4) if are_few else (8.0, 5.4)
+    ax = drawing.labelled_axes(ax, f"Predicted {quantity}", f"Observed {quantity}", size)
     handles = [
-        _draw_bins(ax, drawing.finite_or_nan(table["predicted"]), table, number, has_intervals)
+        _draw_bins(ax, drawing.finite_or_nan(table["predicted"]), table, number, are_few)
         for number, table in enumerate(tables.values())
     ]
     ax.autoscale_view()
@@ -49,7 +51,9 @@ def plot_calibration(
     span = (min(ends), max(ends))
     ax.plot(span, span, zorder=1, **_GUIDE_LINE)
     ax.set(xlim=span, ylim=span, aspect="equal")
-    if len(tables) > 1:
+    if not are_few:
+        drawing.add_legend(ax, handles, list(tables), loc="upper left", bbox_to_anchor=(1.01, 1))
+    elif len(tables) > 1:
         drawing.add_legend(ax, handles, list(tables), loc="best")
     drawing.add_remark(ax, remark)
     return ax

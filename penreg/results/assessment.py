@@ -341,7 +341,7 @@ def with_intervals(
     drawn = "rows" if units.max() + 1 == len(units) else f"{units.max() + 1:,} groups"
     fact = ("Intervals", f"{100 * level:g}%, from {repeats:,} bootstrap resamples of the {drawn}")
     notes = [
-        f"No interval for {name}: {resamples.TIES_FROM_COPIES}."
+        f"No interval for {name}: {resamples.SCALE_CHANGES}."
         if resamples.changes_with_copies(predictions.family, str(name))
         else f"{name} has a value in only {count:,} of the resamples."
         for name, count in counts[has_value & (counts < repeats)].items()

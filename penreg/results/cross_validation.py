@@ -16,7 +16,7 @@ from penreg.families import Outcome
 from penreg.inputs.options import as_floats, require_alpha
 from penreg.parallel import limited_threads, single_threaded_blas, thread_count
 from penreg.randomness import generator
-from penreg.results import validation
+from penreg.results import optimism, validation
 from penreg.results.assessment import Assessment
 from penreg.results.chosen_model import offers_model_methods
 from penreg.results.held_out import from_nuisances
@@ -405,7 +405,7 @@ class CrossValidation(Generic[AnyPath]):
                 self._how_chosen(lam),
                 checked_times(times, problem.family, problem.outcome),
             )
-            run = validation.nested if method == "nested" else validation.bootstrap
+            run = validation.nested if method == "nested" else optimism.bootstrap
             return run(procedure, repeats, generator(seed))
 
     def _chosen_again(self, lam: Any, path: AnyPath, inner: InnerFolds, seed: Any) -> Model:

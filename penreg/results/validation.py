@@ -1,7 +1,6 @@
 """Assess a whole procedure, by repeating on resamples all of it that looked at the data.
 
-Sources: nested cross-validation (Varma and Simon 2006), and the optimism bootstrap (Efron 1983;
-Harrell, Lee and Mark 1996).
+Source: the nested cross-validation of Varma and Simon (2006).
 
 Invariant: a resample's model has seen nothing of the other rows: not their levels, knots, means or
 scales, and not the lambda, alpha or gamma that all rows chose.
@@ -15,14 +14,13 @@ import numpy as np
 import pandas as pd
 
 from penreg.arrays import Floats, Indices
-from penreg.assessing import resamples
 from penreg.assessing.predictions import Predictions
 from penreg.assessing.scores import Score, all_scores
-from penreg.errors import PenregError, require_count
+from penreg.errors import PenregError
 from penreg.families import Outcome
 from penreg.progress import Progress
 from penreg.report.text import counted
-from penreg.results.assessment import Assessment, assess, notes_on_gaps
+from penreg.results.assessment import Assessment, assess
 from penreg.results.held_out import predicted_rows
 from penreg.results.model import Model
 from penreg.results.plan import InnerFolds, NoInnerSplit, Plan, Rounds
@@ -30,7 +28,7 @@ from penreg.results.solved_path import SolvedPath
 from penreg.selection.folds import Fold
 
 METHODS = ("nested", "bootstrap")
-DEFAULT_RESAMPLES = 200
+TITLE = "Validation of the whole procedure"
 
 
 @dataclass(frozen=True)
@@ -80,11 +78,11 @@ class Procedure:
         return [model, ("Choice", self.choice), ("Validation", method), ("Rows", rows)]
 
 
-def _values(scores: dict[str, Score]) -> pd.Series:
+def series_of(scores: dict[str, Score]) -> pd.Series:
     return pd.Series({name: score.value for name, score in scores.items()})
 
 
-def _beside(apparent: pd.Series, validated: pd.Series) -> pd.DataFrame:
+def with_optimism(apparent: pd.Series, validated: pd.Series) -> pd.DataFrame:
     return pd.DataFrame({"apparent": apparent, "optimism": apparent - validated})
 
 
@@ -115,8 +113,8 @@ def nested(procedure: Procedure, repeats: int | None, rng: np.random.Generator) 
     result = assess(first, facts, scores)
     return replace(
         result,
-        _title="Validation of the whole procedure",
-        _beside=_beside(_values(procedure.apparent()), result.measures),
+        _title=TITLE,
+        _beside=with_optimism(series_of(procedure.apparent()), result.measures),
         _notes=[*dict.fromkeys(notes), *result._notes],
     )
 
@@ -171,74 +169,3 @@ def _one_fold(
         raise
     except PenregError as error:
         raise PenregError(f"The procedure fails without outer fold {fold.label}. {error}") from None
-
-
-def bootstrap(procedure: Procedure, repeats: int | None, rng: np.random.Generator) -> Assessment:
-    """Subtract by how much a resample's model does better on that resample than on all rows."""
-    repeats = DEFAULT_RESAMPLES if repeats is None else repeats
-    require_count("repeats", repeats, 1)
-    plan = procedure.plan
-    plan.require_exchangeable(procedure.rounds, len(procedure.all_rows))
-    if procedure.path._posed.matrix.passes_are_costly:
-        raise PenregError(
-            "The bootstrap repeats rows, which Dask data cannot. Use method='nested', or load the "
-            "data with .compute()."
-        )
-    units = resamples.units_of(procedure.outcome, plan.groups)
-    gaps = []
-    failures = []
-    with procedure.progress(repeats) as progress:
-        for _ in range(repeats):
-            try:
-                gaps.append(_optimism(procedure, resamples.drawn_rows(units, rng), rng))
-            except PenregError as error:
-                failures.append(str(error))
-            if len(failures) > (1 - resamples.LEAST_SHARE_DEFINED) * repeats:
-                raise PenregError(
-                    f"The procedure fails on most resamples, so use method='nested'. {failures[0]}"
-                )
-            progress.advance()
-    return _corrected(procedure, pd.DataFrame(gaps), failures, units)
-
-
-def _optimism(procedure: Procedure, rows: Indices, rng: np.random.Generator) -> dict[str, float]:
-    model = procedure.repeated_on(rows, rng)
-    predicted, on_all = procedure.predicted(model, procedure.all_rows)
-    on_sample = resamples.values_of(on_all[predicted.searchsorted(rows)])
-    return {name: on_sample[name] - value for name, value in resamples.values_of(on_all).items()}
-
-
-def _corrected(
-    procedure: Procedure, gaps: pd.DataFrame, failures: list[str], units: Indices
-) -> Assessment:
-    apparent = procedure.apparent()
-    counts = gaps.count()
-    notes = []
-    if failures:
-        notes.append(f"The fit failed on {counted(len(failures), 'resample')}. {failures[0]}")
-    scores = {}
-    for name, score in apparent.items():
-        lacking = f"only {counts[name]:,} of the resamples have one"
-        if score.reason is not None:
-            scores[name] = score
-        elif resamples.changes_with_copies(procedure.model._description.family, name):
-            scores[name] = Score(np.nan, resamples.TIES_FROM_COPIES)
-        elif counts[name] < resamples.LEAST_SHARE_DEFINED * len(gaps):
-            scores[name] = Score(np.nan, lacking)
-        else:
-            scores[name] = Score(score.value - gaps[name].mean())
-            if counts[name] < len(gaps):
-                notes.append(f"{name} has a value in only {counts[name]:,} of the resamples.")
-    method = f"optimism bootstrap, with {counted(len(gaps), 'resample')}"
-    if units.max() + 1 < len(units):
-        method += f" of {units.max() + 1:,} groups"
-    return Assessment(
-        _values(scores),
-        None,
-        None,
-        procedure.facts(method, f"{len(units):,}"),
-        _beside=_beside(_values(apparent), _values(scores)),
-        _notes=[*notes, *notes_on_gaps(scores)],
-        _title="Validation of the whole procedure",
-        _times=tuple(procedure.times.tolist()),
-    )

@@ -115,6 +115,26 @@ def test_the_bootstrap_subtracts_the_mean_gap_between_a_resample_and_all_rows(sa
     assert "No value for deviance" in str(found)
 
 
+def test_on_wide_data_the_bootstrap_is_632_plus(samples):
+    X = np.column_stack([DATA[["a", "b"]], np.random.default_rng(0).normal(size=(120, 100))])
+    y = DATA.y.to_numpy()
+    cv = penreg.fit_xy(X, y, lambdas=[0.1]).cv(3)
+
+    found = cv.validate("bootstrap", lam=0.1, repeats=3)
+
+    errors = []
+    for drawn in (sample["rows"] for sample in samples):
+        model = penreg.fit_xy(X[drawn], y[drawn], lambdas=[0.1]).at(0.1)
+        errors.append(np.mean(np.delete(y - model.predict(X), drawn) ** 2))
+    fitted = cv.predict(X, 0.1).to_numpy()
+    apparent = np.mean((y - fitted) ** 2)
+    by_chance = np.mean((y[:, None] - fitted) ** 2)
+    weight = 0.632 / (1 - 0.368 * (np.mean(errors) - apparent) / (by_chance - apparent))
+    # What chance would give is estimated from shuffles.
+    assert found["mse"] == pytest.approx(apparent + weight * (np.mean(errors) - apparent), rel=0.01)
+    assert ".632+" in str(found)
+
+
 @pytest.mark.parametrize("method", ["nested", "bootstrap"])
 @pytest.mark.parametrize("groups", [None, "set"])
 def test_no_row_or_group_is_on_both_sides_of_any_split(samples, method, groups):
@@ -214,12 +234,13 @@ def test_a_seed_fixes_the_result_also_after_pickling(capsys):
     assert not cv.validate(seed=2).measures.equals(found)
 
 
-def test_nested_validation_finds_nothing_in_wide_noise_that_fits_perfectly():
+@pytest.mark.parametrize(("method", "repeats"), [("nested", 1), ("bootstrap", 8)])
+def test_validation_finds_nothing_in_wide_noise_that_fits_perfectly(method, repeats):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(200, 400))
     cv = penreg.fit_xy(X, rng.random(200) < 0.5, family="binomial", alpha=0, lambdas=[1, 0.1]).cv(5)
 
-    auc = cv.validate().to_frame().loc["auc"]
+    auc = cv.validate(method, repeats=repeats).to_frame().loc["auc"]
 
     assert auc.apparent > 0.99
     assert auc.value == pytest.approx(0.5, abs=0.125)
