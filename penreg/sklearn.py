@@ -58,7 +58,7 @@ class _Parameters(PenaltyOptions):
     functions: Mapping[str, Function] | None = None
     family: Any = None
     cv: Any = DEFAULT_FOLDS
-    measure: str | None = None
+    measure: Any = None
     fit_intercept: bool = True
     contrasts: str = "treatment"
     missing: str = "raise"
