@@ -228,11 +228,12 @@ def _of_assessment(result: Assessment) -> Entry:
     facts = dict(result._facts)
     errors = {name: frame[name] for name in ("se", "lower", "upper") if name in frame}
     percent = leading_number(facts.get("Intervals", ""))
+    remarks = [f"validated ({facts['Validation']})."] if "Validation" in facts else []
     return Entry(
         _shared_facts(result._facts),
         others=rows_of(result.measures, **errors),
         level=float(percent) / 100 if percent else None,
-        remarks=[f"{facts['Validation']}."] if "Validation" in facts else [],
+        remarks=[*remarks, *result._notes],
     )
 
 

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from penreg.errors import PenregError
 from penreg.report.side_by_side import RESPONSE, ZERO, Entry, rows_of
 
 # What exp(coefficient) is, by the class of the model.
@@ -28,6 +29,11 @@ def is_from_statsmodels(result: Any) -> bool:
 def entries_of_statsmodels(result: Any, level: float) -> list[Entry]:
     model = result.model
     kind = type(model).__name__
+    if model.endog is None:
+        raise PenregError(
+            f"table() needs the rows of a statsmodels result, and this {kind} has lost them to "
+            "remove_data(). Fit it again, or give its params."
+        )
     names = _names(result)
     estimates = np.reshape(np.asarray(result.params), (len(names), -1))
     columns: dict[str, Any] = {"word": np.where(estimates == 0, ZERO, "")}

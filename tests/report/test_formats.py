@@ -51,9 +51,9 @@ def rows_of(page):
     return [["".join(cell.itertext()).strip() for cell in row] for row in page.iter("tr")]
 
 
-def compiled(folder, body):
+def compiled(folder, body, setup=""):
     """Return the log of a document that has only booktabs."""
-    preamble = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
+    preamble = r"\documentclass{article}\usepackage{booktabs}" + setup + r"\begin{document}"
     (folder / "paper.tex").write_text(f"{preamble}\n{body}\\end{{document}}", encoding="ascii")
     command = ["pdflatex", "-draftmode", "-halt-on-error", "-interaction=nonstopmode", "paper"]
     run = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
@@ -155,6 +155,12 @@ def test_latex_compiles_with_any_letter(tmp_path):
     names = [letters[start : start + 8] for start in range(0, len(letters), 8)]
     summaries = [*map(everywhere, AWKWARD), Summary("", [], [Table(pd.DataFrame(1, names, ["n"]))])]
     compiled(tmp_path, "".join(summary.to_latex() for summary in summaries))
+
+
+@needs_latex
+def test_a_letter_that_the_document_has_set_up_is_used(tmp_path):
+    setup = r"\DeclareUnicodeCharacter{0434}{\typeout{the letter was set}}"
+    assert "the letter was set" in compiled(tmp_path, everywhere("д").to_latex(), setup)
 
 
 @needs_latex

@@ -245,6 +245,23 @@ def test_assessments_stand_side_by_side(logistic, data):
     assert rows["Rows"] == ["300", "1,200"]
 
 
+def test_validations_and_measures_at_a_time_keep_their_intervals_and_reasons(data):
+    cv = penreg.fit("Surv(time, event) ~ a + b", data.head(200), n_lambdas=10).cv(3)
+    held_out = cv.assess(data.tail(300), times=[1, 1e6], interval=0.9, repeats=20)
+    validated = cv.validate(times=[1])
+    summary = penreg.table({"Test": held_out, "Nested": validated})
+    rows = cells(summary)
+    for name in validated.measures.index:
+        shown = [float(cell) for cell in rows[name]]
+        assert shown == pytest.approx([held_out[name], validated[name]], abs=5e-4)
+    own = held_out.to_frame().loc["concordance"]
+    assert rows["concordance errors"] == [f"[{own.lower:.3f}, {own.upper:.3f}]", ""]
+    assert rows["Rows"] == ["300", "200"]
+    for phrase in "Intervals of 90%", "Test: No value for", "Nested: validated (nested":
+        assert phrase in words(summary)
+    assert "apparent" in validated.summary().to_latex()
+
+
 def test_effects_become_a_table_of_ratios(data):
     model = penreg.fit("count ~ a * g", data, family="poisson", lambdas=[0]).at(0)
     summary = penreg.table(model.effects(), exponentiate=True, labels={"g": "Group"})
@@ -252,6 +269,13 @@ def test_effects_become_a_table_of_ratios(data):
         model.effects()["rate_ratio"].sum()
     )
     assert cells(summary)["Group: u"] == ["ref."]
+
+
+def test_effects_on_several_outputs_have_a_column_each(data):
+    model = penreg.fit("cbind(y, a) ~ g", data, family="mgaussian", lambdas=[0]).at(0)
+    means = data.groupby("g")[["y", "a"]].mean()
+    expected = [f"{value:.3f}" for value in means.loc["v"] - means.loc["u"]]
+    assert cells(penreg.table(model.effects()))["g[v]"] == expected
 
 
 @pytest.mark.parametrize(
@@ -277,5 +301,9 @@ def test_what_is_no_result_is_explained(path, data):
         penreg.table({"Lasso": path})
     with pytest.raises(PenregError, match="fitted statsmodels"):
         penreg.table(smf.ols("y ~ a", data))
+    emptied = smf.ols("y ~ a", data).fit()
+    emptied.remove_data()
+    with pytest.raises(PenregError, match="remove_data"):
+        penreg.table(emptied)
     with pytest.raises(PenregError, match="empty"):
         penreg.table({})
