@@ -399,6 +399,11 @@ class Learner:
                     groupings.remove(variable)
                     del self.values[variable]
                     self.roles.unused[variable.label] = "one level"
+        for variable in self.roles.groupings:
+            # A path keeps these codes, so they take the narrowest type that holds them.
+            factor = cast(Factor, self.values[variable])
+            codes = factor.codes.astype(np.min_scalar_type(-1 - len(factor.levels)))
+            self.values[variable] = Factor(codes, factor.levels)
 
     def _keep_levels(self, variable: Variable, kept: Mask) -> int:
         value = self.values[variable]

@@ -95,8 +95,10 @@ def _with_aliased_columns(
     if not len(aliased):
         return description
     names = listing(problem.settings.names[j] for j in aliased)
-    set_name = problem.family.compared_set_name
-    fact = ("Aliased", f"{names}, which other columns determine within each {set_name}")
+    cause = f"other columns determine within each {problem.family.compared_set_name}"
+    if problem.fixed_df:
+        cause = "other columns and the fixed effects determine"
+    fact = ("Aliased", f"{names}, which {cause}")
     return replace(description, facts=(*description.facts, fact))
 
 

@@ -126,7 +126,7 @@ def level_facts(problem: Problem) -> list[tuple[str, str]]:
     if not groupings:
         return []
     levels = problem.levels
-    assert levels is not None
+    assert levels is not None and problem.fixed is not None
     fixed = []
     random = []
     perfect = []
@@ -140,8 +140,11 @@ def level_facts(problem: Problem) -> list[tuple[str, str]]:
         if count := int(np.count_nonzero(levels.perfect.rounds[k])):
             perfect.append(f"{counted(count, 'level')} of {name}")
     facts = [("Fixed effects", ", ".join(fixed))]
+    n_left = int(np.count_nonzero(problem.fixed.outcome.weights))
+    if n_left < np.count_nonzero(levels.perfect.weights):
+        perfect.append("some combinations of levels")
     if perfect:
-        rows = counted(problem.rows_used() - int(np.count_nonzero(levels.perfect.weights)), "row")
+        rows = counted(problem.rows_used() - n_left, "row")
         text = f"{' and '.join(perfect)}, with {rows}, which do not bear on the coefficients"
         facts.append(("Predict perfectly", text))
     facts.append(("Random intercepts", ", ".join(random)))

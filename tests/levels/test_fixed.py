@@ -123,6 +123,55 @@ def test_a_level_can_become_perfect_once_another_factor_has_taken_its_other_rows
     assert "and 1 level of year" in str(model.summary())
 
 
+def test_rows_that_only_two_factors_together_predict_perfectly_leave_the_fit():
+    data = panel()
+    # Two groups of people have their own years, but for rows of the first that all count 0.
+    is_link = data.index.isin(data.index[data.person < 10][:6])
+    data["year"] += 10 * ((data.person >= 10) | is_link)
+    data.loc[is_link, "count"] = 0
+    model = penreg.fit("count ~ a + b | person + year", data, family="poisson").at(0)
+    expected = penreg.fit("count ~ a + b | person + year", data[~is_link], family="poisson").at(0)
+
+    np.testing.assert_allclose(model.predict(data[~is_link]), expected.predict(data[~is_link]))
+    assert model.predict(data[is_link]).max() < 1e-12
+    assert "some combinations of levels, with 6 rows" in str(model.summary())
+
+
+def test_a_column_that_others_and_the_levels_determine_is_left_out_at_lambda_0():
+    data = panel().assign(rest=lambda d: 10 * d.person - d.a)
+    model = penreg.fit("count ~ a + rest + b | person", data, family="poisson").at(0)
+    expected = penreg.fit("count ~ a + b | person", data, family="poisson").at(0)
+    np.testing.assert_allclose(model.coef().drop("rest"), expected.coef(), rtol=1e-6)
+    assert "'rest', which other columns and the fixed effects" in str(model.summary())
+
+
+@pytest.mark.parametrize(
+    ("left", "family"),
+    [
+        ("y", "huber"),
+        ("y", "quantile"),
+        ("I(round(3 * cost))", "negbin"),
+        ("I(cost * event)", "tweedie"),
+        ("I(pmin(count, 3))", "ordinal"),
+        ("Surv(time, I(status * (1 + event)), cause=2)", "cox"),
+    ],
+)
+def test_every_other_family_equals_its_dummies_and_takes_random_intercepts(left, family):
+    data = panel(people=12)
+    formula = f"{left} ~ a + b + c"
+    options = {"family": family, "lambdas": [0.01], "tol": 1e-8}
+    path = penreg.fit(f"{formula} | person", data, **options)
+    expected = with_dummies(formula, data, ["person"], 0.01, family=family, tol=1e-8)
+    np.testing.assert_allclose(path.coef(0.01)[SLOPES], expected.coef()[SLOPES], atol=1e-5)
+    links = path.predict(data, 0.01, type="link") - expected.predict(data, type="link")
+    assert np.ptp(links) < 1e-4
+
+    cv = penreg.fit(f"{formula} + (1 | person)", data, family=family, lambdas=[0.01]).cv(3)
+    plain = penreg.fit(formula, data, family=family, lambdas=[0.01]).cv(3)
+    assert 0.03 < cv.variances["person"] < 1
+    assert cv.table["mean"][0] < plain.table["mean"][0]
+
+
 def test_a_cox_level_without_events_has_no_risk():
     data = panel()
     data.loc[data.person == 0, "status"] = 0

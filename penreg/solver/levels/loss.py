@@ -21,6 +21,8 @@ from penreg.solver.levels.system import LevelSystem
 from penreg.solver.losses.base import Loss
 from penreg.solver.losses.rows import RowLoss
 
+_APPROACH = np.geomspace(1 / 64, 1, 19)
+
 
 class _Known(NamedTuple):
     """The last points that were solved, from whose effects the next searches start."""
@@ -94,7 +96,12 @@ class ProfiledLoss(Loss):
     def effects(self, points: Floats) -> Floats:
         """Return the effects at each point, as (levels, points)."""
         with np.errstate(all="ignore"):
-            return np.hstack([effects for _, effects in self._solved(points)])
+            effects = np.hstack([effects for _, effects in self._solved(points)])
+            if not self.is_quadratic and np.isnan(effects).any():
+                # Large coefficients are reached by way of smaller ones, as on a path.
+                for share in _APPROACH:
+                    effects = np.hstack([effects for _, effects in self._solved(share * points)])
+        return effects
 
     def effects_along(self, points: Floats) -> Iterator[Floats]:
         """Yield the effects at a few of many points at a time."""

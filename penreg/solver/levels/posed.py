@@ -22,8 +22,6 @@ from penreg.solver.losses.rows import RowLoss
 _PRECISION_SHARE = 1e-5
 _FINEST = 1e-13
 _COARSEST = 1e-9
-#: This far out on the link, a level's mean is at its limit but for rounding.
-_AS_GOOD_AS_INFINITE = 40.0
 
 
 class _AbsorbedGram(GramLoss):
@@ -127,6 +125,11 @@ class Levels:
         rows = self._rows_under(family)
         return Levels(self._fixed, rows, self._is_usable, self._is_forced, self._start, self._tol)
 
+    def part(self, variables: Indices) -> RowLoss:
+        """Return the loss in some variables, without the levels."""
+        is_whole = len(variables) == len(self._rows.variables)
+        return self._rows if is_whole else self._rows.part(variables)
+
     def profiled(self) -> ProfiledLoss:
         """Return the loss, with no memory of earlier searches."""
         return ProfiledLoss(self._rows, self._objective, system=self._system)
@@ -163,10 +166,8 @@ class Levels:
         effects -= shares @ effects / shares.sum()
         effects[shares == 0] = 0
         rounds = self.perfect.rounds[k]
-        if are_limits:
-            # A level must outweigh those that became perfect only without its rows.
-            sizes = _AS_GOOD_AS_INFINITE * (1 + self.perfect.n_rounds - np.abs(rounds))
-            effects += (np.sign(rounds) * sizes)[:, None]
+        if are_limits and self._fixed.limits:
+            effects += self._fixed.limits[k][:, None]
         else:
             effects[rounds > 0] = effects.max(axis=0)
             effects[rounds < 0] = effects.min(axis=0)

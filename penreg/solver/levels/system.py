@@ -17,6 +17,7 @@ from penreg.errors import PenregError
 from penreg.matrices.base import Matrix
 from penreg.matrices.dense import Dense
 from penreg.matrices.indicators import Indicators, UnstoredTable
+from penreg.matrices.pivoted import generalized_inverse
 from penreg.matrices.sparse import Sparse
 from penreg.parallel import check_cancelled
 from penreg.solver import costs
@@ -54,24 +55,13 @@ def _weighted_square(values: Any, weights: Floats) -> Floats:
 
 
 class _Inverted:
-    """A generalized inverse of the Schur complement, by Cholesky's method with pivoting."""
+    """A generalized inverse of the Schur complement."""
 
     def __init__(self, complement: Floats, diagonal: Floats) -> None:
-        self.inverse = np.zeros(complement.shape)
-        self.rank = 0
-        if not len(diagonal):
-            return
-        from scipy.linalg import lapack
-
-        scales = np.sqrt(_reciprocal(diagonal))
-        root, pivots, rank, _ = lapack.dpstrf(complement * scales * scales[:, None], _LEAST_PIVOT)
-        # LAPACK takes the first pivot however small it is.
-        self.rank = int(np.count_nonzero(root.diagonal()[:rank] ** 2 > _LEAST_PIVOT))
-        if self.rank:
-            used = pivots[: self.rank] - 1
-            upper = np.triu(lapack.dpotri(root[: self.rank, : self.rank])[0])
-            inverse = upper + np.triu(upper, 1).T
-            self.inverse[np.ix_(used, used)] = inverse * scales[used] * scales[used, None]
+        roots = np.sqrt(_reciprocal(diagonal))
+        scales = np.outer(roots, roots)
+        self.inverse, self.rank = generalized_inverse(complement * scales, _LEAST_PIVOT)
+        self.inverse *= scales
 
     def solve(self, sides: Floats, precision: float) -> Floats:
         return self.inverse @ sides

@@ -37,7 +37,7 @@ _FIT_TOLERANCE = 1e-7
 _ROUNDING = 1e-14
 _LEAST_EIGENVALUE = 1e-11
 # The strengths are searched by their logs, within these multiples of a level's curvature.
-_WEAKEST = 1e-8
+_WEAKEST = 1e-11
 _STRONGEST = 1e6
 _LONGEST_STEP = 2.0
 _SETTLED = 1e-7

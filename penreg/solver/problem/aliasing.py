@@ -5,10 +5,14 @@ every set, and any other column almost surely has not. So a few random vectors f
 one pass over any storage, and as many vectors as columns find such sums of columns.
 """
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
 from penreg.arrays import Floats, Indices, Mask
 from penreg.matrices.base import Matrix
+from penreg.solver.levels.fixed import FixedLevels
 from penreg.solver.losses.rows import RowLoss
 
 #: Sums of columns take a product with a vector for each variable.
@@ -43,12 +47,19 @@ def aliased_within(sets: Indices, loss: RowLoss, order: Indices) -> Indices:
 
     Variables that are such sums over all rows are collinear for any family, and are left out.
     """
-    return order[_aliased(sets, loss, order) & ~_aliased(np.zeros_like(sets), loss, order)]
+    within = partial(_contrasts, sets, loss.outcome.weights)
+    overall = partial(_contrasts, np.zeros_like(sets), loss.outcome.weights)
+    return order[_aliased(within, loss, order) & ~_aliased(overall, loss, order)]
 
 
-def _aliased(sets: Indices, loss: RowLoss, order: Indices) -> Mask:
+def aliased_by_levels(fixed: FixedLevels, loss: RowLoss, order: Indices) -> Indices:
+    """Return the slopes, by position, that are sums of fixed effects and those earlier in order."""
+    order = order[loss.variables[order] > 0]
+    return order[_aliased(fixed.contrasts, loss, order)]
+
+
+def _aliased(contrasts: Callable[[int, int], Floats], loss: RowLoss, order: Indices) -> Mask:
     batches = range(0, len(order) + _SPARE_VECTORS, _VECTORS_AT_ONCE)
-    weights = loss.outcome.weights
-    sketch = [loss.gradients(_contrasts(sets, weights, _VECTORS_AT_ONCE, seed)) for seed in batches]
+    sketch = [loss.gradients(contrasts(_VECTORS_AT_ONCE, seed)) for seed in batches]
     triangle = np.linalg.qr(np.concatenate(sketch)[:, order], mode="r")
     return np.abs(np.diagonal(triangle)) < _LEAST_SPREAD_OF_A_SUM

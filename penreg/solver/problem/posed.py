@@ -46,6 +46,8 @@ _ROUNDING = 1e-14
 _WIDEST_UNITS = 1e3
 # Where the columns explain nothing, the gradient's scale is this share of the response's.
 _SCALE_IF_FLAT = 1e-3
+# The effects of levels are found by a search, which leaves more than rounding error.
+_FLAT_BESIDE_LEVELS = 1e-8
 _LEAST_EXPLAINED = 1e-13
 _POINTS_AT_ONCE = 16
 
@@ -196,6 +198,8 @@ class Problem(StandardForm):
         # Columns unrelated to the response leave only rounding error, which sets no scale.
         typical = np.sqrt(max(self.null_loss - self.least_loss, 0.0)) or 1.0
         is_flat = standardized < (_EXACT if self.loss.is_quadratic else _ROUNDING) * typical
+        if self.levels is not None:
+            is_flat = standardized < _FLAT_BESIDE_LEVELS * typical
         self.gradient_scale = _SCALE_IF_FLAT * typical if is_flat else standardized
         if not self.settings.standardize and not is_flat:
             self.gradient_scale = sizes_of(self.null.gradient * penalty.units).max()
@@ -249,14 +253,20 @@ class Problem(StandardForm):
         nothing = np.zeros(0, dtype=np.intp)
         penalty = self.penalty
         sets = self.family.compared_sets(self.outcome)
-        if sets is None or self.groups is not None or self.outcome.groupings:
+        if (sets is None and not self.fixed_df) or self.groups is not None:
             return nothing
         is_unbounded = (penalty.lower == -np.inf) & (penalty.upper == np.inf)
         variables = np.flatnonzero(among & is_unbounded)
         if not 2 <= len(variables) <= min(aliasing.MOST_VARIABLES, self.rows_used() - 1):
             return nothing
         order = np.argsort(penalty.lasso[variables] > 0, kind="stable")
-        return variables[aliasing.aliased_within(sets, self.loss_on_rows(variables), order)]
+        rows = self.loss_on_rows(variables) if self.levels is None else self.levels.part(variables)
+        is_aliased = np.zeros(len(variables), dtype=bool)
+        if sets is not None:
+            is_aliased[aliasing.aliased_within(sets, rows, order)] = True
+        if self.fixed is not None and self.fixed_df:
+            is_aliased[aliasing.aliased_by_levels(self.fixed, rows, order)] = True
+        return variables[is_aliased]
 
     def _exclude(self, variables: Indices) -> None:
         self.penalty.lower[variables] = 0
