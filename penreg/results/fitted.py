@@ -13,7 +13,7 @@ from penreg.errors import PenregError, listing, require_choice, suggestion
 from penreg.inputs.columns import per_column
 from penreg.inputs.groups import Grouping, with_groups_spelled_out
 from penreg.results.description import Description
-from penreg.results.level_effects import LevelEffects
+from penreg.results.level_effects import LevelEffects, with_effects
 from penreg.results.model import Coefficients, Model
 from penreg.results.shapes import as_term_sizes
 from penreg.selection.targets import l1_norms
@@ -51,6 +51,7 @@ def make_model(
     gamma: float,
     chosen_by: str | None,
 ) -> Model:
+    solution, effects = with_effects(problem, solution)
     columns, origin, outcome = solution.columns, problem.matrix.origin, problem.outcome
     shift = 0.0 if origin is None else origin[columns]
     slopes, intercepts = on_scale(problem, solution, False)
@@ -75,7 +76,7 @@ def make_model(
         Coefficients(columns, slopes[0], intercepts[0], means, spreads),
         nuisance,
         _selected_groups(description, solution),
-        LevelEffects.of(problem, solution),
+        LevelEffects.of(problem, effects),
     )
 
 

@@ -1,6 +1,6 @@
 """What a model holds of its fixed effects and random intercepts, and what a summary says."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -23,13 +23,19 @@ def groupings_of(encoder: Encoder | ArrayEncoder) -> list[Variable]:
     return encoder.recipe.groupings if isinstance(encoder, Encoder) else []
 
 
-def effects_by_grouping(problem: Problem, solutions: Solutions) -> list[Floats]:
-    """Return the effects of each grouping's levels, as (lambdas, levels)."""
+def with_effects(problem: Problem, solutions: Solutions) -> tuple[Solutions, list[Floats]]:
+    """Return the solutions with the average fixed effect in their intercepts, and the effects.
+
+    Those of each grouping are (lambdas, levels).
+    """
     if not problem.outcome.groupings:
-        return []
+        return solutions, []
     assert problem.levels is not None
-    effects = np.hstack(list(problem.level_effects(solutions, are_limits=True)))
-    return [effects[levels].T.copy() for levels in problem.levels.indicators.slices]
+    parts = list(problem.level_effects(solutions, are_limits=True))
+    effects = np.hstack([part.by_level for part in parts])
+    intercepts = solutions.intercepts + np.concatenate([part.constants for part in parts])[:, None]
+    by_grouping = [effects[levels].T.copy() for levels in problem.levels.indicators.slices]
+    return replace(solutions, intercepts=intercepts), by_grouping
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,14 +48,15 @@ class LevelEffects:
     dispersion: float | None = None
 
     @classmethod
-    def of(cls, problem: Problem, solution: Solutions) -> Self:
+    def of(cls, problem: Problem, by_grouping: list[Floats]) -> Self:
+        """`by_grouping` is from `with_effects`, at one solution."""
         if not problem.outcome.groupings:
             return cls()
         assert problem.levels is not None
         of_groupings, dispersion, _ = problem.levels.variances
         variances = tuple(of_groupings[~np.isnan(of_groupings)].tolist())
         return cls(
-            tuple(effects[0] for effects in effects_by_grouping(problem, solution)),
+            tuple(effects[0] for effects in by_grouping),
             variances,
             None if np.isnan(dispersion) else dispersion,
         )

@@ -21,7 +21,7 @@ from penreg.report.text import capitalized, counted
 from penreg.results import fitted
 from penreg.results.description import Description
 from penreg.results.lambda_lists import listed_lambdas
-from penreg.results.level_effects import effects_by_grouping, groupings_of
+from penreg.results.level_effects import groupings_of, with_effects
 from penreg.results.model import Model
 from penreg.results.posing import Posed
 from penreg.results.predictors import Stack
@@ -141,6 +141,10 @@ class SolvedPath:
         if reads_rows or self._posed.products is None:
             self._training.require_unchanged()
         return self._posed.posed if isinstance(self._posed, Unposed) else self._posed
+
+    def _with_effects(self, solutions: Solutions) -> tuple[Solutions, list[Floats]]:
+        has_levels = bool(self._posed.outcome.groupings)
+        return with_effects(self._problem(), solutions) if has_levels else (solutions, [])
 
     def _with_alpha(self, alpha: float) -> Self:
         if alpha == self.alpha:
@@ -360,6 +364,7 @@ class SolvedPath:
         description, solutions = self._description, self._solutions
         if require_number("gamma", gamma, 0, 1) < 1:
             solutions = solutions.blended(refit(self._problem(), solutions), gamma)
+        solutions = self._with_effects(solutions)[0]
         values = description.table(
             solutions.columns, *fitted.on_scale(self._posed, solutions, standardized)
         )
@@ -384,12 +389,12 @@ class SolvedPath:
         if gamma != 1 or self._description.family.needs_nuisance(options.get("type", "response")):
             predictions = [self._bare_model(lam, gamma).predict(new, **options) for lam in lambdas]
         else:
+            solutions, effects = self._with_effects(self._solutions)
             stack = Stack(
-                self._solutions.columns, *fitted.on_scale(self._posed, self._solutions, False)
+                solutions.columns,
+                *fitted.on_scale(self._posed, solutions, False),
+                dict(zip(groupings_of(self._description.encoder), effects, strict=True)),
             )
-            if groupings := groupings_of(self._description.encoder):
-                effects = effects_by_grouping(self._problem(), self._solutions)
-                stack = stack._replace(effects=dict(zip(groupings, effects, strict=True)))
             predictions = self._bare_model(lambdas[0])._predict_each(stack, new, **options)
         return pd.concat(predictions, axis=1, keys=lambdas, names=["lambda"])
 

@@ -27,11 +27,11 @@ def as_columns(
     matrix = matrix.columns(solutions.columns)
     used = slice(None) if rows is None else rows
     first = 0
-    for effects in trained.level_effects(solutions, are_limits=False):
+    for effects, constants in trained.level_effects(solutions, are_limits=False):
         count = effects.shape[1]
         some = slice(first, first + count)
         first += count
-        eta = solutions.predictors(matrix, None, some)[:, 0]
+        eta = solutions.predictors(matrix, None, some)[:, 0] + constants[:, None]
         trained.levels.indicators.add_times(effects, eta, used)
         values = np.zeros((problem.matrix.shape[0], count))
         values[used] = eta.T

@@ -172,6 +172,16 @@ def test_every_other_family_equals_its_dummies_and_takes_random_intercepts(left,
     assert cv.table["mean"][0] < plain.table["mean"][0]
 
 
+def test_poisson_margins_are_exact_where_levels_differ_by_many_powers_of_ten():
+    data = panel()
+    data["trade"] = data.cost * 10.0 ** (data.person / 3 + data.year - 2000)
+    path = penreg.fit("trade ~ a + b + c | person + year", data, family="poisson", n_lambdas=10)
+    for lam in (path.lambdas[3], 0):
+        totals = data.assign(fit=path.predict(data, lam)).groupby("person").sum()
+        np.testing.assert_allclose(totals.fit, totals.trade, rtol=1e-5)
+    np.testing.assert_allclose(path.coef().iloc[:, 3], path.coef(path.lambdas[3]))
+
+
 def test_a_cox_level_without_events_has_no_risk():
     data = panel()
     data.loc[data.person == 0, "status"] = 0

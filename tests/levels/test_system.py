@@ -32,7 +32,7 @@ def test_solutions_forms_ranks_and_traces(monkeypatch, way, strength):
     Z = np.hstack([np.eye(sizes[k])[codes[k]] for k in (1, 0, 2)])
     weights = rng.random(300)
     ridge = np.full(46, strength)
-    system = LevelSystem(indicators, weights, ridge, None, is_used_often=way == "dense")
+    system = LevelSystem(indicators, weights, ridge, is_used_often=way == "dense")
     inverse = np.linalg.pinv(Z.T * weights @ Z + np.diag(ridge), 1e-12)
     X = rng.normal(size=(300, 3))
     sides = Z.T * weights @ np.column_stack([np.ones(300), X])

@@ -74,8 +74,8 @@ def _separating_effects(
     for _ in range(_MOST_STEPS):
         curvatures = np.exp(-signs * eta, where=is_counted, out=np.zeros(len(eta)))
         descents = curvatures * np.where(signs == 0, -eta, signs)
-        system = LevelSystem(indicators, curvatures, no_ridge, None, is_used_often=False)
-        step = system.solve_freely(indicators.sums(descents[None]))
+        system = LevelSystem(indicators, curvatures, no_ridge, is_used_often=False)
+        step = system.solve(indicators.sums(descents[None]))
         change = np.zeros((1, len(eta)))
         indicators.add_times(step, change)
         effects += step
@@ -114,8 +114,7 @@ class FixedLevels:
         self.system: LevelSystem | None = None
         if indicators:
             no_ridge = np.zeros(indicators.n_levels)
-            shares = indicators.totals(weights)
-            self.system = LevelSystem(indicators, weights, no_ridge, shares, is_used_often=False)
+            self.system = LevelSystem(indicators, weights, no_ridge, is_used_often=False)
             self.df = self.system.rank - 1
         self.is_absorbed = self._absorbed(matrix, spreads)
         #: For each fixed factor, what to add to its effects to take the perfect rows to the limit.
@@ -131,7 +130,7 @@ class FixedLevels:
             # Only the part that the other rows cannot see may grow.
             eta = np.zeros(self.outcome.y.shape)
             indicators.add_times(separating, eta)
-            seen = self.system.solve_freely(indicators.sums(eta * self.outcome.weights))
+            seen = self.system.solve(indicators.sums(eta * self.outcome.weights))
             shared = _AS_GOOD_AS_INFINITE / _FAR_MARGIN * (separating - seen)[:, 0]
         # A level must outweigh all that became perfect only without its rows.
         unit = _AS_GOOD_AS_INFINITE + len(indicators.slices) * np.abs(shared).max()
@@ -147,7 +146,7 @@ class FixedLevels:
         weights = self.outcome.weights
         vectors = np.random.default_rng(seed).uniform(-1, 1, (count, len(weights)))
         np.divide(vectors, np.sqrt(weights), where=weights > 0, out=vectors)
-        means = self.system.solve_freely(self.indicators.sums(vectors * weights))
+        means = self.system.solve(self.indicators.sums(vectors * weights))
         self.indicators.add_times(-means, vectors)
         vectors *= weights
         return vectors

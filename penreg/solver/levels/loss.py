@@ -126,6 +126,13 @@ class ProfiledLoss(Loss):
         self.objective.indicators.add_times(self.effects(points), eta)
         return eta[:, None]
 
+    def gradients(self, slopes: Floats, columns: RowLoss) -> Floats:
+        """Return the gradients in the variables of `columns`, given those in the predictor."""
+        gradients = columns.gradients(slopes)
+        if self.objective.holds_intercept and columns.variables[0] == 0:
+            gradients[:, 0] = 0
+        return gradients
+
     def _evaluate(self, points: Floats, columns: RowLoss) -> tuple[Floats, Floats]:
         losses = []
         gradients = []
@@ -136,7 +143,7 @@ class ProfiledLoss(Loss):
                 eta[is_lost] = 0
                 effects[:, is_lost] = 0
                 losses.append(np.where(is_lost, np.inf, self.objective.slopes(eta, effects)))
-                gradients.append(columns.gradients(eta))
+                gradients.append(self.gradients(eta, columns))
         return np.concatenate(losses), np.concatenate(gradients)
 
     def evaluate(self, points: Floats) -> tuple[Floats, Floats]:
@@ -181,6 +188,11 @@ class ProfiledLoss(Loss):
             indicators.add_times(system.solve(indicators.sums(averages)), projections)
             means = matrix.transpose_times(averages - weights * projections)
             hessian -= means.T @ means
+        if self.objective.holds_intercept:
+            # Any curvature is an upper bound of none, and keeps the intercept where it is.
+            hessian[0] = 0
+            hessian[:, 0] = 0
+            hessian[0, 0] = weights.sum()
         hessian = square_of(hessian, places)
         if self.is_quadratic:
             self._constant_hessian = hessian

@@ -37,18 +37,21 @@ class LevelObjective:
     outcome: Outcome
     #: For each level; 0 for a fixed effect.
     ridge: Floats
-    #: As `LevelSystem` takes them.
-    shares: Floats | None
     #: What the loss can gain at most, and the change in the predictor that would take.
     loss_scale: float
     link_scale: float
     #: A search ends with this share of the root of `loss_scale` left to gain.
     precision: float
 
+    @property
+    def holds_intercept(self) -> bool:
+        """Fixed effects make up for any change in the intercept, so the loss is flat in it."""
+        return not all(grouping.is_random for grouping in self.outcome.groupings)
+
     def system(self, curvatures: Floats, damping: Floats | float = 0.0) -> LevelSystem:
         is_used_often = not self.family.is_quadratic
         ridge = self.ridge + damping
-        return LevelSystem(self.indicators, curvatures, ridge, self.shares, is_used_often)
+        return LevelSystem(self.indicators, curvatures, ridge, is_used_often)
 
     def curvature(
         self, eta: Floats, rank: int = 1, least_share: float = _LEAST_CURVATURE

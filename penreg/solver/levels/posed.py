@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,6 +25,14 @@ _FINEST = 1e-13
 _COARSEST = 1e-9
 
 
+class Effects(NamedTuple):
+    """The effects at a few points. Those of each fixed factor average 0."""
+
+    by_level: Floats
+    #: The averages that were taken out, which belong to each point's intercept.
+    constants: Floats
+
+
 class _AbsorbedGram(GramLoss):
     """Squared error from the cross-products of what the levels leave of the columns."""
 
@@ -35,7 +44,7 @@ class _AbsorbedGram(GramLoss):
         effects = system.solve(objective.indicators.sums(outcome.weights * outcome.y))
         slopes = np.zeros(outcome.y.shape)
         constant = objective.slopes(slopes, effects)[0]
-        super().__init__(gram, -profiled.rows.gradients(slopes)[0], constant)
+        super().__init__(gram, -profiled.gradients(slopes, profiled.rows)[0], constant)
         self._profiled = profiled
 
     def diagonal(self, point: Floats) -> Floats:
@@ -98,10 +107,6 @@ class Levels:
 
     def _without_ridge(self, family: Family) -> LevelObjective:
         outcome = self._rows.outcome
-        shares = self.indicators.totals(outcome.weights)
-        for grouping, levels in zip(self._groupings, self.indicators.slices, strict=True):
-            if grouping.is_random:
-                shares[levels] = 0
         eta = np.full(outcome.y.shape, self._start)
         if outcome.offset is not None:
             eta += outcome.offset
@@ -112,9 +117,7 @@ class Levels:
             self.indicators,
             family,
             outcome,
-            ridge=np.zeros(len(shares)),
-            # A loss that cannot see an intercept needs no constraint to keep one.
-            shares=shares if shares.any() and family.has_intercept else None,
+            ridge=np.zeros(self.indicators.n_levels),
             loss_scale=loss_scale,
             link_scale=float(np.sqrt(2 * loss_scale / curvature)),
             precision=float(np.clip(_PRECISION_SHARE * self._tol, _FINEST, _COARSEST)),
@@ -139,7 +142,7 @@ class Levels:
             return _AbsorbedGram(self.profiled(), self._system)
         return self.profiled()
 
-    def effects(self, variables: Indices, points: Floats, are_limits: bool) -> Iterator[Floats]:
+    def effects(self, variables: Indices, points: Floats, are_limits: bool) -> Iterator[Effects]:
         """Yield the effects of a few points at a time. A level without rows gets 0.
 
         A level that predicts perfectly gets an effect at which its mean is at the limit or, if not
@@ -155,19 +158,28 @@ class Levels:
             if np.isnan(effects).any():
                 names = listing(grouping.name for grouping in self._groupings)
                 raise PenregError(f"The effects of {names} do not converge. Use a larger lambda.")
+            constants = np.zeros(effects.shape[1])
             for k, grouping in enumerate(self._groupings):
                 if not grouping.is_random:
                     levels = self.indicators.slices[k]
-                    self._complete(k, effects[levels], weights[levels], are_limits)
-            yield effects
+                    constants += _centre(effects[levels], weights[levels])
+                    self._fill_perfect(k, effects[levels], are_limits)
+            if not self._rows.family.has_intercept:
+                constants[:] = 0
+            yield Effects(effects, constants)
 
-    def _complete(self, k: int, effects: Floats, shares: Floats, are_limits: bool) -> None:
-        """Make one factor's fixed effects average 0, and fill in those that were not solved for."""
-        effects -= shares @ effects / shares.sum()
-        effects[shares == 0] = 0
+    def _fill_perfect(self, k: int, effects: Floats, are_limits: bool) -> None:
         rounds = self.perfect.rounds[k]
         if are_limits and self._fixed.limits:
             effects += self._fixed.limits[k][:, None]
         else:
             effects[rounds > 0] = effects.max(axis=0)
             effects[rounds < 0] = effects.min(axis=0)
+
+
+def _centre(effects: Floats, weights: Floats) -> Floats:
+    """Take the mean out of one factor's effects, and return it."""
+    means = weights @ effects / weights.sum()
+    effects -= means
+    effects[weights == 0] = 0
+    return means

@@ -123,10 +123,6 @@ class LevelSearch:
         for step, change, reciprocal in reversed(self._steps):
             amounts.append(reciprocal * _dots(step, sides))
             sides -= amounts[-1] * change
-        shares = self._objective.shares
-        if shares is not None:
-            # The constraint bears this much, which would swamp the rest in an inexact solution.
-            sides -= np.outer(shares, (shares > 0) @ sides / shares.sum())
         directions = system.solve(sides, diagonals, _PRECISION_OF_A_STEP)
         for (step, change, reciprocal), amount in zip(self._steps, amounts[::-1], strict=True):
             directions += (amount - reciprocal * _dots(change, directions)) * step

@@ -4,8 +4,7 @@ Source: Henderson's (1975) absorption. The block of the largest factor is diagon
 eliminated. What is left for the other levels, the Schur complement, is inverted if it is small, and
 otherwise solved by conjugate gradients.
 
-Invariant: with fixed effects, every solution has `shares @ u = 0`. So they average 0 over the rows,
-and the model's intercept stays a coefficient of its own.
+Fixed effects of several factors are not unique, and a solution is any one of them.
 """
 
 from typing import Any
@@ -109,14 +108,11 @@ class _Iterated:
 
 
 class LevelSystem:
-    """`shares` is the weight of each fixed level, and 0 for a random one; None if none is fixed."""
-
     def __init__(
         self,
         indicators: Indicators,
         weights: Floats,
         ridge: Floats,
-        shares: Floats | None,
         is_used_often: bool,
     ) -> None:
         self._weights = weights
@@ -138,9 +134,6 @@ class LevelSystem:
             self._rest = _Inverted(among, self.diagonal[split:])
         else:
             self._rest = _Iterated(among, ridge[split:], self._across, self._inverse)
-        self._shares = shares
-        if shares is not None:
-            self._of_shares = self.solve_freely(shares[:, None])
 
     @property
     def rank(self) -> int:
@@ -158,12 +151,6 @@ class LevelSystem:
                 graph = sparse.bmat([[None, links], [links.T, None]])
                 rank -= connected_components(graph)[0] - np.count_nonzero(graph.sum(axis=0) == 0)
         return int(rank)
-
-    def solve_freely(self, sides: Floats) -> Floats:
-        """Return a solution for each column, on which `shares` puts no constraint."""
-        solution = self._of_rest(sides, _EXACT)
-        solution[: self._split] += self._inverse[:, None] * sides[: self._split]
-        return solution
 
     def _of_rest(self, sides: Floats, precision: float) -> Floats:
         """Return the part of the solution that passes through the Schur complement."""
@@ -185,20 +172,12 @@ class LevelSystem:
         the system is scaled to match, so the solution is that of a close system.
         """
         split = self._split
-        own = self._inverse[:, None]
-        inverses = own
-        scales: Floats | float = 1.0
-        if diagonals is not None:
-            inverses = _reciprocal(diagonals)
-            scales = self.diagonal[:split].sum() / diagonals.sum(axis=0)
         solution = self._of_rest(sides, precision)
-        solution *= scales
+        inverses = self._inverse[:, None]
+        if diagonals is not None:
+            solution *= self.diagonal[:split].sum() / diagonals.sum(axis=0)
+            inverses = _reciprocal(diagonals)
         solution[:split] += inverses * sides[:split]
-        if self._shares is not None:
-            of_shares = self._of_shares * scales
-            if diagonals is not None:
-                of_shares[:split] += self._shares[:split, None] * (inverses - own * scales)
-            solution -= of_shares * (self._shares @ solution / (self._shares @ of_shares))
         return solution
 
     def _blocks(self, width: int) -> list[slice]:
@@ -225,13 +204,10 @@ class LevelSystem:
         others = slice(self._split, len(self.diagonal))
         has_others = others.start < others.stop
         products = np.zeros((width, width))
-        means = np.zeros((width, 1))
         reduced = np.zeros((others.stop - others.start, width))
         can_skip_rows = isinstance(matrix, Dense) and matrix.is_plain
         for levels in self._blocks(width if can_skip_rows else 0) + [others] * has_others:
             sums = self._indicators.column_sums(matrix, self._weights, levels)
-            if self._shares is not None:
-                means += sums.T @ self._of_shares[levels]
             if levels is others:
                 reduced += _as_array(sums)
                 break
@@ -241,8 +217,6 @@ class LevelSystem:
                 reduced -= _as_array((self._across[levels].T * inverse) @ sums)
             del sums
         products += reduced.T @ self._rest.solve(reduced, _EXACT)
-        if self._shares is not None:
-            products -= means @ means.T / (self._shares @ self._of_shares)
         return (products + products.T) / 2
 
     def trace(self, levels: slice) -> float:
@@ -255,9 +229,6 @@ class LevelSystem:
         else:
             coupling = self._square_of_table(self._inverse**2)
             trace = self._inverse.sum() + np.vdot(self._rest.inverse, coupling)
-        if self._shares is not None:
-            of_shares = self._of_shares[:, 0]
-            trace -= float(of_shares[levels] @ of_shares[levels] / (self._shares @ of_shares))
         return float(trace)
 
     def _probed_trace(self, levels: slice) -> float:
@@ -266,4 +237,4 @@ class LevelSystem:
         probes = np.zeros((len(self.diagonal), min(_PROBES, len(members))))
         signs = np.random.default_rng(0).choice([-1.0, 1.0], len(members))
         probes[members, members % probes.shape[1]] = signs
-        return float(np.vdot(probes, self.solve_freely(probes)))
+        return float(np.vdot(probes, self.solve(probes)))

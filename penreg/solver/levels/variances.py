@@ -83,7 +83,7 @@ class _LinearModel:
         of_columns = matrix.scaling.products(sums[:, 0].copy(), sums[:, 1:])
         products = matrix.transpose_times(weighted)
         gram = np.block([[matrix.gram(weights), products.T], [products, weighted @ response]])
-        used = slice(0 if has_intercept else 1, None)
+        used = slice(0 if has_intercept and not objective.holds_intercept else 1, None)
         #: Both have the columns, and then the response.
         self.sums = np.hstack([of_columns, objective.indicators.sums(weighted)])[:, used]
         self.gram = gram[used, used]
@@ -218,7 +218,8 @@ class VarianceSearch:
         dispersion = known
         if dispersion is None:
             squares = max(gram[-1, -1] - whitened @ whitened, _ROUNDING * model.gram[-1, -1])
-            left = max(self._n - self._fixed_df - len(whitened), 1)
+            used = self._fixed_df + self._objective.holds_intercept + len(whitened)
+            left = max(self._n - used, 1)
             dispersion = self._total_weight * squares / left
         df = np.empty(len(self._random))
         implied = self._highest + _LONGEST_STEP

@@ -15,7 +15,7 @@ from penreg.matrices.standardized import Standardized
 from penreg.penalties import PosedPenalty, Strengths
 from penreg.solver import costs
 from penreg.solver.levels.loss import ProfiledLoss
-from penreg.solver.levels.posed import Levels
+from penreg.solver.levels.posed import Effects, Levels
 from penreg.solver.losses.base import Loss
 from penreg.solver.losses.gram import GramLoss
 from penreg.solver.losses.rows import RowLoss
@@ -138,7 +138,7 @@ class Problem(StandardForm):
         """The degrees of freedom that fixed effects use, beside the intercept's."""
         return self.fixed.df if self.outcome.groupings and self.fixed else 0
 
-    def level_effects(self, solutions: Solutions, are_limits: bool) -> Iterator[Floats]:
+    def level_effects(self, solutions: Solutions, are_limits: bool) -> Iterator[Effects]:
         """Yield the levels' effects at a few solutions at a time, as `Levels.effects` does."""
         assert self.levels is not None
         return self.levels.effects(*self.as_compact_points(solutions), are_limits)
@@ -147,7 +147,9 @@ class Problem(StandardForm):
         """Return the rows' linear predictors at one solution, as (outputs, rows)."""
         eta = solution.predictors(self.matrix.columns(solution.columns), self.outcome.offset)[0]
         if self.outcome.groupings and self.levels:
-            self.levels.indicators.add_times(next(self.level_effects(solution, True)), eta)
+            effects = next(self.level_effects(solution, are_limits=True))
+            self.levels.indicators.add_times(effects.by_level, eta)
+            eta += effects.constants
         return eta
 
     def _fit_null(self) -> Point:
