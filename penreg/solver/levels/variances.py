@@ -143,7 +143,18 @@ class VarianceSearch:
         outcome = self._loss.outcome
         eta += family.start(replace(outcome, offset=eta))
         df += len(self._loss.variables) - 1 + self._fixed_df
-        return dispersion_at(family, eta, outcome, df, has_intercept=True)
+        return self._dispersion(family, eta, df, has_intercept=True)
+
+    def _dispersion(self, family: Family, eta: Floats, df: float, has_intercept: bool) -> float:
+        outcome = self._objective.outcome
+        if not family.has_corner:
+            return dispersion_at(family, eta, outcome, df, has_intercept)
+        # The intercepts are shrunk against the curvature of the rounded loss, not the exact one's.
+        is_counted = outcome.weights > 0
+        squares = family.gradient(eta, outcome)[is_counted] ** 2 / outcome.weights[is_counted]
+        curvatures = replace(self._objective, family=family).curvature(eta[0])[0]
+        left = max(self._n - has_intercept - df, 1)
+        return float(squares.sum() / curvatures.sum() * outcome.total_weight / left)
 
     def _has_room_for_all(self) -> bool:
         n = self._n - self._fixed_df
@@ -178,9 +189,7 @@ class VarianceSearch:
         for _ in range(_MOST_APPROXIMATIONS):
             eta = loss.predictors(self._fit(loss)[None])[0]
             if family.has_dispersion:
-                dispersion = dispersion_at(
-                    family, eta, loss.outcome, df + df_of_levels, has_intercept
-                )
+                dispersion = self._dispersion(family, eta, df + df_of_levels, has_intercept)
             earlier = self._log_strengths
             update = self._settle(_LinearModel(loss, eta[0], has_intercept), dispersion)
             df_of_levels = update.df_of_levels.sum()
