@@ -104,6 +104,9 @@ class RiskMargins(Margins):
         counted = np.where(self.survival.weights > 0, eta[0], -np.inf)
         return events.rows, events.risk_sets.highest_at_risk(counted)[events.time]
 
+    def row_signs(self) -> Floats | None:
+        return -1.0 * (self.survival.y[0] == 0)
+
     def total(self) -> Floats:
         events = self.survival.events
         is_counted = (self.survival.weights[None] > 0).astype(float)

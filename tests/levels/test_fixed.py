@@ -188,6 +188,7 @@ def test_a_cox_level_without_events_has_no_risk():
     model = penreg.fit("Surv(time, status) ~ a + b | person", data).at(0)
     expected = penreg.fit("Surv(time, status) ~ a + b + C(person)", data[data.person > 0]).at(0)
     np.testing.assert_allclose(model.coef(), expected.coef()[["a", "b"]], rtol=1e-6)
+    assert "1 level of person" in str(model.summary())
     assert (
         (model.predict(data[data.person == 0], type="survival", times=[1]) > 1 - 1e-9).all().all()
     )

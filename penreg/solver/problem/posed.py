@@ -169,6 +169,12 @@ class Problem(StandardForm):
                 x[intercepts] = self.family.start(outcome)
         start = x[None, intercepts]
         value = loss.evaluate(start)[0][0]
+        if not np.isfinite(value) and isinstance(loss, ProfiledLoss):
+            names = listing(grouping.name for grouping in outcome.groupings)
+            raise PenregError(
+                f"The effects of {names} do not converge: too many levels have too few rows. "
+                "Merge rare levels, or use random intercepts, as in (1 | g)."
+            )
         if not np.isfinite(value):
             raise PenregError(
                 f"The family {self.family.label} cannot be fitted from a model without columns: "
