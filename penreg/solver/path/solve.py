@@ -175,7 +175,7 @@ class _Limits:
         if n_nonzero <= _FEW_VARIABLES:
             return False
         size = problem.features_in(is_nonzero, batch.variables)[0]
-        return size >= enough or n_nonzero > _CROWDED * problem.rows_used()
+        return bool(size >= enough or n_nonzero > _CROWDED * problem.rows_used())
 
     def _is_crowded(self, batch: Batch, row: int) -> bool:
         problem = self._problem
