@@ -169,6 +169,16 @@ def test_large_sparse_problem_with_thousands_of_features(family):
     assert certified(problem, n_lambdas=6, lambda_min_ratio=0.05).table["nonzero"].max() > 2000
 
 
+@over_families(["gaussian", "binomial", "poisson", "huber"])
+def test_a_column_that_its_bound_keeps_out_gives_the_null_model(family):
+    for seed in range(5):
+        problem = simulated(family, 60, 1, seed=seed, offset=True, upper=0)
+        path = fit_problem(problem, n_lambdas=8, tol=1e-6)
+
+        assert not path.table["nonzero"].any()
+        assert path.lambdas[0] > 1e-6
+
+
 @settings(max_examples=120, derandomize=True, database=None, deadline=None)
 @given(st.data())
 def test_any_family_with_any_options_is_solved(data):

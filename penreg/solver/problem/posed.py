@@ -202,7 +202,10 @@ class Problem(StandardForm):
         penalty = self.penalty
         # Whatever the norm, a group's gradient is measured by its Euclidean length.
         sizes_of = PosedPenalty(penalty.weights).dual_norms
-        standardized = sizes_of(self.null.gradient).max()
+        # The intercepts' gradient is only what their search has left, which must set no scale.
+        gradient = self.null.gradient.copy()
+        gradient[: self.outputs] = 0
+        standardized = sizes_of(gradient).max()
         # Columns unrelated to the response leave only rounding error, which sets no scale.
         typical = np.sqrt(max(self.null_loss - self.least_loss, 0.0)) or 1.0
         is_flat = standardized < (_EXACT if self.loss.is_quadratic else _ROUNDING) * typical
@@ -210,7 +213,7 @@ class Problem(StandardForm):
             is_flat = standardized < _FLAT_BESIDE_LEVELS * typical
         self.gradient_scale = _SCALE_IF_FLAT * typical if is_flat else standardized
         if not self.settings.standardize and not is_flat:
-            self.gradient_scale = sizes_of(self.null.gradient * penalty.units).max()
+            self.gradient_scale = sizes_of(gradient * penalty.units).max()
             # A column in tiny units has a tiny gradient, yet must be solved as well as the rest.
             least_unit = self.gradient_scale / standardized
             units = np.maximum(penalty.units, least_unit)
