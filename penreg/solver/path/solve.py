@@ -182,7 +182,7 @@ class _Limits:
         n, p = problem.matrix.shape
         if not problem.family.has_corner or p < n or problem.settings.alpha < 1:
             return False
-        size = problem.features_in(batch.points[[row]] != 0, batch.variables)[0]
+        size = int(problem.features_in(batch.points[[row]] != 0, batch.variables)[0])
         return size > _CROWDED * n and _FEWEST_LAMBDAS <= len(self._explained) < self._n_lambdas
 
     def _has_levelled(self, share: float, point: Floats) -> bool:
