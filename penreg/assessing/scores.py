@@ -78,7 +78,10 @@ class _Scorer:
     def __init__(self, predictions: Predictions) -> None:
         self._predictions = predictions
         self._parts = predictions.by_fit()
-        self._lack = _lack_of_information(predictions)
+
+    @cached_property
+    def _lack(self) -> str | None:
+        return _lack_of_information(self._predictions)
 
     def named(self, name: str) -> dict[str, Score]:
         return {name: self._of(name)}
@@ -121,7 +124,8 @@ class _Scorer:
         return f"no two rows{where} can be compared"
 
     def _no_fit(self) -> str:
-        if not np.isfinite(self._predictions.eta).all():
+        predictions = self._predictions
+        if not (np.isfinite(predictions.eta).all() and np.isfinite(predictions.means).all()):
             return _NOT_FINITE
         return self._lack or "the predictions separate the rows, so no finite value fits best"
 

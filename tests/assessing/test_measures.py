@@ -161,6 +161,12 @@ def test_an_unpenalized_model_has_a_slope_of_1_on_its_own_rows(name):
         ("binomial", NEW.assign(sick=1 * (NEW.a > 0)), ["calibration_slope"], "separate"),
         ("gaussian", NEW.assign(y=2.0), ["r2", "gini", "calibration_slope"], "same in every row"),
         ("gaussian", NEW[:1], ["r2", "gini", "calibration_slope"], "same in every row"),
+        (
+            "poisson",
+            NEW.assign(a=2000 * NEW.a),
+            ["calibration_slope", "calibration_intercept"],
+            "not finite",
+        ),
         ("ordinal", NEW[NEW.grade == 1], ["calibration_slope"], "only one class"),
         ("cox", NEW.assign(status=0), ["deviance", "concordance", "calibration_slope"], "no event"),
         ("cox", NEW.assign(time=np.exp(-NEW.a)), ["calibration_slope"], "separate"),
@@ -177,6 +183,15 @@ def test_a_measure_without_a_value_is_nan_with_its_reason(name, new, lacking, re
 
     assert found.measures.index[found.measures.isna()].tolist() == lacking
     assert reason in " ".join(str(found).split())
+
+
+@pytest.mark.parametrize(("name", "times"), [("binomial", None), ("finegray", [0.5, 1])])
+def test_many_rows_are_sorted_and_shared_among_threads_with_the_same_result(
+    name, times, monkeypatch
+):
+    wanted = model(name).assess(NEW, times=times, weights="w").measures
+    monkeypatch.setattr("penreg.assessing.scores._MANY_ROWS", 1)
+    assert_allclose(model(name).assess(NEW, times=times, weights="w").measures, wanted)
 
 
 @pytest.mark.parametrize("name", FAMILIES)
