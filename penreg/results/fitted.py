@@ -151,6 +151,8 @@ def plot_solutions(
         )
     shown = range(len(outputs)) if output is None else [outputs.index(output)]
     names = [layout.columns[j] for j in columns.tolist()]
+    if description.group_names is not None:
+        names = [_with_its_groups(description, problem.settings, j) for j in columns.tolist()]
     values = (slopes if output is None else slopes[:, shown]).reshape(len(slopes), -1)
     ylabel = "Standardized coefficient" if standardized else "Coefficient"
     if layout.is_shaped.any():
@@ -177,6 +179,12 @@ def plot_solutions(
         title=None if output is None else str(output),
         ax=ax,
     )
+
+
+def _with_its_groups(description: Description, settings: Settings, column: int) -> str:
+    name = description.layout.columns[column]
+    groups = description.feature_names(np.flatnonzero(settings.column_of_copy == column))
+    return name if groups == [name] else f"{name} ({', '.join(groups)})"
 
 
 def _chosen(highlight: Any, layout: Layout, settings: Settings) -> Any:
