@@ -194,6 +194,16 @@ def test_a_cox_level_without_events_has_no_risk():
     )
 
 
+def test_a_cox_level_whose_one_row_fails_first_does_not_bear_on_the_coefficients():
+    data = panel()
+    first = data.time.nsmallest(2).index
+    data.loc[first, "person"] = [100, 101]
+    data.loc[first, "status"] = 1
+    formula = "Surv(time, status) ~ a + b | person"
+    expected = penreg.fit(formula, data.drop(index=first), lambdas=[0]).coef(0)
+    np.testing.assert_allclose(penreg.fit(formula, data, lambdas=[0]).coef(0), expected, rtol=1e-5)
+
+
 def test_separation_within_levels_is_refused_at_lambda_0():
     data = panel().assign(event=lambda d: (d.a > d.groupby("person").a.transform("median")) * 1)
     with pytest.raises(PenregError, match="separation"):

@@ -148,7 +148,8 @@ class LevelSearch:
         self._is_finite &= ~is_refused
         gradients[:, ~self._is_finite] = 0
         is_long = max(steps.max(), -steps.min()) > _SHORT_STEP * objective.link_scale
-        if is_long:
+        # Where rows compete, only past steps tell how flat the loss is, far out.
+        if is_long and objective.family.is_sum_over_rows:
             self._steps.clear()
         else:
             changes = gradients - self._gradients
