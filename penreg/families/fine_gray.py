@@ -105,6 +105,10 @@ class _LingeringRiskSets(RiskSets):
 
 
 class _LingeringMargins(RiskMargins):
+    def row_signs(self) -> None:
+        """No row leaves the loss, since each bears on the curve of censoring."""
+        return None
+
     def least_slope(self, eta: Floats) -> float:
         risk_sets: Any = self.survival.events.risk_sets
         return super().least_slope(eta) * float(risk_sets.time_factors.min())
