@@ -136,6 +136,9 @@ class _SetMargins(Margins):
         higher = np.where(is_case, sets.rows, ranked[first_case])
         return higher, np.where(is_case, ranked[first_case - 1], sets.rows)
 
+    def row_signs(self) -> Floats:
+        return 2 * self.outcome.y[0] - 1
+
     def total(self) -> Floats:
         outcome = self.outcome
         share_of_cases = outcome.in_order.cases / outcome.sizes
