@@ -47,9 +47,12 @@ class Description:
     @property
     def size_label(self) -> str:
         """What a model's size counts."""
-        if self.is_hierarchical or self.layout.is_shaped.any():
+        if self.is_hierarchical:
             return "Nonzero terms"
-        return "Nonzero coefficients" if self.groups is None else "Nonzero groups"
+        if self.groups is not None:
+            return "Nonzero groups"
+        # A smooth or steps counts once, but each dummy of a factor counts too.
+        return "Nonzero features" if self.layout.is_shaped.any() else "Nonzero coefficients"
 
     def penalty_name(self, alpha: float) -> str:
         name = self.penalty.label(alpha, is_grouped=self.groups is not None)
