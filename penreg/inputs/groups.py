@@ -75,14 +75,21 @@ def _of_named(members: Mapping[str, Indices], layout: Layout) -> Grouping:
     columns = np.concatenate(list(members.values()))
     groups = np.repeat(np.arange(len(members)), [len(one) for one in members.values()])
     alone = np.setdiff1d(np.arange(len(layout.columns)), columns)
-    names_if_alone = [layout.columns[j] for j in alone]
+    terms = layout.term_of_column[alone]
+    # The columns of a pair of s() can only enter together.
+    is_in_pair = np.isin(terms, layout.pairs.shaped)
+    is_first = ~is_in_pair | (np.diff(terms, prepend=-1) != 0)
+    names_if_alone = [
+        layout.terms[terms[k]] if is_in_pair[k] else layout.columns[alone[k]]
+        for k in np.flatnonzero(is_first).tolist()
+    ]
     if taken := [name for name in names_if_alone if name in members]:
         raise PenregError(
             f"The group {listing(taken)} has the name of a column that is in no group, and so is a "
             "group by itself. Rename the group, or add the column to it."
         )
     columns = np.append(columns, alone)
-    groups = np.append(groups, len(members) + np.arange(len(alone)))
+    groups = np.append(groups, len(members) + np.cumsum(is_first) - 1)
     firsts = np.unique(columns, return_index=True)[1]
     further = np.setdiff1d(np.arange(len(columns)), firsts)
     return Grouping(

@@ -94,7 +94,11 @@ def _with_groups(settings: Settings, layout: Layout, own: list[Group]) -> Settin
         unscaled[group.columns] |= not group.is_scaled
     names = None
     if settings.group_names is not None:
-        own_names = [term.name for term in layout.shaped.values() for _ in term.groups]
+        own_names = []
+        for term in layout.shaped.values():
+            name = settings.group_names[given[term.columns.start]]
+            is_in_no_group = name == layout.columns[term.columns.start]
+            own_names += [term.name if is_in_no_group else name] * len(term.groups)
         names = tuple(np.array([*settings.group_names, *own_names], dtype=object)[used])
     return replace(
         settings,
@@ -119,8 +123,8 @@ def _refuse_unsolvable(
 
     if family.has_many_outputs:
         raise PenregError(
-            f"{named(layout.is_shaped)} is not supported with family="
-            f"{family.name!r}: s() and steps() are for families of one output. Use ns() or cut()."
+            f"s() and steps() are for families of one output, not family={family.name!r}. "
+            f"Use ns() or cut() in place of {named(layout.is_shaped)}."
         )
     if not settings.standardize and is_smooth.any():
         raise PenregError(
