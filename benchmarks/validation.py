@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from scipy.special import expit
+from sklearn.metrics import roc_auc_score
 
 import penreg
 from benchmarks.measuring import describe_machine, format_seconds, peak_bytes, seconds, warm_seconds
@@ -33,9 +34,13 @@ LEFT_SIDES = {
 }
 
 
+def true_predictor(X: Any) -> Any:
+    return 0.6 * X[:, :N_SIGNALS].sum(axis=1)
+
+
 def draw(family: str, n: int, p: int, rng: np.random.Generator) -> pd.DataFrame:
     X = rng.normal(size=(n, p))
-    eta = 0.6 * X[:, :N_SIGNALS].sum(axis=1)
+    eta = true_predictor(X)
     response: dict[str, Any] = {}
     if family == "gaussian":
         response["y"] = eta + rng.normal(size=n)
@@ -107,9 +112,10 @@ class Setting(NamedTuple):
 
 
 SETTINGS = [
-    Setting("binomial", 100, 300, ("auc", "mse")),
+    Setting("binomial", 100, 200, ("auc", "mse")),
     Setting("binomial", 200, 30, ("auc", "mse")),
     Setting("gaussian", 80, 200, ("mse",)),
+    Setting("gaussian", 150, 70, ("mse",)),
     Setting("gaussian", 150, 30, ("mse",)),
 ]
 
@@ -118,15 +124,33 @@ def one_draw(setting: Setting, seed: int) -> pd.DataFrame:
     """Return each estimate of the measures, and their truth on many new rows."""
     family, n, p, _ = setting
     rng = np.random.default_rng(seed)
-    cv = fit(family, draw(family, n, p, rng), n_lambdas=12, lambda_min_ratio=0.03).cv()
-    nested = cv.validate(lam="min", seed=seed).to_frame()
+
+    def arrays(n_rows: int) -> tuple[Any, Any]:
+        data = draw(family, n_rows, p, rng).to_numpy()
+        return data[:, :-1], data[:, -1]
+
+    train = arrays(n)
+    test = arrays(2000)
+    grid: dict[str, Any] = {"n_lambdas": 8, "lambda_min_ratio": 0.1}
+    cv = penreg.fit_xy(*train, family=family, progress=False, **grid).cv(n_jobs=1)
+    repeated: dict[str, Any] = {"lam": "min", "seed": seed, "n_jobs": 1}
+    nested = cv.validate(**repeated).to_frame()
+    # How much easier the training rows happen to be. Its mean is 0, so it only removes noise.
+    luck = of_true_model(family, *train) - of_true_model(family, *test)
     estimates = {
-        "truth": cv.assess(draw(family, 4000, p, rng), lam="min").measures,
+        "truth": cv.assess(*test, lam="min").measures + luck,
         "apparent": nested["apparent"],
         "nested": nested["value"],
-        "bootstrap": cv.validate("bootstrap", lam="min", repeats=10, seed=seed).measures,
+        "bootstrap": cv.validate("bootstrap", repeats=5, **repeated).measures,
     }
     return pd.DataFrame(estimates).loc[list(setting.measures)]
+
+
+def of_true_model(family: str, X: Any, y: Any) -> pd.Series:
+    eta = true_predictor(X)
+    if family == "gaussian":
+        return pd.Series({"mse": np.mean((y - eta) ** 2)})
+    return pd.Series({"mse": np.mean((y - expit(eta)) ** 2), "auc": roc_auc_score(y, eta)})
 
 
 def bias(draws: int) -> None:

@@ -21,7 +21,7 @@ from penreg.results.assessment import Assessment, notes_on_gaps
 from penreg.results.validation import TITLE, Procedure, series_of, with_optimism
 
 DEFAULT_RESAMPLES = 200
-# With fewer, Harrell's estimate misses over a quarter of the optimism in simulations.
+# In simulations Harrell's estimate misses a fifth of the optimism at 3, and half below 1.
 _FEWEST_ROWS_PER_COLUMN = 2
 #: The share of the rows that a resample holds.
 _IN_SAMPLE = 0.632
