@@ -60,7 +60,7 @@ def test_results_use_the_names_and_a_column_in_no_group_stands_alone():
     assert list(model.selected) == ["P1"]
     assert list(model.coef().loc[lambda coef: coef != 0].index) == ["Intercept", "a", "b", "c"]
     assert "P2" in str(path.summary()).partition("entering")[2]
-    assert set(path.stability(10, n_features=1).to_frame().index) == {"P1", "P2", "e", "f"}
+    assert set(path.stability(10, n_features=1).table.index) == {"P1", "P2", "e", "f"}
     assert "c (P1, P2)" in [
         text.get_text() for text in path.plot_path(ax=Figure().subplots()).texts
     ]
