@@ -156,6 +156,22 @@ def test_a_level_of_only_cases_or_controls_drops_out_of_matched_sets(case):
     assert f"1 level of h, with {len(perfect)} rows" in str(model.summary())
 
 
+def test_a_level_without_the_cause_still_bears_on_censoring():
+    rows = ROWS.dropna().copy()
+    spared = rows.index[rows.status != 1][::4]
+    rows.loc[spared, "h"] = 7
+    model = unpenalized("fine_gray", "a + b", FIXED, rows)
+    assert f"1 level of h, with {len(spared)} rows" in str(model.summary())
+
+    at_the_limit = rows.assign(h=rows.h % 7, o=rows.o - 30 * (rows.h == 7))
+    expected = unpenalized("fine_gray", "a + b + C(h)", "", at_the_limit)
+    np.testing.assert_allclose(model.coef(), expected.coef()[["a", "b"]], atol=1e-6)
+    incidence = {"type": "incidence", "times": [0.5, 2]}
+    np.testing.assert_allclose(
+        model.predict(rows, **incidence), expected.predict(at_the_limit, **incidence), atol=1e-6
+    )
+
+
 def test_named_groups_leave_a_pair_of_smooths_whole():
     named = fit("gaussian", "s(a)*s(b) + f", group={"kind": ["f"]})
     by_term = fit("gaussian", "s(a)*s(b) + f", group=True)

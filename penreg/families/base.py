@@ -75,6 +75,10 @@ class Outcome:
         """Return each row's stratum as a nuisance's predictions take it, if the rows have any."""
         return None
 
+    def with_loss_weights(self, weights: Floats) -> Self:
+        """Return the outcome in which rows that are predicted perfectly have left the loss."""
+        return replace(self, weights=weights)
+
     def reweighted(self, factors: Any = 1.0) -> Self:
         """Return the outcome with its weights multiplied by `factors`, summing to 1 again."""
         weights = self.weights * factors

@@ -34,9 +34,21 @@ class CompetingRisks(Survival):
     is_competing: Mask
     #: Whether a row with an event still counts as at risk of being censored at that very time.
     events_outlast_ties: bool
+    #: The weights that G learns from, if some rows have left the loss.
+    censoring_weights: Floats | None = None
 
     def __getitem__(self, rows: Any) -> Self:
-        return replace(super().__getitem__(rows), is_competing=self.is_competing[rows])
+        part = replace(super().__getitem__(rows), is_competing=self.is_competing[rows])
+        if self.censoring_weights is None:
+            return part
+        return replace(part, censoring_weights=self.censoring_weights[rows])
+
+    def with_loss_weights(self, weights: Floats) -> Self:
+        return replace(self, weights=weights, censoring_weights=self._weights_for_censoring)
+
+    @property
+    def _weights_for_censoring(self) -> Floats:
+        return self.weights if self.censoring_weights is None else self.censoring_weights
 
     def balanced_by(self) -> Indices:
         return super().balanced_by() + 2 * self.is_competing
@@ -54,8 +66,9 @@ class CompetingRisks(Survival):
         moments, moment_of_row = np.unique(self.stop, return_inverse=True)
         keys, time_of_row = np.unique(self.strata * len(moments) + moment_of_row, False, True)
         strata = keys // len(moments)
-        leaving = np.bincount(time_of_row, self.weights)
-        censored = np.bincount(time_of_row, self.weights * self.is_censored)
+        weights = self._weights_for_censoring
+        leaving = np.bincount(time_of_row, weights)
+        censored = np.bincount(time_of_row, weights * self.is_censored)
         from_the_end = pd.Series(leaving[::-1]).groupby(strata[::-1]).shift(fill_value=0)
         later = from_the_end.groupby(strata[::-1]).cumsum().to_numpy()[::-1]
         staying = later + (leaving - censored) * self.events_outlast_ties
@@ -105,10 +118,6 @@ class _LingeringRiskSets(RiskSets):
 
 
 class _LingeringMargins(RiskMargins):
-    def row_signs(self) -> None:
-        """No row leaves the loss, since each bears on the curve of censoring."""
-        return None
-
     def least_slope(self, eta: Floats) -> float:
         risk_sets: Any = self.survival.events.risk_sets
         return super().least_slope(eta) * float(risk_sets.time_factors.min())

@@ -1,7 +1,5 @@
 """What fixed effects take out of a problem: rows that they predict perfectly, and columns."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from penreg.arrays import Floats, Mask
@@ -108,7 +106,7 @@ class FixedLevels:
                 "nothing to fit. Leave them out."
             )
         #: The rows that levels predict perfectly have no weight here, and the others keep theirs.
-        self.outcome = replace(outcome, weights=weights)
+        self.outcome = outcome.with_loss_weights(weights)
         #: How many degrees of freedom the levels that are left use, beside the intercept's.
         self.df = 0
         self.system: LevelSystem | None = None

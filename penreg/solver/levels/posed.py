@@ -64,7 +64,7 @@ class Levels:
         tol: float,
     ) -> None:
         """`rows` is the loss without levels, for which `start` is about the null intercept."""
-        outcome = replace(rows.outcome, weights=fixed.outcome.weights)
+        outcome = rows.outcome.with_loss_weights(fixed.outcome.weights)
         self._groupings = outcome.groupings
         self._fixed = fixed
         self._is_usable = is_usable
