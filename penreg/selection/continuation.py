@@ -19,7 +19,7 @@ _SMALLEST_LAMBDA_RATIO = 1e-14
 _REACH_OF_RIDGE = 1e-3
 _REACH_IF_TALL = 0.03
 _REACH_IF_WIDE = 0.3
-_REACH_AMONG_PAIRS = 0.5
+_REACH_AMONG_PAIRS = 0.75
 
 
 def may_improve(problem: Problem, path: Solutions, losses: Floats, margin: float = 0.0) -> bool:
@@ -39,6 +39,10 @@ def may_improve(problem: Problem, path: Solutions, losses: Floats, margin: float
         gain_so_far = losses[0] - losses[best]
         if gain > _NEGLIGIBLE_GAIN * min(abs(losses[best]), gain_so_far):
             return True
+
+    # Among pairs, which copy their main effects, the unpenalized fit is no guide.
+    if problem.settings.enough_features is not None:
+        return False
 
     # The losses may pause or dip on the way. That shows in a training deviance which could still
     # fall by more than fitting noise in every column would explain.

@@ -174,9 +174,12 @@ def rounded_checks_pay(matrix: Matrix, n_passes: int) -> bool:
     return matrix.stored > 2**18 and (n_passes > 4 or matrix.rounded is not None)
 
 
-def lambdas_among_pairs(size: int) -> int:
-    """Each lambda of a batch holds a gradient on all variables, and pairs may have millions."""
-    return max(2, 2**22 // size)
+def lambdas_among_pairs(size: int, n_nonzero: int) -> int:
+    """Each lambda of a batch holds a gradient on all variables, and pairs may have millions.
+
+    Once pairs begin to enter, a full batch would need several times the working set.
+    """
+    return int(np.clip(2**22 // size, 2, LANES if n_nonzero <= 100 else LANES // 2))
 
 
 def screening_pays(matrix: Matrix, size: int, is_gram: bool, has_groups: bool) -> bool:

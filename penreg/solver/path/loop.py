@@ -113,7 +113,8 @@ class PathLoop:
             is_tall = n >= costs.ROWS_PER_COLUMN_IF_TALL * p
             most = 2 * LANES if is_tall and not problem.family.has_corner else LANES
         if problem.settings.parents is not None:
-            most = min(most, costs.lambdas_among_pairs(len(self._loss.variables)))
+            n_nonzero = int(np.count_nonzero(self._history.front.x))
+            most = min(most, costs.lambdas_among_pairs(len(self._loss.variables), n_nonzero))
         lambdas = self._lambdas[position : position + most].tolist()
         return sum(lam * span >= lambdas[0] for lam in lambdas)
 
@@ -181,11 +182,12 @@ class PathLoop:
             earlier.forget_model()
         variables = penalty.variables_in(working)
         self._working = None
-        if loss.is_worth_restricting(len(variables)) or matrix.passes_are_costly:
+        has_pairs = self._problem.settings.parents is not None
+        if has_pairs or loss.is_worth_restricting(len(variables)) or matrix.passes_are_costly:
             self._working = working
             loss = loss.part(variables, earlier.loss if earlier else None)
             penalty = penalty.part(working)
         wants_hessian = bool(earlier and earlier.wants_hessian)
-        if self._problem.settings.parents is not None:
+        if has_pairs:
             wants_hessian |= costs.hessian_pays_for_pairs(matrix, len(loss.variables))
         return Newton(loss, penalty, self._problem.noise, wants_hessian)
