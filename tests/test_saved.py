@@ -303,13 +303,21 @@ def test_saving_needs_a_file_in_a_folder_that_exists(models, tmp_path):
             models["cox"].save(target)
 
 
-VERSION_1 = json.loads((cases.FOLDER / "v1" / "expected.json").read_text())
+WRITTEN = {
+    f"{file.parent.name}/{name}": expected
+    for file in sorted(cases.FOLDER.glob("v?/expected.json"))
+    for name, expected in json.loads(file.read_text()).items()
+}
 
 
-@pytest.mark.parametrize("name", VERSION_1)
-def test_a_version_1_file_gives_the_results_that_it_gave_when_it_was_written(name):
-    model = cases.load(cases.FOLDER / "v1" / f"{name}.json")
-    found, expected = cases.results(name, model), VERSION_1[name]
+def test_the_current_version_has_stored_files():
+    assert f"v{cases.VERSION}/gaussian" in WRITTEN
+
+
+@pytest.mark.parametrize("file", WRITTEN)
+def test_a_stored_file_gives_the_results_that_it_gave_when_it_was_written(file):
+    model = cases.load(cases.FOLDER / f"{file}.json")
+    found, expected = cases.results(file.partition("/")[2], model), WRITTEN[file]
     assert found["labels"] == expected["labels"]
     # An assessment has gained measures since, which come last.
     del found["numbers"]["measures"][len(expected["numbers"]["measures"]) :]

@@ -84,12 +84,29 @@ ARRAYS = {
         {"ties": "breslow"},
     ),
 }
-NAMES = [*FORMULAS, *ARRAYS]
+# What the first release could not fit.
+LATER_FORMULAS = {
+    "smooths": ("y ~ s(a) + s(b, monotone='down') + steps(round(dose)) + region", {}),
+    "hierarchy": ("y ~ (a + b + region)^2", {"hierarchy": True}),
+    "levels": ("y ~ a + b + (1 | region) | flag", {}),
+    "named_groups": (
+        f"y ~ {PLAIN}",
+        {"penalty": penreg.MCP(4), "group": {"P1": ["a", "b"], "P2": ["b", "region"]}},
+    ),
+    "quantile": (f"y ~ {PLAIN}", {"family": penreg.Quantile(0.7)}),
+    "huber": (f"y ~ {PLAIN}", {"family": "huber"}),
+    "negbin": (f"count ~ {PLAIN}", {"family": "negbin"}),
+    "tweedie_by_name": (f"count ~ {PLAIN}", {"family": "tweedie"}),
+    "ordinal": (f"grade ~ {PLAIN}", {"family": "ordinal"}),
+    "fine_gray": (f"Surv(time, status * (1 + flag), cause=1) ~ {PLAIN}", {}),
+    "matched": (f"sick ~ {PLAIN} + strata(flag)", {"family": "binomial"}),
+}
+NAMES = [*FORMULAS, *ARRAYS, *LATER_FORMULAS]
 
 
 def fitted(name):
-    if name in FORMULAS:
-        formula, options = FORMULAS[name]
+    if name not in ARRAYS:
+        formula, options = (FORMULAS | LATER_FORMULAS)[name]
         return penreg.fit(formula, rows(), lambdas=[0.02], **options).at(0.02)
     inputs, options = ARRAYS[name]
     X, y, per_row = inputs(rows())
