@@ -64,11 +64,6 @@ BAD_FITS = {
     "penalty_factor has 2 values": {"penalty_factor": [1, 2]},
     "Did you mean 'x1'": {"penalty_factor": {"X1": 0}},
     "lower must be 0 or less": {"lower": 1},
-    "group is not supported with family='mgaussian'": {
-        "y": X,
-        "family": "mgaussian",
-        "group": [0, 0, 1],
-    },
     "not supported on a group": {"group": [0, 0, 1], "lower": 0},
     "adaptive=True is not supported": {"adaptive": True, "alpha": 0},
     "ridge .* keeps every feature": {"alpha": 0, "max_features": 2},

@@ -27,6 +27,7 @@ Figures = dict[str, Image.Image]
 def run(code: str, namespace: dict[str, Any]) -> tuple[str, list[Image.Image]]:
     """Return what the code prints, and the figures that it draws."""
     plt.switch_backend("agg")
+    plt.close("all")
     with contextlib.redirect_stdout(io.StringIO()) as printed:
         exec(code, namespace)
     images = []

@@ -62,7 +62,8 @@ def test_two_grades_are_logistic_regression(penalty):
     expected = penreg.fit("case ~ a + b + c", DATA, family="binomial", **options).at(0.05)
 
     assert_allclose(np.r_[-model.thresholds, model.coef()], expected.coef(), atol=1e-8)
-    assert_allclose(model.assess(DATA).measures, expected.assess(DATA).measures.drop("auc"))
+    measures = model.assess(DATA).measures
+    assert_allclose(measures, expected.assess(DATA).measures[measures.index])
 
 
 @pytest.mark.parametrize("spread", [0.1, 30, 3000])

@@ -118,7 +118,9 @@ def test_a_partition_without_a_complete_row_is_passed_over(data, on_disk):
     lazy = on_disk(data)
     path, expected = both_fits("sick ~ a + b", lazy, data, missing="drop", family="binomial")
     assert_same_path(path, expected)
-    assert_allclose(path.at(0.1).assess(lazy).measures, expected.at(0.1).assess(data).measures)
+    measures = path.at(0.1).assess(lazy).measures
+    # On the training rows, the calibration intercept is 0 but for rounding.
+    assert_allclose(measures, expected.at(0.1).assess(data).measures, atol=1e-10)
 
 
 def test_a_factor_of_many_levels_gives_sparse_chunks_and_the_same_fit(on_disk):

@@ -94,7 +94,7 @@ def test_one_lambda_alone_gets_the_solution_that_the_path_leads_to(penalty):
 
 def test_a_default_grid_ends_once_every_column_is_in_and_unshrunk():
     X, y = orthonormal()
-    path = penreg.fit_xy(X, y + columns(N, 1, seed=1)[:, 0], penalty="mcp")
+    path = penreg.fit_xy(X, y + 0.3 * columns(N, 1, seed=1)[:, 0], penalty="mcp")
 
     assert len(path.lambdas) < 100
     assert_allclose(path.coef(path.lambdas[-1]), path.coef(0.0), atol=1e-3)

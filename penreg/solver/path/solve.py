@@ -195,7 +195,9 @@ class _Limits:
         # A concave path stands still between two entries, so it goes on until all have entered.
         if not penalty.kind.is_convex:
             n_usable = np.count_nonzero(penalty.lower < penalty.upper)
-            if np.count_nonzero(point) < n_usable:
+            # Where groups overlap, it is arbitrary which of a column's copies are nonzero.
+            has_overlap = self._problem.settings.repeated is not None
+            if has_overlap or np.count_nonzero(point) < n_usable:
                 return False
         return self._problem.family.has_levelled(self._explained)
 
