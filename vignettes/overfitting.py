@@ -87,7 +87,7 @@ parts.plot()
 # training error, drawn beside it, only ever asks for less penalty.
 
 # %% Cross-validated and training error against lambda
-ridge = penreg.fit("y ~ .", simulation.data, alpha=0, lambda_scale="rss", lambda_min_ratio=1e-6)
+ridge = penreg.fit("y ~ .", simulation.data, alpha=0, lambda_scale="rss")
 ridge.cv().plot(train=True)
 
 # %% [markdown]

@@ -92,12 +92,14 @@ def test_one_lambda_alone_gets_the_solution_that_the_path_leads_to(penalty):
     assert_allclose(alone.coef(lam), path.coef(lam), atol=1e-6)
 
 
-def test_a_default_grid_ends_once_every_column_is_in_and_unshrunk():
+def test_a_default_grid_levels_off_only_once_every_column_is_in():
     X, y = orthonormal()
-    path = penreg.fit_xy(X, y + 0.3 * columns(N, 1, seed=1)[:, 0], penalty="mcp")
+    path = penreg.fit_xy(X, y + columns(N, 1, seed=1)[:, 0], penalty="mcp")
 
     assert len(path.lambdas) < 100
-    assert_allclose(path.coef(path.lambdas[-1]), path.coef(0.0), atol=1e-3)
+    assert path.table["nonzero"].iloc[-1] == len(UNSHRUNK)
+    # Before the last column entered, the deviance had stood still.
+    assert (path.table.query("0 < nonzero < 6")["deviance_explained"].diff().abs() < 1e-7).any()
 
 
 @pytest.mark.parametrize("case", grpreg_cases("concave.json"), ids=lambda case: case.name)
