@@ -84,7 +84,7 @@ remainder_routine = routine(types.float64, VECTOR, VECTOR, OUT_VECTOR, OUT_VECTO
 
 
 class Norm(NamedTuple):
-    """A norm on groups. On a group of one it must be the absolute value, and never above |x|."""
+    """A norm on groups: the absolute value on a group of one, and never above the Euclidean."""
 
     #: `(weights, sweep)` adds to the sweep's values and curvatures, turns its slopes into the least
     #: subgradient, and sets its violations.
