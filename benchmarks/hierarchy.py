@@ -3,6 +3,7 @@
     python -m benchmarks.hierarchy [accuracy] [speed] [memory] [--tuning] [--splits 1]
 
 The targets are a loss of at most 0.95 of boosting's, a time of at most its own, and 1 GB.
+Accuracy takes some minutes for each split, and so is measured only if it is named.
 """
 
 import argparse
@@ -20,7 +21,7 @@ from benchmarks import tables
 from benchmarks.measuring import warm_seconds
 
 FOLDS = 10
-PARTS = ("accuracy", "speed", "memory")
+QUICK_PARTS = ("speed", "memory")
 
 
 def accuracy(sources: tuple[tables.Source, ...], splits: int) -> None:
@@ -83,7 +84,7 @@ def memory(formula: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=PARTS)
+    parser.add_argument("parts", nargs="*", default=QUICK_PARTS)
     parser.add_argument("--tuning", action="store_true", help="the tables that fixed the defaults")
     parser.add_argument("--splits", type=int, default=1)
     arguments = parser.parse_args()
