@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.formula.api as smf
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 from problems import columns, over_families, response
@@ -97,3 +98,12 @@ def test_bad_groups_are_named(options, message):
 def test_within_is_a_share(within):
     with pytest.raises(penreg.PenregError, match="within"):
         penreg.SparseGroup(within)
+
+
+@pytest.mark.parametrize("formula", ["y ~ 0 + site * b", "y ~ 0 + site + a"])
+def test_without_an_intercept_a_factors_group_keeps_the_constant(formula):
+    grouped = penreg.fit(formula, DATA, group=True, tol=1e-9)
+    least_squares = smf.ols(formula, DATA).fit().fittedvalues
+
+    assert_allclose(grouped.predict(DATA, 0.0), least_squares, atol=1e-6)
+    assert_allclose(grouped.predict(DATA, 1e-5), least_squares, atol=1e-3)

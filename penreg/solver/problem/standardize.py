@@ -32,6 +32,9 @@ _LEAST_SQUARE_OF_X = 1e-290
 _LEAST_SQUARE_OF_Y = 1e-280
 _ROUNDING = 1e-14
 
+# A combination of standardized columns with less variance than this is constant.
+_NO_VARIANCE = 1e-9
+
 
 class NotFinite(PenregError):
     """Some columns hold NaN, infinity, or numbers whose squares overflow or underflow."""
@@ -146,9 +149,21 @@ class StandardForm:
         self._copy_scaling = copies
         self.scaling = self.scaling.with_basis_of(copies, columns)
 
+    def _with_constant_direction(self, columns: Indices, covariances: Floats) -> Floats:
+        """Measure a group that spans a constant about 0: its variance would not see that."""
+        means = (self.moments.means - self.scaling.centre)[columns]
+        squares = covariances + means[:, :, None] * means[:, None, :]
+        scales = self.scaling.inverse_scale[columns]
+        both = np.array([covariances, squares]) * scales[:, :, None] * scales[:, None, :]
+        centred_rank, rank = np.linalg.matrix_rank(both, tol=_NO_VARIANCE, hermitian=True)
+        return np.where((rank > centred_rank)[:, None, None], squares, covariances)
+
     def _norms(self, copies: Indices) -> Floats:
         """Return the matrix of the squared norm of each row of copies, which is a group."""
-        covariances = self._covariances(self.settings.column_of_copy[copies])
+        columns = self.settings.column_of_copy[copies]
+        covariances = self._covariances(columns)
+        if self.family.has_intercept and not self.settings.intercept:
+            return self._with_constant_direction(columns, covariances)
         if self.settings.parents is None:
             return covariances
         return norms_of_pairs(self.settings, copies, covariances, self.scaling.inverse_scale)
