@@ -13,7 +13,8 @@ from penreg.parallel import single_threaded_blas
 from penreg.penalties.adaptive import reweighted
 from penreg.progress import Progress
 from penreg.solver.path.batches import Batch, as_solutions
-from penreg.solver.path.loop import PathLoop, count_leading
+from penreg.solver.path.endings import Limits
+from penreg.solver.path.loop import PathLoop
 from penreg.solver.path.pilot import with_shape
 from penreg.solver.path.wide_ridge import is_wide_ridge, reduction_of
 from penreg.solver.problem.cross_products import CrossProducts
@@ -28,13 +29,6 @@ _LEAST_STEP_IF_CONCAVE = 0.9
 _DEEPEST_STEP = 1e-6
 # A known solution at this share of a lambda is as good a start as one above it.
 _NEAR = 0.95
-# glmnet's rules for the end of a default grid.
-_MOST_EXPLAINED = 0.999
-_FEWEST_LAMBDAS = 5
-# So many nonzero variables are quick to solve for, so a path with pairs goes on.
-_FEW_VARIABLES = 200
-# On wide data, a robust lasso with more features for each row passes through the outliers too.
-_CROWDED = 0.5
 _FIRST_FIT_TOL = 1e-7
 
 
@@ -131,77 +125,6 @@ def _batches_at(problem: Problem, lambdas: Floats, first: Point) -> Iterator[Bat
         yield batch.at(np.zeros(len(lambdas) - len(positive), dtype=np.intp))
 
 
-class _Limits:
-    """Decides where a path ends before its last lambda, and why."""
-
-    def __init__(
-        self, problem: Problem, n_lambdas: int, may_level_off: bool, most_features: int | None
-    ) -> None:
-        self.ending: str | None = None
-        self._problem = problem
-        self._n_lambdas = n_lambdas
-        self._may_level_off = may_level_off
-        self._most_features = most_features
-        self._explained: list[float] = []
-
-    def kept_of(self, batch: Batch) -> Batch:
-        """Return as much of the next batch as belongs to the path."""
-        problem = self._problem
-        if self._most_features is not None:
-            sizes = problem.features_in(batch.points != 0, batch.variables)
-            if (count := count_leading(sizes <= self._most_features)) < len(sizes):
-                self.ending = f"the next model has over {self._most_features:,} features."
-                batch = batch.at(slice(count))
-        if self._may_level_off:
-            for count, share in enumerate(problem.explained(batch.losses).tolist(), 1):
-                if self._has_levelled(share, batch.points[count - 1]):
-                    self.ending = "the deviance explained has levelled off."
-                    return batch.at(slice(count))
-                if self._has_enough(batch, count - 1):
-                    self.ending = "many pairs have entered. cv() goes further if that helps."
-                    return batch.at(slice(count))
-                if self._is_crowded(batch, count - 1):
-                    self.ending = "the model has a feature for every two rows, and fits outliers."
-                    return batch.at(slice(count))
-        return batch
-
-    def _has_enough(self, batch: Batch, row: int) -> bool:
-        problem = self._problem
-        enough = problem.settings.enough_features
-        if enough is None or not _FEWEST_LAMBDAS <= len(self._explained) < self._n_lambdas:
-            return False
-        is_nonzero = batch.points[[row]] != 0
-        n_nonzero = np.count_nonzero(is_nonzero)
-        if n_nonzero <= _FEW_VARIABLES:
-            return False
-        size = problem.features_in(is_nonzero, batch.variables)[0]
-        return bool(size >= enough or n_nonzero > _CROWDED * problem.rows_used())
-
-    def _is_crowded(self, batch: Batch, row: int) -> bool:
-        problem = self._problem
-        n, p = problem.matrix.shape
-        if not problem.family.has_corner or p < n or problem.settings.alpha < 1:
-            return False
-        size = int(problem.features_in(batch.points[[row]] != 0, batch.variables)[0])
-        return size > _CROWDED * n and _FEWEST_LAMBDAS <= len(self._explained) < self._n_lambdas
-
-    def _has_levelled(self, share: float, point: Floats) -> bool:
-        self._explained.append(share)
-        if not _FEWEST_LAMBDAS <= len(self._explained) < self._n_lambdas:
-            return False
-        if share > _MOST_EXPLAINED:
-            return True
-        penalty = self._problem.penalty
-        # A concave path stands still between two entries, so it goes on until all have entered.
-        if not penalty.kind.is_convex:
-            n_usable = np.count_nonzero(penalty.lower < penalty.upper)
-            # Where groups overlap, it is arbitrary which of a column's copies are nonzero.
-            has_overlap = self._problem.settings.repeated is not None
-            if has_overlap or np.count_nonzero(point) < n_usable:
-                return False
-        return self._problem.family.has_levelled(self._explained)
-
-
 @single_threaded_blas()
 def solve(
     problem: Problem,
@@ -219,7 +142,7 @@ def solve(
     first = problem.base._replace(lam=problem.largest_lambda())
     if start is not None and 0 < start.lambdas[0] < first.lam:
         first = problem.point_at(start.lambdas[0], problem.as_points(start)[0])
-    limits = _Limits(problem, len(lambdas), may_level_off, most_features)
+    limits = Limits(problem, len(lambdas), may_level_off, most_features)
     batches: list[Batch] = []
     n_solved = 0
     failure = None
