@@ -472,8 +472,8 @@ def plot_coef(
 ) -> "Axes":
     """Plot the coefficients of several models side by side.
 
-    `models` is a list, or a dict by label, of models, cross-validations (at lambda_1se) or
-    coefficients by name, such as the true ones. Those are drawn as they are given.
+    `models` is a list, or a dict by label, of models, cross-validations (at their default choice)
+    or coefficients by name, such as the true ones. Those are drawn as they are given.
     """
     if not isinstance(models, Mapping):
         listed = models if isinstance(models, list | tuple) else [models]

@@ -129,13 +129,15 @@ def pose_design(
     settings = options.settings(encoder.layout, family)
     is_borrowed = isinstance(design.X, np.ndarray)
     if is_borrowed and design.X.size <= ENTRIES_WORTH_COPYING:
-        design, is_borrowed = replace(design, X=np.array(design.X, dtype=float)), False
+        design = replace(design, X=np.array(design.X, dtype=float))
+        is_borrowed = False
     with _suspecting_gaps(is_unscanned):
         response = response_of(design, encoder.response_name)
         if design.offset_names is not None:
             design = with_offset_in_order(design, family.read(response).names)
             response = response_of(design, encoder.response_name)
-        outcome, family = family.read(response), family.fitted_to(response)
+        outcome = family.read(response)
+        family = family.fitted_to(response)
         family.require_information(outcome, encoder.response_name)
         if isinstance(encoder, Encoder):
             encoder = encoder.with_shares(design, outcome.weights)
@@ -214,7 +216,9 @@ def _unusable(design: Design, column: int, names: tuple[str, ...]) -> PenregErro
 
 def _with_constant_columns(omissions: Omissions, problem: Problem) -> Omissions:
     """Note the constant columns, which get no coefficient, unless that would be a wrong model."""
-    settings, moments, origin = problem.settings, problem.moments, problem.matrix.origin
+    settings = problem.settings
+    moments = problem.moments
+    origin = problem.matrix.origin
     set_name = problem.family.compared_set_name
     if settings.names and not problem.scaling.inverse_scale.any():
         rows = (
