@@ -163,20 +163,21 @@ def measure(case: Case, X: np.ndarray) -> dict[str, Any]:
     }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def print_table(cases: list[Any], measure: Callable[..., Any], description: str | None) -> None:
+    """Measure the cases that the command line names, on each shape."""
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("labels", nargs="*", default=[""])
     labels = parser.parse_args().labels
     print(describe_machine())
     rows = {}
     for shape, (n, p) in SHAPES.items():
         X = draw_columns("AR(0.5)", n, p, np.random.default_rng(SEED))
-        for case in cases():
-            if any(label in case.label for label in labels):
+        for case in cases:
+            if any(label in f"{shape}, {case.label}" for label in labels):
                 rows[f"{shape}, {n:,} x {p:,}", case.label] = measure(case, X)
     table = pd.DataFrame.from_dict(rows, orient="index")
     print(table.to_string(float_format="{:.1f}".format, na_rep=""))
 
 
 if __name__ == "__main__":
-    main()
+    print_table(cases(), measure, __doc__)

@@ -7,7 +7,6 @@ with adelie, PENREG_RSCRIPT with gglasso, and PENREG_GRPREG_RSCRIPT with grpreg.
 defaults on penreg's lambdas. Where groups overlap, it is given repeated columns.
 """
 
-import argparse
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -16,9 +15,9 @@ import numpy as np
 import pandas as pd
 
 import penreg
-from benchmarks.data import draw_columns, draw_response
-from benchmarks.families import SEED, SHAPES, Peer
-from benchmarks.measuring import describe_machine, format_seconds, peak_bytes, warm_seconds
+from benchmarks.data import draw_response
+from benchmarks.families import SEED, Peer, print_table
+from benchmarks.measuring import format_seconds, peak_bytes, warm_seconds
 
 GROUP_SIZE = 5
 WITHIN = 0.05
@@ -113,20 +112,5 @@ def measure(case: Case, X: np.ndarray) -> dict[str, Any]:
     }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("labels", nargs="*", default=[""])
-    labels = parser.parse_args().labels
-    print(describe_machine())
-    rows = {}
-    for shape, (n, p) in SHAPES.items():
-        X = draw_columns("AR(0.5)", n, p, np.random.default_rng(SEED))
-        for case in CASES:
-            if any(label in f"{shape}, {case.label}" for label in labels):
-                rows[f"{shape}, {n:,} x {p:,}", case.label] = measure(case, X)
-    table = pd.DataFrame.from_dict(rows, orient="index")
-    print(table.to_string(float_format="{:.1f}".format))
-
-
 if __name__ == "__main__":
-    main()
+    print_table(CASES, measure, __doc__)
