@@ -12,8 +12,9 @@ from penreg.penalties import MCP, SCAD, SparseGroup
 from penreg.results.comparison import table
 from penreg.results.cross_validation import CrossValidation
 from penreg.results.inference import Inference
-from penreg.results.model import Model, plot_coef
+from penreg.results.model import Model
 from penreg.results.path import Path
+from penreg.results.plot_coef import plot_coef
 from penreg.results.stability import Stability
 from penreg.saved.json_file import load
 from penreg.teaching.learning import LearningCurve, learning_curve

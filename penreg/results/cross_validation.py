@@ -1,9 +1,9 @@
 """Held-out error along a path, and the models that it chooses."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -12,141 +12,30 @@ from penreg import report
 from penreg.arguments import explains_arguments
 from penreg.arrays import Floats
 from penreg.errors import PenregError, require_choice, require_number
-from penreg.families import Outcome
-from penreg.inputs.options import as_floats, require_alpha
-from penreg.parallel import limited_threads, single_threaded_blas, thread_count
+from penreg.parallel import limited_threads
 from penreg.randomness import generator
 from penreg.results import optimism, validation
 from penreg.results.assessment import Assessment
 from penreg.results.chosen_model import offers_model_methods
+from penreg.results.coefficient_tables import coefficient_tables
+from penreg.results.fold_runs import AnyPath, FoldRun, as_scored
 from penreg.results.held_out import from_nuisances
 from penreg.results.intervals import require_interval, with_interval
 from penreg.results.lambda_lists import at_each
-from penreg.results.model import Model, coefficient_tables
-from penreg.results.plan import InnerFolds, Plan
-from penreg.results.solved_path import SolvedPath
-from penreg.results.training import Training
+from penreg.results.model import Model
+from penreg.results.procedure import Procedure
 from penreg.results.weightless import fill_weightless_rows
 from penreg.selection import measures, scorers
-from penreg.selection.censoring import checked_times
-from penreg.selection.cross_validate import GAMMAS, Candidates, training_scores
-from penreg.selection.curves import CHOICES, Choice, Curves
-from penreg.selection.folds import DEFAULT_FOLDS, Splits, split_by
-from penreg.selection.validator import Scheme, held_out_curves
-from penreg.solver import refit
+from penreg.selection.cross_validate import Candidates, training_scores
+from penreg.selection.curves import Choice
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-AnyPath = TypeVar("AnyPath", bound=SolvedPath)
-
-
-def _on_used_rows(folds: Any, groups: Any, training: Training, outcome: Outcome) -> Any:
-    """Restate labels or splits, which cover all of the user's rows."""
-    if folds is None:
-        return DEFAULT_FOLDS
-    if isinstance(folds, str) and folds == "loo":
-        return folds
-    if hasattr(folds, "split") and not isinstance(folds, str):
-        groups = outcome.kept_together() if groups is None else groups
-        return split_by(folds, outcome, groups, training.kept)
-    if isinstance(folds, Iterator | list | tuple):
-        folds = list(folds)
-    elif not isinstance(folds, str) and not np.ndim(folds):
-        return folds
-    if groups is not None:
-        raise PenregError("Give either your own folds, or groups with a number of folds.")
-    if isinstance(folds, list) and folds and isinstance(folds[0], tuple | list):
-        return Splits.of(folds, training.kept)
-    return training.labels("folds", folds)
-
-
-@single_threaded_blas()
-def run_cross_validation(
-    path: AnyPath,
-    folds: Any,
-    groups: Any,
-    measure: Any,
-    alphas: Sequence[float] | None,
-    repeats: int,
-    seed: int | None,
-    n_jobs: int | None,
-    times: Any = None,
-) -> "CrossValidation[AnyPath]":
-    problem, training, options = path._problem(reads_rows=True), path._training, path._options
-    measure = _read_measure(measure, times, path)
-    n_threads = thread_count(n_jobs)
-    groups = None if groups is None else training.labels("groups", groups)
-    folds = _on_used_rows(folds, groups, training, problem.outcome)
-    wanted = [path.alpha] if alphas is None else np.ravel(as_floats("alphas", alphas)).tolist()
-    if not wanted:
-        raise PenregError("alphas is empty. Give values from 0 to 1, such as [0, 0.5, 1].")
-    paths = {alpha: path._with_alpha(require_alpha(alpha)) for alpha in wanted}
-    curves, scored = held_out_curves(
-        problem,
-        {alpha: one._solutions for alpha, one in paths.items()},
-        Scheme(folds, _as_scored(measure), groups, repeats, seed, n_threads, options.progress),
-        gammas=GAMMAS if options.relax else GAMMAS[:1],
-        may_continue=options.is_open_ended,
-        most_features=problem.settings.max_features,
-    )
-    paths = {alpha: one._with_solutions(scored[alpha]) for alpha, one in paths.items()}
-    if options.relax:
-        curves = _without_impossible_choices(curves, paths)
-    default = _default_rule(curves, paths[curves.candidates[curves.best.curve].alpha])
-    name = measure if isinstance(measure, str) else measure.name
-    plan = Plan.of(measure, folds, groups)
-    return CrossValidation(name, paths, curves, alphas is not None, default, plan)
-
-
-def _read_measure(given: Any, times: Any, path: SolvedPath) -> scorers.Measure:
-    problem = path._problem(reads_rows=True)
-    measure = scorers.read_measure(given, times, problem.family, problem.outcome)
-    if isinstance(measure, scorers.OwnMeasure) and measure is not given:
-        eta = problem.predictors(path._solutions[len(path._solutions) - 1])
-        return measure.directed(problem.family, eta, problem.outcome)
-    return measure
-
-
-def _as_scored(measure: scorers.Measure) -> scorers.Measure:
-    """Squared errors are pooled over the folds before they are restated."""
-    return "mse" if measure in measures.FROM_MSE else measure
-
-
-def _without_impossible_choices(curves: Curves, paths: dict[float, AnyPath]) -> Curves:
-    """A relaxed model may have a fit in every fold, and yet none on all rows."""
-    while True:
-        for curve, row in {curves.choice(rule) for rule in CHOICES}:
-            candidates = curves.candidates[curve]
-            path = paths[candidates.alpha]
-            if candidates.gamma < 1 and np.isnan(refit(path._posed, path._solutions[row]).kkt[0]):
-                break
-        else:
-            return curves
-        means = [mean.copy() for mean in curves.means]
-        for relaxed in curves.of_alpha(candidates.alpha)[1:]:
-            means[relaxed][row] = np.nan
-        curves = replace(curves, means=means)
-
-
-def _default_rule(curves: Curves, path: SolvedPath) -> str:
-    """Return "1se", unless its model is empty although the signal is plain.
-
-    That happens when folds differ widely in their loss, as they do with rare claims.
-    """
-    choice = curves.choice("1se")
-    used = path._solutions[choice.row].columns
-    factors = path._posed.settings.factors
-    is_empty = not len(used) or (factors is not None and not factors[used].any())
-    # A default grid starts at the empty model or, for ridge, at one that is all but empty.
-    is_empty = is_empty or (choice.row == 0 and path._options.lambdas is None)
-    return "paired" if is_empty and curves.is_plainly_beaten(choice) else "1se"
-
-
 @offers_model_methods
 @dataclass(frozen=True, repr=False, eq=False)
-class CrossValidation(Generic[AnyPath]):
+class CrossValidation(FoldRun[AnyPath]):
     """Held-out error at each lambda.
 
     `lambda_min` has the best mean. `lambda_1se` is the largest within one standard error of it,
@@ -156,35 +45,15 @@ class CrossValidation(Generic[AnyPath]):
     Every other method of `Model` takes that choice as `lam=`.
     """
 
-    measure: str
-    _paths: dict[float, AnyPath]
-    _curves: Curves
-    _compares_alphas: bool
-    #: The rule that is taken when none is named.
-    _default: str = "1se"
-    #: A result of penreg 0.1.0 has none.
-    _plan: Plan | None = None
-
     def __repr__(self) -> str:
         lambdas = ", ".join(f"{label} = {lam:.4g}" for label, lam in self._marks().items())
         if self._default != "1se":
             lambdas += " (the default)"
         return f"<penreg CrossValidation: {self._curves.scheme}, {self.measure}, {lambdas}>"
 
-    def _rule(self, lam: str | None) -> str:
-        """Also take R's "lambda.min" and the attribute's "lambda_min"."""
-        rule = self._default if lam is None else lam.removeprefix("lambda").lstrip("._")
-        require_choice("lam", rule, CHOICES)
-        return rule
-
     @property
     def _shown_rules(self) -> list[str]:
         return list(dict.fromkeys(["min", "1se", self._default]))
-
-    def _choice(self, rule: str) -> tuple[Candidates, float]:
-        curve, row = self._curves.choice(rule)
-        candidates = self._curves.candidates[curve]
-        return candidates, float(candidates.lambdas[row])
 
     @property
     def lambda_min(self) -> float:
@@ -206,23 +75,9 @@ class CrossValidation(Generic[AnyPath]):
     def gamma_1se(self) -> float:
         return self._choice("1se")[0].gamma
 
-    @property
-    def alpha(self) -> float:
-        """The alpha with the best held-out error."""
-        return self._choice("min")[0].alpha
-
-    @property
-    def path(self) -> AnyPath:
-        """The path on all rows, at the best alpha."""
-        return self._paths[self.alpha]
-
     def _labels(self, candidates: Candidates) -> dict[str, float]:
         labels = {"alpha": candidates.alpha} if self._compares_alphas else {}
         return labels | ({"gamma": candidates.gamma} if self.path._options.relax else {})
-
-    @property
-    def _measure(self) -> scorers.Measure:
-        return self.measure if self._plan is None else self._plan.measure
 
     def _restated(self, scores: Floats) -> Floats:
         if self._measure not in measures.FROM_MSE:
@@ -334,16 +189,6 @@ class CrossValidation(Generic[AnyPath]):
         """Return the model on all rows at "1se", "min", "paired" or a lambda."""
         return self.path._profiled(self._bare_model(lam))
 
-    def _bare_model(self, lam: str | float | None) -> Model:
-        if lam is not None and not isinstance(lam, str):
-            return self.path._bare_model(lam, self._choice(self._default)[0].gamma)
-        rule = self._rule(lam)
-        candidates, chosen = self._choice(rule)
-        chosen_by = f"lambda_{rule} of {self._curves.scheme} cross-validation"
-        if lam is None and rule != "1se":
-            chosen_by += ", as the model at lambda_1se is empty and plainly worse"
-        return replace(self.path._bare_model(chosen, candidates.gamma), chosen_by=chosen_by)
-
     @explains_arguments()
     def coef(self, lam: Any = None, *, standardized: bool = False) -> pd.Series | pd.DataFrame:
         """Return `Model.coef` at `lam`, or a column for each of a list."""
@@ -389,42 +234,9 @@ class CrossValidation(Generic[AnyPath]):
         (once by default). "bootstrap" subtracts the optimism found in `repeats` resamples (200).
         """
         require_choice("method", method, validation.METHODS)
-        if self._plan is None:
-            raise PenregError(
-                "This cross-validation was stored by penreg 0.1.0, which did not keep how its "
-                "folds were dealt. Fit and cross-validate again."
-            )
+        run = validation.nested if method == "nested" else optimism.bootstrap
         with limited_threads(n_jobs):
-            problem = self.path._problem(reads_rows=True)
-            procedure = validation.Procedure(
-                self.path,
-                self._bare_model(lam),
-                self._plan,
-                self._curves.rounds,
-                partial(self._chosen_again, lam),
-                self._how_chosen(lam),
-                checked_times(times, problem.family, problem.outcome),
-            )
-            run = validation.nested if method == "nested" else optimism.bootstrap
-            return run(procedure, repeats, generator(seed))
-
-    def _chosen_again(self, lam: Any, path: AnyPath, inner: InnerFolds, seed: Any) -> Model:
-        is_given = lam is not None and not isinstance(lam, str)
-        if is_given and len(self._curves.candidates) == 1:
-            return path._bare_model(lam, 1.0)
-        alphas = list(self._paths) if self._compares_alphas else None
-        again = run_cross_validation(
-            path, inner.folds, inner.groups, self._measure, alphas, inner.repeats, seed, None
-        )
-        return again._bare_model(lam)
-
-    def _how_chosen(self, lam: Any) -> str:
-        scheme = f"{self._curves.scheme} cross-validation"
-        if lam is not None and not isinstance(lam, str):
-            others = f"; alpha and gamma by {scheme}" if len(self._curves.candidates) > 1 else ""
-            return f"lambda as given, in every resample{others}"
-        rule = "the default rule" if lam is None else f"lambda_{self._rule(lam)}"
-        return f"{rule} of {scheme}, made again in every resample"
+            return run(Procedure.of(self, lam, times), repeats, generator(seed))
 
     if TYPE_CHECKING:
         # The members that `offers_model_methods` adds.
@@ -509,7 +321,7 @@ class CrossValidation(Generic[AnyPath]):
         trained: Floats | None = None
         if train:
             problem = path._problem(reads_rows=True)
-            trained = training_scores(problem, path._solutions, _as_scored(self._measure))
+            trained = training_scores(problem, path._solutions, as_scored(self._measure))
             trained = self._restated(trained)
         label = scorers.label_of(self._measure)
         return report.plot_cv(

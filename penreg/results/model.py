@@ -1,7 +1,7 @@
 """One solution, with no training rows."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -27,6 +27,7 @@ from penreg.report.text import capitalized
 from penreg.results.assessment import Assessment, assess, rows_used, with_intervals
 from penreg.results.boundary import plot_boundary
 from penreg.results.by_term import design_frame, term_frames
+from penreg.results.coefficient_tables import coefficient_tables, plot_side_by_side
 from penreg.results.description import Description
 from penreg.results.effect_plots import plot_effect
 from penreg.results.effects import Effects
@@ -39,7 +40,6 @@ from penreg.results.predictors import (
     with_recovered_shares,
 )
 from penreg.results.profiles import Profiles
-from penreg.results.shapes import is_shown_apart, pair_tables, shape_tables
 from penreg.results.training import labels_of_new_rows
 from penreg.selection.censoring import checked_times
 from penreg.selection.measures import likeliest_classes
@@ -381,7 +381,7 @@ class Model:
         self, *, standardized: bool = True, most: int = 30, ax: "Axes | None" = None
     ) -> "Axes":
         """Plot the `most` largest coefficients."""
-        return plot_coef({"": self}, standardized=standardized, most=most, ax=ax)
+        return plot_side_by_side({"": self.coef(standardized=standardized)}, standardized, most, ax)
 
     def plot_boundary(self, data: Any, y: Any = None, *, ax: "Axes | None" = None) -> "Axes":
         """Plot the decision boundary of a classifier of two features, over the rows of `data`.
@@ -421,89 +421,3 @@ def _on_all_rows(values: Floats, design: Design) -> Floats:
     spread = np.full((len(design.kept), values.shape[1]), np.nan)
     spread[design.kept] = values
     return spread
-
-
-def _side_by_side(models: Mapping[str, Any], standardized: bool) -> pd.DataFrame:
-    """Return a column per model and output. A model may also be a Series of coefficients."""
-    frames = []
-    for label, model in models.items():
-        coef = model.coef(standardized=standardized) if isinstance(model, Model) else model
-        if isinstance(coef, pd.Series):
-            frames.append(coef.to_frame(label))
-        else:
-            frames.append(coef.add_prefix(f"{label}: ") if label else coef)
-    return frames[0] if len(frames) == 1 else pd.concat(frames, axis=1).fillna(0.0)
-
-
-def coefficient_tables(models: dict[str, Model], caption: str) -> list[report.Table]:
-    """Return the coefficients, followed by the tables that stand for those of smooths and steps."""
-    description = next(iter(models.values()))._description
-    n_intercepts = int(description.has_intercept)
-    is_printed = np.append(np.ones(n_intercepts, dtype=bool), ~is_shown_apart(description.layout))
-    table = report.coefficient_table(
-        _side_by_side(models, False),
-        _side_by_side(models, True),
-        has_intercept=description.has_intercept,
-        ratio_name=description.family.ratio_name,
-        caption=caption,
-        printed=np.flatnonzero(is_printed),
-    )
-    tables = [table]
-    thresholds = {label or "threshold": model.thresholds for label, model in models.items()}
-    if all(column is not None for column in thresholds.values()):
-        tables.append(report.Table(pd.DataFrame(thresholds), "Thresholds"))
-    if is_printed.all():
-        return tables
-    slopes = {label: model.coef().to_numpy()[n_intercepts:] for label, model in models.items()}
-    standardized = {
-        label: model.coef(standardized=True).to_numpy()[n_intercepts:]
-        for label, model in models.items()
-    }
-    pairs = pair_tables(description.layout, standardized)
-    return [*tables, *shape_tables(description, slopes), *pairs]
-
-
-def plot_coef(
-    models: Mapping[str, Any] | Sequence[Any],
-    *,
-    standardized: bool = False,
-    most: int = 30,
-    ax: "Axes | None" = None,
-) -> "Axes":
-    """Plot the coefficients of several models side by side.
-
-    `models` is a list, or a dict by label, of models, cross-validations (at their default choice)
-    or coefficients by name, such as the true ones. Those are drawn as they are given.
-    """
-    if not isinstance(models, Mapping):
-        listed = models if isinstance(models, list | tuple) else [models]
-        listed = [_comparable(model) for model in listed]
-        labels = [_label(model) for model in listed]
-        if len(set(labels)) < len(labels):
-            labels = [f"{k}. {label}" for k, label in enumerate(labels, 1)]
-        models = dict(zip(labels, listed, strict=True))
-    if not models:
-        raise PenregError("models is empty. Give a dict from a label to a Model.")
-    frame = _side_by_side({k: _comparable(model) for k, model in models.items()}, standardized)
-    frame = frame.drop(index="Intercept", errors="ignore")
-    xlabel = "Standardized coefficient" if standardized else "Coefficient"
-    return report.plot_coefficients(frame, xlabel=xlabel, most=most, ax=ax)
-
-
-def _comparable(model: Any) -> Model | pd.Series | pd.DataFrame:
-    if isinstance(model, Model | pd.Series | pd.DataFrame):
-        return model
-    if isinstance(model, Mapping):
-        return pd.Series(model)
-    if hasattr(model, "lambda_1se"):
-        return model.at()
-    raise PenregError(
-        f"Cannot plot the coefficients of a {type(model).__name__}. Give a Model, as from "
-        "path.at(...), a CrossValidation, or a Series or dict of coefficients by name."
-    )
-
-
-def _label(model: Model | pd.Series | pd.DataFrame) -> str:
-    if isinstance(model, Model):
-        return f"{model._penalty_name}, lambda = {model.lam:.3g}" if model.lam else "unpenalized"
-    return str(model.name) if isinstance(model, pd.Series) and model.name is not None else "given"

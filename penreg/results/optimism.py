@@ -18,7 +18,8 @@ from penreg.assessing.scores import Score, all_scores
 from penreg.errors import PenregError, require_count
 from penreg.report.text import counted
 from penreg.results.assessment import Assessment, notes_on_gaps
-from penreg.results.validation import TITLE, Procedure, series_of, with_optimism
+from penreg.results.procedure import Procedure
+from penreg.results.validation import TITLE, series_of, with_optimism
 
 DEFAULT_RESAMPLES = 200
 # In simulations Harrell's estimate misses a fifth of the optimism at 3, and half below 1.

@@ -6,7 +6,8 @@ from typing import Any
 
 from penreg.arguments import explains_arguments
 from penreg.parallel import limited_threads
-from penreg.results.cross_validation import CrossValidation, run_cross_validation
+from penreg.results.cross_validation import CrossValidation
+from penreg.results.fold_runs import run_folds
 from penreg.results.inference import Inference, run_inference
 from penreg.results.solved_path import SolvedPath
 from penreg.results.stability import Stability, run_stability
@@ -40,9 +41,8 @@ class Path(SolvedPath):
         "auc" and "brier" are taken at `times`.
         """
         with limited_threads(n_jobs):
-            return run_cross_validation(
-                self, folds, groups, measure, alphas, repeats, seed, n_jobs, times
-            )
+            run = run_folds(self, folds, groups, measure, alphas, repeats, seed, n_jobs, times)
+        return CrossValidation(**vars(run))
 
     def stability(
         self,

@@ -1,81 +1,27 @@
 """Assess a whole procedure, by repeating on resamples all of it that looked at the data.
 
 Source: the nested cross-validation of Varma and Simon (2006).
-
-Invariant: a resample's model has seen nothing of the other rows: not their levels, knots, means or
-scales, and not the lambda, alpha or gamma that all rows chose.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from penreg.arrays import Floats, Indices
+from penreg.arrays import Indices
 from penreg.assessing.predictions import Predictions
 from penreg.assessing.scores import Score, all_scores
 from penreg.errors import PenregError
-from penreg.families import Outcome
 from penreg.progress import Progress
 from penreg.report.text import counted
 from penreg.results.assessment import Assessment, assess
-from penreg.results.held_out import predicted_rows
-from penreg.results.model import Model
-from penreg.results.plan import InnerFolds, NoInnerSplit, Plan, Rounds
-from penreg.results.solved_path import SolvedPath
+from penreg.results.plan import NoInnerSplit
+from penreg.results.procedure import Procedure
 from penreg.selection.folds import Fold
 
 METHODS = ("nested", "bootstrap")
 TITLE = "Validation of the whole procedure"
-
-
-@dataclass(frozen=True)
-class Procedure:
-    """All that led from the data to a model."""
-
-    path: SolvedPath
-    model: Model
-    plan: Plan
-    #: The folds of the cross-validation on all rows.
-    rounds: Rounds
-    #: Cross-validates a path on the given folds, and returns the model that it chooses.
-    choose: Callable[[Any, InnerFolds, np.random.Generator], Model]
-    #: How the choice is made, for the summary.
-    choice: str
-    times: Floats
-
-    @property
-    def outcome(self) -> Outcome:
-        return self.path._posed.outcome
-
-    @property
-    def all_rows(self) -> Indices:
-        return np.arange(len(self.outcome.weights))
-
-    def repeated_on(self, rows: Indices, rng: np.random.Generator) -> Model:
-        folds = self.plan.inner_folds(self.rounds, self.outcome, rows)
-        path = self.path._refitted(rows, relearn=True, progress=False)
-        if path._description.classes != self.outcome.classes:
-            # A class that these rows lack must keep its place among the predictions.
-            groupings = path._posed.outcome.groupings
-            outcome = replace(self.outcome[rows].reweighted(), groupings=groupings)
-            path = path._refitted(outcome=outcome)
-        return self.choose(path, folds, rng)
-
-    def predicted(self, model: Model, rows: Indices) -> tuple[Indices, Predictions]:
-        return predicted_rows(self.path, model, rows, self.times)
-
-    def apparent(self) -> dict[str, Score]:
-        return all_scores(self.predicted(self.model, self.all_rows)[1])
-
-    def progress(self, total: int) -> Progress:
-        return Progress("Validating", total, self.path._options.progress)
-
-    def facts(self, method: str, rows: str) -> list[tuple[str, str]]:
-        model = ("Model", self.model._label)
-        return [model, ("Choice", self.choice), ("Validation", method), ("Rows", rows)]
 
 
 def series_of(scores: dict[str, Score]) -> pd.Series:

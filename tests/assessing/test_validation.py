@@ -26,7 +26,7 @@ def samples(monkeypatch):
     """Note the rows of each resample, and the rows that its inner folds hold out and train on."""
     noted = []
     refitted = SolvedPath._refitted
-    run = penreg.results.cross_validation.run_cross_validation
+    run = penreg.results.procedure.run_folds
 
     def noting_rows(path, rows=None, **changes):
         noted.append({"rows": rows})
@@ -41,7 +41,7 @@ def samples(monkeypatch):
         return cv
 
     monkeypatch.setattr(SolvedPath, "_refitted", noting_rows)
-    monkeypatch.setattr(penreg.results.cross_validation, "run_cross_validation", noting_folds)
+    monkeypatch.setattr(penreg.results.procedure, "run_folds", noting_folds)
     return noted
 
 
