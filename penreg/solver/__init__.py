@@ -10,6 +10,7 @@ from penreg.solver.degrees.hat_traces import LARGEST_TRACE
 from penreg.solver.degrees.headroom import headroom
 from penreg.solver.degrees.spectrum import is_linear_smoother, left_out_predictors
 from penreg.solver.levels.fixed import PerfectLevels
+from penreg.solver.levels.system import LevelSystem
 from penreg.solver.path.refit import refit
 from penreg.solver.path.solve import pose, require_solved, solve, solve_near
 from penreg.solver.problem.cross_products import CrossProducts
@@ -24,6 +25,7 @@ __all__ = [
     "LARGEST_TRACE",
     "CrossProducts",
     "GramLasso",
+    "LevelSystem",
     "NotFinite",
     "PerfectLevels",
     "Problem",
