@@ -3,6 +3,8 @@
 import importlib.util
 import inspect
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -11,12 +13,18 @@ import penreg
 import penreg.sklearn
 
 ROOT = Path(__file__).parents[1]
-MANUAL = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+MANUAL = [
+    ROOT / "README.md",
+    *sorted(ROOT.glob("docs/*.md")),
+    *sorted(ROOT.glob("docs/reference/*.md")),
+]
+MOST_WORDS = 3000
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 
 spec = importlib.util.spec_from_file_location("render", ROOT / "vignettes" / "render.py")
 render = importlib.util.module_from_spec(spec)
 spec.loader.exec_module(render)
+PAGES = [*MANUAL, ROOT / "CHANGELOG.md", *sorted(render.PAGES.glob("*.md"))]
 
 
 @pytest.fixture(autouse=True)
@@ -66,7 +74,7 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", [*MANUAL, *sorted(render.PAGES.glob("*.md"))], ids=name_of)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_relative_links_resolve(page):
     broken = []
     for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", FENCED.sub("", read(page))):
@@ -76,6 +84,30 @@ def test_relative_links_resolve(page):
             broken.append(link)
 
     assert not broken
+
+
+def test_the_site_fails_to_build_on_each_kind_of_broken_link(tmp_path):
+    pytest.importorskip("myst_parser")
+    broken = ["docs/gone.md", "docs/page.md#lost", "#nowhere", "vignettes/absent.py"]
+    links = "\n\n".join(f"[text]({link})" for link in [*broken, "docs/page.md#a-part"])
+    menu = "| Manual | Answers |\n|---|---|\n| [Page](docs/page.md) | All |\n"
+    (tmp_path / "README.md").write_text(f"# Top\n\n{menu}\n{links}\n\n![figure](missing.png)\n")
+    (tmp_path / "docs").mkdir()
+    (tmp_path / "docs" / "page.md").write_text("# Page\n\n## A part\n")
+
+    command = [sys.executable, "-m", "sphinx", "-q", "-W", "-c", ROOT / "docs", ".", "site"]
+    build = subprocess.run(command, capture_output=True, text=True)
+
+    assert build.returncode
+    named = re.findall("gone|lost|nowhere|absent|missing.png|a-part", build.stderr)
+    assert set(named) == {"gone", "lost", "nowhere", "absent", "missing.png"}
+
+
+def test_no_page_is_long():
+    lengths = {name_of(page): len(read(page).split()) for page in PAGES}
+    del lengths["docs/performance.md"]
+
+    assert not {page: words for page, words in lengths.items() if words > MOST_WORDS}
 
 
 def test_the_readme_links_to_every_page():

@@ -1,4 +1,4 @@
-"""Penalties, one file each. docs/architecture.md says how to add one."""
+"""Penalties, one file each. docs/extending.md says how to add one."""
 
 from typing import Any
 

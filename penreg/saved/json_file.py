@@ -1,4 +1,4 @@
-"""A model as one JSON file. docs/saved-models.md defines the format."""
+"""A model as one JSON file. docs/reference/model-file.md defines the format."""
 
 import json
 import os
