@@ -205,7 +205,10 @@ class _Penalized(_TakesParameters, BaseEstimator):
         groups = None if groups is None else RowReader(n_rows, None).column("groups", groups)
         if isinstance(folds, numbers.Integral):
             kept = path._training.kept
-            folds = min(int(folds), kept.sum() if groups is None else len(pd.unique(groups[kept])))
+            n_units = (
+                path._posed.outcome.n_units if groups is None else len(pd.unique(groups[kept]))
+            )
+            folds = min(int(folds), n_units)
         elif isinstance(folds, Iterable) and not hasattr(folds, "split"):
             folds = [tuple(pair) for pair in folds]
         cv = path.cv(

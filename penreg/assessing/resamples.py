@@ -11,6 +11,7 @@ from penreg.assessing.scores import all_scores
 from penreg.errors import PenregError
 from penreg.families import Family, Outcome
 from penreg.progress import Progress
+from penreg.reading.levels import lie_within
 
 #: A measure needs a value in this share of the resamples, or the others would misrepresent it.
 LEAST_SHARE_DEFINED = 0.5
@@ -23,12 +24,12 @@ def changes_with_copies(family: Family, measure: str) -> bool:
 
 
 def units_of(outcome: Outcome, groups: Any) -> Indices:
-    """Number what is drawn as a whole: the groups, or else the matched sets, or else the rows."""
+    """Number what is drawn as a whole: the groups, any sets that stay together, or the rows."""
     sets = outcome.kept_together()
     if groups is None and sets is None:
         return np.arange(len(outcome.weights))
     units = pd.factorize(sets if groups is None else groups)[0]
-    if sets is not None and pd.Series(units).groupby(sets).nunique().max() > 1:
+    if sets is not None and not lie_within(sets, units):
         raise PenregError(
             "groups parts the rows of a matched set. Give all rows of a set one label, or leave "
             "groups out, which keeps each set whole."

@@ -40,6 +40,8 @@ class Outcome:
     name: str = "y"
     #: The rows' levels, for fixed effects and random intercepts.
     groupings: tuple[Grouping, ...] = ()
+    #: Each row's label in the formula's `cluster()`. A sample of rows keeps the unused categories.
+    clusters: pd.Categorical | None = None
     #: Whether a fit fails on rows that lack one of the classes.
     needs_every_class: ClassVar[bool] = True
 
@@ -48,7 +50,12 @@ class Outcome:
         offset = None if self.offset is None else self.offset[:, rows]
         groupings = tuple([grouping.of_rows(rows) for grouping in self.groupings])
         return replace(
-            self, y=self.y[:, rows], weights=self.weights[rows], offset=offset, groupings=groupings
+            self,
+            y=self.y[:, rows],
+            weights=self.weights[rows],
+            offset=offset,
+            groupings=groupings,
+            clusters=None if self.clusters is None else self.clusters[rows],
         )
 
     @property
@@ -68,8 +75,16 @@ class Outcome:
         return (self.y[0] > 0.5).astype(np.intp) if len(self.y) == 1 else self.y.argmax(axis=0)
 
     def kept_together(self) -> Indices | None:
-        """Number the sets of rows that no sample may part, as the loss is of whole sets."""
-        return None
+        """Number the sets of rows that no sample may part: clusters, or else matched sets."""
+        return None if self.clusters is None else self.clusters.codes.astype(np.intp)
+
+    @property
+    def n_units(self) -> int:
+        """The number of parts that can be dealt to folds: those sets, or else the rows."""
+        sets = self.kept_together()
+        return int(
+            np.count_nonzero(self.weights if sets is None else np.bincount(sets, self.weights))
+        )
 
     def strata_labels(self) -> pd.Categorical | None:
         """Return each row's stratum as a nuisance's predictions take it, if the rows have any."""

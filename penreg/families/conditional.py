@@ -46,8 +46,9 @@ class MatchedSets(Survival):
     def strata_labels(self) -> pd.Categorical:
         return pd.Categorical(self.strata)
 
-    def kept_together(self) -> Indices:
-        return self.strata
+    def kept_together(self) -> Indices | None:
+        """Each set lies within one cluster."""
+        return self.strata if self.clusters is None else super().kept_together()
 
     def balanced_by(self) -> Indices:
         """Give each fold its share of the sets that say something."""

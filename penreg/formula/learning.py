@@ -143,6 +143,7 @@ class Learner:
             cause=roles.cause,
             fixed=roles.fixed,
             random=roles.random,
+            cluster=roles.cluster,
         )
 
     def _check_response(self, check: ResponseCheck) -> None:

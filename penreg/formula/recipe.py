@@ -50,6 +50,8 @@ class Recipe:
     # The factors whose levels have fixed effects, and those with random intercepts.
     fixed: list[Variable] = field(default_factory=list)
     random: list[Variable] = field(default_factory=list)
+    # The column in `cluster()`. It is read to resample rows, and never to predict them.
+    cluster: str | None = None
 
     @property
     def groupings(self) -> list[Variable]:
@@ -127,6 +129,7 @@ def to_dict(recipe: Recipe) -> dict[str, Any]:
         "strata": [number[variable] for variable in recipe.strata],
         "fixed": [number[variable] for variable in recipe.fixed],
         "random": [number[variable] for variable in recipe.random],
+        "cluster": recipe.cluster,
         "response_name": recipe.response_name,
         "survival": recipe.is_survival,
         "responses": [number[variable] for variable in recipe.responses],
@@ -160,6 +163,7 @@ def from_dict(saved: Any, functions: Mapping[str, Function]) -> Recipe:
     `functions` must hold each of the user's that it lists. None of them is called.
     """
     _require(isinstance(saved, dict), "the encoding")
+    saved = {"cluster": None, **saved}
     for key, shape in _SHAPE.items():
         _require(key in saved and _fits(saved[key], shape), f"its entry {key!r}")
     own = {name: functions[name] for name in saved["functions"]}
@@ -200,6 +204,7 @@ def from_dict(saved: Any, functions: Mapping[str, Function]) -> Recipe:
         weightless_levels=copy.deepcopy(saved["weightless_levels"]),
         fixed=numbered(saved["fixed"]),
         random=numbered(saved["random"]),
+        cluster=saved["cluster"],
     )
     _require(len(set(recipe.plain)) == len(recipe.plain), "the list of terms")
     _require(recipe.means is None or recipe.means.keys() >= set(recipe.plain), "the means")
@@ -263,6 +268,7 @@ _SHAPE = {
     "strata": [int],
     "fixed": [int],
     "random": [int],
+    "cluster": _AnyOf((None, str)),
     "response_name": str,
     "survival": bool,
     "responses": [int],

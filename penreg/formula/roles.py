@@ -1,4 +1,4 @@
-"""Give each part of a formula its role: response, offset, stratum or term. No row is read."""
+"""Give each part of a formula its role: response, offset, stratum, cluster or term."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,7 +8,7 @@ from penreg.formula.bars import Bars
 from penreg.formula.functions import Function
 from penreg.formula.syntax import Node, column_node, parse_formula
 from penreg.formula.table import Table
-from penreg.formula.terms import Expansion, Part, by_degree, parts_of
+from penreg.formula.terms import Expansion, Part, added_calls, by_degree, column_of, parts_of
 from penreg.formula.variables import Variable
 
 _SURVIVAL_ORDER = {"time": 0, "start": 0, "time2": 1, "stop": 1, "event": 2, "status": 2}
@@ -44,6 +44,10 @@ class Roles:
         self.fixed = bars.fixed
         self.random = bars.random
         outside_dot += bars.columns
+        clusters = list(added_calls(bars.terms, "cluster"))
+        #: The column in `cluster()`.
+        self.cluster = _cluster(clusters, table)
+        outside_dot += [] if self.cluster is None else [self.cluster]
         expansion = Expansion(
             bars.terms, table, outside_dot + ([] if weights is None else [weights])
         )
@@ -59,6 +63,10 @@ class Roles:
                 del terms[part]
                 self.unused[variable.label] = "it is the response"
 
+        for call in clusters:
+            if call not in terms:
+                raise call.error("This is subtracted again. Take both out of the formula.")
+            del terms[call]
         self.offsets: list[Variable] = []
         self.strata: list[Variable] = []
         self.predictors: dict[Part, Variable] = {}
@@ -121,6 +129,23 @@ class Roles:
             self.offsets.append(self._variable(arguments[0]))
         else:
             raise call.error("offset() takes one column. Add several as offset(a) + offset(b).")
+
+
+def _cluster(calls: list[Node], table: Table) -> str | None:
+    if not calls:
+        return None
+    if len(calls) > 1:
+        raise calls[1].error(
+            "A formula takes one cluster(). If one grouping lies within the other, as classes do "
+            "within schools, name the larger."
+        )
+    (call,) = calls
+    if len(call.children) != 1 or not column_of(call):
+        raise call.error(
+            "cluster() takes the name of one column, as in cluster(id). To cluster by anything "
+            "else, make it a column first."
+        )
+    return table.resolve(call.children[0])
 
 
 def _is_cause(node: Node) -> bool:

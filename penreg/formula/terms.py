@@ -50,7 +50,8 @@ class Expansion:
         self.smoothed: dict[Node, str] = {}
         #: The factors that `s()` has made whole, with their calls. As terms they keep their names.
         self.whole: dict[str, Node] = {}
-        self._shaped_by_name = {column for call in _shapes_in(right) for column in column_of(call)}
+        shapes = added_calls(right, *SHAPES)
+        self._shaped_by_name = {column for call in shapes for column in column_of(call)}
         self.has_dot = False
         self.terms = self._sum(right, adding=True)
         for name, node in self._idle.items():
@@ -267,14 +268,14 @@ def has_dot(node: Node) -> bool:
     return node.kind == "dot" or (node.kind == "chain" and any(map(has_dot, node.children)))
 
 
-def _shapes_in(node: Node) -> Iterator[Node]:
-    """Yield the calls of `s` and `steps` that a sum adds as main effects."""
-    if node.calls(*SHAPES):
+def added_calls(node: Node, *functions: str) -> Iterator[Node]:
+    """Yield the calls of these functions that a sum adds as main effects."""
+    if node.calls(*functions):
         yield node
     elif node.kind == "chain" and node.value[0] in ("+", "-"):
         for sign, operand in zip(("+", *node.value), node.children, strict=True):
             if sign == "+":
-                yield from _shapes_in(operand)
+                yield from added_calls(operand, *functions)
 
 
 def column_of(call: Node) -> list[str]:

@@ -25,6 +25,7 @@ AVERAGE_LEVEL = ""
 _PLACES = {
     "offset": "offset() must be a term of its own on the right side, as in y ~ x + offset(z).",
     "strata": "strata() must be a term of its own on the right side, as in ~ x + strata(g).",
+    "cluster": "cluster() must be a term of its own on the right side, as in ~ x + cluster(id).",
     "Surv": "Surv() must be the whole left side.",
     "cbind": "cbind() must be the whole left side.",
 }

@@ -65,6 +65,7 @@ class RowReader:
                 f"{argument} has {found}, but the data has {self.n_rows:,} rows. Give one value "
                 "per row."
             )
+        _refuse_collections(argument, values)
         if labels is not None and self.labels is None:
             self.labels = labels
             self._source = argument
@@ -78,6 +79,19 @@ class RowReader:
         if len(columns) != 1:
             raise PenregError(f"{argument} has {len(columns)} columns. Give one value per row.")
         return columns[0]
+
+
+def _refuse_collections(argument: str, values: Any) -> None:
+    if values.ndim != 1 or values.dtype.kind != "O":
+        return
+    if pd.api.types.infer_dtype(values) in ("string", "categorical"):
+        return
+    for cell in values:
+        if not pd.api.types.is_hashable(cell):
+            raise PenregError(
+                f"{argument} holds a {type(cell).__name__} where a single value belongs. Give one "
+                "number or label per row."
+            )
 
 
 def _as_array(argument: str, values: Any) -> Any:

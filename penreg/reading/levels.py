@@ -149,6 +149,28 @@ def as_factor(column: Any) -> Factor:
     return found.recoded(new_codes, list(by_label.values()))
 
 
+def as_groups(column: Any) -> Factor:
+    """Tell values apart as `as_factor` does, but in no order: sorting much text takes long."""
+    values = array_of(column)
+    if isinstance(values, pd.Categorical) or pd.api.types.infer_dtype(values) != "string":
+        return as_factor(values)
+    codes, distinct = pd.factorize(values)
+    texts = distinct.tolist()
+    is_as_labelled = (
+        "".join(texts).isascii() and all(texts) and list(map(str.strip, texts)) == texts
+    )
+    return Factor(codes, texts) if is_as_labelled else as_factor(values)
+
+
+def lie_within(parts: Any, wholes: Any) -> bool:
+    """Tell whether all rows with one label in `parts` also have one label in `wholes`."""
+    part_codes = pd.factorize(parts)[0]
+    whole_codes = pd.factorize(wholes)[0]
+    whole_of_part = np.empty(len(part_codes), dtype=np.intp)
+    whole_of_part[part_codes] = whole_codes
+    return bool((whole_of_part[part_codes] == whole_codes).all())
+
+
 def _in_order(by_label: dict[str, Any]) -> dict[str, Any]:
     levels = by_label.values()
     if levels and all(isinstance(level, bool) for level in levels):

@@ -10,6 +10,7 @@ from penreg.errors import PenregError, require_choice
 from penreg.families import Outcome
 from penreg.inputs.options import as_floats, require_alpha
 from penreg.parallel import single_threaded_blas, thread_count
+from penreg.results.clusters import groups_of_fit
 from penreg.results.model import Model
 from penreg.results.plan import Plan
 from penreg.results.solved_path import SolvedPath
@@ -74,7 +75,7 @@ class FoldRun(Generic[AnyPath]):
 
 
 def _on_used_rows(folds: Any, groups: Any, training: Training, outcome: Outcome) -> Any:
-    """Restate labels or splits, which cover all of the user's rows."""
+    """Restate labels or splits, which cover all of the user's rows. `groups` may be clusters."""
     if folds is None:
         return DEFAULT_FOLDS
     if isinstance(folds, str) and folds == "loo":
@@ -86,7 +87,7 @@ def _on_used_rows(folds: Any, groups: Any, training: Training, outcome: Outcome)
         folds = list(folds)
     elif not isinstance(folds, str) and not np.ndim(folds):
         return folds
-    if groups is not None:
+    if groups is not outcome.clusters:
         raise PenregError("Give either your own folds, or groups with a number of folds.")
     if isinstance(folds, list) and folds and isinstance(folds[0], tuple | list):
         return Splits.of(folds, training.kept)
@@ -108,7 +109,7 @@ def run_folds(
     problem, training, options = path._problem(reads_rows=True), path._training, path._options
     measure = _read_measure(measure, times, path)
     n_threads = thread_count(n_jobs)
-    groups = None if groups is None else training.labels("groups", groups)
+    groups = groups_of_fit(groups, training, problem.outcome)
     folds = _on_used_rows(folds, groups, training, problem.outcome)
     wanted = [path.alpha] if alphas is None else np.ravel(as_floats("alphas", alphas)).tolist()
     if not wanted:

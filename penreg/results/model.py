@@ -27,6 +27,7 @@ from penreg.report.text import capitalized
 from penreg.results.assessment import Assessment, assess, rows_used, with_intervals
 from penreg.results.boundary import plot_boundary
 from penreg.results.by_term import design_frame, term_frames
+from penreg.results.clusters import groups_of_new_rows
 from penreg.results.coefficient_tables import coefficient_tables, plot_side_by_side
 from penreg.results.description import Description
 from penreg.results.effect_plots import plot_effect
@@ -40,7 +41,6 @@ from penreg.results.predictors import (
     with_recovered_shares,
 )
 from penreg.results.profiles import Profiles
-from penreg.results.training import labels_of_new_rows
 from penreg.selection.censoring import checked_times
 from penreg.selection.measures import likeliest_classes
 
@@ -360,8 +360,7 @@ class Model:
                     "groups is for the resampling of an interval. Give interval= too."
                 )
             return result
-        if groups is not None:
-            groups = labels_of_new_rows("groups", groups, new, design)
+        groups = groups_of_new_rows(groups, encoder, new, design)
         return with_intervals(result, interval, repeats, groups, seed)
 
     def summary(self) -> report.Summary:

@@ -19,6 +19,7 @@ from penreg.inputs.lazy import FrameEncoder, computed, is_dask_frame, require_se
 from penreg.inputs.per_row import with_offset_in_order
 from penreg.inputs.rows import response_of
 from penreg.parallel import single_threaded_blas
+from penreg.results.clusters import cluster_column, cluster_facts, with_clusters
 from penreg.results.description import Description
 from penreg.results.level_effects import level_facts, require_levels_served
 from penreg.results.specification import Specification
@@ -148,6 +149,8 @@ def pose_design(
             # Only the family knows that a row of counts with no trials has no weight.
             design = without_weightless(design, outcome.weights == 0)
             outcome = outcome[outcome.weights > 0]
+        if (column := cluster_column(encoder)) is not None:
+            outcome = with_clusters(outcome, column, frame, design)
         matrix = as_matrix(design.X)
     has_zero = options.lambdas is not None and not options.lambdas[-1]
     require_servable(matrix, family, len(outcome.y), settings, has_zero)
@@ -187,7 +190,7 @@ def describe(
         outcome.classes,
         None if settings.are_groups_implied else settings.groups,
         settings.adaptive,
-        (*facts, *level_facts(problem)),
+        (*facts, *cluster_facts(encoder, outcome), *level_facts(problem)),
         settings.penalty,
         settings.group_names,
         settings.hierarchy,

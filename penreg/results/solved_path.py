@@ -335,7 +335,7 @@ class SolvedPath:
     @single_threaded_blas()
     def _best_by_cv(self) -> Solutions:
         problem = self._problem(reads_rows=True)
-        folds = min(DEFAULT_FOLDS, problem.rows_used())
+        folds = min(DEFAULT_FOLDS, problem.outcome.n_units)
         scheme = Scheme(folds, problem.family.measures[0], progress=self._options.progress)
         curves, scored = held_out_curves(
             problem,

@@ -12,6 +12,7 @@ from penreg.errors import PenregError, require_count, require_number
 from penreg.parallel import thread_count
 from penreg.progress import Progress
 from penreg.report.text import counted, first_few
+from penreg.results.clusters import groups_of_fit
 from penreg.results.description import Description
 from penreg.results.solved_path import SolvedPath
 from penreg.selection.stability import (
@@ -56,7 +57,7 @@ def run_stability(
     of_column, names = _units(description, problem.settings)
     terms = Terms.of(problem, of_column)
     per_fit = _per_fit(n_features, terms, threshold, problem.settings.max_features)
-    groups = None if groups is None else path._training.labels("groups", groups)
+    groups = groups_of_fit(groups, path._training, problem.outcome)
     with Progress("Subsampling", fits, path._options.progress) as progress:
         curves = selection_frequencies(
             problem, terms, per_fit, fits // 2, groups, seed, thread_count(n_jobs), progress

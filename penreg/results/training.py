@@ -12,7 +12,7 @@ from penreg.formula import as_frame
 from penreg.inputs.lazy import is_dask
 from penreg.inputs.per_row import column_of
 from penreg.reading.labelled import RowReader, labels_of_rows
-from penreg.reading.levels import as_factor
+from penreg.reading.levels import Factor, as_factor, as_groups
 from penreg.solver import Problem
 
 ENTRIES_WORTH_COPYING = 2**17
@@ -67,28 +67,32 @@ class Training:
                 "or fit on a copy of data that you mean to change."
             )
 
-    def labels(self, argument: str, given: Any) -> Any:
+    def labels(self, argument: str, given: Any, in_order: bool = True) -> Any:
         """Return a label for each row that is used, given a column name or a label per row."""
         if self.frame is None:
             reader = RowReader(len(self.index), self._row_labels, "the response or weights")
         else:
             reader = RowReader(len(self.index), self.index)
-        column = reader.column(argument, column_of(self.frame, argument, given))
-        return _of_kept_rows(argument, column, self.index, self.kept)
+        column = reader.column(argument, column_of(self.frame, argument, given))[self.kept]
+        labels = as_factor(column) if in_order else as_groups(column)
+        return _without_gaps(argument, labels, self.index, self.kept)
 
 
 def labels_of_new_rows(argument: str, given: Any, new: Any, design: Design) -> Any:
     """Do as `Training.labels` does, for the rows that `design` has encoded from `new`."""
     if isinstance(given, str) and not (is_dask(new) or hasattr(new, "ndim")):
         new = as_frame(new)
-    reader = RowReader(len(design.index), labels_of_rows(new))
-    column = reader.column(argument, column_of(new, argument, given))
-    return _of_kept_rows(argument, column, design.index, design.kept)
+    return labels_in(new, argument, given, design)
 
 
-def _of_kept_rows(argument: str, column: Any, index: pd.Index, kept: Mask) -> Any:
-    labels = as_factor(column[kept]).used()
+def labels_in(table: Any, argument: str, given: Any, design: Design) -> Any:
+    reader = RowReader(len(design.index), labels_of_rows(table))
+    column = reader.column(argument, column_of(table, argument, given))
+    return _without_gaps(argument, as_groups(column[design.kept]), design.index, design.kept)
+
+
+def _without_gaps(argument: str, labels: Factor, index: pd.Index, kept: Mask) -> Any:
     if (gaps := labels.codes < 0).any():
         rows = listing(index[kept][gaps].tolist())
         raise PenregError(f"{argument} is missing in row {rows}. Give every row a label.")
-    return labels.to_categorical()
+    return labels.used().to_categorical()

@@ -149,17 +149,26 @@ def _from_splits(splits: Splits, n: int) -> list[Fold]:
     return folds
 
 
-def _require_whole_sets(rounds: list[list[Fold]], sets: Indices) -> None:
+def _require_whole_sets(rounds: list[list[Fold]], sets: Indices, outcome: Outcome) -> None:
     sizes = np.bincount(sets)
     parts = (rows for one in rounds for fold in one for rows in (fold.test, fold.train))
     for rows in (rows for rows in parts if rows is not None):
-        present, counts = np.unique(sets[rows], return_counts=True)
-        if (counts < sizes[present]).any():
+        present, firsts, counts = np.unique(sets[rows], return_index=True, return_counts=True)
+        is_parted = counts < sizes[present]
+        if not is_parted.any():
+            continue
+        if outcome.clusters is None:
             raise PenregError(
                 "These folds or groups part the rows of a matched set, and the likelihood is of "
                 "whole sets. Give all rows of a set one label, use a splitter by groups such as "
                 "GroupKFold, or give just a number of folds, which keeps each set whole."
             )
+        parted = outcome.clusters[rows[firsts[is_parted]]].tolist()
+        raise PenregError(
+            f"These folds part the rows of the cluster {listing(parted)}, which the formula's "
+            "cluster() keeps together. Give just a number of folds, or a splitter by groups such "
+            "as GroupKFold, or take cluster() out of the formula."
+        )
 
 
 def make_folds(
@@ -170,8 +179,10 @@ def make_folds(
     require_two_of_each_class(outcome)
     n = len(outcome.weights)
     sets = outcome.kept_together()
+    is_count = not isinstance(folds, Splits | str) and not np.ndim(folds)
+    is_dealt_by_set = is_count and (groups is None or groups is outcome.clusters)
     groups = sets if groups is None else groups
-    if not isinstance(folds, Splits | str) and not np.ndim(folds):
+    if is_count:
         require_count("folds", folds, 2)
         rng = generator(seed)
         rounds = [_random(folds, outcome, groups, rng) for _ in range(repeats)]
@@ -189,8 +200,8 @@ def make_folds(
                 "refitted. To keep rows with one label together, pass the labels as groups."
             )
         rounds = [_from_codes(codes, labels.tolist())]
-    if sets is not None:
-        _require_whole_sets(rounds, sets)
+    if sets is not None and not is_dealt_by_set:
+        _require_whole_sets(rounds, sets, outcome)
     rounds = [[fold for fold in one if outcome.weights[fold.test].any()] for one in rounds]
     if min(map(len, rounds)) < (1 if isinstance(folds, Splits) else 2):
         raise PenregError("folds must make at least 2 folds that hold rows of positive weight.")

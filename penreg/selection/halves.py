@@ -48,7 +48,8 @@ def halving(problem: Problem, groups: Any, rng: np.random.Generator) -> Halving:
     is_tall = problem.rows_used() >= _FEWEST_ROWS_FOR_BLOCKS
     is_tall = is_tall and matrix.shape[1] <= _MOST_COLUMNS_FOR_BLOCKS
     has_cheap_rows = not (matrix.is_sparse or matrix.passes_are_costly)
-    if products is None or groups is not None or not (is_tall and has_cheap_rows):
+    is_grouped = groups is not None or outcome.clusters is not None
+    if products is None or is_grouped or not (is_tall and has_cheap_rows):
         return partial(_by_rows, problem, groups)
     blocks = [
         CrossProducts.of(matrix.rows(block.test), outcome[block.test], products.origin)

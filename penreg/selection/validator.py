@@ -100,13 +100,17 @@ class _Validator:
 
     def _has_closed_form(self, candidates: Sequence[Candidates]) -> bool:
         problem, scheme = self._problem, self._scheme
-        if not isinstance(scheme.folds, str) or scheme.groups is not None or scheme.repeats != 1:
+        if not isinstance(scheme.folds, str) or self._is_grouped or scheme.repeats != 1:
             return False
         if len(candidates) > 1 or problem.outputs > 1 or problem.matrix.passes_are_costly:
             return False
         if problem.outcome.groupings or scorers.may_lack_value(scheme.measure):
             return False
         return is_linear_smoother(problem.varied(alpha=candidates[0].alpha))
+
+    @property
+    def _is_grouped(self) -> bool:
+        return self._scheme.groups is not None or self._problem.outcome.clusters is not None
 
     @property
     def _held_out_rows(self) -> int:
@@ -200,7 +204,7 @@ class _Validator:
         name = "single-split" if n_folds == 1 else f"{n_folds}-fold"
         if isinstance(self._scheme.folds, str):
             name = "leave-one-out"
-        if self._scheme.groups is not None:
+        if self._is_grouped:
             name = f"grouped {name}"
         return name if len(self._rounds) == 1 else f"{len(self._rounds)} times repeated {name}"
 

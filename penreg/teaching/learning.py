@@ -92,10 +92,10 @@ class _Candidate:
     """One formula, encoded once on all rows."""
 
     def __init__(
-        self, encoder: Encoder, design: Design, omissions: Omissions, options: Options
+        self, encoder: Encoder, design: Design, omissions: Omissions, options: Options, frame: Any
     ) -> None:
         self.encoder = encoder
-        self._posed = pose_design(Specification("", options), encoder, design, omissions, None)
+        self._posed = pose_design(Specification("", options), encoder, design, omissions, frame)
         self.family = self._posed.problem.family
         self.outcome = self._posed.problem.outcome
         #: Which rows of the data the outcome covers.
@@ -112,7 +112,7 @@ class _Candidate:
     ) -> list[float]:
         """Fit on the rows `train` of the data, and return the error on those and on `test`."""
         path = Path._solved(reposed(self._posed, np.flatnonzero(self._among_kept(train))))
-        n_units = len(np.unique(_units(path._posed.outcome)))
+        n_units = path._posed.outcome.n_units
         if lam is None or isinstance(lam, str):
             model = path.cv(min(10, n_units), measure=measure, seed=seed).at(lam)
         else:
@@ -151,13 +151,13 @@ def learning_curve(
         lam: A lambda (0 is the unpenalized fit), or "1se", "min" or "paired" to choose it by
             cross-validation within each sample. By default it is the default of `cv().at()`.
         sizes: The numbers of training rows. By default eight, up to all that a fold leaves.
-            A sample also takes the rest of its last matched set.
+            A sample also takes the rest of its last cluster or matched set.
         options: Passed to `penreg.fit`, such as `alpha` or `family`.
     """
     functions, frame, settled = caller_functions(1), as_frame(data), _options(lam, options)
     how = {"weights": weights, "contrasts": contrasts, "missing": settled.missing}
     candidates = {
-        label: _Candidate(*encode(formula, frame, functions=functions, **how), settled)
+        label: _Candidate(*encode(formula, frame, functions=functions, **how), settled, frame)
         for label, formula in _labelled(formulas).items()
     }
     first = next(iter(candidates.values()))
@@ -227,13 +227,17 @@ def _shared_rows(candidates: list[_Candidate]) -> tuple[Indices, Outcome]:
         raise PenregError(
             f"Errors compare only on one response, and the formulas have {sorted(names)}."
         )
+    if len({one.encoder.recipe.cluster for one in candidates}) > 1:
+        raise PenregError(
+            "The formulas are compared on the same folds, so give them all the same cluster()."
+        )
     first = candidates[0]
     usable = np.all([one.kept for one in candidates], axis=0)
     return np.flatnonzero(usable), first.outcome[usable[first.kept]]
 
 
 def _units(outcome: Outcome) -> Indices:
-    """Number what is sampled: the matched sets, or else the rows."""
+    """Number what is sampled: the clusters or matched sets, or else the rows."""
     sets = outcome.kept_together()
     return np.arange(len(outcome.weights)) if sets is None else sets
 
