@@ -186,19 +186,28 @@ class PosedPenalty:
 
         It is `diag(diagonal) - radial.T @ radial`, where `radial` has a row for each group.
         """
-        diagonal = l2 * self.ridge[free]
+        diagonal, entries, group = self.curvature_by_group(l1, l2, x, free)
         if not (self.has_groups and l1 > 0):
             return diagonal, np.zeros((0, len(free)))
+        used, row = np.unique(group, return_inverse=True)
+        radial = np.zeros((len(used), len(free)))
+        radial[row, np.arange(len(free))] = entries
+        return diagonal, radial
+
+    def curvature_by_group(
+        self, l1: float, l2: float, x: Floats, free: Indices
+    ) -> tuple[Floats, Floats, Indices]:
+        """Return that diagonal, the one entry in each column of `radial`, and its group."""
+        diagonal = l2 * self.ridge[free]
+        if not (self.has_groups and l1 > 0):
+            return diagonal, np.zeros(len(free)), free
         found = self.evaluate(l1, l2, x, np.zeros(len(x)))
         group = self.starts.searchsorted(free, side="right") - 1
         across = np.maximum(found.isotropic[group], 0)
         lengths = self.lengths(x)[group]
         lengths[lengths == 0] = 1
         lost_along = np.clip(-found.radial[group] * lengths**2, 0, across)
-        used, row = np.unique(group, return_inverse=True)
-        radial = np.zeros((len(used), len(free)))
-        radial[row, np.arange(len(free))] = np.sqrt(lost_along) * x[free] / lengths
-        return diagonal + across, radial
+        return diagonal + across, np.sqrt(lost_along) * x[free] / lengths, group
 
 
 @kernel
