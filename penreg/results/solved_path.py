@@ -19,6 +19,7 @@ from penreg.progress import Progress
 from penreg.reading.numbers import refuse_times
 from penreg.report.text import capitalized, counted
 from penreg.results import fitted
+from penreg.results.against_noise import by_fdr, by_plugin, clusters_of
 from penreg.results.description import Description
 from penreg.results.lambda_lists import listed_lambdas
 from penreg.results.level_effects import groupings_of, with_effects
@@ -198,14 +199,20 @@ class SolvedPath:
         df: float | None = None,
         fraction: float | None = None,
         criterion: str | None = None,
+        fdr: float | None = None,
+        groups: Any = None,
         gamma: float = 1.0,
     ) -> Model:
-        """Return one model, chosen in one of five ways. Off the grid it is solved for.
+        """Return one model, chosen in one of six ways. Off the grid it is solved for.
 
         `n_features` gives the least penalized model of the first stretch of that size, `df` the
         one with those effective degrees of freedom, `fraction` the one with that share of the
         unpenalized fit's L1 norm, and `criterion` ("aic", "aicc", "bic", "ebic" or "gcv") the best
         on the grid. `gamma` below 1 relaxes it towards the unpenalized fit on its features.
+
+        `criterion="plugin"` gives each column a penalty just above its noise. `fdr` gives the last
+        model of the grid before the estimated share of noise among its features passes that. For
+        these two, rows with the same label in `groups` are a cluster, as with `cluster(id)`.
         """
         ways = {
             "lam": lam,
@@ -213,6 +220,7 @@ class SolvedPath:
             "df": df,
             "fraction": fraction,
             "criterion": criterion,
+            "fdr": fdr,
         }
         given = [name for name, value in ways.items() if value is not None]
         if len(given) != 1:
@@ -221,6 +229,12 @@ class SolvedPath:
                 f"{' and '.join(given) + ' were' if given else 'none was'} given."
             )
         gamma = require_number("gamma", gamma, 0, 1)
+        if criterion is not None:
+            require_choice("criterion", criterion, (*CRITERIA, "plugin"))
+        if criterion == "plugin" or fdr is not None:
+            return self._profiled(self._against_noise(fdr, groups, gamma))
+        if groups is not None:
+            raise PenregError(f"groups is only for criterion='plugin' and fdr, not for {given[0]}.")
         if lam is not None:
             return self._profiled(self._bare_model(lam, gamma))
         if criterion is not None:
@@ -231,6 +245,16 @@ class SolvedPath:
             return self._profiled(replace(model, chosen_by=chosen_by))
         chosen_by = f"chosen for {given[0]} = {ways[given[0]]}"
         return self._profiled(self._model(self._search(n_features, df, fraction), gamma, chosen_by))
+
+    def _against_noise(self, fdr: float | None, groups: Any, gamma: float) -> Model:
+        problem = self._problem(reads_rows=True)
+        clusters = clusters_of(groups, self._training, problem)
+        if fdr is None:
+            choice = by_plugin(problem, clusters)
+        else:
+            choice = by_fdr(problem, self._solutions, self._options, fdr, clusters)
+        path = replace(self, _posed=choice.problem)
+        return path._model(choice.solution, gamma, choice.chosen_by)
 
     def _bare_model(self, lam: Any, gamma: Any = 1.0) -> Model:
         """Return a model for coefficients and predictions, which need no profiles."""

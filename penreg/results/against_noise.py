@@ -1,0 +1,44 @@
+"""The choices of `at` that compare each feature's score with noise: the plug-in, and by `fdr`."""
+
+from typing import Any, NamedTuple
+
+from penreg.arrays import Indices
+from penreg.errors import require_number
+from penreg.inputs.options import Options
+from penreg.results.clusters import groups_of_fit
+from penreg.results.training import Training
+from penreg.selection.false_discoveries import with_rate
+from penreg.selection.plugin import plug_in
+from penreg.solver import Problem, Solutions
+
+
+class Choice(NamedTuple):
+    #: What `solution` solves.
+    problem: Problem
+    solution: Solutions
+    chosen_by: str
+
+
+def clusters_of(groups: Any, training: Training, problem: Problem) -> Indices | None:
+    """Number the sets of rows that are not independent: groups, clusters or matched sets."""
+    labels = groups_of_fit(groups, training, problem.outcome)
+    return problem.outcome.kept_together() if labels is None else labels.codes.astype(int)
+
+
+def by_plugin(problem: Problem, clusters: Indices | None) -> Choice:
+    found = plug_in(problem, clusters)
+    return Choice(found.problem, found.solution, f"the plug-in, with loadings{_how(clusters)}")
+
+
+def by_fdr(
+    problem: Problem, path: Solutions, options: Options, fdr: Any, clusters: Indices | None
+) -> Choice:
+    hint = "It is the share of the selected features that may be noise, such as 0.1."
+    fdr = require_number("fdr", fdr, 1e-12, 1 - 1e-12, hint)
+    solution, rate = with_rate(problem, path, fdr, clusters, options.is_open_ended)
+    chosen_by = f"chosen for fdr = {fdr:g}; the estimated rate{_how(clusters)} is {rate:.2g}"
+    return Choice(problem, solution, chosen_by)
+
+
+def _how(clusters: Indices | None) -> str:
+    return "" if clusters is None else " by cluster"

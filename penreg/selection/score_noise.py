@@ -1,0 +1,208 @@
+"""How large the score of a column without an effect is by chance.
+
+A column enters a model when its score, the loss's slope in its coefficient, passes its threshold.
+That score is a sum over rows of the column times the row's slope, so it is about normal. Whatever
+is unpenalized (intercepts, fixed effects, forced-in columns) is fitted exactly, so only the part of
+the column that those leave over adds to its variance.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from penreg.arrays import Floats, Indices, Mask
+from penreg.errors import PenregError, listing
+from penreg.groupings import Grouping
+from penreg.matrices.base import Matrix
+from penreg.matrices.dense import Dense
+from penreg.matrices.indicators import Indicators
+from penreg.matrices.sparse import Sparse
+from penreg.matrices.standardized import Standardized
+from penreg.solver import LevelSystem, Problem, Solutions
+
+_ENTRIES_AT_ONCE = 2**19
+# A column that keeps less than this share of its variance is determined by the unpenalized ones.
+_LEAST_SHARE_LEFT = 1e-10
+
+
+class ScoreNoise(NamedTuple):
+    """For each group of the penalty, its score's squared length is `variances` times a chi-square.
+
+    That is exact for one normal score. For several it matches two moments (Satterthwaite 1946).
+    """
+
+    variances: Floats
+    df: Floats
+    #: The groups that are penalized, and can enter.
+    is_candidate: Mask
+
+
+def require_served(problem: Problem, choice: str) -> None:
+    """Refuse the fits in which noise does not enter by passing a threshold that is known."""
+    settings = problem.settings
+    random = [grouping.name for grouping in problem.outcome.groupings if grouping.is_random]
+    if settings.alpha == 0:
+        obstacle = "ridge (alpha=0), which keeps every feature"
+    elif settings.adaptive:
+        obstacle = "adaptive=True, whose weights were learned from the response"
+    elif settings.parents is not None:
+        obstacle = "hierarchy=True, under which a pair enters on the strength of its main effects"
+    elif problem.penalty.norm.selects_within_groups:
+        obstacle = "SparseGroup, which has two thresholds for each column"
+    elif random:
+        obstacle = f"random intercepts ({listing(random)}), though it is with cluster()"
+    else:
+        return
+    raise PenregError(f"{choice} is not supported with {obstacle}. For this fit, use cv().")
+
+
+def score_noise(
+    problem: Problem, solution: Solutions, clusters: Indices | None, *, is_robust_only: bool = False
+) -> ScoreNoise:
+    """Return the noise that one solution's residuals imply, from the largest of three estimates.
+
+    The robust one takes each row's own squared slope. The pooled one takes the variance that the
+    family gives the row, which guards against columns with few rows or events. The third adds up
+    the scores within `clusters`.
+    """
+    slopes, information = slopes_and_information(problem, solution)
+    projection = _Projection(problem, information)
+    n_rows = int(np.count_nonzero(information))
+    # Fixed effects shrink the residuals of single rows, though not their sums by cluster.
+    inflation = n_rows / max(n_rows - problem.fixed_df, 1)
+    dispersions = (slopes**2).sum(axis=1) / information.sum()
+
+    parts = []
+    for columns, scales in projection.blocks():
+        coefficients = columns.transpose_times(projection.basis * information)
+        left = columns.moments(information)[1] - (coefficients**2).sum(axis=0)
+        variances = np.empty((columns.shape[1], problem.outputs))
+        for output, own in enumerate(slopes):
+            variance = inflation * _squares_left(columns, own**2, projection.basis, coefficients)
+            if not is_robust_only:
+                variance = np.maximum(variance, inflation * dispersions[output] * left)
+            if clusters is not None:
+                sums = _ClusterSums(clusters, own, information)
+                variance = np.maximum(variance, sums.variances(columns, projection, coefficients))
+            variances[:, output] = variance
+        variances[left * scales**2 < _LEAST_SHARE_LEFT * information.sum()] = 0
+        parts.append(variances * scales[:, None] ** 2)
+    of_intercepts = np.zeros((1, problem.outputs))
+    return _by_group(problem, np.concatenate([of_intercepts, *parts]), slopes)
+
+
+def slopes_and_information(problem: Problem, solution: Solutions) -> tuple[Floats, Floats]:
+    """Return the rows' weighted slopes of the loss, as (outputs, rows), and their curvatures."""
+    family = problem.family
+    outcome = problem.outcome if problem.fixed is None else problem.fixed.outcome
+    eta = problem.predictors(solution)
+    if family.has_many_outputs:
+        information = outcome.weights
+    elif family.is_sum_over_rows:
+        information = family.information(eta, outcome)
+    else:
+        information = next(iter(family.curvature(eta, outcome, 1).terms))[0]
+    family.evaluate(eta[None], outcome)
+    return eta / problem.y_scales[:, None], information.clip(0)
+
+
+class _Projection:
+    """Weighted least squares on all that is unpenalized.
+
+    Levels are taken out of the columns that `blocks` yields. The rest is left to the caller, as
+    `basis`, so that a sparse matrix can stay sparse.
+    """
+
+    def __init__(self, problem: Problem, weights: Floats) -> None:
+        self._problem = problem
+        self._weights = weights
+        self._columns = Standardized(problem.matrix, problem.scaling)
+        self._has_constant = problem.settings.intercept or not problem.family.has_intercept
+        groupings = list(problem.outcome.groupings)
+        sets = problem.family.compared_sets(problem.outcome)
+        if sets is not None and sets.max() > 0:
+            groupings.append(Grouping("sets", sets + 1, int(sets.max()) + 2, is_random=False))
+        self._levels: tuple[Indicators, LevelSystem] | None = None
+        if groupings:
+            indicators = Indicators(groupings)
+            no_ridge = np.zeros(indicators.n_levels)
+            system = LevelSystem(indicators, weights, no_ridge, is_used_often=True)
+            self._levels = (indicators, system)
+
+        forced = 1 + np.flatnonzero(problem.is_forced()[problem.outputs :: problem.outputs])
+        vectors = np.ones((int(self._has_constant and not groupings), len(weights)))
+        if len(forced):
+            vectors = np.vstack([vectors, self._within_levels(forced)])
+        sizes, axes = np.linalg.eigh((vectors * weights) @ vectors.T)
+        is_real = sizes > _LEAST_SHARE_LEFT * weights.sum()
+        #: Rows that are orthonormal under the weights.
+        self.basis = (axes[:, is_real] / np.sqrt(sizes[is_real])).T @ vectors
+
+    def _within_levels(self, index: Indices) -> Floats:
+        vectors = self._columns.vectors(index)
+        if self._levels is not None:
+            indicators, system = self._levels
+            indicators.add_times(-system.solve(indicators.sums(vectors * self._weights)), vectors)
+        return vectors
+
+    def blocks(self) -> Iterator[tuple[Matrix, Floats]]:
+        """Yield the solver's columns but the ones, each block with what standardizes it."""
+        matrix = self._problem.matrix
+        scaling = self._problem.scaling
+        has_same_span = self._has_constant or matrix.origin is None
+        if self._levels is None and scaling.basis is None and has_same_span:
+            yield matrix, scaling.inverse_scale
+            return
+        step = max(1, _ENTRIES_AT_ONCE // matrix.shape[0])
+        for first in range(1, scaling.width, step):
+            index = np.arange(first, min(first + step, scaling.width))
+            yield Dense(self._within_levels(index).T), np.ones(len(index))
+
+
+def _squares_left(columns: Matrix, weights: Floats, basis: Floats, coefficients: Floats) -> Floats:
+    """Return the weighted sums of squares of `columns - basis.T @ coefficients`."""
+    weighted = basis * weights
+    changes = weighted @ basis.T @ coefficients - 2 * columns.transpose_times(weighted)
+    return (columns.moments(weights)[1] + (changes * coefficients).sum(axis=0)).clip(0)
+
+
+class _ClusterSums:
+    def __init__(self, clusters: Indices, slopes: Floats, information: Floats) -> None:
+        grouping = Grouping("clusters", clusters, int(clusters.max()) + 1, is_random=False)
+        self._indicators = Indicators([grouping])
+        self._slopes = slopes
+        self._shares = self._indicators.totals(information) / information.sum()
+        if np.count_nonzero(self._shares) < 2:
+            raise PenregError(
+                "All rows that bear on the fit lie in one cluster, so the noise between clusters "
+                "cannot be estimated. Cluster by something finer, or leave the clusters out."
+            )
+
+    def variances(self, columns: Matrix, projection: _Projection, coefficients: Floats) -> Floats:
+        """Return the variance of each column's score, from the spread of its sums by cluster.
+
+        Squares about 0 would count an effect as noise: among G clusters no score could then pass
+        the root of G standard errors.
+        """
+        stored = self._indicators.column_sums(columns, self._slopes)[:, 1:]
+        sums = Dense(stored) if isinstance(stored, np.ndarray) else Sparse.of(stored)
+        basis = self._indicators.sums(projection.basis * self._slopes).T
+        ones = np.ones(len(self._shares))
+        totals = sums.transpose_times(ones[None])[0] - basis.sum(axis=1) @ coefficients
+        basis = np.vstack([basis, self._shares])
+        squares = _squares_left(sums, ones, basis, np.vstack([coefficients, totals]))
+        return squares / (1 - self._shares @ self._shares)
+
+
+def _by_group(problem: Problem, variances: Floats, slopes: Floats) -> ScoreNoise:
+    """A group's columns count as uncorrelated, and its outputs as correlated like their slopes."""
+    penalty = problem.penalty
+    partners = variances
+    if penalty.has_groups and problem.outputs > 1:
+        partners = variances @ np.nan_to_num(np.corrcoef(slopes)) ** 2
+    totals = np.add.reduceat(variances.ravel(), penalty.starts[:-1])
+    squares = np.add.reduceat((variances * partners).ravel(), penalty.starts[:-1])
+    can_enter = penalty.any_in_group((penalty.lasso > 0) & (penalty.lower < penalty.upper))
+    df = np.divide(totals**2, squares, out=np.ones(len(totals)), where=squares > 0)
+    return ScoreNoise(totals / df, df, can_enter)
