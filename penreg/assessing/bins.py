@@ -43,20 +43,21 @@ def rows_by_bin(values: Floats, weights: Floats, n_bins: int) -> list[Indices]:
     return np.split(order, begins[1:][np.diff(bins.clip(0)) > 0])
 
 
-def _mean(y: Floats, weights: Floats) -> Estimate:
+def _mean(y: Floats, weights: Floats, n_frames: int) -> Estimate:
     shares = weights / weights.sum()
     mean = float(y @ shares)
-    if len(y) == 1:
+    n_rows = len(y) / n_frames
+    if n_rows <= 1:
         return Estimate(mean)
-    variance = (shares * (y - mean)) @ (shares * (y - mean)) * len(y) / (len(y) - 1)
+    variance = n_frames * (shares * (y - mean)) @ (shares * (y - mean)) * n_rows / (n_rows - 1)
     return Estimate(mean, mean - _Z * np.sqrt(variance), mean + _Z * np.sqrt(variance))
 
 
-def _chance(cases: Floats, controls: Floats) -> Estimate:
+def _chance(cases: Floats, controls: Floats, n_frames: int) -> Estimate:
     """Wilson's (1927) interval, at the effective number of rows."""
     weights = cases + controls
     chance = float(cases.sum() / weights.sum())
-    pull = _Z**2 * (weights @ weights) / weights.sum() ** 2
+    pull = _Z**2 * n_frames * (weights @ weights) / weights.sum() ** 2
     centre = (chance + pull / 2) / (1 + pull)
     reach = np.sqrt(pull * chance * (1 - chance) + pull**2 / 4) / (1 + pull)
     return Estimate(chance, centre - reach, centre + reach)
@@ -67,13 +68,16 @@ def _risk(outcome: Any, time: float) -> Estimate:
     ends_censored = outcome.is_censored[outcome.stop == outcome.stop.max()].any()
     if ends_censored and not censoring.is_followed_beyond(outcome, time):
         return Estimate(np.nan)
-    return _chance(*next(censoring.statuses(outcome, np.array([time]))))
+    cases, controls = next(censoring.statuses(outcome, np.array([time])))
+    return _chance(cases, controls, outcome.n_frames)
 
 
-def _table(predicted: Floats, weights: Floats, bins: list[Indices], found: Any) -> pd.DataFrame:
+def _table(
+    predicted: Floats, weights: Floats, bins: list[Indices], found: Any, n_frames: int
+) -> pd.DataFrame:
     table = pd.DataFrame(found, index=pd.RangeIndex(1, len(bins) + 1, name="bin"))
     table.insert(0, "predicted", [np.average(predicted[at], weights=weights[at]) for at in bins])
-    table["rows"] = [len(rows) for rows in bins]
+    table["rows"] = [round(len(rows) / n_frames) for rows in bins]
     table["share"] = [weights[rows].sum() / weights.sum() for rows in bins]
     return table
 
@@ -84,7 +88,7 @@ def binned_risks(predictions: Predictions, position: int, n_bins: int) -> pd.Dat
     outcome = predictions.outcome
     bins = rows_by_bin(risks, outcome.weights, n_bins)
     found = [_risk(outcome[rows], predictions.times[position]) for rows in bins]
-    return _table(risks, outcome.weights, bins, found)
+    return _table(risks, outcome.weights, bins, found, outcome.n_frames)
 
 
 def binned_means(predictions: Predictions, output: int, n_bins: int) -> pd.DataFrame:
@@ -107,10 +111,12 @@ def binned_means(predictions: Predictions, output: int, n_bins: int) -> pd.DataF
         ]
     elif outcome.classes is not None and outcome.is_whole:
         cases = observed * weights
-        found = [_chance(cases[rows], weights[rows] - cases[rows]) for rows in bins]
+        found = [
+            _chance(cases[rows], weights[rows] - cases[rows], outcome.n_frames) for rows in bins
+        ]
     else:
-        found = [_mean(observed[rows], weights[rows]) for rows in bins]
-    return _table(predicted, weights, bins, found)
+        found = [_mean(observed[rows], weights[rows], outcome.n_frames) for rows in bins]
+    return _table(predicted, weights, bins, found, outcome.n_frames)
 
 
 def residuals_of(predictions: Predictions, output: int) -> Residuals:
@@ -130,8 +136,9 @@ def residuals_of(predictions: Predictions, output: int) -> Residuals:
         return Residuals(means, errors / np.sqrt(variances), weights, "Pearson residual")
 
 
-def residual_trend(residuals: Residuals, n_bins: int) -> pd.DataFrame:
+def residual_trend(residuals: Residuals, n_bins: int, n_frames: int) -> pd.DataFrame:
     """Return the mean residual of each bin, as `observed`."""
     against, values, weights, _ = residuals
     bins = rows_by_bin(against, weights, n_bins)
-    return _table(against, weights, bins, [_mean(values[rows], weights[rows]) for rows in bins])
+    found = [_mean(values[rows], weights[rows], n_frames) for rows in bins]
+    return _table(against, weights, bins, found, n_frames)

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -12,8 +11,8 @@ from penreg.arrays import Floats, Indices
 from penreg.design import Design
 from penreg.errors import PenregError
 from penreg.families.kernels import evaluate_predictors
+from penreg.families.outcome import Outcome as Outcome
 from penreg.families.response import Response
-from penreg.groupings import Grouping
 from penreg.reading.entries import Entries
 
 #: A default path ends when a step explains less than this share of the deviance.
@@ -24,82 +23,6 @@ _NO_SHAPE = np.zeros(0)
 _WIDEST_LOG_OFFSET = 100
 # Of a central difference, as a share of the linear predictor's size.
 _DIFFERENCE_STEP = 1e-6
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """A checked response. `y` and `offset` are (outputs, rows); the weights sum to 1."""
-
-    y: Floats
-    weights: Floats
-    total_weight: float
-    names: tuple[Any, ...]
-    offset: Floats | None = None
-    classes: tuple[Any, ...] | None = None
-    #: Of the whole response, as `names` are of its outputs.
-    name: str = "y"
-    #: The rows' levels, for fixed effects and random intercepts.
-    groupings: tuple[Grouping, ...] = ()
-    #: Each row's label in the formula's `cluster()`. A sample of rows keeps the unused categories.
-    clusters: pd.Categorical | None = None
-    #: Whether a fit fails on rows that lack one of the classes.
-    needs_every_class: ClassVar[bool] = True
-
-    def __getitem__(self, rows: Any) -> Self:
-        """Return some rows, each with the weight that it has in the whole."""
-        offset = None if self.offset is None else self.offset[:, rows]
-        groupings = tuple([grouping.of_rows(rows) for grouping in self.groupings])
-        return replace(
-            self,
-            y=self.y[:, rows],
-            weights=self.weights[rows],
-            offset=offset,
-            groupings=groupings,
-            clusters=None if self.clusters is None else self.clusters[rows],
-        )
-
-    @property
-    def is_whole(self) -> bool:
-        """Whether the response holds whole numbers, and no shares or rates."""
-        return not (self.y % 1)[:, self.weights > 0].any()
-
-    @property
-    def trials(self) -> float:
-        """The number of observations. Weights that average below 1 can only be relative."""
-        return max(self.total_weight, float(np.count_nonzero(self.weights)))
-
-    def balanced_by(self) -> Indices | None:
-        """Number the kinds of row, such as classes, of which each fold should get its share."""
-        if self.classes is None:
-            return None
-        return (self.y[0] > 0.5).astype(np.intp) if len(self.y) == 1 else self.y.argmax(axis=0)
-
-    def kept_together(self) -> Indices | None:
-        """Number the sets of rows that no sample may part: clusters, or else matched sets."""
-        return None if self.clusters is None else self.clusters.codes.astype(np.intp)
-
-    @property
-    def n_units(self) -> int:
-        """The number of parts that can be dealt to folds: those sets, or else the rows."""
-        sets = self.kept_together()
-        return int(
-            np.count_nonzero(self.weights if sets is None else np.bincount(sets, self.weights))
-        )
-
-    def strata_labels(self) -> pd.Categorical | None:
-        """Return each row's stratum as a nuisance's predictions take it, if the rows have any."""
-        return None
-
-    def with_loss_weights(self, weights: Floats) -> Self:
-        """Return the outcome in which rows that are predicted perfectly have left the loss."""
-        return replace(self, weights=weights)
-
-    def reweighted(self, factors: Any = 1.0) -> Self:
-        """Return the outcome with its weights multiplied by `factors`, summing to 1 again."""
-        weights = self.weights * factors
-        share = weights.sum()
-        weights /= share
-        return replace(self, weights=weights, total_weight=self.total_weight * share)
 
 
 class Curvature(NamedTuple):
@@ -276,7 +199,7 @@ class Family(ABC):
 
     def pilot_rows(self, outcome: Outcome) -> float:
         """Return the size of the sample for estimating the shape."""
-        return float(np.count_nonzero(outcome.weights))
+        return float(outcome.n_rows)
 
     def with_estimate(self, eta: Floats, outcome: Outcome, n_columns: int) -> Self:
         """Return the family with the shape that suits the predictor of a pilot fit."""
@@ -354,7 +277,7 @@ class Family(ABC):
 
     def informative_rows(self, outcome: Outcome) -> float:
         """Return the size of the sample for estimating coefficients: its rows, or its events."""
-        return float(np.count_nonzero(outcome.weights))
+        return float(outcome.n_rows)
 
     def obstacle_to_inference(self, outcome: Outcome) -> str | None:
         """Return what would make normal intervals untrue on these rows, if anything would."""

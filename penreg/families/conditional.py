@@ -207,7 +207,7 @@ class ConditionalLogit(Family):
 
     def informative_rows(self, outcome: Any) -> float:
         cases = outcome.in_order.cases
-        return float(np.minimum(cases, outcome.sizes - cases).sum())
+        return float(np.minimum(cases, outcome.sizes - cases).sum() / outcome.n_frames)
 
     def criterion_size(self, outcome: Any, n_rows: int) -> int:
         return int(self.informative_rows(outcome))
@@ -217,8 +217,9 @@ class ConditionalLogit(Family):
         return intercepts
 
     def facts(self, outcome: Any, name: str) -> list[tuple[str, str]]:
-        sets = f"{len(outcome.sizes):,}, with {outcome.in_order.cases.sum():,} cases"
-        if n_idle := len(np.unique(outcome.strata)) - len(outcome.sizes):
+        n_cases = outcome.count(outcome.y[0, outcome.in_order.rows])
+        sets = f"{outcome.count(outcome.sizes):,}, with {n_cases:,} cases"
+        if n_idle := outcome.count(np.bincount(outcome.strata)) - outcome.count(outcome.sizes):
             sets += f"; {n_idle:,} more lack a case or a control, and say nothing"
         control, case = self.classes
         return [("Case", f"{name} = {case}, against {control}"), ("Matched sets", sets)]

@@ -60,7 +60,10 @@ class Events:
 
 @dataclass(frozen=True, kw_only=True)
 class Survival(Outcome):
-    """`y` is the status; `strata` numbers each row's stratum among `stratum_names`."""
+    """`y` is the status; `strata` numbers each row's stratum among `stratum_names`.
+
+    In a stack, each stratum has a number for each frame, so that no risk set or tie mixes frames.
+    """
 
     start: Floats | None
     stop: Floats
@@ -71,6 +74,16 @@ class Survival(Outcome):
         start = None if self.start is None else self.start[rows]
         part = super().__getitem__(rows)
         return replace(part, start=start, stop=self.stop[rows], strata=self.strata[rows])
+
+    def as_stack(self, n_frames: int) -> Self:
+        frames = np.repeat(np.arange(n_frames), len(self.strata) // n_frames)
+        return replace(super().as_stack(n_frames), strata=self.strata * n_frames + frames)
+
+    def of_frame(self, frame: int) -> Self:
+        if self.n_frames == 1:
+            return self
+        part = super().of_frame(frame)
+        return replace(part, strata=part.strata // self.n_frames)
 
     def balanced_by(self) -> Indices:
         return self.y[0].astype(np.intp)
@@ -86,7 +99,7 @@ class Survival(Outcome):
     def strata_labels(self) -> pd.Categorical | None:
         if self.stratum_names is None:
             return None
-        return pd.Categorical.from_codes(self.strata, pd.Index(self.stratum_names))
+        return pd.Categorical.from_codes(self.strata // self.n_frames, pd.Index(self.stratum_names))
 
     @cached_property
     def events(self) -> Events:
@@ -190,17 +203,17 @@ class Cox(Family):
             )
 
     def informative_rows(self, outcome: Any) -> float:
-        return float(len(outcome.events.rows))
+        return float(outcome.count(outcome.is_event))
 
     def criterion_size(self, outcome: Any, n_rows: int) -> int:
-        return len(outcome.events.rows)
+        return int(outcome.count(outcome.is_event))
 
     def reported_intercepts(self, intercepts: Floats, has_intercept: bool) -> Floats:
         """The solver centres the columns, so its constant makes the average row's predictor 0."""
         return intercepts if self.is_centred else np.zeros_like(intercepts)
 
     def facts(self, outcome: Any, name: str) -> list[tuple[str, str]]:
-        facts = [("Events", f"{len(outcome.events.rows):,}")]
+        facts = [("Events", f"{outcome.count(outcome.is_event):,}")]
         return (
             facts + [("Strata", listing(outcome.stratum_names))] if outcome.stratum_names else facts
         )
@@ -281,9 +294,9 @@ class Cox(Family):
         risks = exponentiate(eta - centre) * outcome.weights
         hazards = events.by_time(events.mean_weight / self._denominators(risks, events))[0]
         strata = np.arange(1, len(outcome.stratum_names or [0]))
-        cuts = np.searchsorted(events.risk_sets.strata, strata)
+        cuts = np.searchsorted(events.risk_sets.strata, strata * outcome.n_frames)
         parts = zip(np.split(events.risk_sets.times, cuts), np.split(hazards, cuts), strict=True)
-        curves = tuple((times, np.cumsum(steps)) for times, steps in parts)
+        curves = tuple(_mean_curve(times, steps, outcome.n_frames) for times, steps in parts)
         follow_up = _follow_up(outcome, len(curves)) if self.ends_with_follow_up else None
         return Baseline(centre.item(), outcome.stratum_names, curves, follow_up)
 
@@ -321,11 +334,20 @@ def _checked_times(
     return tied_start, tied_stop
 
 
+def _mean_curve(times: Floats, steps: Floats, n_frames: int) -> tuple[Floats, Floats]:
+    """Return the times and the cumulative hazard of a stratum, given the steps in each frame."""
+    if n_frames > 1:
+        times, places = np.unique(times, return_inverse=True)
+        steps = np.bincount(places, steps) / n_frames
+    return times, np.cumsum(steps)
+
+
 def _follow_up(survival: Survival, n_strata: int) -> Floats:
     """Return the last time at which each stratum was observed."""
     is_counted = survival.weights > 0
     last_times = np.full(n_strata, min(0.0, survival.stop.min()))
-    np.maximum.at(last_times, survival.strata[is_counted], survival.stop[is_counted])
+    strata = survival.strata[is_counted] // survival.n_frames
+    np.maximum.at(last_times, strata, survival.stop[is_counted])
     return last_times
 
 

@@ -38,8 +38,8 @@ def dispersion_at(
         repeats = outcome.weights * outcome.trials
         precisions = np.ones(n_rows)
     else:
-        repeats = np.ones(n_rows)
-        precisions = outcome.weights * outcome.total_weight
+        repeats = np.full(n_rows, 1 / outcome.n_frames)
+        precisions = outcome.weights * outcome.total_weight * outcome.n_frames
     left = max((repeats.sum() - has_intercept) * family.free_outputs(outcome) - df, 1)
 
     mean = family.mean(eta)

@@ -199,16 +199,13 @@ class FineGray(Cox):
     def facts(self, outcome: Any, name: str) -> list[tuple[str, str]]:
         censored, *causes = self.statuses
         others = [cause for cause in causes if cause != self.cause]
-        n_events = len(outcome.events.rows)
-        n_competing = np.count_nonzero(outcome.is_competing)
+        n_events = outcome.count(outcome.is_event)
+        n_competing = outcome.count(outcome.is_competing)
         _, *strata = super().facts(outcome, name)
         return [
             ("Events", f"{n_events:,} with status {self.cause!r}"),
             ("Competing", f"{n_competing:,} with status {listing(others)}" if others else "none"),
-            (
-                "Censored",
-                f"{len(outcome.stop) - n_events - n_competing:,} with status {censored!r}",
-            ),
+            ("Censored", f"{outcome.n_rows - n_events - n_competing:,} with status {censored!r}"),
             *strata,
         ]
 

@@ -107,7 +107,7 @@ class NegativeBinomial(Poisson):
 
     def pilot_rows(self, outcome: Outcome) -> float:
         """Where most counts are 0, a few columns can fit all the others."""
-        n_positive = np.count_nonzero(outcome.y[0] * outcome.weights)
+        n_positive = outcome.count(outcome.y[0] * outcome.weights)
         return min(super().pilot_rows(outcome), 2 * float(n_positive))
 
     def with_estimate(self, eta: Floats, outcome: Outcome, n_columns: int) -> Self:

@@ -122,7 +122,7 @@ class Quantile(ResidualLoss):
     def with_estimate(self, eta: Floats, outcome: Outcome, n_columns: int) -> Self:
         weights = outcome.weights
         residuals = outcome.y[0] - eta[0]
-        columns_per_row = n_columns / np.count_nonzero(weights)
+        columns_per_row = n_columns / outcome.n_rows
         crowding = max(columns_per_row * _ROWS_PER_COLUMN_IF_TALL, 1)
         share = min(_GAP_IF_TALL * crowding**2, _GAP_IF_WIDE)
         losses = _pinball(residuals, self.tau)
@@ -183,7 +183,7 @@ class Quantile(ResidualLoss):
         """Powell's (1991) density at the quantile, over the window of Hall and Sheather (1988)."""
         weights = outcome.weights
         residuals = outcome.y[0] - eta[0]
-        reach = _hall_sheather(self.tau, int(np.count_nonzero(weights)))
+        reach = _hall_sheather(self.tau, outcome.n_rows)
         sizes = np.abs(residuals)
         # A normal kernel with the window's variance leaves no rare column without information.
         spread = max(weighted_quantile(sizes, weights, 2 * reach) / np.sqrt(3), 2 * self._bandwidth)

@@ -113,7 +113,7 @@ class Tweedie(Family):
         return outcome.weights * exponentiate(self._rise * eta[0])
 
     def informative_rows(self, outcome: Outcome) -> float:
-        return float(np.count_nonzero(outcome.y[0] * outcome.weights))
+        return float(outcome.count(outcome.y[0] * outcome.weights))
 
     def mean(self, eta: Floats) -> Floats:
         return np.exp(eta)

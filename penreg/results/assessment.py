@@ -154,7 +154,7 @@ class Assessment:
         return report.plot_residuals(
             residuals.against,
             residuals.values,
-            binning.residual_trend(residuals, bins),
+            binning.residual_trend(residuals, bins, predictions.outcome.n_frames),
             xlabel=xlabel,
             ylabel=residuals.kind,
             ax=ax,

@@ -43,10 +43,17 @@ def with_interval(
     """Return `fit`, `lower` and `upper`, for each output if there are several.
 
     `held_out` is (training rows, repeats, outputs), and NaN where no fold held the row out.
+    Imputed frames each give bounds, which are averaged.
     """
+    imputed = [outcome.of_frame(k) for k in range(outcome.n_frames)]
+    parts = list(zip(np.split(held_out, len(imputed)), imputed, strict=True))
     frames = []
     for k, fit in enumerate(pd.DataFrame(fits).to_numpy().T):
-        bounds = _bounds(fit, held_out[:, :, k], outcome.y[k], outcome.weights, family, level)
+        each = [
+            _bounds(fit, means[:, :, k], one.y[k], one.weights, family, level)
+            for means, one in parts
+        ]
+        bounds = np.mean(each, axis=0)
         frames.append(pd.DataFrame(dict(zip(_BOUNDS, (fit, *bounds), strict=True)), fits.index))
     if isinstance(fits, pd.Series):
         return frames[0]

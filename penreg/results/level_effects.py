@@ -147,8 +147,8 @@ def level_facts(problem: Problem) -> list[tuple[str, str]]:
         if count := int(np.count_nonzero(levels.perfect.rounds[k])):
             perfect.append(f"{counted(count, 'level')} of {name}")
     facts = [("Fixed effects", ", ".join(fixed))]
-    n_left = int(np.count_nonzero(problem.fixed.outcome.weights))
-    if n_left < np.count_nonzero(levels.perfect.weights):
+    n_left = problem.fixed.outcome.n_rows
+    if n_left < problem.outcome.count(levels.perfect.weights):
         perfect.append("some combinations of levels")
     if perfect:
         rows = counted(problem.rows_used() - n_left, "row")

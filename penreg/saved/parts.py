@@ -66,7 +66,7 @@ PLACES = RESULTS | {
     "Grades": "penreg.families.ordinal:Grades",
     "MatchedSets": "penreg.families.conditional:MatchedSets",
     "Moments": "penreg.solver.problem.standardize:Moments",
-    "Outcome": "penreg.families.base:Outcome",
+    "Outcome": "penreg.families.outcome:Outcome",
     "Paired": "penreg.matrices.paired:Paired",
     "Problem": "penreg.solver.problem.posed:Problem",
     "Sparse": "penreg.matrices.sparse:Sparse",

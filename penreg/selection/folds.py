@@ -27,6 +27,10 @@ class Fold(NamedTuple):
         mask[self.test if self.train is None else self.train] = self.train is not None
         return mask
 
+    def in_every_frame(self, stack: Outcome) -> "Fold":
+        train = None if self.train is None else stack.in_every_frame(self.train)
+        return Fold(self.label, stack.in_every_frame(self.test), train)
+
 
 def strata_of(outcome: Outcome) -> Indices | None:
     """Return the class or status of each row, by which samples are balanced."""
@@ -174,7 +178,13 @@ def _require_whole_sets(rounds: list[list[Fold]], sets: Indices, outcome: Outcom
 def make_folds(
     folds: Any, outcome: Outcome, groups: Any, repeats: int, seed: Any
 ) -> list[list[Fold]]:
-    """Return the folds of each repeat. Labels and `groups` have an entry per row that is used."""
+    """Return the folds of each repeat. Labels and `groups` have an entry per row that is used.
+
+    Of imputed frames the first is dealt, and each row's copies follow it.
+    """
+    if outcome.n_frames > 1:
+        rounds = make_folds(folds, outcome.of_frame(0), groups, repeats, seed)
+        return [[fold.in_every_frame(outcome) for fold in one] for one in rounds]
     require_count("repeats", repeats, 1)
     require_two_of_each_class(outcome)
     n = len(outcome.weights)

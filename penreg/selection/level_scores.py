@@ -1,6 +1,7 @@
 """Score rows with the fixed effects and random intercepts that other rows have given."""
 
 import copy
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -81,9 +82,10 @@ def notes_on_levels(problem: Problem, rounds: Sequence[Sequence[Fold]]) -> list[
     ):
         for k, pieces in by_grouping.items():
             if len(codes := np.concatenate(pieces)):
+                n_rows = math.ceil(len(codes) / outcome.n_frames)
                 notes.append(
                     f"Levels of {outcome.groupings[k].name} {fault} some fold's training rows: "
-                    f"{len(np.unique(codes)):,}. They get {remedy} there, in {len(codes):,} of "
-                    f"{n_held_out:,} held-out rows."
+                    f"{len(np.unique(codes)):,}. They get {remedy} there, in {n_rows:,} of "
+                    f"{n_held_out // outcome.n_frames:,} held-out rows."
                 )
     return notes

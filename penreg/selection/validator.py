@@ -104,6 +104,8 @@ class _Validator:
             return False
         if len(candidates) > 1 or problem.outputs > 1 or problem.matrix.passes_are_costly:
             return False
+        if problem.outcome.n_frames > 1:
+            return False
         if problem.outcome.groupings or scorers.may_lack_value(scheme.measure):
             return False
         return is_linear_smoother(problem.varied(alpha=candidates[0].alpha))
@@ -114,7 +116,7 @@ class _Validator:
 
     @property
     def _held_out_rows(self) -> int:
-        return sum(len(fold.test) for fold in self._rounds[0])
+        return sum(len(fold.test) for fold in self._rounds[0]) // self._problem.outcome.n_frames
 
     @property
     def _spreads_by_row(self) -> bool:

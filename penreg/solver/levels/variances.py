@@ -102,7 +102,7 @@ class VarianceSearch:
         self._objective = objective = whole.objective
         outcome = objective.outcome
         self._family = objective.family
-        self._n = int(np.count_nonzero(outcome.weights))
+        self._n = outcome.n_rows
         self._total_weight = outcome.total_weight if self._family.has_dispersion else outcome.trials
         self._is_random = np.array([grouping.is_random for grouping in outcome.groupings])
         self._random = [objective.indicators.slices[k] for k in np.flatnonzero(self._is_random)]

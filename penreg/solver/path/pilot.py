@@ -138,18 +138,20 @@ def _held_out(family: Family, eta: Floats, outcome: Outcome, df: int) -> Floats 
     """Return each row's predictor in the fit without it; None if the fit uses most of its rows."""
     from scipy.optimize import brentq
 
-    if 2 * df > np.count_nonzero(outcome.weights):
+    if 2 * df > outcome.n_rows:
         return None
     if df == 0:
         return eta
-    curvatures = next(iter(family.curvature(eta, outcome, 1).terms))[0]
+    # A person's imputed copies are left out together.
+    n_frames = outcome.n_frames
+    curvatures = n_frames * next(iter(family.curvature(eta, outcome, 1).terms))[0]
 
     def excess_leverage(log_reach: float) -> float:
         odds = np.exp(log_reach) * curvatures
-        return float((odds / (1 + odds)).sum() - df)
+        return float((odds / (1 + odds)).sum() / n_frames - df)
 
-    least = np.log(df / curvatures.sum())
+    least = np.log(n_frames * df / curvatures.sum())
     if excess_leverage(least + _LARGEST_LOG_RISE) < 0:
         return None
     reach = np.exp(brentq(excess_leverage, least, least + _LARGEST_LOG_RISE))
-    return eta + reach * family.gradient(eta, outcome)
+    return eta + n_frames * reach * family.gradient(eta, outcome)

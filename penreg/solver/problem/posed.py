@@ -323,8 +323,9 @@ class Problem(StandardForm):
         return Point(lam, x, gradients[0], losses[0])
 
     def rows_used(self) -> int:
-        """Return the number of rows with weight."""
-        return int(self.products.rows if self.products else np.count_nonzero(self.outcome.weights))
+        """Return the number of rows with weight. A person's imputed copies count as one."""
+        outcome = self.outcome
+        return int(self.products.rows // outcome.n_frames) if self.products else outcome.n_rows
 
     @property
     def _glmnet_rate(self) -> float:
@@ -352,7 +353,8 @@ class Problem(StandardForm):
         return float(l1 / _LEAST_ALPHA / self._glmnet_rate)
 
     def default_lambdas(self, count: int, least_ratio: float | None) -> Floats:
-        n, p = self.matrix.shape
+        n = self.matrix.shape[0] // self.outcome.n_frames
+        p = self.matrix.shape[1]
         ratio = least_ratio or (_END_IF_WIDE if n < p + self.fixed_df else _END_IF_TALL)
         return self.largest_lambda() * ratio ** (np.arange(count) / max(1, count - 1))
 
