@@ -47,8 +47,8 @@ def data_facts(
         ("Family", family),
         *response_facts,
         ("Rows", rows),
-        ("Missing", _counts_by_column(omissions.missing_by_column)),
-        ("Imputed", _counts_by_column(omissions.imputed_by_column)),
+        ("Missing", counts_by_column(omissions.missing_by_column)),
+        ("Imputed", counts_by_column(omissions.imputed_by_column)),
         ("Columns", columns),
         ("Not used", _by_column(list(omissions.reason_by_unused_column.items()))),
         ("Reference", first_few(references, _FACT_ROOM)),
@@ -66,7 +66,7 @@ def _by_column(details: Sequence[tuple[str, str]]) -> str:
     return first_few([f"{shorten(name, 40)} ({detail})" for name, detail in details], _FACT_ROOM)
 
 
-def _counts_by_column(counts: Mapping[str, int]) -> str:
+def counts_by_column(counts: Mapping[str, int]) -> str:
     worst_first = sorted(counts.items(), key=lambda item: -item[1])
     return _by_column([(name, f"{count:,}") for name, count in worst_first if count])
 

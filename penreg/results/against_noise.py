@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from penreg.arrays import Indices
 from penreg.errors import require_number
 from penreg.inputs.options import Options
@@ -21,8 +23,10 @@ class Choice(NamedTuple):
 
 def clusters_of(groups: Any, training: Training, problem: Problem) -> Indices | None:
     """Number the sets of rows that are not independent: groups, clusters or matched sets."""
-    labels = groups_of_fit(groups, training, problem.outcome)
-    return problem.outcome.kept_together() if labels is None else labels.codes.astype(int)
+    people = problem.outcome.of_frame(0)
+    labels = groups_of_fit(groups, training, people)
+    codes = people.kept_together() if labels is None else labels.codes.astype(int)
+    return None if codes is None else np.tile(codes, problem.outcome.n_frames)
 
 
 def by_plugin(problem: Problem, clusters: Indices | None) -> Choice:

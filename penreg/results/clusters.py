@@ -14,7 +14,7 @@ from penreg.formula.table import Table
 from penreg.inputs.arrays import ArrayEncoder
 from penreg.inputs.lazy import is_dask
 from penreg.reading.levels import lie_within
-from penreg.results.training import Training, labels_in, labels_of_new_rows
+from penreg.results.training import Training, labels_in, labels_of_new_rows, require_alike
 
 
 def cluster_column(encoder: Encoder | ArrayEncoder) -> str | None:
@@ -29,6 +29,8 @@ def with_clusters(outcome: Outcome, column: str, frame: Any, design: Design) -> 
     """Give the outcome of a design its clusters, which are read as `groups=column` would be."""
     term = _term(column)
     clusters = labels_in(frame, term, column, design)
+    if outcome.n_frames > 1:
+        require_alike(term, clusters, design.index[design.kept], outcome.n_frames)
     if len(clusters.categories) < 2:
         raise PenregError(
             f"{term} puts all rows in one cluster, which leaves nothing to hold out or to compare. "
@@ -49,7 +51,10 @@ def cluster_facts(encoder: Encoder | ArrayEncoder, outcome: Outcome) -> list[tup
 
 
 def groups_of_fit(given: Any, training: Training, outcome: Outcome) -> pd.Categorical | None:
-    """Return a label for each row that is used: from `groups`, or else its cluster."""
+    """Return a label for each row that is used: from `groups`, or else its cluster.
+
+    Of imputed frames, `outcome` is that of one.
+    """
     if given is None:
         return outcome.clusters
     return _holding(outcome.clusters, training.labels("groups", given, in_order=False))

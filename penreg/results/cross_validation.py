@@ -24,6 +24,7 @@ from penreg.results.intervals import require_interval, with_interval
 from penreg.results.lambda_lists import at_each
 from penreg.results.model import Model
 from penreg.results.procedure import Procedure
+from penreg.results.stacks import mean_over_frames
 from penreg.results.weightless import fill_weightless_rows
 from penreg.selection import measures, scorers
 from penreg.selection.cross_validate import Candidates, training_scores
@@ -137,7 +138,8 @@ class CrossValidation(FoldRun[AnyPath]):
             for code, fold in enumerate(folds):
                 codes[used[fold.test]] = code
             labels = pd.Series([fold.label for fold in folds], name="fold")
-            results.append(labels.reindex(codes).set_axis(training.index.view()))
+            by_row = labels.reindex(codes).set_axis(training.index.view())
+            results.append(by_row.iloc[: len(codes) // training.n_frames])
         return self._per_repeat(results)
 
     def out_of_fold(
@@ -148,8 +150,14 @@ class CrossValidation(FoldRun[AnyPath]):
         `lam` is a rule such as "min" or one of the path's lambdas; `type` is "response" or "link",
         or one that the family adds, such as "survival" at `times`, from each fit's own baseline.
         A Cox model's risks are relative to the fit's average row, so that folds are comparable.
-        A row of weight 0 is in no fold, and is predicted by the fit on all rows.
+        A row of weight 0 is in no fold, and is predicted by the fit on all rows. The predictions
+        for a row's imputed copies are averaged.
         """
+        n_frames = self.path._training.n_frames
+        by_round = self._held_out(lam, type, times)
+        return self._per_repeat([mean_over_frames(one, n_frames) for one in by_round])
+
+    def _held_out(self, lam: str | float | None, type: str, times: Any) -> list[Any]:
         nuisance_class = self.path._description.family.nuisance_class
         added_types = nuisance_class.prediction_types if nuisance_class else ()
         require_choice("type", type, ("response", "link", *added_types))
@@ -166,8 +174,7 @@ class CrossValidation(FoldRun[AnyPath]):
                 )
             row = int(rows[0])
         if type in added_types:
-            by_round = from_nuisances(self.path, self._curves, Choice(curve, row), type, times)
-            return self._per_repeat(list(by_round))
+            return list(from_nuisances(self.path, self._curves, Choice(curve, row), type, times))
         path, results = self.path, []
         problem, training = path._problem(reads_rows=True), path._training
         is_completed = problem.family.needs_nuisance(type)
@@ -182,7 +189,7 @@ class CrossValidation(FoldRun[AnyPath]):
             with np.errstate(over="ignore"):
                 values[training.kept] = (eta if type == "link" else problem.family.mean(eta)).T
             results.append(path._description.per_output(values, training.index))
-        return self._per_repeat(results)
+        return results
 
     @explains_arguments()
     def at(self, lam: str | float | None = None) -> Model:
@@ -210,7 +217,9 @@ class CrossValidation(FoldRun[AnyPath]):
 
         def bounded(one: str | float | None) -> pd.DataFrame:
             fits = self._bare_model(one).predict(new, **options)
-            held_out = self.out_of_fold(one).to_numpy()[self.path._training.kept]
+            held_out = np.column_stack(self._held_out(one, "response", None))[
+                self.path._training.kept
+            ]
             held_out = held_out.reshape(len(held_out), len(self._curves.rounds), -1)
             return with_interval(fits, held_out, problem.outcome, problem.family, level)
 

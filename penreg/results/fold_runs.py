@@ -76,13 +76,14 @@ class FoldRun(Generic[AnyPath]):
 
 def _on_used_rows(folds: Any, groups: Any, training: Training, outcome: Outcome) -> Any:
     """Restate labels or splits, which cover all of the user's rows. `groups` may be clusters."""
+    kept = training.of_frame(0).kept
     if folds is None:
         return DEFAULT_FOLDS
     if isinstance(folds, str) and folds == "loo":
         return folds
     if hasattr(folds, "split") and not isinstance(folds, str):
         groups = outcome.kept_together() if groups is None else groups
-        return split_by(folds, outcome, groups, training.kept)
+        return split_by(folds, outcome, groups, kept)
     if isinstance(folds, Iterator | list | tuple):
         folds = list(folds)
     elif not isinstance(folds, str) and not np.ndim(folds):
@@ -90,7 +91,7 @@ def _on_used_rows(folds: Any, groups: Any, training: Training, outcome: Outcome)
     if groups is not outcome.clusters:
         raise PenregError("Give either your own folds, or groups with a number of folds.")
     if isinstance(folds, list) and folds and isinstance(folds[0], tuple | list):
-        return Splits.of(folds, training.kept)
+        return Splits.of(folds, kept)
     return training.labels("folds", folds)
 
 
@@ -109,8 +110,9 @@ def run_folds(
     problem, training, options = path._problem(reads_rows=True), path._training, path._options
     measure = _read_measure(measure, times, path)
     n_threads = thread_count(n_jobs)
-    groups = groups_of_fit(groups, training, problem.outcome)
-    folds = _on_used_rows(folds, groups, training, problem.outcome)
+    people = problem.outcome.of_frame(0)
+    groups = groups_of_fit(groups, training, people)
+    folds = _on_used_rows(folds, groups, training, people)
     wanted = [path.alpha] if alphas is None else np.ravel(as_floats("alphas", alphas)).tolist()
     if not wanted:
         raise PenregError("alphas is empty. Give values from 0 to 1, such as [0, 0.5, 1].")

@@ -19,3 +19,5 @@ class Specification:
     weights: str | None = None
     #: The user's own functions that the formula calls.
     functions: Mapping[str, Function] = field(default_factory=dict)
+    #: How many imputed frames the data is a stack of.
+    n_frames: int = 1

@@ -57,7 +57,7 @@ def run_stability(
     of_column, names = _units(description, problem.settings)
     terms = Terms.of(problem, of_column)
     per_fit = _per_fit(n_features, terms, threshold, problem.settings.max_features)
-    groups = groups_of_fit(groups, path._training, problem.outcome)
+    groups = groups_of_fit(groups, path._training, problem.outcome.of_frame(0))
     with Progress("Subsampling", fits, path._options.progress) as progress:
         curves = selection_frequencies(
             problem, terms, per_fit, fits // 2, groups, seed, thread_count(n_jobs), progress

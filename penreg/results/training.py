@@ -1,6 +1,7 @@
 """The training rows of a path, which later calls refit on."""
 
-from typing import Any
+import copy
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ from penreg.arrays import Mask
 from penreg.design import Design
 from penreg.errors import PenregError, listing
 from penreg.formula import as_frame
+from penreg.inputs.imputed import first_difference
 from penreg.inputs.lazy import is_dask
 from penreg.inputs.per_row import column_of
 from penreg.reading.labelled import RowReader, labels_of_rows
@@ -37,11 +39,14 @@ class Training:
     """A large X is not copied, so it is fingerprinted, and checked before it is read again.
 
     `index` and `kept` cover every row that the user gave. `frame` is the user's data, if it has
-    columns that folds or groups could name.
+    columns that folds or groups could name. Imputed frames lie one under another in all three.
     """
+
+    n_frames = 1
 
     def __init__(self, problem: Problem, is_borrowed: bool, design: Design, frame: Any) -> None:
         self.index, self.kept, self.frame = design.index, design.kept, frame
+        self.n_frames = problem.outcome.n_frames
         self.weightless = design.weightless
         #: As they were given, for the rows that are used.
         self.weights = None if design.weights is None else design.weights.copy()
@@ -67,15 +72,49 @@ class Training:
                 "or fit on a copy of data that you mean to change."
             )
 
+    def of_frame(self, frame: int) -> Self:
+        """Return the rows of one imputed frame."""
+        if self.n_frames == 1:
+            return self
+        n_people = len(self.index) // self.n_frames
+        rows = slice(frame * n_people, (frame + 1) * n_people)
+        part = copy.copy(self)
+        part.n_frames = 1
+        part.index = self.index[rows]
+        part.kept = self.kept[rows]
+        part.frame = None if self.frame is None else self.frame.iloc[rows]
+        part.weightless = ()
+        if self.weights is not None:
+            part.weights = np.split(self.weights, self.n_frames)[frame]
+        return part
+
     def labels(self, argument: str, given: Any, in_order: bool = True) -> Any:
-        """Return a label for each row that is used, given a column name or a label per row."""
+        """Return a label for each row that is used, given a column name or a label per row.
+
+        Of imputed frames, those are the rows of one.
+        """
+        if self.n_frames > 1 and not isinstance(given, str):
+            return self.of_frame(0).labels(argument, given, in_order)
         if self.frame is None:
             reader = RowReader(len(self.index), self._row_labels, "the response or weights")
         else:
             reader = RowReader(len(self.index), self.index)
         column = reader.column(argument, column_of(self.frame, argument, given))[self.kept]
-        labels = as_factor(column) if in_order else as_groups(column)
-        return _without_gaps(argument, labels, self.index, self.kept)
+        factor = as_factor(column) if in_order else as_groups(column)
+        labels = _without_gaps(argument, factor, self.index, self.kept)
+        if self.n_frames > 1:
+            require_alike(argument, labels, self.index[self.kept], self.n_frames)
+        return labels[: len(labels) // self.n_frames]
+
+
+def require_alike(argument: str, labels: pd.Categorical, index: pd.Index, n_frames: int) -> None:
+    if difference := first_difference(labels.codes, n_frames):
+        frame, rows = difference
+        raise PenregError(
+            f"{argument} differs between data[0] and data[{frame}] in row "
+            f"{listing(index[np.flatnonzero(rows)].tolist())}. A row's copies stay together, so "
+            "give it one label in all imputed frames."
+        )
 
 
 def labels_of_new_rows(argument: str, given: Any, new: Any, design: Design) -> Any:

@@ -64,13 +64,14 @@ def score_noise(
 
     The robust one takes each row's own squared slope. The pooled one takes the variance that the
     family gives the row, which guards against columns with few rows or events. The third adds up
-    the scores within `clusters`.
+    the scores within `clusters`. Imputed frames add the variance between them, by Rubin's rules.
     """
     slopes, information = slopes_and_information(problem, solution)
     projection = _Projection(problem, information)
-    n_rows = int(np.count_nonzero(information))
+    n_rows = problem.outcome.count(information)
+    n_frames = problem.outcome.n_frames
     # Fixed effects shrink the residuals of single rows, though not their sums by cluster.
-    inflation = n_rows / max(n_rows - problem.fixed_df, 1)
+    inflation = n_frames * n_rows / max(n_rows - problem.fixed_df, 1)
     dispersions = (slopes**2).sum(axis=1) / information.sum()
 
     parts = []
@@ -85,6 +86,8 @@ def score_noise(
             if clusters is not None:
                 sums = _ClusterSums(clusters, own, information)
                 variance = np.maximum(variance, sums.variances(columns, projection, coefficients))
+            if n_frames > 1:
+                variance += _between_frames(columns, own, n_frames, projection.basis, coefficients)
             variances[:, output] = variance
         variances[left * scales**2 < _LEAST_SHARE_LEFT * information.sum()] = 0
         parts.append(variances * scales[:, None] ** 2)
@@ -165,6 +168,14 @@ def _squares_left(columns: Matrix, weights: Floats, basis: Floats, coefficients:
     weighted = basis * weights
     changes = weighted @ basis.T @ coefficients - 2 * columns.transpose_times(weighted)
     return (columns.moments(weights)[1] + (changes * coefficients).sum(axis=0)).clip(0)
+
+
+def _between_frames(
+    columns: Matrix, slopes: Floats, n_frames: int, basis: Floats, coefficients: Floats
+) -> Floats:
+    by_frame = n_frames * slopes * np.eye(n_frames).repeat(len(slopes) // n_frames, axis=1)
+    scores = columns.transpose_times(by_frame) - by_frame @ basis.T @ coefficients
+    return (1 + 1 / n_frames) * scores.var(axis=0, ddof=1)
 
 
 class _ClusterSums:
