@@ -72,6 +72,12 @@ class Predictions:
             fits=None if self.fits is None else self.fits[rows],
         )
 
+    def repeated(self, counts: Indices) -> Self:
+        """Return the sample that has each row so many times, as weights."""
+        rows = np.flatnonzero(counts)
+        part = self[rows]
+        return replace(part, outcome=part.outcome.reweighted(counts[rows]))
+
     @property
     def scored(self) -> Floats:
         """The predictor as the family's mean and its measures take it."""

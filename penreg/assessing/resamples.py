@@ -37,11 +37,10 @@ def units_of(outcome: Outcome, groups: Any) -> Indices:
     return units
 
 
-def drawn_rows(units: Indices, rng: np.random.Generator) -> Indices:
-    """Draw as many units as there are, with replacement, and return their rows in order."""
+def drawn_counts(units: Indices, rng: np.random.Generator) -> Indices:
+    """Draw as many units as there are, with replacement, and return how often each row came."""
     n_units = int(units.max()) + 1
-    counts = np.bincount(rng.integers(n_units, size=n_units), minlength=n_units)
-    return np.repeat(np.arange(len(units)), counts[units])
+    return np.bincount(rng.integers(n_units, size=n_units), minlength=n_units)[units]
 
 
 def values_of(predictions: Predictions) -> dict[str, float]:
@@ -61,7 +60,7 @@ def percentile_intervals(
     resampled = []
     with Progress("Resampling", repeats, None) as progress:
         for _ in range(repeats):
-            resampled.append(values_of(predictions[drawn_rows(units, rng)]))
+            resampled.append(values_of(predictions.repeated(drawn_counts(units, rng))))
             progress.advance()
     table = pd.DataFrame(resampled)
     tail = (1 - level) / 2

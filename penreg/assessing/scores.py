@@ -17,7 +17,7 @@ from penreg.assessing.predictions import Predictions
 from penreg.errors import PenregError
 from penreg.parallel import thread_map
 from penreg.selection import censoring, measures
-from penreg.selection.concordance import share_in_order
+from penreg.selection.concordance import concordance, share_in_order
 
 _MANY_ROWS = 50_000
 _CONSTANT = "the response is the same in every row"
@@ -162,15 +162,15 @@ class _Scorer:
             return Score(np.nan, "no row has had the event by then")
         aucs = []
         for rows, part in self._parts:
-            aucs.append(status.of_rows(rows).auc(risks[rows], part.order_of(risks[rows])))
+            aucs.append(status.of_rows(rows).auc(risks[rows], part.order))
         return _score(self._over_fits(aucs), self._no_pairs())
 
 
 def obstacle_at(predictions: Predictions, time: float, risks: Any) -> str | None:
     """Say why the risks at a time cannot be assessed, if they cannot."""
     outcome: Any = predictions.outcome
-    if not censoring.is_followed_beyond(outcome, time):
-        return f"no row is followed beyond that time; the last is {outcome.stop.max():.6g}"
+    if reason := censoring.lack_of_follow_up(outcome, time):
+        return reason
     if n_unknown := np.count_nonzero(np.isnan(risks)):
         return (
             f"{n_unknown:,} of {len(risks):,} rows have no predicted risk, as no training row "
@@ -184,9 +184,12 @@ def _measure(part: Predictions, name: str) -> float:
 
 
 def _ranking(part: Predictions, name: str) -> float:
+    """The order of the predictor also serves the ROC curve, and the AUC at each time."""
+    outcome: Any = part.outcome
+    if name == "concordance":
+        return float(concordance(part.family, part.eta, outcome, [part.order])[0])
     if name != "auc":
         return _measure(part, name)
-    # The ROC curve needs this order too.
-    y = part.outcome.y[0]
-    weights = part.outcome.weights
+    y = outcome.y[0]
+    weights = outcome.weights
     return share_in_order(part.eta[0], part.order, y * weights, (1 - y) * weights)

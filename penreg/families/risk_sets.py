@@ -17,19 +17,25 @@ class RiskSets:
 
     def __init__(self, start: Floats | None, stop: Floats, strata: Indices, is_event: Mask) -> None:
         moments = np.unique(stop[is_event])
-        width = len(moments) + 1
-
-        def key(times: Floats) -> Indices:
-            return strata * width + np.searchsorted(moments, times, side="right")
-
-        stop_keys = key(stop)
-        # `np.unique` hashes integers, which takes ten times as long.
-        keys = np.sort(stop_keys[is_event])
-        keys = keys[np.diff(keys, prepend=-1) > 0]
-        self.times, self.strata = moments[keys % width - 1], keys // width
-        opening = np.searchsorted(keys, strata * width, side="right")
-        self.first = opening if start is None else np.searchsorted(keys, key(start), side="right")
-        self.last = np.searchsorted(keys, stop_keys, side="right")
+        # Count the moments up to each end of a row's span.
+        last = np.searchsorted(moments, stop, side="right")
+        opening = np.zeros(len(stop), dtype=np.intp)
+        first = opening if start is None else np.searchsorted(moments, start, side="right")
+        self.times = moments
+        self.strata = np.zeros(len(moments), dtype=np.intp)
+        if strata.any():
+            width = len(moments) + 1
+            bases = strata * width
+            # `np.unique` hashes integers, which takes ten times as long.
+            keys = np.sort((bases + last)[is_event])
+            keys = keys[np.diff(keys, prepend=-1) > 0]
+            self.times = moments[keys % width - 1]
+            self.strata = keys // width
+            opening = np.searchsorted(keys, bases, side="right")
+            first = opening if start is None else np.searchsorted(keys, bases + first, side="right")
+            last = np.searchsorted(keys, bases + last, side="right")
+        self.first = first
+        self.last = last
         self._lay_out_cells(opening)
 
     def _lay_out_cells(self, opening: Indices) -> None:

@@ -29,5 +29,7 @@ def with_ties_restored(times: Floats) -> Floats:
     # Among a million times a few are this close by chance, and those are quicker to search.
     moved = distinct[~is_new]
     earliest = distinct[is_new][np.cumsum(is_new)[~is_new] - 1]
-    places = np.searchsorted(moved, times).clip(max=len(moved) - 1)
-    return np.where(moved[places] == times, earliest[places], times)
+    is_moved = np.isin(times, moved)
+    restored = times.copy()
+    restored[is_moved] = earliest[np.searchsorted(moved, times[is_moved])]
+    return restored

@@ -75,6 +75,12 @@ class Recipe:
     def factors(self) -> list[Variable]:
         return [variable for variable in self.predictors if variable.levels is not None]
 
+    @property
+    def suits_any_rows(self) -> bool:
+        """Whether other rows would give the same columns, as no level, knot or mean was learned."""
+        learned = (v.levels or v.memory.numbers or v.memory.orders for v in self.variables)
+        return self.means is None and not any(learned)
+
     def with_terms(self, is_wanted: Mask) -> "Recipe":
         """Return the recipe of some terms, each coded as it is among all."""
         flags = iter(is_wanted.tolist())

@@ -57,9 +57,10 @@ def predicted_rows(
 ) -> tuple[Indices, Predictions]:
     """Return those of the rows that the model can predict, and its predictions for them.
 
-    `rows` are positions among those that the path used. A new level gets the average effect.
+    `rows` are sorted positions among those that the path used. A new level gets the average effect.
     """
-    if isinstance(model._description.encoder, Encoder):
+    encoder = path._description.encoder
+    if isinstance(encoder, Encoder) and not encoder.recipe.suits_any_rows:
         rows, eta = _from_frame(path, model, rows)
     else:
         eta = _from_matrix(path, model, rows)
@@ -85,7 +86,10 @@ def _from_matrix(path: SolvedPath, model: Model, rows: Indices) -> Floats:
     if not len(columns):
         return eta
     matrix = problem.matrix
-    eta += matrix.rows(rows).columns(columns).times(slopes)
+    part = matrix if len(rows) == matrix.shape[0] else matrix.rows(rows)
+    on_all_columns = np.zeros((len(slopes), matrix.shape[1]))
+    on_all_columns[:, columns] = slopes
+    eta += part.times(on_all_columns)
     if matrix.origin is not None:
         eta += (slopes @ matrix.origin[columns])[:, None]
     training = path._training

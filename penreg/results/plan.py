@@ -9,10 +9,12 @@ import pandas as pd
 from penreg.arrays import Indices
 from penreg.errors import PenregError
 from penreg.families import Outcome
-from penreg.selection.folds import DEFAULT_FOLDS, Fold, make_folds
+from penreg.selection.folds import Fold, make_folds
 from penreg.selection.scorers import Measure
 
 Rounds = Sequence[Sequence[Fold]]
+#: However few folds choose lambda. Fits that lack a larger share of the rows do plainly worse.
+OUTER_FOLDS = 10
 
 
 class InnerFolds(NamedTuple):
@@ -52,20 +54,17 @@ class Plan(NamedTuple):
                     "the same each time."
                 )
             return own
-        count = len(own[0])
-        if isinstance(self.folds, str):
-            count = min(count, DEFAULT_FOLDS)
+        n_units = outcome.n_units if self.groups is None else len(np.unique(self.groups))
+        count = min(OUTER_FOLDS, n_units)
         return make_folds(count, outcome, self.groups, 1 if repeats is None else repeats, rng)
 
     def inner_folds(self, own: Rounds, outcome: Outcome, rows: Indices) -> InnerFolds:
-        """Deal a sample as the whole was dealt. The copies of a row stay in one fold."""
+        """Deal a sample as the whole was dealt."""
         if self.folds is None:
             return InnerFolds(_within(own, rows, len(outcome.weights)))
         groups = self.groups if self.groups is not None else outcome.kept_together()
         if groups is not None:
             groups = groups[rows]
-        elif not np.diff(rows).all():
-            groups = rows
         if isinstance(self.folds, str):
             return InnerFolds(self.folds, groups)
         n_units = len(rows) if groups is None else len(np.unique(groups))

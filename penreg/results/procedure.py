@@ -5,6 +5,7 @@ scales, and not the lambda, alpha or gamma that all rows chose.
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from penreg.results.held_out import predicted_rows
 from penreg.results.model import Model
 from penreg.results.plan import InnerFolds, Plan, Rounds
 from penreg.results.solved_path import SolvedPath
+from penreg.selection import scorers
 from penreg.selection.censoring import checked_times
 
 
@@ -68,13 +70,24 @@ class Procedure:
     def all_rows(self) -> Indices:
         return np.arange(len(self.outcome.weights))
 
-    def repeated_on(self, rows: Indices, rng: np.random.Generator) -> Model:
+    @cached_property
+    def _measure(self) -> scorers.Measure:
+        return scorers.for_resamples(self.plan.measure, self.outcome)
+
+    def repeated_on(self, counts: Indices, rng: np.random.Generator) -> Model:
+        """Return the model of a sample that has each row so many times.
+
+        A row enters once, with its weight multiplied. That keeps its copies in one fold, makes no
+        ties among survival times, and leaves a matched set its size.
+        """
+        rows = np.flatnonzero(counts)
         folds = self.plan.inner_folds(self.rounds, self.outcome, rows)
-        path = self.path._refitted(rows, relearn=True, progress=False)
+        factors = counts if counts.max() > 1 else None
+        path = self.path._refitted(rows, counts=factors, relearn=True, progress=False)
         if path._description.classes != self.outcome.classes:
             # A class that these rows lack must keep its place among the predictions.
             groupings = path._posed.outcome.groupings
-            outcome = replace(self.outcome[rows].reweighted(), groupings=groupings)
+            outcome = replace(self.outcome[rows].reweighted(counts[rows]), groupings=groupings)
             path = path._refitted(outcome=outcome)
         return self._chosen(path, folds, rng)
 
@@ -82,7 +95,7 @@ class Procedure:
         if self._has_given_lambda and not self._compares_curves:
             return path._bare_model(self.lam)
         alphas = list(self.run._paths) if self.run._compares_alphas else None
-        measure = self.plan.measure
+        measure = self._measure
         again = run_folds(
             path, inner.folds, inner.groups, measure, alphas, inner.repeats, rng, None
         )

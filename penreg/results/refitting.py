@@ -22,6 +22,7 @@ def reposed(
     posed: Posed,
     rows: Indices | None = None,
     *,
+    counts: Indices | None = None,
     outcome: Outcome | None = None,
     relearn: bool = False,
     **changes: Any,
@@ -30,6 +31,7 @@ def reposed(
 
     Args:
         rows: Sorted positions among the rows that the fit used. They may repeat.
+        counts: For each row that the fit used, the number that multiplies its weight.
         outcome: Another response, for all of the rows that the fit used.
         relearn: Learn the encoding from `rows` too: levels, knots, scales and imputed means. By
             default the columns stay as they are, and only their standardization is new.
@@ -39,16 +41,18 @@ def reposed(
     if changes:
         options = replace(posed.specification.options, **changes)
         posed = posed._replace(specification=replace(posed.specification, options=options))
-    if not relearn:
-        return _on_same_columns(posed, rows, outcome, has_new_family="family" in changes)
-    assert outcome is None, "An encoding is learned with the response that the data has."
-    if rows is None:
+    assert outcome is None or not relearn, "An encoding is learned with the data's own response."
+    if counts is not None:
+        outcome = (outcome or posed.problem.outcome).reweighted(counts)
+    if relearn and rows is None:
         rows = np.arange(posed.problem.matrix.shape[0])
     encoder = posed.description.encoder
-    if isinstance(encoder, Encoder):
-        return _encoded_again(posed, rows)
-    on_rows = _on_same_columns(posed, rows, None, has_new_family="family" in changes)
-    return on_rows if encoder.means is None else _imputed_again(posed, on_rows, rows, encoder)
+    if relearn and isinstance(encoder, Encoder) and not encoder.recipe.suits_any_rows:
+        return _encoded_again(posed, rows, counts)
+    on_rows = _on_same_columns(posed, rows, outcome, has_new_family="family" in changes)
+    if relearn and isinstance(encoder, ArrayEncoder) and encoder.means is not None:
+        return _imputed_again(posed, on_rows, rows, encoder)
+    return on_rows
 
 
 def _on_same_columns(
@@ -80,7 +84,7 @@ def _on_same_columns(
     )
 
 
-def _encoded_again(posed: Posed, rows: Indices) -> Posed:
+def _encoded_again(posed: Posed, rows: Any, counts: Indices | None) -> Posed:
     specification, description, training, _ = posed
     if specification.formula is None or training.frame is None:
         raise _cannot_relearn()
@@ -88,10 +92,13 @@ def _encoded_again(posed: Posed, rows: Indices) -> Posed:
     weights: Any = specification.weights
     if weights is None and training.weights is not None:
         weights = training.weights[rows]
-    return pose_formula(specification, data, weights, written_for=description.layout)
+    encoded = pose_formula(specification, data, weights, written_for=description.layout)
+    if counts is None:
+        return encoded
+    return reposed(encoded, counts=counts[rows][encoded.training.kept])
 
 
-def _imputed_again(whole: Posed, on_rows: Posed, rows: Indices, encoder: ArrayEncoder) -> Posed:
+def _imputed_again(whole: Posed, on_rows: Posed, rows: Any, encoder: ArrayEncoder) -> Posed:
     """An array's encoding has learned only the means that fill its gaps."""
     training = whole.training
     if training.filled_cells is None:

@@ -108,9 +108,9 @@ def _held_out(
 def _one_fold(
     procedure: Procedure, fold: Fold, rng: np.random.Generator
 ) -> tuple[Indices, Predictions]:
-    training_rows = np.flatnonzero(fold.training_mask(len(procedure.all_rows)))
+    counts = fold.training_mask(len(procedure.all_rows)).astype(np.intp)
     try:
-        return procedure.predicted(procedure.repeated_on(training_rows, rng), fold.test)
+        return procedure.predicted(procedure.repeated_on(counts, rng), fold.test)
     except NoInnerSplit:
         raise
     except PenregError as error:

@@ -1,69 +1,86 @@
 """The share of comparable pairs that predictions order rightly, in O(n log n).
 
-Source: the concordance of Harrell and others (1982), counted in the tree of Fenwick (1994).
+Source: the concordance of Harrell and others (1982), counted in a tree of sums by rank.
 
 Invariant: when an event is compared, the tree holds the weight of just those rows that it should
 outrank.
 """
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from penreg.arrays import Floats, Indices, Mask
-from penreg.families import Outcome, Survival
+from penreg.families import Family, Outcome, Survival
 from penreg.simd.compiled import kernel
 
 _ROUNDING = 1e-12
+# A node of the tree has eight children, which fill a line of the cache.
+_BITS = 3
+_CHILDREN = 2**_BITS
 
 
 @kernel
 def _count_pairs(
     eta: Floats, order: Indices, rows: Indices, amounts: Floats, is_event: Mask
 ) -> tuple[float, float]:
-    """Replay rows joining and leaving a Fenwick tree of ranks, and events compared with it."""
+    """Replay rows joining and leaving a tree of ranks, and events compared with it.
+
+    Every step visits every level, so the processor can foresee it and overlap its reads.
+    """
     ranks = np.empty(len(eta), dtype=np.intp)
     rank = 0
     for i in range(len(order)):
         if i == 0 or eta[order[i]] != eta[order[i - 1]]:
             rank += 1
         ranks[order[i]] = rank
-    tree = np.zeros(rank + 1)
-    tied = np.zeros(rank + 1)
-    present = agreeing = pairs = 0.0
+    n_levels = 1
+    while rank >> (_BITS * n_levels):
+        n_levels += 1
+    begins = np.zeros(n_levels + 1, dtype=np.intp)
+    for level in range(n_levels):
+        n_parents = (rank >> (_BITS * (level + 1))) + 1
+        begins[level + 1] = begins[level] + _CHILDREN * n_parents
+    tree = np.zeros(begins[n_levels])
+    present = 0.0
+    agreeing = 0.0
+    pairs = 0.0
     for step in range(len(rows)):
-        at = ranks[rows[step]]
+        node = ranks[rows[step]]
         amount = amounts[step]
         if is_event[step]:
-            below = tied[at] / 2
-            at -= 1
-            while at > 0:
-                below += tree[at]
-                at -= at & -at
+            below = tree[node] / 2
+            for level in range(n_levels):
+                place = node % _CHILDREN
+                first = begins[level] + node - place
+                for sibling in range(_CHILDREN):
+                    total = tree[np.uintp(first + sibling)]
+                    below += total if sibling < place else 0.0
+                node >>= _BITS
             agreeing += amount * below
             pairs += amount * present
         else:
             present += amount
-            tied[at] += amount
-            while at <= rank:
-                tree[at] += amount
-                at += at & -at
+            for level in range(n_levels):
+                tree[np.uintp(begins[level] + node)] += amount
+                node >>= _BITS
     return agreeing, pairs
-
-
-def _shares(eta: Floats, rows: Indices, amounts: Floats, is_event: Mask) -> Floats:
-    counts = [_count_pairs(values, np.argsort(values), rows, amounts, is_event) for values in eta]
-    least = _ROUNDING * np.abs(amounts).max(initial=0) ** 2
-    return np.array([agreeing / pairs if pairs > least else np.nan for agreeing, pairs in counts])
 
 
 @kernel
 def _weight_in_order(values: Floats, order: Indices, higher: Floats, lower: Floats) -> float:
-    """Sum `higher[i] * lower[j]` over the pairs in which i has the larger value; half if tied."""
+    """Sum `higher[i] * lower[j]` over the pairs in which i has the larger value; half if tied.
+
+    Return NaN if `order` does not sort the values.
+    """
     total = 0.0
     below = 0.0
     tied_higher = 0.0
     tied_lower = 0.0
-    previous = np.nan
+    previous = -np.inf
     for row in order:
+        if values[row] < previous:
+            return np.nan
         if values[row] != previous:
             total += tied_higher * (below + tied_lower / 2)
             below += tied_lower
@@ -76,11 +93,15 @@ def _weight_in_order(values: Floats, order: Indices, higher: Floats, lower: Floa
 
 
 def share_in_order(values: Floats, order: Indices, cases: Floats, controls: Floats) -> float:
-    """Return the AUC, given each row's weight on either side, and the order that sorts `values`."""
+    """Return the AUC, given each row's weight on either side. `order` may sort `values`."""
     pairs = cases.sum() * controls.sum()
     if not pairs:
         return np.nan
-    return _weight_in_order(np.ascontiguousarray(values), order, cases, controls) / pairs
+    values = np.ascontiguousarray(values)
+    in_order = _weight_in_order(values, order, cases, controls)
+    if np.isnan(in_order):
+        in_order = _weight_in_order(values, np.argsort(values), cases, controls)
+    return in_order / pairs
 
 
 def area_under_curve(eta: Floats, outcome: Outcome) -> Floats:
@@ -105,25 +126,46 @@ def normalized_gini(predicted: Floats, y: Floats, weights: Floats) -> Floats:
     return np.array([area(one) if np.ptp(one) else 0.0 for one in predicted]) / area(y)
 
 
-def concordance(eta: Floats, outcome: Survival) -> Floats:
-    """Return Harrell's C of each row of `eta`, within strata; NaN if no pair is comparable."""
-    is_event = outcome.y[0] * outcome.weights > 0
-    if not is_event.any():
+def concordance(
+    family: Family, eta: Floats, outcome: Survival, orders: Iterable[Indices] | None = None
+) -> Floats:
+    """Return Harrell's C of each row of `eta`, within strata; NaN if no pair is comparable.
+
+    `orders` sort the rows of `eta`, if that has been done.
+    """
+    if not outcome.is_event.any():
         return np.full(len(eta), np.nan)
+    rivals = outcome.weights
+    if not family.reads_survival:
+        # A matched set's weight repeats the set, and not the rows within it.
+        rivals = (rivals > 0) / len(rivals)
+    rows, amounts, is_compared = _steps(outcome, rivals)
+    least = _ROUNDING * outcome.weights.max() * rivals.max()
+    shares = []
+    for values, order in zip(eta, orders or map(np.argsort, eta), strict=True):
+        agreeing, pairs = _count_pairs(values, order, rows, amounts, is_compared)
+        shares.append(agreeing / pairs if pairs > least else np.nan)
+    return np.array(shares)
+
+
+def _steps(outcome: Survival, rivals: Floats) -> tuple[Indices, Floats, Mask]:
+    """Return each step's row and weight, and whether it compares that row or adds it to the tree.
+
+    Back through time, each time has four stages: late entrants leave, censored rows join, events
+    are compared, and then they join too.
+    """
+    is_event = outcome.is_event
     first = outcome.events.risk_sets.first
     last = outcome.events.risk_sets.last
     at_risk = np.flatnonzero(last > first)
     events = np.flatnonzero(is_event)
-    # Back through time, each time has four stages: late entrants leave, censored rows join, events
-    # are compared, and then they join too.
+    late = at_risk[first[at_risk] > 0]
     n_stages = 4
-    leaving = n_stages * first[at_risk] + 1
-    joining = n_stages * last[at_risk] - np.where(is_event[at_risk], 2, 0)
+    joining = n_stages * last[at_risk] - 2 * is_event[at_risk]
     compared = n_stages * last[events] - 1
-    rows = np.concatenate([at_risk, events, at_risk])
-    counts = [len(at_risk), len(events), len(at_risk)]
-    is_compared = np.repeat([False, True, False], counts)
-    amounts = outcome.weights[rows] * np.repeat([1, 1, -1], counts)
-    steps = np.argsort(-np.concatenate([joining, compared, leaving]), kind="stable")
-    steps = steps[: np.flatnonzero(is_compared[steps])[-1] + 1]
-    return _shares(eta, rows[steps], amounts[steps], is_compared[steps])
+    leaving = n_stages * first[late] + 1
+    rows = np.concatenate([at_risk, events, late])
+    amounts = np.concatenate([rivals[at_risk], outcome.weights[events], -rivals[late]])
+    is_compared = np.repeat([False, True, False], [len(at_risk), len(events), len(late)])
+    order = np.argsort(np.concatenate([joining, compared, leaving]), kind="stable")[::-1]
+    return rows[order], amounts[order], is_compared[order]

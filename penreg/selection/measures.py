@@ -86,8 +86,10 @@ def score(family: Family, measure: str, eta: Floats, outcome: Any) -> Floats:
         return from_mse(measure, score(family, "mse", eta, outcome), outcome)
     if measure == "gini":
         return _gini(family, eta[:, 0], outcome)
-    if measure in RANKINGS:
-        return (area_under_curve if measure == "auc" else concordance)(eta[:, 0], outcome)
+    if measure == "auc":
+        return area_under_curve(eta[:, 0], outcome)
+    if measure == "concordance":
+        return concordance(family, eta[:, 0], outcome)
     share = outcome.weights.sum()
     if not is_mean_over_rows(family, measure):
         return total_deviance(family, eta, outcome) / (share * outcome.total_weight)

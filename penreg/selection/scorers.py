@@ -144,6 +144,29 @@ class OwnMeasure(Scorer):
         return replace(self, is_larger_better=lead > _ROUNDING * abs(fitted))
 
 
+@dataclass(frozen=True, eq=False)
+class _OnCopies(OwnMeasure):
+    """Repeats each row by its weight, for a function that need not take `sample_weight`."""
+
+    weight_of_copy: float = 1.0
+
+    def judge(self, family: Family, outcome: Outcome, rows: Indices | slice) -> Judge:
+        part = outcome[rows]
+        counts = np.rint(part.weights * outcome.total_weight / self.weight_of_copy).astype(int)
+        copies = np.repeat(np.arange(len(counts)), counts)
+        repeated = replace(part[copies], weights=np.full(len(copies), 1 / len(copies)))
+        judge = super().judge(family, repeated, slice(None))
+        return lambda nuisance, eta: judge(nuisance, eta[:, copies])
+
+
+def for_resamples(measure: Measure, outcome: Outcome) -> Measure:
+    """Return the measure for samples of these rows, in which weights stand for a row's copies."""
+    if not isinstance(measure, OwnMeasure) or np.ptp(outcome.weights) > 0:
+        return measure
+    weight_of_copy = outcome.total_weight / len(outcome.weights)
+    return _OnCopies(measure.function, measure.is_larger_better, weight_of_copy)
+
+
 def _by_row(values: Floats) -> Floats:
     """Return a copy, which the user's function is free to change."""
     return np.array(values[0] if len(values) == 1 else values.T)
@@ -169,10 +192,9 @@ def read_measure(measure: Any, times: Any, family: Family, outcome: Outcome) -> 
             raise PenregError(
                 f"For a survival model, measure={measure!r} is taken at a time. Give times= too."
             )
-        if not censoring.is_followed_beyond(outcome, checked[-1]):
-            raise PenregError(
-                f"No row is followed beyond the time {checked[-1]:g}. Give earlier times."
-            )
+        for time in checked:
+            if reason := censoring.lack_of_follow_up(outcome, time):
+                raise PenregError(f"The time {time:g} cannot be used: {reason}. Give other times.")
         return AtTimes(measure, checked, is_larger_better=measure == "auc")
     if len(checked):
         raise PenregError("times is for measure='auc' or measure='brier'. Give one, or no times.")

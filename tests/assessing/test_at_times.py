@@ -85,10 +85,62 @@ def test_bad_times_are_refused(times):
         unpenalized("cox").assess(TEST, times=times)
 
 
-def test_late_entry_is_refused_at_a_time():
-    data = TRAIN.assign(entry=TRAIN.time / 2)
+def cohort(n):
+    """Return subjects with the time at which they would enter, if they are still at risk."""
+    rng = np.random.default_rng(0)
+    a = rng.normal(size=n)
+    entry = rng.uniform(-0.5, 1.5, n).clip(0)
+    death = rng.exponential(np.exp(-a))
+    time = np.minimum(death, entry + rng.uniform(0, 2, n))
+    return pd.DataFrame(
+        {"a": a, "entry": entry, "death": death, "time": time, "died": time == death}
+    )
+
+
+def test_with_late_entry_they_are_those_of_the_whole_population():
+    everyone = cohort(100_000)
+    seen = everyone[everyone.time > everyone.entry]
+    model = penreg.fit("Surv(entry, time, died) ~ a", seen[:500], lambdas=[0]).at(0)
+    risks = 1 - model.predict(everyone, type="survival", times=1)[1]
+
+    found = model.assess(seen, times=1)
+
+    is_case = everyone.death <= 1
+    assert found["auc"] == pytest.approx(metrics.roc_auc_score(is_case, risks), abs=0.004)
+    assert found["brier"] == pytest.approx(metrics.brier_score_loss(is_case, risks), abs=0.002)
+
+
+def test_with_late_entry_the_observed_risk_is_kaplan_and_meiers():
+    seen = cohort(300).round(1).query("time > entry")
+    cv = penreg.fit("Surv(entry, time, died) ~ a", seen, lambdas=[0.01]).cv(
+        3, measure="brier", times=1
+    )
+
+    found = cv.validate(times=1).calibration(bins=1)
+
+    surviving = 1.0
+    for time in set(seen.time[seen.time <= 1]):
+        at_risk = seen[(seen.entry < time) & (time <= seen.time)]
+        surviving *= 1 - (at_risk.died & (at_risk.time == time)).mean()
+    assert found.observed.item() == pytest.approx(1 - surviving)
+
+
+def test_a_time_that_late_entry_hides_is_nan_with_its_reason():
+    seen = cohort(300).query("time > entry")
+    model = penreg.fit("Surv(entry, time, died) ~ a", seen, lambdas=[0]).at(0)
+    new = pd.DataFrame({"a": 0, "entry": [0, 0.5, 0.6], "time": [0.2, 1, 2], "died": True})
+
+    notes = model.assess(new, times=[0.3, 1.5]).summary().notes
+
+    assert "brier at 0.3: no row is at risk" in notes[-2]
+    assert "brier at 1.5: at an earlier time" in notes[-1]
+
+
+def test_several_intervals_of_a_subject_are_refused_at_a_time():
+    earlier = TRAIN.assign(entry=0, time=TRAIN.time / 2, status=0)
+    data = pd.concat([earlier, TRAIN.assign(entry=TRAIN.time / 2)])
     model = penreg.fit("Surv(entry, time, status == 1) ~ a", data).at(0.01)
-    with pytest.raises(penreg.PenregError, match="late entry"):
+    with pytest.raises(penreg.PenregError, match="one row for each subject"):
         model.assess(data, times=5)
 
 

@@ -111,7 +111,7 @@ def test_measures_at_a_time_are_those_of_the_out_of_fold_curves(name, type):
         ("gaussian", {"measure": metrics.get_scorer("r2")}, r"measure\(y, predicted\)"),
         ("binomial", {"measure": metrics.accuracy_score}, "type='response'"),
         ("cox", {"measure": "brier"}, "Give times="),
-        ("cox", {"measure": "auc", "times": 99}, "earlier times"),
+        ("cox", {"measure": "auc", "times": 99}, "followed beyond"),
         ("cox", {"times": 1}, "measure='auc'"),
     ],
 )

@@ -29,7 +29,7 @@ def samples(monkeypatch):
     run = penreg.results.procedure.run_folds
 
     def noting_rows(path, rows=None, **changes):
-        noted.append({"rows": rows})
+        noted.append({"rows": rows, "counts": changes.get("counts")})
         return refitted(path, rows, **changes)
 
     def noting_folds(*arguments):
@@ -97,42 +97,67 @@ def test_nested_validation_of_arrays_is_the_loop_over_them(storage):
     assert found["auc"] == pytest.approx(np.mean(aucs))
 
 
-def test_the_bootstrap_subtracts_the_mean_gap_between_a_resample_and_all_rows(samples):
-    def model(data):
-        return fit("cox", data, "a + ns(b, 2) + g", lambdas=[0.02]).at(0.02)
-
-    cv = fit("cox", DATA, "a + ns(b, 2) + g", lambdas=[0.02]).cv(3)
-
-    found = cv.validate("bootstrap", lam=0.02, repeats=3, times=1)
-
-    drawn = [DATA.iloc[sample["rows"]] for sample in samples]
-    gaps = [
-        model(d).assess(d, times=1).measures - model(d).assess(DATA, times=1).measures
-        for d in drawn
-    ]
-    wanted = model(DATA).assess(DATA, times=1).measures - np.mean(gaps, axis=0)
-    assert_allclose(found.measures.drop("deviance"), wanted.drop("deviance"), atol=1e-6)
-    assert "No value for deviance" in str(found)
+def with_copies(counts):
+    """Repeat the rows of DATA. A set that is drawn again is a new set."""
+    drawn = DATA.iloc[np.repeat(DATA.index, counts)]
+    return drawn.assign(set=drawn.set + 1000 * drawn.groupby(level=0).cumcount().to_numpy())
 
 
-def test_on_wide_data_the_bootstrap_is_632_plus(samples):
-    X = np.column_stack([DATA[["a", "b"]], np.random.default_rng(0).normal(size=(120, 100))])
-    y = DATA.y.to_numpy()
-    cv = penreg.fit_xy(X, y, lambdas=[0.1]).cv(3)
+@pytest.mark.parametrize("right", ["a + b", "a + log(cost) + g"])
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("gaussian", {"weights": "w"}), ("cox", {"ties": "breslow"}), ("clogit", {})],
+)
+def test_the_bootstrap_subtracts_the_mean_gap_between_a_resample_and_all_rows(
+    samples, name, options, right
+):
+    def path(data):
+        return fit(name, data, right, lambdas=[0.02], tol=1e-9, **options)
 
-    found = cv.validate("bootstrap", lam=0.1, repeats=3)
+    def measures(trained_on, scored_on):
+        return path(trained_on).at(0.02).assess(scored_on, times=times).measures
 
-    errors = []
-    for drawn in (sample["rows"] for sample in samples):
-        model = penreg.fit_xy(X[drawn], y[drawn], lambdas=[0.1]).at(0.1)
-        errors.append(np.mean(np.delete(y - model.predict(X), drawn) ** 2))
-    fitted = cv.predict(X, 0.1).to_numpy()
-    apparent = np.mean((y - fitted) ** 2)
-    by_chance = np.mean((y[:, None] - fitted) ** 2)
-    weight = 0.632 / (1 - 0.368 * (np.mean(errors) - apparent) / (by_chance - apparent))
-    # What chance would give is estimated from shuffles.
-    assert found["mse"] == pytest.approx(apparent + weight * (np.mean(errors) - apparent), rel=0.01)
-    assert ".632+" in str(found)
+    times = 1 if name == "cox" else None
+
+    found = path(DATA).cv(3).validate("bootstrap", lam=0.02, repeats=3, times=times)
+
+    drawn = [with_copies(sample["counts"]) for sample in samples]
+    gaps = [measures(one, one) - measures(one, DATA) for one in drawn]
+    wanted = measures(DATA, DATA) - np.mean(gaps, axis=0)
+    if name == "cox":
+        wanted["deviance"] = np.nan
+        assert "No value for deviance" in str(found)
+    assert_allclose(found.measures, wanted, atol=1e-6)
+
+
+def test_a_function_without_weights_scores_each_copy_of_a_row():
+    def squared_error(y, predicted):
+        return np.mean((y - predicted) ** 2)
+
+    path = fit("gaussian", DATA, n_lambdas=30, lambda_min_ratio=0.02)
+    found = path.cv(3, measure=squared_error).validate("bootstrap", lam="min", repeats=3)
+    assert_allclose(found.measures, path.cv(3).validate("bootstrap", lam="min", repeats=3).measures)
+
+
+def test_on_wide_data_each_resample_leaves_out_a_fold():
+    X = np.column_stack([DATA[["a", "b"]], np.random.default_rng(0).normal(size=(120, 23))])
+    cv = penreg.fit_xy(X, DATA.y, lambdas=[0.1]).cv(3)
+
+    found = cv.validate("bootstrap", lam=0.1, repeats=20)
+
+    assert_allclose(found.measures, cv.validate(lam=0.1, repeats=2).measures)
+    assert "fewer than 5 rows for each column" in str(found)
+
+
+def test_the_bootstrap_gives_no_credit_for_the_effects_of_groups_that_are_held_out():
+    data = rows(400).assign(set=np.arange(400) // 20)
+    data["y"] += 3 * np.random.default_rng(1).normal(size=20)[data.set]
+    cv = fit("gaussian", data, "a + b + (1 | set)", lambdas=[0.01]).cv(3, groups="set")
+
+    found = cv.validate("bootstrap", lam=0.01, repeats=10)
+
+    assert found["mse"] > data.groupby("set").y.mean().var()
+    assert "fewer than 5 groups" in str(found)
 
 
 @pytest.mark.parametrize("method", ["nested", "bootstrap"])
@@ -140,11 +165,12 @@ def test_on_wide_data_the_bootstrap_is_632_plus(samples):
 def test_no_row_or_group_is_on_both_sides_of_any_split(samples, method, groups):
     unit = DATA[groups].to_numpy() if groups else np.arange(len(DATA))
 
-    fit("gaussian", DATA, **SHORT).cv(4, groups=groups).validate(method, repeats=2)
+    fit("gaussian", DATA, **SHORT).cv(4, groups=groups).validate(method, repeats=1)
 
-    assert len(samples) == (8 if method == "nested" else 2)
+    assert len(samples) == (10 if method == "nested" else 1)
     for sample in samples:
-        copies = pd.Series(np.bincount(sample["rows"], minlength=len(DATA)))
+        is_in = np.isin(DATA.index, sample["rows"])
+        copies = pd.Series(is_in if method == "nested" else sample["counts"])
         assert (copies.groupby(unit).nunique() == 1).all()
         assert len(sample["splits"]) == 4
         for train, test in sample["splits"]:
@@ -167,7 +193,7 @@ def test_time_ordered_splits_never_train_on_later_rows(samples):
 @pytest.mark.parametrize("name", FAMILIES)
 def test_every_family_is_validated_and_the_result_pickles(name, method):
     times = 1 if name in ("cox", "finegray") else None
-    cv = fit(name, DATA, lambdas=[0.05, 0.01]).cv(3)
+    cv = fit(name, DATA, lambdas=[0.05, 0.01]).cv(FOLDS)
 
     found = cv.validate(method, times=times, repeats=2 if method == "bootstrap" else None)
 
@@ -187,7 +213,7 @@ def test_every_family_is_validated_and_the_result_pickles(name, method):
     ],
 )
 def test_every_kind_of_term_is_validated(right, options):
-    cv = fit("gaussian", DATA, right, **options, **SHORT).cv(3, groups="set")
+    cv = fit("gaussian", DATA, right, **options, **SHORT).cv(FOLDS)
     found = cv.validate(lam="min").to_frame().loc["mse"]
     assert found.apparent == pytest.approx(cv.assess(DATA, lam="min")["mse"])
     assert found.apparent < found.value < DATA.y.var()
@@ -201,8 +227,8 @@ def test_a_grade_that_a_resample_lacks_keeps_its_place():
 
 
 def test_resamples_that_cannot_be_fitted_are_counted():
-    data = DATA.assign(sick=DATA.index < 3)
-    found = fit("binomial", data, lambdas=[0.01]).cv(3).validate("bootstrap", repeats=20)
+    data = DATA.assign(grade=np.where(DATA.index < 3, -1, DATA.grade))
+    found = fit("multinomial", data, lambdas=[0.01]).cv(3).validate("bootstrap", repeats=20)
     assert "The fit failed on" in str(found)
 
 
@@ -212,17 +238,16 @@ def test_empty_models_are_no_worse_than_chance():
     assert np.isnan(found["calibration_slope"])
 
 
-def test_dask_data_is_validated_as_in_memory_but_not_by_the_bootstrap():
+@pytest.mark.parametrize(("method", "repeats"), [("nested", None), ("bootstrap", 2)])
+def test_dask_data_is_validated_as_in_memory(method, repeats):
     X = DATA[["a", "b", "c"]]
-    wanted = penreg.fit_xy(X, DATA.y, **SHORT).cv(3).validate().measures
+    wanted = penreg.fit_xy(X, DATA.y, **SHORT).cv(FOLDS).validate(method, repeats=repeats).measures
     for path in (
         penreg.fit_xy(da.from_array(X.to_numpy(), chunks=60), DATA.y.to_numpy(), **SHORT),
         fit("gaussian", dd.from_pandas(DATA[["a", "b", "c", "y"]], npartitions=2), **SHORT),
     ):
-        cv = path.cv(3)
-        assert_allclose(cv.validate().measures, wanted, atol=1e-6)
-        with pytest.raises(penreg.PenregError, match="Dask"):
-            cv.validate("bootstrap")
+        found = path.cv(FOLDS.to_numpy()).validate(method, repeats=repeats)
+        assert_allclose(found.measures, wanted, atol=1e-6)
 
 
 def test_a_seed_fixes_the_result_also_after_pickling(capsys):
@@ -234,7 +259,7 @@ def test_a_seed_fixes_the_result_also_after_pickling(capsys):
     assert not cv.validate(seed=2).measures.equals(found)
 
 
-@pytest.mark.parametrize(("method", "repeats"), [("nested", 1), ("bootstrap", 8)])
+@pytest.mark.parametrize(("method", "repeats"), [("nested", 1), ("bootstrap", 10)])
 def test_validation_finds_nothing_in_wide_noise_that_fits_perfectly(method, repeats):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(200, 400))
