@@ -214,7 +214,7 @@ class _Penalized(_TakesParameters, BaseEstimator):
         cv = path.cv(
             folds, groups=groups, measure=self.measure, seed=self.random_state, n_jobs=self.n_jobs
         )
-        return cv._bare_model(rule), cv.table
+        return cv._bare_model(rule, needs_df=True), cv.table
 
     def _predict(self, X: Any, type: str) -> Floats:
         check_is_fitted(self, "model_")

@@ -194,7 +194,7 @@ class CrossValidation(FoldRun[AnyPath]):
     @explains_arguments()
     def at(self, lam: str | float | None = None) -> Model:
         """Return the model on all rows at "1se", "min", "paired" or a lambda."""
-        return self.path._profiled(self._bare_model(lam))
+        return self.path._profiled(self._bare_model(lam, needs_df=True))
 
     @explains_arguments()
     def coef(self, lam: Any = None, *, standardized: bool = False) -> pd.Series | pd.DataFrame:

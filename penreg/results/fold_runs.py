@@ -63,15 +63,16 @@ class FoldRun(Generic[AnyPath]):
     def _measure(self) -> scorers.Measure:
         return self.measure if self._plan is None else self._plan.measure
 
-    def _bare_model(self, lam: str | float | None) -> Model:
+    def _bare_model(self, lam: str | float | None, needs_df: bool = False) -> Model:
         if lam is not None and not isinstance(lam, str):
-            return self.path._bare_model(lam, self._choice(self._default)[0].gamma)
+            return self.path._bare_model(lam, self._choice(self._default)[0].gamma, needs_df)
         rule = self._rule(lam)
         candidates, chosen = self._choice(rule)
         chosen_by = f"lambda_{rule} of {self._curves.scheme} cross-validation"
         if lam is None and rule != "1se":
             chosen_by += ", as the model at lambda_1se is empty and plainly worse"
-        return replace(self.path._bare_model(chosen, candidates.gamma), chosen_by=chosen_by)
+        model = self.path._bare_model(chosen, candidates.gamma, needs_df)
+        return replace(model, chosen_by=chosen_by)
 
 
 def _on_used_rows(folds: Any, groups: Any, training: Training, outcome: Outcome) -> Any:

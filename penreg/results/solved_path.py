@@ -236,7 +236,7 @@ class SolvedPath:
         if groups is not None:
             raise PenregError(f"groups is only for criterion='plugin' and fdr, not for {given[0]}.")
         if lam is not None:
-            return self._profiled(self._bare_model(lam, gamma))
+            return self._profiled(self._bare_model(lam, gamma, needs_df=True))
         if criterion is not None:
             path, values = self._continued_for([criterion])
             model = path._at_lambda(path.lambdas[values[criterion].argmin()], gamma)
@@ -256,10 +256,10 @@ class SolvedPath:
         path = replace(self, _posed=choice.problem)
         return path._model(choice.solution, gamma, choice.chosen_by)
 
-    def _bare_model(self, lam: Any, gamma: Any = 1.0) -> Model:
-        """Return a model for coefficients and predictions, which need no profiles."""
+    def _bare_model(self, lam: Any, gamma: Any = 1.0, needs_df: bool = False) -> Model:
+        """Return a model for coefficients and predictions, which need neither profiles nor `df`."""
         gamma = require_number("gamma", gamma, 0, 1)
-        return self._at_lambda(_require_lambda(lam), gamma)
+        return self._at_lambda(_require_lambda(lam), gamma, needs_df)
 
     def _profiled(self, model: Model) -> Model:
         return replace(model, _profiles=self._profiler.profiles_for(model))
@@ -289,15 +289,17 @@ class SolvedPath:
         require_count("n_features", n_features, 0)
         return targets.with_n_features(problem, known, n_features)
 
-    def _at_lambda(self, lam: float, gamma: float) -> Model:
+    def _at_lambda(self, lam: float, gamma: float, needs_df: bool = True) -> Model:
         rows = np.flatnonzero(np.abs(self._solutions.lambdas - lam) <= 1e-14 * lam)
         if not len(rows):
             solution = solve_near(self._problem(), np.array([lam]), self._solutions)
             _warn_if_not_unique(self._posed, solution)
-            return self._model(solution[0], gamma)
-        if (lam, gamma) not in self._models:
-            self._models[lam, gamma] = self._model(self._solutions[int(rows[0])], gamma)
-        return self._models[lam, gamma]
+            return self._model(solution[0], gamma, needs_df=needs_df)
+        model = self._models.get((lam, gamma))
+        if model is None or (needs_df and np.isnan(model.df)):
+            model = self._model(self._solutions[int(rows[0])], gamma, needs_df=needs_df)
+            self._models[lam, gamma] = model
+        return model
 
     def _at_lambdas(self, lambdas: list[Any]) -> Self:
         """Return the path at just these lambdas, in their order."""
@@ -312,10 +314,13 @@ class SolvedPath:
                 _warn_if_not_unique(self._posed, parts[-1])
         return self._with_solutions(Solutions.joined(parts))
 
-    def _model(self, solution: Solutions, gamma: float, chosen_by: str | None = None) -> Model:
+    def _model(
+        self, solution: Solutions, gamma: float, chosen_by: str | None = None, needs_df: bool = True
+    ) -> Model:
         needs_rows = gamma < 1 or self._posed.family.nuisance_class is not None
         needs_rows |= bool(self._posed.outcome.groupings)
-        problem, df = self._problem() if needs_rows else self._posed, self._degrees(solution)[0]
+        problem = self._problem() if needs_rows else self._posed
+        df = self._degrees(solution)[0] if needs_df or self._df_are_counts else np.nan
         if gamma < 1:
             refitted = refit(problem, solution)
             if np.isnan(refitted.kkt[0]):
@@ -425,7 +430,7 @@ class SolvedPath:
     def summary(self, lam: float | None = None, *, gamma: float = 1.0) -> report.Summary:
         """Return a digest of the path, or the summary of the model at `lam`."""
         if lam is not None:
-            return self._bare_model(lam, gamma).summary()
+            return self._bare_model(lam, gamma, needs_df=True).summary()
         description, solutions = self._description, self._solutions
         digest = report.path_digest(self.table, fitted.entering(description, solutions))
         title = f"{capitalized(description.penalty_name(self.alpha))} path"

@@ -7,7 +7,7 @@ import numpy as np
 from penreg.arrays import Floats
 from penreg.errors import PenregError
 from penreg.selection.criteria import usable_columns
-from penreg.solver import LARGEST_TRACE, Problem, Solutions, degrees_of_freedom, solve, solve_near
+from penreg.solver import Problem, Solutions, degrees_of_freedom, solve, solve_near
 
 # Which columns are in near a knot depends on digits that the default tolerance leaves open.
 _FINE_TOL = 1e-8
@@ -89,10 +89,6 @@ def _where(
         if log_lambda not in tried:
             solution = solve_near(fine, np.exp([log_lambda]), known)
             tried[log_lambda] = (float(size(solution)[0]) - wanted, solution)
-        if np.isnan(tried[log_lambda][0]):
-            raise PenregError(
-                f"{name} is not computed past {LARGEST_TRACE:,} nonzero coefficients."
-            )
         return tried[log_lambda][0]
 
     high = low = float(np.log(top))

@@ -6,7 +6,6 @@ docs/architecture.md has a map of the folders behind this.
 
 from penreg.solver.costs import LARGEST_HESSIAN, dual_ridge_pays
 from penreg.solver.degrees.freedom import are_counts, degrees_of_freedom, free_coefficients
-from penreg.solver.degrees.hat_traces import LARGEST_TRACE
 from penreg.solver.degrees.headroom import headroom
 from penreg.solver.degrees.spectrum import is_linear_smoother, left_out_predictors
 from penreg.solver.levels.fixed import PerfectLevels
@@ -22,7 +21,6 @@ from penreg.solver.quadratic.factored import GramLasso
 
 __all__ = [
     "LARGEST_HESSIAN",
-    "LARGEST_TRACE",
     "CrossProducts",
     "GramLasso",
     "LevelSystem",

@@ -5,13 +5,21 @@ Source: Zou, Hastie and Tibshirani (2007), who show that the lasso's is its numb
 
 import numpy as np
 
-from penreg.arrays import Floats
+from penreg.arrays import Floats, Indices
 from penreg.parallel import single_threaded_blas
 from penreg.solver.degrees.hat_traces import HatTraces
+from penreg.solver.degrees.interpolated import interpolated
 from penreg.solver.degrees.spectrum import RidgeSpectrum, is_linear_smoother
 from penreg.solver.path.wide_ridge import is_wide_ridge, reduction_of
 from penreg.solver.problem.posed import Problem
 from penreg.solver.problem.solutions import Solutions
+
+# In multiplications, of which the first takes about a twentieth of a second.
+_WORK_ALWAYS_DONE = 2e9
+_WORK_ON_NODES = 7e8
+_WORK_ON_SMALL_MODELS = 1e8
+_FEWEST_INTERPOLATED = 10
+_TRACES_IN_A_SPECTRUM = 6
 
 
 def are_counts(problem: Problem) -> bool:
@@ -41,17 +49,41 @@ def degrees_of_freedom(problem: Problem, solutions: Solutions) -> Floats:
 
 
 def _traces(problem: Problem, solutions: Solutions) -> Floats:
-    l1, l2, _ = problem.strengths(solutions.lambdas)
-    if is_linear_smoother(problem):
-        spectrum = RidgeSpectrum(problem, l2, with_axes=False)
-        return spectrum.gains(l2) @ spectrum.shares
+    strengths = problem.strengths(solutions.lambdas)
     if is_wide_ridge(problem):
         ridge = reduction_of(problem)
+        reduced = ridge.reduced(problem)
         points = ridge.reduce(problem.as_points(solutions))
-        problem = ridge.reduced(problem)
-        variables = problem.loss.variables
+        hats = HatTraces(reduced, reduced.loss.variables, points, strengths)
     else:
-        variables, points = problem.as_compact_points(solutions)
-    traces = HatTraces(problem, variables, points)
-    rows = range(len(solutions))
-    return np.array(problem.matrix.in_parallel(lambda k: traces.at(k, l1[k], l2[k]), rows, None))
+        hats = HatTraces(problem, *problem.as_compact_points(solutions), strengths)
+    does_spectrum_pay = len(solutions) > _TRACES_IN_A_SPECTRUM and hats.is_exact.all()
+    if does_spectrum_pay and is_linear_smoother(problem):
+        spectrum = RidgeSpectrum(problem, strengths.l2, with_axes=False)
+        return spectrum.gains(strengths.l2) @ spectrum.shares
+
+    def one_by_one(rows: Indices) -> Floats:
+        return np.array(problem.matrix.in_parallel(hats.at, rows.tolist(), None))
+
+    traces = np.full(len(solutions), np.nan)
+    costly = _costly_rows(hats, solutions.lambdas)
+    if len(costly) > _FEWEST_INTERPOLATED:
+        traces[costly] = interpolated(
+            np.log(solutions.lambdas[costly]),
+            lambda places: one_by_one(costly[places]),
+            lambda place: hats.curvature(costly[place]).eigenvalues(),
+            hats.most,
+            affordable=_WORK_ON_NODES / hats.work[costly].mean(),
+        )
+    rest = np.flatnonzero(np.isnan(traces))
+    traces[rest] = one_by_one(rest)
+    return traces
+
+
+def _costly_rows(hats: HatTraces, lambdas: Floats) -> Indices:
+    """Return the solutions whose traces are too much work to find one by one."""
+    if hats.work.sum() <= _WORK_ALWAYS_DONE:
+        return np.zeros(0, dtype=np.intp)
+    order = np.argsort(hats.work, kind="stable")
+    costly = np.sort(order[hats.work[order].cumsum() > _WORK_ON_SMALL_MODELS])
+    return costly[lambdas[costly] > 0]

@@ -1,118 +1,153 @@
 """The trace of `H @ inv(H + C)`, for the curvatures of the loss and of the penalty at a solution.
 
 It is found on the free variables or, where they outnumber the rows, on the rows (by Woodbury's
-identity).
+identity). Where a factorization would cost more than the fit, it is estimated.
 """
 
 import numpy as np
 
 from penreg.arrays import Floats, Indices
 from penreg.matrices.gram import dense_gram, square_of
-from penreg.matrices.products import product
 from penreg.matrices.triangular import forward_solved
-from penreg.penalties.posed import subtract_radial
-from penreg.solver import costs
+from penreg.penalties import Strengths
+from penreg.solver.degrees.curvature import PenaltyCurvature
+from penreg.solver.degrees.estimated import estimated_trace, probes_needed, signs_of
+from penreg.solver.losses.base import Loss
 from penreg.solver.losses.rows import RowLoss
 from penreg.solver.problem.posed import Problem
 
-#: With more nonzero coefficients than this, a trace that needs its own factorization is NaN.
-LARGEST_TRACE = 2500
 _REGULAR = 1e-11
 _TINY = 1e-300
 # On the rows, this share of the loss's curvature stands in for a penalty that has none.
 _LEAST_PENALTY_CURVATURE = 1e-9
 
+# Work is counted in multiplications. A trace is exact if it takes no more than that of 750
+# variables, or than this many products with its columns, which is a few times an estimate's.
+_WORK_ALWAYS_EXACT = 750**3
+_PRODUCTS_FOR_EXACT = 3000
 
-def add_to_diagonal(system: Floats, diagonal: Floats) -> Floats:
-    """Add a diagonal and a little more, so that flat directions count as nothing; return it all."""
-    added = diagonal + _REGULAR * (system.diagonal() + diagonal) + _TINY
-    system.flat[:: len(system) + 1] += added
-    return added
+
+def regularizer(loss_diagonal: Floats, penalty_diagonal: Floats) -> Floats:
+    """Return what to add to a system's diagonal, so that flat directions count as nothing."""
+    return _REGULAR * (loss_diagonal + penalty_diagonal) + _TINY
 
 
 class HatTraces:
-    def __init__(self, problem: Problem, variables: Indices, points: Floats) -> None:
+    def __init__(
+        self, problem: Problem, variables: Indices, points: Floats, strengths: Strengths
+    ) -> None:
         """`points` are on `variables`, and all others are 0."""
-        penalty = problem.penalty
-        self._whole = problem.loss
-        self._outputs = problem.outputs
+        self._problem = problem
+        self._strengths = strengths
         self._n = problem.matrix.shape[0]
-        self._is_small = np.count_nonzero(points, axis=1) <= LARGEST_TRACE + problem.outputs
-
+        #: No trace can be larger.
+        self.most = (problem.rows_used() - problem.fixed_df) * problem.outputs
+        penalty = problem.penalty
         is_used = problem.is_forced()
-        is_used[variables] |= points[self._is_small].any(axis=0)
+        is_used[variables] |= points.any(axis=0)
         is_used[: problem.outputs] = True
         groups = penalty.any_in_group(is_used)
         used = penalty.variables_in(groups)
         self._penalty = penalty.part(groups)
-        self._loss = self._whole if groups.all() else self._whole.part(used)
-        self._points = np.zeros((len(points), len(used)))
-        is_shared = np.isin(variables, used)
-        self._points[:, used.searchsorted(variables[is_shared])] = points[:, is_shared]
+        self._loss = problem.loss if groups.all() else problem.loss.part(used)
+        self._points = points
+        if not np.array_equal(variables, used):
+            self._points = np.zeros((len(points), len(used)))
+            is_shared = np.isin(variables, used)
+            self._points[:, used.searchsorted(variables[is_shared])] = points[:, is_shared]
 
+        n_free = np.count_nonzero(self._penalty.is_free(self._points), axis=1).astype(float)
         has_row_weights = problem.outputs == 1 and problem.family.is_sum_over_rows
         has_rows = isinstance(self._loss, RowLoss) and not problem.matrix.split_by_rows
-        self._may_use_rows = has_row_weights and has_rows
-        has_few = (
-            not self._may_use_rows or len(used) < costs.VARIABLES_PER_ROW_FOR_HESSIAN * self._n
-        )
-        is_constant = self._loss.is_quadratic and has_few
-        self._hessian = self._loss.hessian(self._points[0]) if is_constant else None
+        #: The work of each exact trace, and then whether it is found on the rows.
+        self.work = n_free**3
+        if isinstance(problem.loss, RowLoss) or not problem.loss.is_quadratic:
+            filled = self._entries_per_column**2 / self._n
+            self.work += filled * n_free**2
+        work_on_rows = self._n**2 * (self._n + n_free)
+        # The variables give a more accurate trace, so the rows must save much.
+        self._is_on_rows = (2 * work_on_rows < self.work) & (has_row_weights and has_rows)
+        self.work[self._is_on_rows] = work_on_rows[self._is_on_rows]
+        products = _PRODUCTS_FOR_EXACT * self._entries_per_column * n_free
+        self.is_exact = self.work <= np.maximum(products, _WORK_ALWAYS_EXACT)
+        if problem.matrix.split_by_rows:
+            # Each step of an estimate would be a pass over the data.
+            self.is_exact[:] = True
 
-    def at(self, row: int, l1: float, l2: float) -> float:
-        if not self._is_small[row]:
-            return np.nan
+        self._signs = None if self.is_exact.all() else signs_of(len(problem.loss.variables))
+        self._hessian = None
+        is_on_variables = self.is_exact & ~self._is_on_rows
+        if self._loss.is_quadratic and len(used) ** 2 <= np.sum(n_free[is_on_variables] ** 2):
+            self._hessian = self._loss.hessian(self._points[0])
+
+    @property
+    def _entries_per_column(self) -> float:
+        matrix = self._problem.matrix
+        return matrix.stored / max(matrix.shape[1], 1)
+
+    def curvature(self, row: int) -> PenaltyCurvature:
+        l1, l2, _ = self._strengths
+        return PenaltyCurvature.at(self._penalty, l1[row], l2[row], self._points[row])
+
+    def at(self, row: int) -> float:
         x = self._points[row]
-        free = np.flatnonzero(self._penalty.is_free(x))
-        diagonal, radial = self._penalty.curvature(l1, l2, x, free)
-        if self._may_use_rows and costs.trace_on_rows_pays(len(free), self._n):
-            return self._on_rows(x, free, diagonal, radial)
-        system = self._hessian_on(x, free)
-        diagonal = add_to_diagonal(system, diagonal)
-        subtract_radial(system, radial)
-        inverse_diagonal, along_radial = _inverse_forms(system, radial)
-        return float(len(free) - diagonal @ inverse_diagonal + along_radial.sum())
-
-    def _hessian_on(self, x: Floats, free: Indices) -> Floats:
+        curvature = self.curvature(row)
+        if not self.is_exact[row]:
+            return self._estimate(x, curvature)
+        if self._is_on_rows[row]:
+            return self._on_rows(x, curvature)
         if self._hessian is not None:
-            return square_of(self._hessian, free)
+            system = square_of(self._hessian, curvature.free)
+        else:
+            loss, point, free = self._part_for(x, curvature.free)
+            system = square_of(loss.hessian(point), free)
+        curvature = curvature.plus(regularizer(system.diagonal(), curvature.across))
+        root = curvature.add_to(np.zeros_like(system), 0.5)
+        return len(system) - _trace_of_inverse(curvature.add_to(system), root)
+
+    def _part_for(self, x: Floats, free: Indices) -> tuple[Loss, Floats, Indices]:
+        """Return the loss on the groups that a point uses, and the point and `free` on those."""
         is_used = x != 0
         is_used[free] = True
-        is_used[: self._outputs] = True
+        is_used[: self._problem.outputs] = True
         used = self._penalty.variables_in(self._penalty.any_in_group(is_used))
         loss = self._loss
         if len(used) < len(x):
-            loss = self._whole.part(loss.variables[used], loss)
-        return square_of(loss.hessian(x[used]), used.searchsorted(free))
+            loss = self._problem.loss.part(loss.variables[used], loss)
+        return loss, x[used], used.searchsorted(free)
 
-    def _on_rows(self, x: Floats, free: Indices, diagonal: Floats, radial: Floats) -> float:
+    def _estimate(self, x: Floats, curvature: PenaltyCurvature) -> float:
+        assert self._signs is not None
+        problem = self._problem
+        n_probes = probes_needed(min(len(curvature.free), self.most))
+        signs = self._signs[:n_probes, self._loss.variables[curvature.free]].astype(float)
+        trace = estimated_trace(*self._part_for(x, curvature.free), curvature, signs)
+        # The estimate counts every unpenalized direction, even one in which the loss is flat.
+        if problem.family.ignores_common_shift and problem.settings.intercept:
+            trace -= 1
+        return min(trace, self.most)
+
+    def _on_rows(self, x: Floats, curvature: PenaltyCurvature) -> float:
         """Return n less the trace of `inv(I + Z @ inv(C) @ Z.T)`, for the weighted columns Z."""
         loss = self._loss
         assert isinstance(loss, RowLoss)
         n = self._n
         weights = loss.row_curvatures(x)
-        columns = loss.coordinates.columns_and_outputs()[0][free]
-        diagonal = diagonal * (1 + _REGULAR) + _LEAST_PENALTY_CURVATURE * weights.sum()
+        columns = loss.coordinates.columns_and_outputs()[0][curvature.free]
+        least = _REGULAR * curvature.across + _LEAST_PENALTY_CURVATURE * weights.sum()
         ones = np.ones((int(columns[0] == 0), n))
         vectors = np.concatenate([ones, loss.matrix.vectors(columns[columns > 0])])
-        inverses = 1 / diagonal
-        if len(radial):
-            # The inverse of a group's curvature, by Sherman and Morrison.
-            across = diagonal[np.abs(radial).argmax(axis=1)]
-            along = across - (radial * radial).sum(axis=1)
-            inverses = np.append(inverses, 1 / (across * along))
-            vectors = np.concatenate([vectors, product(radial, vectors)])
+        vectors = curvature.plus(least).times(vectors.T, -0.5).T
         no_responses = np.zeros((0, len(vectors)))
         with_ones = dense_gram(
-            vectors, no_responses, inverses, np.zeros(n), np.sqrt(weights), False
+            vectors, no_responses, np.ones(len(vectors)), np.zeros(n), np.sqrt(weights), False
         )
         system = with_ones[1:, 1:]
         system[np.diag_indices(n)] += 1
-        return float(n - _inverse_forms(system, np.zeros((0, n)))[0].sum())
+        return n - _trace_of_inverse(system, np.eye(n))
 
 
-def _inverse_forms(system: Floats, vectors: Floats) -> tuple[Floats, Floats]:
-    """Return the diagonal of the inverse of a positive definite system, and `v @ inverse @ v`."""
-    solved = forward_solved(np.linalg.cholesky(system), np.vstack([np.eye(len(system)), vectors]))
-    forms = np.einsum("ij,ij->i", solved, solved)
-    return forms[: len(system)], forms[len(system) :]
+def _trace_of_inverse(system: Floats, vectors: Floats) -> float:
+    """Return the trace of `vectors @ inv(system) @ vectors.T`, for a positive definite system."""
+    solved = forward_solved(np.linalg.cholesky(system), vectors)
+    return float(np.vdot(solved, solved))

@@ -4,8 +4,9 @@ import numpy as np
 
 from penreg.arrays import Floats
 from penreg.matrices.standardized import Standardized
+from penreg.matrices.triangular import forward_solved
 from penreg.solver import costs
-from penreg.solver.degrees.hat_traces import add_to_diagonal
+from penreg.solver.degrees.hat_traces import regularizer
 from penreg.solver.losses.rows import RowLoss
 from penreg.solver.path.wide_ridge import is_wide_ridge, reduction_of
 from penreg.solver.problem.cross_products import shifted_response
@@ -39,14 +40,13 @@ class RidgeSpectrum:
         free = np.flatnonzero(penalty.lower < penalty.upper)
         hessian = self.problem.loss.hessian(np.zeros(size))[np.ix_(free, free)]
         self._reference = float(np.median(l2[l2 > 0])) if l2.any() else 1.0
-        penalized = hessian.copy()
-        add_to_diagonal(penalized, self._reference * penalty.ridge[free])
-        whitening = np.linalg.inv(np.linalg.cholesky(penalized))
-        whitened = whitening @ hessian @ whitening.T
+        ridge = self._reference * penalty.ridge[free]
+        root = np.linalg.cholesky(hessian + np.diag(ridge + regularizer(hessian.diagonal(), ridge)))
+        whitened = forward_solved(root, np.ascontiguousarray(forward_solved(root, hessian).T))
         if with_axes:
             shares, rotation = np.linalg.eigh(whitened)
             self.axes = np.zeros((len(free), size))
-            self.axes[:, free] = rotation.T @ whitening
+            self.axes[:, free] = rotation.T @ forward_solved(root, np.eye(len(root))).T
         else:
             shares = np.linalg.eigvalsh(whitened)
         shares[shares > _NEARLY_ALL] = 1

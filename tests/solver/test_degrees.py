@@ -1,0 +1,98 @@
+"""Degrees of freedom where a factorization at every lambda would cost more than the fit."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import sparse
+from scipy.special import expit
+
+import penreg
+from penreg.results import solved_path
+from penreg.solver.degrees import freedom, hat_traces
+
+
+def hat_trace(X, coef, lam, alpha, family):
+    """Return the elastic net's trace under lambda_scale="mean", less the intercept."""
+    used = X[:, coef[1:] != 0]
+    chances = expit(coef[0] + X @ coef[1:])
+    weights = np.ones(len(X)) if family == "gaussian" else chances * (1 - chances)
+    centred = (used - weights @ used / weights.sum()) / used.std(axis=0)
+    rows = centred * np.sqrt(weights / len(X))[:, None]
+    squares = np.linalg.eigvalsh(rows @ rows.T if len(rows) < len(rows.T) else rows.T @ rows)
+    return np.sum(squares / (squares + lam * (1 - alpha)))
+
+
+def assert_near_hat_traces(X, family, alpha, rtol):
+    rng = np.random.default_rng(1)
+    dense = X.toarray() if sparse.issparse(X) else X
+    eta = dense[:, :40] @ rng.normal(size=40)
+    y = eta / eta.std() + rng.normal(size=len(eta))
+    y = y if family == "gaussian" else y > 0
+    path = penreg.fit_xy(X, y, family=family, alpha=alpha, lambda_scale="mean")
+    table = path.table.iloc[[30, 53, 76, -3]]
+    expected = [
+        hat_trace(dense, path.coef(lam).to_numpy(), lam, alpha, family) for lam in table["lambda"]
+    ]
+    assert_allclose(table["df"], expected, rtol=rtol)
+    return path.at(table["lambda"].iloc[-1]).df, expected[-1]
+
+
+@pytest.mark.parametrize("alpha", [0, 0.3])
+def test_a_long_path_interpolates_df_and_a_model_has_it_exactly(alpha):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(300, 900)) + rng.normal(size=(300, 3)) @ rng.normal(size=(3, 900)) / 3
+    assert_allclose(*assert_near_hat_traces(X, "binomial", alpha, rtol=0.005), rtol=1e-6)
+
+
+@pytest.mark.parametrize(("family", "alpha"), [("gaussian", 0), ("binomial", 0.05)])
+def test_df_of_thousands_of_sparse_columns_is_estimated(family, alpha):
+    rng = np.random.default_rng(0)
+    X = sparse.csc_array(rng.normal(size=(800, 3000)) * (rng.random((800, 3000)) < 0.02))
+    assert_allclose(*assert_near_hat_traces(X, family, alpha, rtol=0.03), rtol=0.03)
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("y ~ g + h", {"group": True}),
+        ("y ~ g + h", {"alpha": 0, "contrasts": "onehot"}),
+        ("y ~ g | h", {"alpha": 0.2}),
+        ("count ~ g + (1 | h)", {"family": "poisson", "alpha": 0}),
+        ("kind ~ g + h", {"family": "multinomial", "alpha": 0.1}),
+        ("kind ~ g + h", {"family": "ordinal", "alpha": 0}),
+        ("Surv(time, event) ~ g + h", {"family": "cox", "alpha": 0.1}),
+    ],
+)
+def test_estimates_agree_with_exact_traces_in_every_kind_of_model(formula, options, monkeypatch):
+    rng = np.random.default_rng(0)
+    g, h = rng.integers(60, size=(2, 900))
+    eta = rng.normal(size=60)[g] / 2 + rng.normal(size=60)[h] / 2
+    data = pd.DataFrame({"g": pd.Categorical(g), "h": pd.Categorical(h)}).assign(
+        y=eta + rng.normal(size=900),
+        count=rng.poisson(np.exp(eta)),
+        kind=np.digitize(eta + rng.logistic(size=900), [-1, 1]),
+        time=rng.exponential(np.exp(-eta)),
+        event=1,
+    )
+    path = penreg.fit(formula, data, n_lambdas=24, **options)
+    monkeypatch.setattr(freedom, "_WORK_ALWAYS_DONE", np.inf)
+    exact = path._degrees(path._solutions)
+    monkeypatch.setattr(freedom, "_WORK_ALWAYS_DONE", 0)
+    monkeypatch.setattr(freedom, "_WORK_ON_SMALL_MODELS", 0)
+    monkeypatch.setattr(freedom, "_WORK_ON_NODES", 0)
+    monkeypatch.setattr(hat_traces, "_WORK_ALWAYS_EXACT", 0)
+    monkeypatch.setattr(hat_traces, "_PRODUCTS_FOR_EXACT", 0)
+    assert exact[-1] > 40
+    assert_allclose(path.table["df"], exact, rtol=0.03, atol=0.5)
+
+
+def test_coefficients_and_predictions_do_not_wait_for_df(monkeypatch):
+    data = penreg.datasets.prostate()
+    cv = penreg.fit("lpsa ~ . - train", data, alpha=0.5).cv()
+    with monkeypatch.context() as patched:
+        patched.delattr(solved_path, "degrees_of_freedom")
+        assert cv.predict(data).equals(cv.path.predict(data, cv.lambda_1se))
+        assert cv.coef().equals(cv.path.coef(cv.lambda_1se))
+        assert "lambda_1se" in str(cv.summary())
+    assert cv.at().df == pytest.approx(cv.path.table.set_index("lambda")["df"][cv.lambda_1se])
