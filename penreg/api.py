@@ -1,5 +1,6 @@
 """`fit` and `fit_xy`: check, encode, solve, wrap."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
@@ -48,15 +49,19 @@ def fit(call: _FormulaCall) -> Path:
         alpha: The lasso share of the penalty: 1 is the lasso and 0 is ridge.
         penalty: By default the elastic net. Or "mcp", "scad", `MCP(...)` or `SCAD(...)`, which
             shrink large coefficients less, or with `group`, `SparseGroup(...)`.
-        family: "gaussian", "binomial", "poisson", "multinomial", "mgaussian", "cox", "gamma",
-            `Multinomial(...)`, `MultiGaussian(...)` or a statsmodels family object.
-        lambdas: The penalty strengths. By default there are up to `n_lambdas`, from the first that
-            selects nothing down to `lambda_min_ratio` times that.
+        family: "gaussian", "binomial", "poisson", "negbin", "gamma", "tweedie", "quantile",
+            "huber", "ordinal", "multinomial", "mgaussian" or "cox"; an object with options, such as
+            `Quantile(0.9)`; or a statsmodels family. A `Surv(...)` response needs none.
+        lambdas: The penalty strengths. By default a grid, from the first that selects nothing down.
+        n_lambdas: The most points of the default grid.
+        lambda_min_ratio: Its last lambda over its first: by default 0.01 with more columns than
+            rows, and else 0.0001.
         lambda_scale: What lambda multiplies: as in "glmnet", the "mean" loss or the "rss".
         weights: A column name, or a weight per row.
         penalty_factor: Multiplies a column's penalty; 0 forces it in and inf excludes it. Like
             `lower` and `upper`, it is a number, one per column, or a dict by term or column name.
-        lower: Bounds the coefficients from below, in the data's units, as `upper` does from above.
+        lower: Bounds the coefficients from below, in the data's units.
+        upper: Bounds them from above. The two must allow 0.
         max_features: Ends the path before a model with more features.
         standardize: Penalize columns in standard deviations, not in their own units.
         contrasts: "treatment" leaves out each factor's first level; "onehot" keeps every level.
@@ -86,8 +91,9 @@ def fit_formula(
 ) -> Path:
     """Fit as `fit` does, given the functions that the formula may call."""
     shown = {"weights": weights, "contrasts": None if contrasts == "treatment" else contrasts}
+    on_one_line = re.sub(r"\s*\n\s*", " ", str(formula).strip())
     specification = Specification(
-        call=f"fit({', '.join([repr(formula), *options.as_call(shown)])})",
+        call=f"fit({', '.join([repr(on_one_line), *options.as_call(shown)])})",
         options=options,
         formula=formula,
         contrasts=contrasts,
@@ -102,11 +108,16 @@ def fit_formula(
 def fit_xy(call: _ArrayCall) -> Path:
     """Fit as `fit` does, on a NumPy array, a numeric frame, a SciPy sparse matrix or a Dask array.
 
-    `y` has a value per row, or a column per output, or is `Surv(...)`. A missing value is
-    an error unless `missing` says what to do.
+    The other options are those of `fit`, but a missing value is an error unless `missing` is given.
 
-    `strata` has a label per row, as `strata()` in a formula: the matched sets of a conditional
-    logistic regression with family "binomial", or the strata of a survival model.
+    Args:
+        X: Of shape (rows, columns). Unnamed columns are x0, x1, ...
+        y: Of shape (rows,) or (rows, outputs), or `Surv(...)`.
+        offset: Added to the linear predictor, on the scale of the link: a value per row, or a
+            column per output.
+        strata: A label per row, as `strata()` in a formula: the matched sets of a conditional
+            logistic regression with family "binomial", or the strata of a survival model.
+        intercept: Whether to fit one. It is never penalized.
     """
     options = Options.among(vars(call))
     require_flag("intercept", call.intercept)

@@ -126,3 +126,14 @@ def test_the_estimators_take_every_option_of_the_penalty_without_being_dataclass
     estimator = penreg.sklearn.PenalizedRegressor()
     assert estimator.get_params().items() >= vars(PenaltyOptions()).items()
     assert not dataclasses.is_dataclass(estimator)
+
+
+def test_a_formula_on_several_lines_is_shown_on_one():
+    path = penreg.fit("lpsa ~ lcavol\n    + svi\n", penreg.datasets.prostate())
+    assert "fit('lpsa ~ lcavol + svi'," in str(path.summary())
+
+
+def test_a_new_row_is_told_every_column_that_it_lacks():
+    model = penreg.fit("lpsa ~ . - train", penreg.datasets.prostate()).at(0)
+    with pytest.raises(penreg.PenregError, match="needs the columns 'lcavol', .*'pgg45', which"):
+        model.predict({"age": 60})

@@ -111,8 +111,9 @@ class Table:
 
     def require(self, names: Sequence[str]) -> None:
         if absent := [name for name in names if name not in self.position]:
+            noun = "column" if len(absent) == 1 else "columns"
             raise PenregError(
-                f"The model needs the column {listing(absent)}, which the data lacks."
+                f"The model needs the {noun} {listing(absent, 20)}, which the data lacks."
                 + self.hint(absent[0])
             )
         self.require_unique(names)

@@ -15,7 +15,6 @@ from penreg.report.contents import leading_number
 from penreg.report.labels import Labels, covering_names
 from penreg.report.side_by_side import (
     FAMILY,
-    REFERENCE,
     RESPONSE,
     ZERO,
     Entry,
@@ -26,6 +25,7 @@ from penreg.report.side_by_side import (
 from penreg.report.text import capitalized, counted
 from penreg.results.assessment import Assessment
 from penreg.results.cross_validation import CrossValidation
+from penreg.results.effect_rows import are_effects, entries_of_effects, with_bands_merged
 from penreg.results.from_statsmodels import entries_of_statsmodels, is_from_statsmodels
 from penreg.results.inference import Inference
 from penreg.results.model import Model
@@ -33,9 +33,6 @@ from penreg.results.path import Path
 from penreg.results.shapes import is_shown_apart, shaped_rows
 
 _USUAL_LEVEL = 0.95
-# Of the values at which effects are given. More are used where that tells them apart.
-_FEWEST_DIGITS = 5
-_MOST_DIGITS = 17
 _METHOD_NAMES = {"debiased": "Debiased lasso", "split": "Sample splitting"}
 # The rows that name something of the user's after these words.
 _VARIANCE = "Variance: "
@@ -63,6 +60,12 @@ def table(
     that get the same label are joined. A p-value gets a star for each of `stars` that it is below.
     """
     by_label = _by_label(results)
+    # Beside other results, each band keeps its row, so that the rows line up.
+    if len(by_label) == 1:
+        by_label = {
+            label: with_bands_merged(result) if are_effects(result) else result
+            for label, result in by_label.items()
+        }
     require_count("digits", digits, 0)
     for name, flag in (("intervals", intervals), ("exponentiate", exponentiate)):
         if not isinstance(flag, bool | np.bool_ | None):
@@ -126,8 +129,8 @@ def _entries(label: str, result: Any, level: float) -> list[Entry]:
         return [_of_assessment(result)]
     if isinstance(result, pd.Series) and pd.api.types.is_numeric_dtype(result):
         return [Entry({}, rows_of(result))]
-    if isinstance(result, pd.DataFrame) and {"variable", "value", "effect"} <= set(result.columns):
-        return _of_effects(result)
+    if are_effects(result):
+        return entries_of_effects(result)
     if is_from_statsmodels(result):
         return entries_of_statsmodels(result, level)
     remedy = (
@@ -235,37 +238,6 @@ def _of_assessment(result: Assessment) -> Entry:
         level=float(percent) / 100 if percent else None,
         remarks=[*remarks, *result._notes],
     )
-
-
-def _of_effects(frame: pd.DataFrame) -> list[Entry]:
-    if "output" in frame:
-        return [
-            replace(_of_effects(part.drop(columns="output"))[0], output=str(output))
-            for output, part in frame.groupby("output", sort=False)
-        ]
-    for digits in range(_FEWEST_DIGITS, _MOST_DIGITS + 1):
-        names = [_effect_name(row, digits) for row in frame.to_dict("records")]
-        if len(set(names)) == len(names):
-            break
-    words = np.where(frame.get("reference", False), REFERENCE, "")
-    rows = rows_of(frame["effect"].set_axis(names), word=words)
-    ratio_name = next((name for name in frame.columns if str(name).endswith("_ratio")), None)
-    return [Entry({}, rows, ratio_name=ratio_name)]
-
-
-def _effect_name(row: Mapping[Any, Any], digits: int) -> str:
-    """Name the row as a coefficient would be, so that `labels` and `terms` read it."""
-
-    def at_value(variable: str, value: Any) -> str:
-        if pd.isna(value):
-            return variable
-        if isinstance(value, float):
-            is_long = abs(value) >= 10**digits
-            value = f"{value:.0f}" if is_long else f"{value:.{digits}g}"
-        return f"{variable}[{value}]"
-
-    name = at_value(row["variable"], row["value"])
-    return name if pd.isna(row.get("by")) else f"{name}:{at_value(row['by'], row['by_value'])}"
 
 
 def _require_ratios(entries: list[tuple[str, Entry]]) -> None:

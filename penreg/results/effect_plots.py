@@ -75,10 +75,12 @@ def _panel(
         marks = shown
         values = values.finer()
         changes = effects.of(values)[place].changes
-    elif not _are_bands(shown) and len(shown) > most_levels:
+    elif len(shown) > most_levels and not _are_bands(shown) and not _are_steps(values, shown):
         sizes = np.nan_to_num(np.abs(changes), posinf=0).max(axis=(0, 1))
         places = _foremost(values, values.known_weights * sizes**2, most_levels)
         remarks.append(f"{len(places):,} of {len(shown):,} levels, by weight and size of effect.")
+        if values.reference is None:
+            places = places[np.argsort(-changes[0, 0, places], kind="stable")]
         values = values.taken(places)
         changes = changes[:, :, places]
 
@@ -95,6 +97,8 @@ def _panel(
             f"{output}, {held}" if held else str(output) for output in outputs for held in labels
         ]
     shown = values.shown(effects.variables)
+    if len(shown) > most_levels and _are_steps(values, shown):
+        shown = _bands_around(np.array(shown, dtype=float))
     kind = "curve" if marks else "bands" if _are_bands(shown) else "levels"
     return Panel(
         name=values.name,
@@ -134,6 +138,20 @@ def _are_bands(shown: list[Any]) -> bool:
     if len(shown) < 3 or not all(isinstance(value, pd.Interval) for value in shown):
         return False
     return [band.right for band in shown[:-1]] == [band.left for band in shown[1:]]
+
+
+def _are_steps(values: Values, shown: list[Any]) -> bool:
+    """Say whether these are the rising numbers of a `steps()`, each of which is a band."""
+    if values.factor is None or not values.factor.node.calls("steps") or len(shown) < 3:
+        return False
+    numbers = pd.to_numeric(pd.Series(map(str, shown)), errors="coerce")
+    return bool((numbers.diff()[1:] > 0).all())
+
+
+def _bands_around(numbers: Floats) -> list[pd.Interval]:
+    """A value between two of the numbers joins the nearer."""
+    middles = (numbers[:-1] + numbers[1:]) / 2
+    return list(pd.IntervalIndex.from_breaks([-np.inf, *middles, np.inf]))
 
 
 def _foremost(values: Values, scores: Floats, most: int) -> Indices:

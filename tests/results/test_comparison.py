@@ -271,6 +271,17 @@ def test_effects_become_a_table_of_ratios(data):
     assert cells(summary)["Group: u"] == ["ref."]
 
 
+def test_a_tariff_alone_merges_its_bands_and_beside_another_keeps_them():
+    rows = pd.DataFrame({"age": np.arange(60), "claims": np.repeat([1, 1, 3], 20)})
+    path = penreg.fit("claims ~ steps(age, breaks=c(19, 39, 49))", rows, family="poisson")
+    rates = path.at(0.001).effects()
+
+    alone = cells(penreg.table(rates, exponentiate=True, digits=1, terms="age"))
+    assert alone == {"age[(-inf,39]]": ["ref."], "age[(39,inf]]": ["3.0"]}
+    both = cells(penreg.table([rates, rates], exponentiate=True, digits=1))
+    assert both["age[(39,49]]"] == ["3.0", "3.0"]
+
+
 def test_effects_on_several_outputs_have_a_column_each(data):
     model = penreg.fit("cbind(y, a) ~ g", data, family="mgaussian", lambdas=[0]).at(0)
     means = data.groupby("g")[["y", "a"]].mean()

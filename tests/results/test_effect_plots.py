@@ -40,6 +40,22 @@ def test_steps_are_drawn_at_their_breaks(data):
     np.testing.assert_allclose(heights, np.cumsum([0, *model.coef().iloc[1:]]))
 
 
+def test_steps_with_more_values_than_fit_as_rows_are_drawn_whole(data):
+    sized = data.assign(size=np.arange(len(data)) % 15)
+    model = penreg.fit("y ~ steps(size)", sized).at(0.001)
+    heights, edges, _ = model.plot_effect(["size"])[0].patches[0].get_data()
+    assert edges[1:-1].tolist() == (np.arange(14) + 0.5).tolist()
+    np.testing.assert_allclose(heights, np.cumsum([0, *model.coef().iloc[1:]]), atol=1e-12)
+
+
+def test_a_selection_of_random_intercepts_is_drawn_from_the_highest_down(data):
+    model = penreg.fit("y ~ a + (1 | site)", data, lambdas=[0]).at(0)
+    ax = model.plot_effect("site", most=4)
+    drawn = model.level_effects("site")[[label.get_text() for label in ax.get_yticklabels()]]
+    np.testing.assert_allclose(ax.lines[0].get_xdata(), drawn)
+    assert drawn.is_monotonic_decreasing
+
+
 def test_of_many_levels_the_reference_and_the_strongest_are_drawn_as_text(data):
     named = data.assign(site="$" + data.site + r"\bad$")
     model = penreg.fit("y ~ site", named, lambdas=[0]).at(0)
