@@ -19,6 +19,9 @@ class Surv:
 
     For competing risks, `status` is the kind of event, with 0 or its first level for censoring, and
     `cause` is the kind of interest. That gives a Fine-Gray model.
+
+    Each argument but `cause` has a value per row. Times are numbers in any one unit, which is then
+    that of `times=`.
     """
 
     cause: Any = None

@@ -326,7 +326,10 @@ class PenalizedRegressor(RegressorMixin, _Penalized):
         return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Fit the model. Rows with the same label in `groups` share a fold."""
+        """Fit to X of shape (rows, columns), and y of shape (rows,) or (rows, responses).
+
+        `sample_weight` has a weight per row. Rows with the same label in `groups` share a fold.
+        """
         _require_one_order(X=X, y=y, sample_weight=sample_weight, groups=groups)
         y = self._target(y, float)
         y = y[:, 0] if y.shape[1:] == (1,) else y
@@ -342,6 +345,7 @@ class PenalizedRegressor(RegressorMixin, _Penalized):
         return self
 
     def predict(self, X: Any) -> Floats:
+        """Return the predicted response, of shape (rows,) or (rows, responses)."""
         return self._predict(X, "response")
 
 
@@ -354,7 +358,10 @@ class PenalizedClassifier(ClassifierMixin, _Penalized):
     """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Fit the model. Rows with the same label in `groups` share a fold."""
+        """Fit to X of shape (rows, columns), and the labels y of shape (rows,).
+
+        `sample_weight` has a weight per row. Rows with the same label in `groups` share a fold.
+        """
         _require_one_order(X=X, y=y, sample_weight=sample_weight, groups=groups)
         grades = _grades_of(y)
         y = column_or_1d(self._target(y, None), warn=True)
@@ -396,6 +403,7 @@ class PenalizedClassifier(ClassifierMixin, _Penalized):
         return eta[:, 1] - eta[:, 0] if eta.shape[1:] == (2,) else eta
 
     def predict_proba(self, X: Any) -> Floats:
+        """Return probabilities of shape (rows, classes), in the order of `classes_`."""
         chances = self._predict(X, "response")
         if self.model_.thresholds is not None:
             grades = self.model_._description.classes or ()
@@ -403,5 +411,6 @@ class PenalizedClassifier(ClassifierMixin, _Penalized):
         return chances if chances.ndim == 2 else np.column_stack([1 - chances, chances])
 
     def predict(self, X: Any) -> Any:
+        """Return the likeliest of `classes_` for each row, of shape (rows,)."""
         likeliest = self.predict_proba(X).argmax(axis=1)
         return self.classes_[likeliest]

@@ -44,6 +44,8 @@ class Huber(ResidualLoss):
 
     A residual counts by its square up to `threshold`, in the units of the response, and by its size
     beyond. By default that is 1.345 robust standard deviations of the residuals.
+
+    A fit keeps the threshold that it learns as `estimate`, which you need not give.
     """
 
     threshold: float | None = None

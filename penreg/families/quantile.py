@@ -83,7 +83,11 @@ def _hall_sheather(tau: float, n_rows: int) -> float:
 
 @dataclass(frozen=True)
 class Quantile(ResidualLoss):
-    """Quantile regression: the share `tau` of responses lies below the prediction."""
+    """Quantile regression: the share `tau` of responses lies below the prediction.
+
+    `tau` is above 0 and below 1. `bandwidth` is the half-width, in the units of the response, over
+    which the loss's corner is rounded; by default a fit learns it.
+    """
 
     tau: float = 0.5
     #: Half the width of the rounded corner, which a fit learns.

@@ -40,7 +40,10 @@ def _loss(eta: Floats, y: Floats, weights: Floats, shape: Floats, totals: Floats
 
 @dataclass(frozen=True)
 class Tweedie(Family):
-    """Amounts of 0 or more, such as claims, whose variance grows as the mean to this `power`."""
+    """Amounts of 0 or more, such as claims, whose variance grows as the mean to this `power`.
+
+    `power` is above 1 and below 2. The link is the log.
+    """
 
     power: float = 1.5
 

@@ -15,7 +15,14 @@ from penreg.report.table import LONGEST_IN_NOTEBOOK, LONGEST_IN_TEXT, Table
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Summary:
-    """A report to read: aligned text from `print`, HTML in a notebook, numbers from `to_frame`."""
+    """A report to read: aligned text from `print`, HTML in a notebook, numbers from `to_frame`.
+
+    Attributes:
+        title: The heading.
+        facts: Pairs of a label and its text.
+        tables: The tables, each with its numbers as `frame`.
+        notes: The paragraphs that follow them.
+    """
 
     title: str
     facts: Sequence[tuple[str, str]]

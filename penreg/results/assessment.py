@@ -35,10 +35,15 @@ class UnknownMeasure(PenregError, KeyError):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Assessment:
-    """`assessment["mse"]` gives one of the `measures`, and `assessment["auc", 365]` one at a time.
+    """The measures of a model on held-out rows, from `assess` or `validate`.
 
-    For classes, `confusion` has the weight of each observed (row) and predicted (column) class,
-    and `roc` the curve of the event or, with a `class` column, of each class against the rest.
+    `assessment["mse"]` gives one measure, and `assessment["auc", 365]` one at a time.
+
+    Attributes:
+        measures: A Series by name. `mae` and `rmse` of a number are in the response's units.
+        confusion: For classes, the weight of each observed (row) and predicted (column) class.
+        roc: For classes, a frame of the event's curve or, with a `class` column, of each class
+            against the rest.
     """
 
     measures: pd.Series
@@ -68,12 +73,14 @@ class Assessment:
         return float(self.measures[name])
 
     def summary(self) -> report.Summary:
+        """Return the measures, and for classes the confusion table, to print or to export."""
         tables = [report.Table(self.to_frame(), "Measures", main=True)]
         if self.confusion is not None:
             tables.append(report.Table(self.confusion, "Observed (rows) against predicted class"))
         return report.Summary(self._title, self._facts, tables, self._notes)
 
     def to_frame(self) -> pd.DataFrame:
+        """Return a row per measure: its `value`, with any interval or optimism beside it."""
         frame = self.measures.to_frame("value")
         return frame if self._beside is None else frame.join(self._beside)
 
@@ -84,6 +91,7 @@ class Assessment:
         return self.summary()._repr_html_()
 
     def plot_roc(self, *, ax: "Axes | None" = None) -> "Axes":
+        """Plot the ROC curve of the event, or of each class against the rest."""
         if self.roc is None:
             if "class" in self.measures:
                 self._rows()
@@ -99,7 +107,9 @@ class Assessment:
     ) -> pd.DataFrame:
         """Return what was predicted and observed in bins of equal weight, with 95% intervals.
 
-        A survival model's risks are those by `time`. `output` picks a class or a response.
+        The frame has a row per bin, on the scale of the response; under a log link, per unit of
+        exposure. A survival model's risks are those by `time`. `output` picks a class or a
+        response.
         """
         return self._one_table(time, output, bins)[0]
 

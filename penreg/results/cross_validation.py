@@ -44,6 +44,9 @@ class CrossValidation(FoldRun[AnyPath]):
     error of those differences. `coef`, `predict` and `at` take "1se", "min", "paired" or a lambda.
     By default they take "1se", or "paired" if that model is empty and plainly worse than the best.
     Every other method of `Model` takes that choice as `lam=`.
+
+    Attributes:
+        measure: The name of the held-out measure, such as "mse" or "deviance".
     """
 
     def __repr__(self) -> str:
@@ -58,22 +61,27 @@ class CrossValidation(FoldRun[AnyPath]):
 
     @property
     def lambda_min(self) -> float:
+        """The lambda with the best mean, on the fit's `lambda_scale`."""
         return self._choice("min")[1]
 
     @property
     def lambda_1se(self) -> float:
+        """The largest lambda whose mean is within one standard error of the best."""
         return self._choice("1se")[1]
 
     @property
     def lambda_paired(self) -> float:
+        """The largest lambda within one standard error of the best, compared fold by fold."""
         return self._choice("paired")[1]
 
     @property
     def gamma_min(self) -> float:
+        """The penalized fit's share in the model at "min": 1, unless `relax=True`."""
         return self._choice("min")[0].gamma
 
     @property
     def gamma_1se(self) -> float:
+        """The penalized fit's share in the model at "1se": 1, unless `relax=True`."""
         return self._choice("1se")[0].gamma
 
     def _labels(self, candidates: Candidates) -> dict[str, float]:
@@ -109,7 +117,7 @@ class CrossValidation(FoldRun[AnyPath]):
 
     @property
     def table(self) -> pd.DataFrame:
-        """A row per lambda, and per alpha and gamma where those are compared."""
+        """The `mean`, `se` and `nonzero` at each `lambda`, and any `alpha` and `gamma`."""
         return self._table.copy()
 
     @property

@@ -71,7 +71,17 @@ class Coefficients:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Model:
-    """The fit at one lambda. `gamma` is the share of the penalized fit in a relaxed one."""
+    """The fit at one lambda, from `at` or `penreg.load`. It holds no training rows.
+
+    Attributes:
+        lam: The penalty's strength, on the fit's `lambda_scale`.
+        alpha: The lasso's share of the penalty, from 0 to 1.
+        gamma: The penalized fit's share in a relaxed model, and else 1.
+        df: The effective degrees of freedom, without the intercept.
+        n_features: The length of `selected`.
+        deviance_explained: The share of the null deviance, on the training rows.
+        chosen_by: How lambda was chosen, in words, or None.
+    """
 
     lam: float
     alpha: float
@@ -79,7 +89,6 @@ class Model:
     df: float
     n_features: int
     deviance_explained: float
-    #: How lambda was chosen, for the summary.
     chosen_by: str | None
     _description: Description
     _coefficients: Coefficients
@@ -93,10 +102,7 @@ class Model:
     _write: ClassVar[Callable[["Model", str | os.PathLike[str]], None]]
 
     def __repr__(self) -> str:
-        return (
-            f"<penreg Model: {self._description.family.label} {self._penalty_name}, lambda = "
-            f"{self.lam:.4g}, {self.n_features:,} selected>"
-        )
+        return f"<penreg Model: {self._label}, {self.n_features:,} selected>"
 
     @property
     def _penalty_name(self) -> str:
@@ -112,7 +118,8 @@ class Model:
 
     @property
     def _label(self) -> str:
-        return f"{self._description.family.label} {self._penalty_name}, lambda = {self.lam:.4g}"
+        family = self._description.family.label.partition(",")[0]
+        return f"{family} {self._penalty_name}, lambda = {self.lam:.4g}"
 
     @property
     def selected(self) -> list[str]:
@@ -171,6 +178,10 @@ class Model:
 
         Only the terms with a nonzero coefficient are read. A level that the training rows lacked
         is an error, unless `unseen` is "average", for the factor's average effect, or "nan".
+
+        The result has the index of `new`. It is a Series, or a frame with a column for each class,
+        response or time. "response" is in the response's units, or a probability, or a relative
+        hazard; `times` are in the units of the training times.
         """
         return self._predict_each(self._stack(), new, type, times, unseen, offset, strata)[0]
 

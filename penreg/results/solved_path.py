@@ -161,10 +161,12 @@ class SolvedPath:
 
     @property
     def alpha(self) -> float:
+        """The lasso's share of the penalty: 1 is the lasso and 0 is ridge."""
         return self._posed.settings.alpha
 
     @property
     def lambdas(self) -> Floats:
+        """An array of shape (lambdas,), largest first, on the fit's `lambda_scale`."""
         return self._solutions.lambdas.copy()
 
     @cached_property

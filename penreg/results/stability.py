@@ -101,9 +101,12 @@ def _per_fit(asked: Any, terms: Terms, threshold: float, max_features: int | Non
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Stability:
-    """Each of `fits` half-samples selects the first `n_features` terms to enter its path.
+    """How often each term is selected on half of the rows, from `Path.stability`.
 
-    A term is stable if at least the share `threshold` of them select it.
+    Attributes:
+        fits: The number of half-samples.
+        n_features: Each selects this many terms, the first to enter its path.
+        threshold: A term is stable if at least this share of them select it.
     """
 
     fits: int

@@ -35,7 +35,11 @@ _FEWEST_UNITS = 10
 
 @dataclass(frozen=True, repr=False, eq=False)
 class LearningCurve:
-    """Training and held-out error at each sample size, for each formula."""
+    """Training and held-out error at each sample size, for each formula.
+
+    Attributes:
+        measure: The name of the error, such as "mse".
+    """
 
     measure: str
     _table: pd.DataFrame
@@ -59,6 +63,7 @@ class LearningCurve:
         return label[0].upper() + label[1:]
 
     def summary(self) -> report.Summary:
+        """Return `table` with the facts of the fits, to print or to export."""
         headers = {"held_out": "held out"}
         table = report.Table(self._table, self._label, show_index=False, headers=headers)
         return report.Summary("Learning curve", self._facts, [table])

@@ -26,7 +26,14 @@ _PARTS = {"error": "prediction error", "bias2": "bias²", "variance": "variance"
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Simulation:
-    """Rows of y = X @ coef + noise, where the noise has standard deviation `sigma`."""
+    """Rows of y = X @ coef + noise, where the noise has standard deviation `sigma`.
+
+    Attributes:
+        X: A frame of shape (n, p), with the columns x0, x1, ...
+        y: A Series of length n.
+        coef: The true coefficients, a Series of length p.
+        sigma: In the units of y.
+    """
 
     X: pd.DataFrame
     y: pd.Series
