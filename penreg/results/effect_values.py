@@ -1,5 +1,6 @@
 """The values of a variable at which its effect is shown, with their weights and the reference."""
 
+import math
 import re
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -30,6 +31,10 @@ def quantile_places(weights: Floats, shares: Any) -> Indices:
     return np.searchsorted(np.cumsum(weights) / weights.sum(), np.subtract(shares, ROUNDING))
 
 
+def has_moments_of_indicator(mean: float, spread: float) -> bool:
+    return 0 < mean < 1 and math.isclose(spread**2, mean * (1 - mean), rel_tol=ROUNDING)
+
+
 @dataclass(frozen=True, eq=False)
 class Values:
     """`points` are numbers, days, labels or, for a `factor`, the codes of its levels."""
@@ -53,7 +58,7 @@ class Values:
     @classmethod
     def of_moments(cls, name: str, mean: float, spread: float, total_weight: float) -> Self:
         """Return the mean and a standard deviation each side, unless the column is 0 or 1."""
-        if 0 < mean < 1 and np.isclose(spread**2, mean * (1 - mean), rtol=ROUNDING, atol=0):
+        if has_moments_of_indicator(mean, spread):
             return cls(name, np.array([0.0, 1.0]), total_weight * np.array([1 - mean, mean]), 0)
         return cls(name, mean + spread * np.array([-1, 0, 1]), np.full(3, np.nan), 1)
 

@@ -13,16 +13,21 @@ from penreg.formula.values import as_numbers
 from penreg.formula.variables import MISSING_LEVEL
 from penreg.results.description import Description
 from penreg.results.effect_terms import Variables
-from penreg.results.effect_values import ROUNDING
+from penreg.results.effect_values import ROUNDING, has_moments_of_indicator
 from penreg.results.model import Model
 from penreg.results.profiles import Profile, Profiles, tidied
 from penreg.results.training import Training
 from penreg.solver import Problem
 
 _MOST_VALUES = 20
-_DECILES = np.arange(10) / 10
+_DECILES = np.arange(10) / 10 - ROUNDING
 # Sorting more numbers than these would take longer than the fit, so rows are sampled.
 _MOST_ENTRIES = 1_000_000
+# A fit from cross-products is over in the time that it takes to sort so many, and this share of X.
+_ENTRIES_OF_ANY_FIT = 100_000
+_SHARE_OF_ENTRIES = 0.1
+# Carrying weights along makes a sort so many times slower.
+_COST_OF_WEIGHTS = 3
 # With few columns, those that a model does not use get a profile too.
 _FEW_COLUMNS = 50
 # The mean and standard deviation of a straight term are enough to show its effect.
@@ -35,6 +40,7 @@ class Profiler:
     def __init__(self, description: Description, problem: Problem, training: Training) -> None:
         self._variables = Variables(description.encoder)
         self._matrix = problem.matrix
+        self._moments = problem.moments
         self._training = training
         self._known: dict[str, Profile] = {}
         outcome = problem.outcome
@@ -46,15 +52,26 @@ class Profiler:
                 outcome.groupings, self._variables.groupings.values(), strict=True
             )
         )
-        n_rows = len(self._weights)
-        self._sample = np.arange(n_rows)
-        n_columns = len(self._variables.plain) + len(self._variables.coded)
-        most_rows = _MOST_ENTRIES // int(np.clip(n_columns, 1, _MOST_STRAIGHT))
-        if n_rows > most_rows:
-            self._sample = np.sort(np.random.default_rng(0).choice(n_rows, most_rows, False))
+        self._are_weights_equal = not np.ptp(self._weights)
+        self._sample = self._sampled_rows(is_quick=problem.family.is_quadratic)
         self._sample_weights = self._weights[self._sample]
-        self._are_weights_equal = not np.ptp(self._sample_weights)
         self._reached_in_any_order = np.arange(1.0, len(self._sample) + 1)
+
+    def _sampled_rows(self, is_quick: bool) -> Indices:
+        """Return all rows or, if that would cost more than the fit, one from each run of them."""
+        n_rows, n_columns = self._matrix.shape
+        entries: float = _MOST_ENTRIES
+        if is_quick:
+            affordable = _ENTRIES_OF_ANY_FIT + _SHARE_OF_ENTRIES * n_rows * n_columns
+            entries = min(
+                entries, affordable / (1 if self._are_weights_equal else _COST_OF_WEIGHTS)
+            )
+        n_variables = len(self._variables.plain) + len(self._variables.coded)
+        size = int(entries // np.clip(n_variables, 1, _MOST_STRAIGHT))
+        if n_rows <= size:
+            return np.arange(n_rows)
+        edges = np.arange(size + 1) * n_rows // size
+        return np.random.default_rng(0).integers(edges[:-1], edges[1:])
 
     def profiles_for(self, model: Model) -> Profiles:
         coded = self._coded_names(model)
@@ -98,13 +115,13 @@ class Profiler:
         self._training.require_unchanged()
         if straight:
             columns = self._design_columns(np.array(list(straight.values())))
-            for name, x in zip(straight, columns.T, strict=True):
-                self._known[name] = self._of_numbers(x)
+            for (name, place), x in zip(straight.items(), columns, strict=True):
+                self._known[name] = self._of_indicator(place, x) or self._of_numbers(x)
         if coded and self._training.frame is not None:
             self._known |= self._of_frame(coded)
 
     def _design_columns(self, places: Indices) -> Floats:
-        """Return the sampled rows of some columns, by way of the smaller copy."""
+        """Return (columns, sampled rows), by way of the smaller copy."""
         whole = self._matrix
         n_rows, n_columns = whole.shape
         if len(self._sample) == n_rows:
@@ -113,7 +130,16 @@ class Profiler:
             part = whole.rows(self._sample).columns(places)
         else:
             part = whole.columns(places).rows(self._sample)
-        return part.to_array() + (0.0 if whole.origin is None else whole.origin[places])
+        values = np.ascontiguousarray(part.to_array().T)
+        return values if whole.origin is None else values + whole.origin[places, None]
+
+    def _of_indicator(self, place: int, x: Floats) -> Profile | None:
+        """The mean of a 0/1 column gives its weights, even if the sample misses its few ones."""
+        origin = self._matrix.origin
+        share = self._moments.means[place] + (0.0 if origin is None else origin[place])
+        if not has_moments_of_indicator(share, self._moments.spreads[place]) or (x != x**2).any():
+            return None
+        return Profile((0.0, 1.0), tidied(self._total_weight * np.array([1 - share, share])))
 
     def _of_frame(self, names: list[str]) -> dict[str, Profile]:
         variables = self._variables
@@ -156,15 +182,17 @@ class Profiler:
             x = x[order]
             reached = np.cumsum(self._sample_weights[order])
         to_whole = self._total_weight / reached[-1]
-        x = x[: np.searchsorted(x, np.nan)]
-        is_last = np.append(x[1:] != x[:-1], True)
-        if np.count_nonzero(is_last) <= _MOST_VALUES:
-            values = x[is_last]
-            ends = np.flatnonzero(is_last)
+        x = x[: x.searchsorted(np.nan)]
+        is_before_change = x[1:] != x[:-1]
+        if np.count_nonzero(is_before_change) < _MOST_VALUES:
+            values = [*x[:-1][is_before_change].tolist(), x.item(-1)]
+            borders = np.array(values[:-1])
         else:
-            places = np.searchsorted(reached, (_DECILES - ROUNDING) * reached[len(x) - 1])
-            values = np.unique(np.append(x[places], x[-1]))
-            middles = values[:-1] / 2 + values[1:] / 2
-            ends = np.append(np.searchsorted(x, middles, side="right"), len(x)) - 1
-        weights = np.diff(reached[ends], prepend=0) * to_whole
-        return Profile(tuple(values.tolist()), tidied(weights))
+            deciles = x[reached.searchsorted(_DECILES * reached[len(x) - 1])]
+            values = sorted({*deciles.tolist(), x.item(-1)})
+            halves = np.array(values) / 2
+            borders = halves[:-1] + halves[1:]
+        ends = np.array([*x.searchsorted(borders, side="right").tolist(), len(x)])
+        weights = reached[ends - 1] * to_whole
+        weights[1:] -= weights[:-1].copy()
+        return Profile(tuple(values), tidied(weights))

@@ -316,6 +316,14 @@ def test_a_long_column_is_profiled_from_a_sample_of_its_rows():
     np.testing.assert_allclose(table.weight, np.bincount(X[:, 7].astype(int)), rtol=0.03)
 
 
+def test_a_rare_indicator_in_a_long_column_has_its_exact_weights():
+    X = np.random.default_rng(0).normal(size=(30_000, 20))
+    X[:, 0] = np.arange(len(X)) < 2
+    table = penreg.fit_xy(X, X[:, 0] + X[:, 1], lambdas=[0]).at(0).effects("x0")
+    assert table.value.tolist() == [0, 1]
+    assert table.weight.tolist() == [29_998, 2]
+
+
 def test_an_indicator_of_gaps_has_its_own_rows(data):
     gappy = data.assign(b=data.b.mask(data.index < 30))
     model = penreg.fit("y ~ b + is.na(b)", gappy, missing="mean", lambdas=[0]).at(0)
