@@ -145,6 +145,8 @@ class Family(ABC):
     ignores_common_shift: ClassVar[bool] = False
     #: Its curvature lies within a narrow band of residuals, so the Hessian changes quickly.
     has_corner: ClassVar[bool] = False
+    #: If not, the information never gives the variance of the estimates, and a sandwich must.
+    is_likelihood: ClassVar[bool] = True
 
     @property
     def label(self) -> str:
@@ -300,6 +302,13 @@ class Family(ABC):
         above = self.gradient(eta + step, outcome)
         below = self.gradient(eta - step, outcome)
         return (above - below) / (2 * step)
+
+    def score_residuals(self, eta: Floats, outcome: Outcome, lines: Floats) -> Floats:
+        """Return each row's own part in the loss's slope along `lines`, which are (count, rows).
+
+        It is the change in that slope with the log of the row's weight.
+        """
+        return lines * self.gradient(eta, outcome)
 
     def least_loss(self, outcome: Outcome) -> float:
         """Return the loss of a perfect fit."""

@@ -286,6 +286,23 @@ class Cox(Family):
         averages /= np.sqrt(np.bincount(bins, events.mean_weight))[:, None]
         return Curvature([(expected, ONE_OUTPUT)], averages)
 
+    def score_residuals(self, eta: Floats, outcome: Any, lines: Floats) -> Floats:
+        """Lin and Wei's (1989): a row's event and its time at risk, against each set's average."""
+        events = outcome.events
+        values = eta.copy()
+        _centre(values, outcome.weights)
+        risks = exponentiate(values) * outcome.weights
+        denominators = self._denominators(risks, events)
+        hazards = events.mean_weight / denominators
+        averages = self._denominators(risks * lines, events) / denominators
+        residuals = lines * self._exposures(hazards, events)
+        residuals -= self._exposures(hazards * averages, events)
+        residuals *= risks
+        of_ties = events.by_time(averages) / np.diff(events.begins)
+        surprises = lines[:, events.rows] - of_ties[:, events.time]
+        residuals[:, events.rows] -= events.observed[events.rows] * surprises
+        return residuals
+
     def mean(self, eta: Floats) -> Floats:
         return np.exp(eta)
 

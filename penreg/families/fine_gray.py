@@ -146,6 +146,7 @@ class FineGray(Cox):
     statuses: tuple[Any, ...] = ()
 
     name = "finegray"
+    is_likelihood = False
     nuisance_class = IncidenceBaseline
 
     @property

@@ -36,6 +36,7 @@ _MOST_GRADES_SHOWN = 12
 _REGULAR = 1e-12
 _TINY = 1e-300
 _LARGEST_EXPONENT = 700
+_DIFFERENCE_STEP = 1e-4
 
 
 def _expit(logits: Floats) -> Floats:
@@ -228,6 +229,20 @@ class Ordinal(Family):
         averages = np.linalg.inv(np.linalg.cholesky(hessian)) @ by_bin
         return Curvature([(by_bin.sum(axis=0), ONE_OUTPUT)], averages)
 
+    def score_residuals(self, eta: Floats, outcome: Any, lines: Floats) -> Floats:
+        """Difference each row's own loss, as the thresholds follow the line."""
+
+        def row_losses(eta: Floats) -> Floats:
+            chances = self._own_chances(self.nuisance(eta, outcome).completed(eta)[None], outcome.y)
+            return -np.log(chances[0] + _TINY) * outcome.weights
+
+        residuals = np.empty(lines.shape)
+        for k, line in enumerate(lines):
+            step = _DIFFERENCE_STEP / (np.abs(line).max() or 1.0)
+            change = row_losses(eta + step * line) - row_losses(eta - step * line)
+            residuals[k] = change / (2 * step)
+        return residuals
+
     def nuisance(self, eta: Floats, outcome: Any) -> Thresholds:
         between_present = np.concatenate([[-np.inf], outcome.thresholds_at(eta), [np.inf]])
         return Thresholds(between_present[np.cumsum(outcome.totals > 0)[:-1]])
@@ -246,10 +261,13 @@ class Ordinal(Family):
     def class_shares(self, y: Floats, n_classes: int) -> Floats:
         return (y == np.arange(n_classes)[:, None]).astype(float)
 
-    def deviances(self, eta: Floats, y: Floats) -> Floats:
+    def _own_chances(self, eta: Floats, y: Floats) -> Floats:
         grades = y[0].astype(np.intp)
         around = eta[:, [grades, grades + 1], np.arange(len(grades))]
-        return class_deviances(self.mean(around)[:, 0], np.ones(len(grades)))
+        return self.mean(around)[:, 0]
+
+    def deviances(self, eta: Floats, y: Floats) -> Floats:
+        return class_deviances(self._own_chances(eta, y), np.ones(y.shape[1]))
 
 
 def _require_order(response: Response, codes: Indices, grades: list[Any]) -> None:

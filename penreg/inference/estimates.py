@@ -1,14 +1,16 @@
-"""What the methods of inference share: their result and their tuning."""
+"""What the methods of inference share: their request, their result and their tuning."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from penreg.arrays import Floats, Indices
+from penreg.design import Layout
 from penreg.errors import PenregError
+from penreg.inference.blocks import Block
 from penreg.selection.validator import Scheme, held_out_curves
-from penreg.solver import Problem, Solutions, require_solved, solve
+from penreg.solver import Problem, Settings, Solutions, require_solved, solve
 
 FOLDS = 5
 #: The ratio of neighbouring lambdas on the grids that inference tunes on.
@@ -18,12 +20,11 @@ _LAMBDA_COUNT = 72
 
 @dataclass(frozen=True)
 class Estimates:
-    """An estimate and a standard error per column, in the data's units; NaN where there is none."""
+    """What a method returns. A column in none of the blocks has no estimate."""
 
-    values: Floats
-    errors: Floats
-    #: Of the t distribution that the intervals use; inf for the normal.
-    df: float
+    title: str
+    #: In the order of `Request.terms`, with at most one for each.
+    blocks: list[Block]
     facts: list[tuple[str, str]]
     notes: list[str]
     #: The rows that the estimates come from, unless that is all of them.
@@ -36,6 +37,48 @@ class Tuning(NamedTuple):
     rng: np.random.Generator
     n_threads: int | None
     progress: bool | None
+    #: The rows' clusters, which no fold may part.
+    groups: Indices | None = None
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a method is asked for."""
+
+    layout: Layout
+    #: The columns of each block that is wanted. `INTERCEPT` is a block by itself.
+    terms: list[Indices]
+    #: Whether the user named them.
+    are_named: bool
+    #: "model", "robust", or None for the larger of the two.
+    cov: str | None
+    tuning: Tuning
+
+    @property
+    def clusters(self) -> Indices | None:
+        return self.tuning.groups
+
+    @property
+    def independence(self) -> str:
+        return f"the {'rows' if self.clusters is None else 'clusters'} are independent"
+
+    def on_rows(self, rows: Indices) -> "Request":
+        if self.clusters is None:
+            return self
+        return replace(self, tuning=self.tuning._replace(groups=self.clusters[rows]))
+
+
+def plain(problem: Problem, factors: Floats | None) -> Settings:
+    """Return the settings of a plain lasso: what is estimated does not depend on the penalty."""
+    settings = problem.settings
+    return Settings(
+        settings.names,
+        # Only unstandardized can a constant column stand in for the intercept.
+        standardize=settings.intercept or settings.standardize or not problem.family.has_intercept,
+        intercept=settings.intercept,
+        factors=factors,
+        tol=settings.tol,
+    )
 
 
 def grid(problem: Problem) -> Floats:
@@ -56,8 +99,14 @@ def best_by_cv(problem: Problem, lambdas: Floats, most_columns: int, tuning: Tun
             f"rows: at most {most_columns:,} can be in the model. Force fewer in."
         )
     alpha = problem.settings.alpha
+    folds = FOLDS if tuning.groups is None else min(FOLDS, len(np.unique(tuning.groups)))
     scheme = Scheme(
-        FOLDS, "deviance", seed=tuning.rng, n_threads=tuning.n_threads, progress=tuning.progress
+        folds,
+        "deviance",
+        groups=tuning.groups,
+        seed=tuning.rng,
+        n_threads=tuning.n_threads,
+        progress=tuning.progress,
     )
     curves, paths = held_out_curves(
         problem,

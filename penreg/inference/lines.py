@@ -7,82 +7,75 @@ shrink an estimate: otherwise it would find a raised risk in a few rows without 
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
 from penreg.arrays import Floats
-from penreg.families import Family, Outcome
-from penreg.inference.standard_errors import Rows
+from penreg.inference.expansion import Expansion
 
-# Newton's step stands if it changes the log of the line's information by less than this.
+# Newton's step stands if it changes the log of the line's information by less than this, and ends
+# within so many standard errors of the minimum.
 _MOST_DRIFT = 0.1
-# No row's linear predictor is moved further. It is a ratio of 1e13.
+_MOST_SHORTFALL = 0.1
+# No row's linear predictor is moved further on a link. It is a ratio of 1e13.
 _FARTHEST_MOVE = 30.0
-_SCANNED_SHARES = np.array([0, 1 / 16, 1 / 4, 1 / 2, 1])
+# A predictor in the response's units is searched for so many of Newton's steps.
+_MOST_NEWTON_STEPS = 64
+_SCANNED_SHARES = np.array([0, 1 / 64, 1 / 16, 1 / 4, 1 / 2, 1])
 _SEARCH_TOLERANCE = 1e-3
 
 
-@dataclass(frozen=True)
-class Start:
-    """A fit of one output. `scale` is its variance of a slope per unit of information."""
+class Line:
+    """`score` is minus the loss's slope along the line, without the pull of the penalty.
 
-    family: Family
-    outcome: Outcome
-    eta: Floats
-    rows: Rows
-    scale: float
+    `scale` is the fit's variance of a slope per unit of information.
+    """
 
-    def step(self, line: Floats, score: float, position: float) -> tuple[float, Rows]:
-        """Return how many times `line` to add to the predictor, and the rows after that.
-
-        `score` is minus the loss's slope along the line, without the pull of the penalty.
-        `position` is the column's coefficient, in lengths of the line. Unless it is 0, the
-        leverages already count the line.
-        """
-        squares = line**2
-        before = self.rows.information
-        length = score / float(squares @ before)
-        slopes = self.rows.slopes
-        after = before
-        if not self.family.is_quadratic:
-            if not self._is_nearly_quadratic(line, length):
-                length = self._search(line, score, position)
-            slopes = self.family.gradient(self.eta + length * line, self.outcome)
-            after = self.family.information(self.eta + length * line, self.outcome)
-
-        # What the line itself explains is not noise.
-        along = squares @ after
-        slopes = slopes - after * line * (line @ slopes) / along
-        leverages = self.rows.leverages + after * squares / along
-        if position:
-            leverages -= before * squares / (squares @ before)
-        return length, Rows(slopes, after, leverages)
-
-    def _log_information(self, line: Floats, length: float) -> float:
-        information = self.family.information(self.eta + length * line, self.outcome)
-        return float(np.log(line**2 @ information))
-
-    def _is_nearly_quadratic(self, line: Floats, length: float) -> bool:
-        if np.abs(length * line).max() > _FARTHEST_MOVE:
-            return False
-        drift = self._log_information(line, length) - np.log(line**2 @ self.rows.information)
-        return bool(abs(drift) < _MOST_DRIFT)
-
-    def _search(self, line: Floats, score: float, position: float) -> float:
+    def __init__(self, start: Expansion, values: Floats, score: float, scale: float) -> None:
+        self._start = start
+        self._values = values
+        self._score = score
+        self._scale = scale
+        self.information = start.along(values)
         # The selected columns' slopes are held off 0 by their penalty, which is not this column's.
-        tilt = score + line @ self.rows.slopes
+        self._tilt = score + values @ start.slopes
+        self._is_on_link = start.family.has_log_link or not start.family.has_dispersion
 
-        def loss(length: float) -> float:
-            value = self.family.evaluate((self.eta + length * line)[None], self.outcome)[0]
-            return (value - tilt * length) / self.scale
+    def step(self, position: float) -> tuple[float, Expansion, float]:
+        """Return how many times the line to add, the fit after that, and the information there.
 
-        def firths_loss(length: float) -> float:
-            return loss(length) - self._log_information(line, length) / 2
+        `position` is the column's coefficient, in lengths of the line.
+        """
+        length = self._score / self.information
+        if self._start.family.is_quadratic:
+            return length, self._start, self.information
+        farthest = _MOST_NEWTON_STEPS * length
+        if self._is_on_link:
+            farthest = np.sign(length) * _FARTHEST_MOVE / np.abs(self._values).max()
+        if abs(length) <= abs(farthest):
+            end, information = self._at(length)
+            shortfall = abs(self._values @ end.slopes - self._tilt)
+            is_near = shortfall < _MOST_SHORTFALL * np.sqrt(self._scale * self.information)
+            if is_near and abs(np.log(information / self.information)) < _MOST_DRIFT:
+                return length, end, information
+        length = _minimum_between(0.0, farthest, self._loss)
+        if self._is_on_link:
+            length = _minimum_between(-position, length, self._firths_loss)
+        return length, *self._at(length)
 
-        farthest = np.sign(score) * _FARTHEST_MOVE / np.abs(line).max()
-        likeliest = _minimum_between(0.0, farthest, loss)
-        return _minimum_between(-position, likeliest, firths_loss)
+    def _at(self, length: float) -> tuple[Expansion, float]:
+        end = self._start.moved(length * self._values)
+        if not self._is_on_link:
+            return end, self.information
+        # Far out, a difference of slopes is all rounding error.
+        return end, max(end.along(self._values), np.finfo(float).eps * self.information)
+
+    def _loss(self, length: float) -> float:
+        loss = self._start.moved(length * self._values).loss()
+        return float(loss - self._tilt * length) / self._scale if np.isfinite(loss) else np.inf
+
+    def _firths_loss(self, length: float) -> float:
+        return float(self._loss(length) - np.log(self._at(length)[1]) / 2)
 
 
 def _minimum_between(begin: float, end: float, function: Callable[[float], float]) -> float:
@@ -90,7 +83,9 @@ def _minimum_between(begin: float, end: float, function: Callable[[float], float
     from scipy.optimize import minimize_scalar
 
     points = begin + (end - begin) * _SCANNED_SHARES
-    best = int(np.argmin([function(point) for point in points]))
-    around = points[max(best - 1, 0) : best + 2]
-    options = {"xatol": _SEARCH_TOLERANCE * np.ptp(around)}
-    return float(minimize_scalar(function, bounds=(around.min(), around.max()), options=options).x)
+    with np.errstate(invalid="ignore", over="ignore"):
+        best = int(np.argmin([function(point) for point in points]))
+        around = points[max(best - 1, 0) : best + 2]
+        options = {"xatol": _SEARCH_TOLERANCE * np.ptp(around)}
+        found = minimize_scalar(function, bounds=(around.min(), around.max()), options=options)
+    return float(found.x)

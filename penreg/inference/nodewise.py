@@ -1,7 +1,7 @@
 """For each column, the combination of columns that is left when the others have explained it.
 
-Both functions take the columns' cosines, a matrix with a unit diagonal. With many rows, the
-combinations are the rows of its inverse. A column is aliased if the others explain it completely.
+Source: Zhang and Zhang (2014). With many rows, the combinations are the rows of the inverse of the
+columns' cosines. Here a lasso chooses the few columns that each is regressed on.
 """
 
 from typing import Any
@@ -9,60 +9,114 @@ from typing import Any
 import numpy as np
 
 from penreg.arrays import Floats, Indices, Mask
+from penreg.inference.cosines import Cosines
+from penreg.inference.expansion import LEAST_VARIANCE
 from penreg.parallel import check_cancelled
 from penreg.solver import GramLasso
 
-#: A residual with less than this share of its column's variance is rounding error.
-LEAST_VARIANCE = 1e-10
 # Of the universal lambda, sqrt(2 log p / n). Less leaves less bias, and wider intervals.
 _LAMBDA_SHARE = 0.7
 _MOST_RESCALINGS = 30
 _DAMPING = 1e-12
-_TOLERANCE = 0.1
+_TOLERANCE = 1e-6
+_ROWS_PER_REGRESSOR = 3
+# A regression costs the cube of its size.
+_MOST_NEIGHBOURS = 100
+_NEW_AT_ONCE = 50
 
 
-def inverse_root(cosines: Floats) -> tuple[Floats, Mask]:
-    """Return R, of full column rank, with `R @ R.T` the pseudo-inverse; and the aliased columns."""
-    variances, axes = np.linalg.eigh(cosines)
-    is_real = variances > LEAST_VARIANCE
-    is_aliased = (axes[:, ~is_real] ** 2).sum(axis=1) > 1e-8
-    return axes[:, is_real] / np.sqrt(variances[is_real]), is_aliased
+def _lasso_on(cosines: Floats, is_free: Mask) -> GramLasso:
+    return GramLasso(cosines, np.where(is_free, 0.0, 1.0), np.full(len(cosines), _DAMPING))
 
 
-def by_lasso(cosines: Floats, columns: Indices, is_free: Mask, n_rows: Floats) -> Any:
-    """Return sparse rows for `columns`: least squares on the other columns that a lasso selects.
+class Nodewise:
+    """The columns in `is_free` are in every regression, and those of one term in each other's.
 
-    Its lambda is in proportion to its own residual, so highly correlated columns are still told
-    apart. Without the refit, a neighbour's effect would leak in wherever the main lasso missed it.
-    The columns in `is_free` are always selected. An aliased column gets a row of zeros. `n_rows`
-    is the effective number of rows of each column.
+    `n_rows` is the effective number of rows of each column. Use an instance in one thread only.
     """
-    from scipy import sparse
 
-    size = len(cosines)
-    lasso = GramLasso(cosines, np.where(is_free, 0.0, 1.0), np.full(size, _DAMPING))
-    rates = np.sqrt(2 * np.log(size) / n_rows)
-    supports, entries = [], []
-    for j in columns.tolist():
-        check_cancelled()
-        lasso.lower[j] = lasso.upper[j] = 0
-        point = np.zeros(size)
+    def __init__(self, cosines: Cosines, is_free: Mask, terms: Indices, n_rows: Floats) -> None:
+        self._cosines = cosines
+        self._is_free = is_free
+        self._terms = terms
+        self._most = (n_rows / _ROWS_PER_REGRESSOR).astype(np.intp)
+        self._chance = np.sqrt(2 * np.log(len(cosines)) / n_rows)
+        self._lasso = None if cosines.whole is None else _lasso_on(cosines.whole, is_free)
+
+    def residuals(self, columns: Indices) -> Any:
+        """Return a sparse row for each: least squares on the columns that it depends on.
+
+        Without that refit, a neighbour's effect would leak in wherever the main lasso missed it.
+        A column that the others explain completely gets a row of zeros.
+        """
+        from scipy import sparse
+
+        supports = []
+        entries = []
+        for j, row in zip(columns.tolist(), self._cosines.rows(columns), strict=True):
+            check_cancelled()
+            used = self._with_neighbours(j, row, self._selected(j, row))
+            among = self._cosines.among(used) + _DAMPING * np.eye(len(used))
+            slopes = np.linalg.solve(among, row[used])
+            variance = row[j] - slopes @ row[used]
+            supports.append(np.append(used, j))
+            entries.append(np.append(-slopes, 1.0) * (variance > LEAST_VARIANCE))
+        starts = np.cumsum([0, *map(len, supports)])
+        parts = (np.concatenate(entries), np.concatenate(supports), starts)
+        return sparse.csr_array(parts, shape=(len(columns), len(self._cosines)))
+
+    def _selected(self, j: int, row: Floats) -> Indices:
+        """Lambda is in proportion to the residual, so highly correlated columns are told apart."""
+        point = np.zeros(len(row))
         variance = 1.0
         for _ in range(_MOST_RESCALINGS):
-            l1 = _LAMBDA_SHARE * rates[j] * np.sqrt(variance)
-            lasso.minimize(-cosines[j], l1, _TOLERANCE * l1, point)
+            self._minimize(j, row, _LAMBDA_SHARE * self._chance[j] * np.sqrt(variance), point)
             used = np.flatnonzero(point)
-            support, values = np.append(used, j), np.append(-point[used], 1.0)
-            before, variance = variance, values @ cosines[support[:, None], support] @ values
-            if not LEAST_VARIANCE < variance < 0.75 * before or len(used) > n_rows[j] / 3:
+            slopes = point[used]
+            before = variance
+            variance = 1 + float(slopes @ (self._cosines.among(used) @ slopes - 2 * row[used]))
+            if not LEAST_VARIANCE < variance < 0.75 * before or len(used) > self._most[j]:
                 break
-        lasso.lower[j] = -np.inf
-        lasso.upper[j] = np.inf
-        among = cosines[used[:, None], used] + _DAMPING * np.eye(len(used))
-        values[:-1] = -np.linalg.solve(among, cosines[j, used])
-        variance = values @ cosines[j, support]
-        supports.append(support)
-        entries.append(values * (variance > LEAST_VARIANCE))
-    starts = np.cumsum([0, *map(len, supports)])
-    parts = (np.concatenate(entries), np.concatenate(supports), starts)
-    return sparse.csr_array(parts, shape=(len(columns), size))
+        return used
+
+    def _minimize(self, j: int, row: Floats, l1: float, point: Floats) -> None:
+        lasso = self._lasso
+        if lasso is not None:
+            lasso.lower[j] = lasso.upper[j] = 0
+            lasso.minimize(-row, l1, _TOLERANCE * l1, point)
+            lasso.lower[j] = -np.inf
+            lasso.upper[j] = np.inf
+            return
+        # The same solution, from a working set that grows until no other column would enter.
+        working = np.setdiff1d(np.flatnonzero(self._is_free | (point != 0)), j)
+        while True:
+            if len(working):
+                part = point[working]
+                lasso = _lasso_on(self._cosines.among(working), self._is_free[working])
+                lasso.minimize(-row[working], l1, _TOLERANCE * l1, part)
+                point[working] = part
+            used = np.flatnonzero(point)
+            pulls = np.abs(row - point[used] @ self._cosines.rows(used))
+            pulls[working] = pulls[j] = 0
+            strongest = np.argsort(-pulls, kind="stable")[:_NEW_AT_ONCE]
+            entering = strongest[pulls[strongest] > l1]
+            if not len(entering):
+                return
+            working = np.union1d(working, entering)
+
+    def _with_neighbours(self, j: int, row: Floats, used: Indices) -> Indices:
+        """Add the columns that are plainly related to this one, as far as the rows allow.
+
+        A lasso keeps fewer of them as noise columns are added, and the error would then fall.
+        """
+        is_used = self._is_free.copy()
+        is_used[used] = True
+        is_sibling = self._terms == self._terms[j]
+        if np.count_nonzero(is_sibling) <= min(self._most[j], _MOST_NEIGHBOURS):
+            is_used |= is_sibling
+        is_used[j] = True
+        room = min(self._most[j] - np.count_nonzero(is_used), _MOST_NEIGHBOURS)
+        related = np.flatnonzero((np.abs(row) > self._chance[j]) & ~is_used)
+        is_used[related[np.argsort(-np.abs(row[related]), kind="stable")[: max(room, 0)]]] = True
+        is_used[j] = False
+        return np.flatnonzero(is_used)

@@ -1,13 +1,15 @@
 """Sample splitting: select columns on one half of the rows, and refit them on the other."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from penreg.arrays import Floats, Indices
+from penreg.arrays import Indices
 from penreg.errors import PenregError, listing
 from penreg.families import Outcome
-from penreg.inference.estimates import FOLDS, Estimates, Tuning, best_by_cv, grid
+from penreg.inference.blocks import INTERCEPT
+from penreg.inference.estimates import FOLDS, Estimates, Request, best_by_cv, grid
 from penreg.inference.refit import refit
-from penreg.inference.standard_errors import LARGER_OF_TWO, needs_sandwich
 from penreg.selection.folds import make_folds
 from penreg.selection.samples import posed_again
 from penreg.solver import Problem
@@ -18,12 +20,15 @@ _ROWS_PER_COLUMN = 4
 _MOST_ENTRIES = 2**26
 
 
-def obstacle(problem: Problem) -> str | None:
+def obstacle(problem: Problem, request: Request) -> str | None:
     """Return what rules the method out for this problem, if anything does."""
     if problem.settings.alpha == 0:
         return "ridge (alpha=0), which selects nothing"
-    if not problem.family.is_sum_over_rows and needs_sandwich(problem.outcome):
-        return f"family {problem.family.label!r} with weights, whose errors would need a sandwich"
+    layout = request.layout
+    if layout.is_shaped.any():
+        return "s() or steps(), which select parts of a term"
+    if problem.outcome.groupings:
+        return "fixed effects or random intercepts"
     return problem.family.obstacle_to_inference(problem.outcome)
 
 
@@ -38,35 +43,38 @@ def _most_columns(problem: Problem, outcome: Outcome) -> int:
     return min(most, rows - 3, asked if asked is not None and is_cap_on_columns else most)
 
 
-def split(problem: Problem, tuning: Tuning) -> Estimates:
-    first, second = make_folds(2, problem.outcome, None, 1, tuning.rng)[0]
+def split(problem: Problem, request: Request) -> Estimates:
+    tuning = request.tuning
+    first, second = make_folds(2, problem.outcome, tuning.groups, 1, tuning.rng)[0]
     rows = second.test[problem.outcome.weights[second.test] > 0]
     outcome = problem.outcome[rows].reweighted()
     most = _most_columns(problem, outcome)
     try:
         problem.family.require_information(outcome, "the response")
         half = posed_again(problem, first.test)
-        selected = best_by_cv(half, grid(half), most, tuning).columns
+        selected = best_by_cv(half, grid(half), most, request.on_rows(first.test).tuning).columns
     except PenregError as error:
         raise PenregError(f"method='split' fails on half of the rows: {error}") from None
-    values, errors = np.full((2, problem.matrix.shape[1]), np.nan)
-    columns, kept, scales = _design(problem, rows, selected)
+    if request.are_named:
+        selected = np.union1d(selected, np.setdiff1d(np.concatenate(request.terms), INTERCEPT))
+    kept = _independent(problem, rows, selected)
+    slopes = replace(request, terms=[term for term in request.terms if term[0] != INTERCEPT])
+    found = None
     notes = []
     if len(kept):
         try:
-            found = refit(problem.family, columns, outcome, problem.settings.intercept)
+            found = refit(problem, kept, slopes, rows, corrects_bias=False)
         except PenregError as error:
             raise PenregError(
                 f"method='split' cannot refit its {len(kept):,} selected columns on the second "
                 f"half: {error} Fit with a smaller max_features, or merge rare levels."
             ) from None
-        values[kept] = found.values / scales
-        errors[kept] = found.errors / scales
         if found.failure:
             notes.append(
                 f"The refit reaches no finite optimum: {found.failure} Huge estimates and "
                 "intervals mark the columns concerned, and say nothing of their effect."
             )
+    width = problem.matrix.shape[1]
     if len(kept) < len(selected):
         names = listing([problem.settings.names[j] for j in np.setdiff1d(selected, kept)])
         notes.append(
@@ -79,27 +87,26 @@ def split(problem: Problem, tuning: Tuning) -> Estimates:
         (
             "Method",
             f"Sample splitting. {FOLDS}-fold CV on {half.rows_used():,} rows selected "
-            f"{len(selected):,} of {len(values):,} columns (at most {min(most, len(values)):,}); "
+            f"{len(selected):,} of {width:,} columns (at most {min(most, width):,}); "
             f"they were refitted on the other {len(rows):,}, without a penalty.",
         ),
         ("Estimates", "Each selected column's coefficient in the model with only those columns."),
-        ("Assumes", "That model is right, and the rows are independent."),
+        ("Assumes", f"That model is right, and {request.independence}."),
     ]
-    if needs_sandwich(outcome):
-        facts.append(("Std. errors", LARGER_OF_TWO))
+    if found:
+        facts.append(("Std. errors", found.errors))
     notes.append(
         "Where the first half misses a real effect, these intervals can miss the coefficients of "
         "the model with all columns: in simulations with more columns than rows, and correlated "
         "ones, 95% intervals covered as few as 89%. Another seed gives another selection, so do "
         "not choose among seeds."
     )
-    left = len(rows) - len(kept) - problem.settings.intercept
-    df = left if problem.family.has_dispersion else np.inf
-    return Estimates(values, errors, df, facts, notes, rows)
+    blocks = found.blocks if found else []
+    return Estimates("Inference by sample splitting", blocks, facts, notes, rows)
 
 
-def _design(problem: Problem, rows: Indices, columns: Indices) -> tuple[Floats, Indices, Floats]:
-    """Return standardized columns of full rank, which they are, and their scales."""
+def _independent(problem: Problem, rows: Indices, columns: Indices) -> Indices:
+    """Return as many of the columns as have full rank on these rows."""
     from scipy.linalg import qr
 
     values = problem.matrix.columns(columns).rows(rows).to_array()
@@ -114,6 +121,4 @@ def _design(problem: Problem, rows: Indices, columns: Indices) -> tuple[Floats, 
         _, first, set_of_row = np.unique(sets[rows], return_index=True, return_inverse=True)
         within = (values - values[first[set_of_row]])[sets[rows] >= 0]
     triangle, order = qr(within, mode="r", pivoting=True) if len(columns) else (values, columns)
-    kept = np.sort(order[np.abs(triangle.diagonal()) > 1e-7 * np.sqrt(len(rows))])
-    scales = 1 / problem.scaling.inverse_scale[columns[kept]]
-    return values[:, kept], columns[kept], scales
+    return np.sort(columns[order[np.abs(triangle.diagonal()) > 1e-7 * np.sqrt(len(rows))]])

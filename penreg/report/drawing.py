@@ -16,8 +16,12 @@ from penreg.report.text import shorten
 if TYPE_CHECKING:
     from matplotlib.artist import Artist
     from matplotlib.axes import Axes
+    from matplotlib.axis import Axis
 
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
+# Ratios within the first factor of one another are ticked evenly, and beyond the second by tens.
+_NARROW_RATIOS = 6
+_WIDE_RATIOS = 300
 LOG_LAMBDA = "log(λ)"
 LONGEST_LABEL = 36
 FAINT = "#b8b8b8"
@@ -159,3 +163,15 @@ def add_sizes(ax: Axes, x: Floats, sizes: ArrayLike, label: str) -> None:
 def size_in_points(ax: Axes) -> Floats:
     """Return the width and height of the axes."""
     return np.asarray(ax.bbox.size) * 72 / ax.figure.dpi
+
+
+def tick_ratios(axis: Axis, low: float, high: float) -> None:
+    from matplotlib import ticker
+
+    if high / low < _NARROW_RATIOS:
+        axis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10]))
+    else:
+        multiples = (1.0, 2.0, 5.0) if high / low < _WIDE_RATIOS else (1.0,)
+        axis.set_major_locator(ticker.LogLocator(subs=multiples, numticks=9))
+    axis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
+    axis.set_minor_locator(ticker.NullLocator())

@@ -25,9 +25,6 @@ _LONGEST_REMARK = 60
 _POINTS_PER_TICK = 60
 # A level whose fixed effect predicts perfectly is as good as infinite.
 _LARGEST_LOG_RATIO = 30
-# Ratios within the first factor of one another are ticked evenly, and beyond the second by tens.
-_NARROW_RATIOS = 6
-_WIDE_RATIOS = 300
 # Lines that coincide still show through one another.
 _DASHES = ("-", "--", "-.", ":")
 
@@ -99,7 +96,7 @@ def _draw(
         effect_axis = ax.yaxis
     effect_axis.set_label_text(shorten(scale, longest + 12), **drawing.PLAIN)
     if is_ratio:
-        _tick_ratios(effect_axis, *limits)
+        drawing.tick_ratios(effect_axis, *limits)
     if any(panel.labels):
         drawing.add_legend(ax, handles, _told_apart(panel.labels, longest))
         legend = ax.get_legend()
@@ -135,18 +132,6 @@ def _limits(effects: Floats, is_ratio: bool) -> tuple[float, float]:
     margin = 0.08 * (high - low) or 0.1
     ends = _heights(np.array([low - margin, high + margin]), is_ratio)
     return float(ends[0]), float(ends[1])
-
-
-def _tick_ratios(axis: Axis, low: float, high: float) -> None:
-    from matplotlib import ticker
-
-    if high / low < _NARROW_RATIOS:
-        axis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10]))
-    else:
-        multiples = (1.0, 2.0, 5.0) if high / low < _WIDE_RATIOS else (1.0,)
-        axis.set_major_locator(ticker.LogLocator(subs=multiples, numticks=9))
-    axis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
-    axis.set_minor_locator(ticker.NullLocator())
 
 
 def _positions(ax: Axes, values: list[Any]) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 _PAGE_INCHES = 7.0
 _NAME_INCHES = 0.16
+_FARTHEST_LOG = 30.0
 
 
 def plot_coefficients(
@@ -54,37 +56,60 @@ def plot_coefficients(
 
 
 def plot_intervals(
-    frame: pd.DataFrame, *, xlabel: str, most: int = 30, ax: Axes | None = None
+    frame: pd.DataFrame,
+    *,
+    xlabel: str,
+    most: int = 30,
+    always: Collection[str] = (),
+    are_logs: bool = False,
+    ax: Axes | None = None,
 ) -> Axes:
-    """Plot `estimate` from `lower` to `upper`, filled where the interval excludes zero.
+    """Plot `estimate` from `lower` to `upper`, filled where the interval excludes no effect.
 
-    Of more than `most` rows, those furthest from zero for their width are shown.
+    Of more than `most` rows, those in `always` are shown, and the clearest. Values that `are_logs`
+    are shown as ratios, on a log axis.
     """
     remark = ""
+    is_kept = frame.index.isin(always)
+    most = max(most, int(is_kept.sum()))
     if len(frame) > most:
-        remark = f"Showing the {most:,} of {len(frame):,} rows furthest from zero for their width."
+        which = "the forced-in and the clearest" if is_kept.any() else "the clearest"
+        remark = f"Showing {most:,} of {len(frame):,} rows: {which}."
         strength = (frame["estimate"].abs() / (frame["upper"] - frame["lower"])).to_numpy(float)
-        frame = frame.iloc[np.argsort(-strength, kind="stable")[:most]]
-    estimate, lower, upper = frame[["estimate", "lower", "upper"]].to_numpy(float).T
-    ax = _row_axes(ax, frame.index, xlabel, remark, 0.22)
+        frame = frame.iloc[np.argsort(-np.where(is_kept, np.inf, strength), kind="stable")[:most]]
+    values = frame[["estimate", "lower", "upper"]].to_numpy(float).T
+    is_clear = (values[1] > 0) | (values[2] < 0)
+    if are_logs:
+        values = np.exp(values.clip(-_FARTHEST_LOG, _FARTHEST_LOG))
+    estimate, lower, upper = values
+    ax = _row_axes(ax, frame.index, xlabel, remark, 0.22, no_effect=1.0 if are_logs else 0.0)
+    if are_logs:
+        ax.set_xscale("log")
     y = np.arange(len(frame), dtype=float)
-    _draw_points(ax, drawing.finite_or_nan(estimate), y, (lower > 0) | (upper < 0), 0, area=26)
+    _draw_points(ax, drawing.finite_or_nan(estimate), y, is_clear, 0, area=26)
     ends = np.concatenate([lower, upper])
     ax.update_datalim(np.column_stack([ends, np.tile(y, 2)])[np.isfinite(ends)])
     ax.autoscale_view()
     # An unbounded interval runs to the edge of the plot.
     left, right = ax.set_xlim(ax.get_xlim())
+    if are_logs:
+        drawing.tick_ratios(ax.xaxis, left, right)
     ax.hlines(y, np.maximum(lower, left), np.minimum(upper, right), color=drawing.colour(0))
     return ax
 
 
 def _row_axes(
-    ax: Axes | None, names: pd.Index, xlabel: str, remark: str, inches_per_row: float
+    ax: Axes | None,
+    names: pd.Index,
+    xlabel: str,
+    remark: str,
+    inches_per_row: float,
+    no_effect: float = 0.0,
 ) -> Axes:
     # Rows close up to fit a page, for as long as their names stay apart.
     height = max(min(inches_per_row * len(names), _PAGE_INCHES), _NAME_INCHES * len(names))
     ax = drawing.labelled_axes(ax, xlabel, "", (7.0, max(1.0 + height, 2.4)))
-    ax.axvline(0, color=drawing.GUIDE, linewidth=0.8, zorder=1)
+    ax.axvline(no_effect, color=drawing.GUIDE, linewidth=0.8, zorder=1)
     labels = [shorten(name, drawing.LONGEST_LABEL) for name in names]
     ax.set_yticks(range(len(names)), labels, fontsize="small", **drawing.PLAIN)
     ax.set_ylim(max(len(names), 1) - 0.5, -0.5)

@@ -33,7 +33,6 @@ from penreg.results.path import Path
 from penreg.results.shapes import is_shown_apart, shaped_rows
 
 _USUAL_LEVEL = 0.95
-_METHOD_NAMES = {"debiased": "Debiased lasso", "split": "Sample splitting"}
 # The rows that name something of the user's after these words.
 _VARIANCE = "Variance: "
 _FIXED_EFFECTS = "Fixed effects: "
@@ -207,7 +206,7 @@ def _of_inference(result: Inference) -> Entry:
         frame["p_value"] = frame["p_adjusted"]
         remarks.append("p-values are adjusted for multiple tests, and intervals are not.")
     facts = _shared_facts(result.facts)
-    facts["Method"] = _METHOD_NAMES.get(result.method, capitalized(result.method))
+    facts["Method"] = capitalized(result.title.removeprefix("Inference by ").removeprefix("the "))
     if result._response is not None:
         facts[RESPONSE] = result._response
     is_missing = frame["estimate"].isna()

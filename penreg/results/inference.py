@@ -7,31 +7,26 @@ import numpy as np
 import pandas as pd
 
 from penreg import report
-from penreg.errors import PenregError, listing, require_choice, require_number
-from penreg.inference import debiased, split
-from penreg.inference.estimates import Estimates, Tuning
-from penreg.parallel import thread_count
+from penreg.arguments import explains_arguments
+from penreg.arrays import Indices
+from penreg.design import Layout
+from penreg.errors import PenregError, require_choice, require_number
+from penreg.inference.blocks import INTERCEPT
+from penreg.inference.estimates import Estimates, Request, Tuning
+from penreg.inference.methods import METHODS, choose_method
+from penreg.inputs.columns import columns_named
+from penreg.parallel import single_threaded_blas, thread_count
 from penreg.randomness import generator
-from penreg.report.text import counted
+from penreg.reading.levels import lie_within
+from penreg.report.text import capitalized
+from penreg.results import inference_tables as tables
+from penreg.results.clusters import groups_of_fit
+from penreg.results.shapes import is_shown_apart
 from penreg.results.solved_path import SolvedPath
-from penreg.solver import Problem
+from penreg.solver import Problem, Settings
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-# In order of preference: what rules each method out, and the method.
-_METHODS = {
-    "debiased": (debiased.obstacle, debiased.debias),
-    "split": (split.obstacle, split.split),
-}
-# What statsmodels calls each adjustment, and what it controls.
-_ADJUSTMENTS = {
-    "holm": ("holm", "Holm's method, for the chance of any false discovery"),
-    "bonferroni": ("bonferroni", "Bonferroni's method, for the chance of any false discovery"),
-    "fdr": ("fdr_bh", "Benjamini and Hochberg's method, for the false discovery rate"),
-}
-_FEWEST_ROWS = 20
-_MOST_PRINTED = 40
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -46,121 +41,196 @@ class Inference(report.Summary):
     _response: str | None = None
     _ratio_name: str | None = None
     _references: tuple[tuple[str, str], ...] = ()
+    # A result of penreg 0.1.0 has its estimates in its main table, and no tests.
+    _estimates: pd.DataFrame | None = None
+    _tests: pd.DataFrame | None = None
+    _forced: tuple[str, ...] = ()
+    #: The term of each column that means nothing alone, as a smooth's do.
+    _curves: tuple[tuple[str, str], ...] = ()
+
+    @explains_arguments()
+    def to_frame(self, *, exponentiate: bool = False) -> pd.DataFrame:
+        """Return every row at full precision.
+
+        With `exponentiate`, the estimates and intervals are odds, rate or hazard ratios.
+        """
+        frame = super().to_frame() if self._estimates is None else self._estimates.copy()
+        if not exponentiate:
+            return frame
+        if self._ratio_name is None:
+            raise PenregError(
+                "exponentiate=True needs coefficients that are logs of odds, rate or hazard "
+                "ratios, and this result's are not known to be. Leave exponentiate out."
+            )
+        return tables.as_ratios(frame)
+
+    def by_term(self) -> pd.DataFrame:
+        """Return a test that all coefficients are 0, for each term or group.
+
+        `statistic` is Wald's chi-squared, on `df` coefficients.
+        """
+        if self._tests is None:
+            raise PenregError("This result is from penreg 0.1.0. Run inference() again.")
+        return self._tests.copy()
 
     def plot(self, ax: "Axes | None" = None, *, most: int = 30) -> "Axes":
-        """Plot the estimates with their intervals; of more than `most`, the clearest."""
+        """Plot the estimates with their intervals, as ratios where the link has them.
+
+        Of more than `most`, those that are forced in are shown, and the clearest.
+        """
         frame = self.to_frame().dropna(subset="estimate")
-        label = f"Coefficient, with its {self.level * 100:.4g}% interval ({self.method})"
-        return report.plot_intervals(frame, xlabel=label, most=most, ax=ax)
+        frame = frame.drop(index=[tables.INTERCEPT_NAME, *dict(self._curves)], errors="ignore")
+        what = capitalized((self._ratio_name or "coefficient").replace("_", " "))
+        return report.plot_intervals(
+            frame,
+            xlabel=f"{what}, with its {self.level * 100:.4g}% interval",
+            most=most,
+            always=self._forced,
+            are_logs=self._ratio_name is not None,
+            ax=ax,
+        )
 
 
+@single_threaded_blas()
 def run_inference(
     path: SolvedPath,
     method: str | None,
+    groups: Any,
+    cov: str | None,
+    terms: Any,
     level: float,
     adjust: str | None,
     seed: int | None,
     n_jobs: int | None,
 ) -> Inference:
-    if not path._description.layout.columns:
-        raise PenregError("inference() needs predictors, and the formula has none.")
     layout = path._description.layout
-    if shaped := [layout.terms[k] for k in np.flatnonzero(layout.is_shaped).tolist()]:
-        raise PenregError(
-            f"inference() is not supported with s() or steps(), as in {listing(shaped)}: their "
-            "shapes were chosen on these rows. Fix the shapes with ns() or cut(), or use "
-            "stability()."
-        )
+    if not layout.columns:
+        raise PenregError("inference() needs predictors, and the formula has none.")
     level = require_number("level", level, 0.01, 1 - 1e-12, "For 95% intervals, it is 0.95.")
     if adjust is not None:
-        require_choice("adjust", adjust, tuple(_ADJUSTMENTS))
-    method, training = _choose_method(path._posed, method), path._training
-    tuning = Tuning(generator(seed), thread_count(n_jobs), path._options.progress)
-    found = _METHODS[method][1](path._problem(reads_rows=True), tuning)
-    frame = _frame(found, level, adjust, pd.Index(path._description.layout.columns))
-    facts = [*path._description.facts, *found.facts]
-    if adjust is not None:
-        tests = counted(int(frame["p_value"].count()), "test")
-        facts.append(("Adjusted", f"{_ADJUSTMENTS[adjust][1]} in {tests}. The intervals are not."))
-    rows = training.index[training.kept]
+        require_choice("adjust", adjust, tuple(tables.ADJUSTMENTS))
+    if cov is not None:
+        require_choice("cov", cov, ("model", "robust"))
+    problem = path._problem(reads_rows=True)
+    blocks = _wanted(terms, layout, problem.settings)
+    clusters = _clusters(groups, path, problem)
+    tuning = Tuning(generator(seed), thread_count(n_jobs), path._options.progress, clusters)
+    request = Request(layout, list(blocks.values()), terms is not None, cov, tuning)
+    method = choose_method(problem, request, method)
+    found = METHODS[method].run(problem, request)
+    return _summarized(path, found, blocks, method, level, adjust)
+
+
+def _clusters(groups: Any, path: SolvedPath, problem: Problem) -> Indices | None:
+    labels = groups_of_fit(groups, path._training, problem.outcome)
+    if labels is None:
+        return None
+    if len(labels.categories) < 2:
+        raise PenregError("groups puts all rows in one cluster. Clustered errors need several.")
+    sets = problem.outcome.kept_together()
+    if sets is not None and not lie_within(sets, labels):
+        raise PenregError("groups parts the rows of a matched set. Give them one label.")
+    return labels.codes.astype(np.intp)
+
+
+def _members(numbers: Indices, columns: Indices) -> list[Indices]:
+    """Return the columns that have each number."""
+    order = np.argsort(numbers, kind="stable")
+    return np.split(columns[order], np.cumsum(np.bincount(numbers))[:-1])
+
+
+def _user_groups(layout: Layout, settings: Settings) -> dict[str, Indices]:
+    """Return the groups of the option `group`, unless they are terms and have no other name."""
+    if settings.groups is None or settings.are_groups_implied or settings.hierarchy:
+        return {}
+    groups = {}
+    for number, columns in enumerate(_members(settings.groups, settings.column_of_copy)):
+        terms = np.unique(layout.term_of_column[columns])
+        if layout.is_shaped[terms].any() or not len(columns):
+            continue
+        if settings.group_names is not None:
+            groups[settings.group_names[number]] = np.sort(columns)
+        elif len(terms) > 1:
+            groups[" + ".join(layout.columns[j] for j in columns)] = np.sort(columns)
+    return groups
+
+
+def _wanted(terms: Any, layout: Layout, settings: Settings) -> dict[str, Indices]:
+    """Return the columns of each term or group that is asked for, by name."""
+    groups = _user_groups(layout, settings)
+    is_wanted = np.full(len(layout.columns), terms is None)
+    wants_intercept = terms is None
+    if terms is not None:
+        names = list(terms) if pd.api.types.is_list_like(terms) else [terms]
+        find = columns_named("terms", layout)
+        for name in names:
+            if name == tables.INTERCEPT_NAME and settings.intercept:
+                wants_intercept = True
+            else:
+                is_wanted[groups[name] if name in groups else find(name)] = True
+        if not is_wanted.any():
+            raise PenregError("terms names no column. Name some terms, or leave it out for all.")
+    groups = {name: columns for name, columns in groups.items() if is_wanted[columns].all()}
+    is_grouped = np.zeros(len(is_wanted), dtype=bool)
+    for columns in groups.values():
+        is_grouped[columns] = True
+
+    blocks = {}
+    if wants_intercept and settings.intercept:
+        blocks[tables.INTERCEPT_NAME] = np.array([INTERCEPT])
+    wanted = np.flatnonzero(is_wanted)
+    used, numbers = np.unique(layout.term_of_column[wanted], return_inverse=True)
+    sizes = np.bincount(layout.term_of_column)
+    for term, columns in zip(used.tolist(), _members(numbers, wanted), strict=True):
+        if len(columns) < sizes[term]:
+            blocks[" + ".join(layout.columns[j] for j in columns)] = columns
+        elif len(columns) > 1 or not is_grouped[columns[0]]:
+            blocks[layout.terms[term]] = columns
+    return blocks | groups
+
+
+def _summarized(
+    path: SolvedPath,
+    found: Estimates,
+    blocks: dict[str, Indices],
+    method: str,
+    level: float,
+    adjust: str | None,
+) -> Inference:
+    description = path._description
+    layout = description.layout
+    ratio_name = description.family.ratio_name
+    is_curve = is_shown_apart(layout)
+    for term in layout.shaped.values():
+        is_curve[term.columns] &= term.kind != "steps"
+    curves = {
+        layout.columns[j]: layout.terms[layout.term_of_column[j]] for j in np.flatnonzero(is_curve)
+    }
+    factors = path._posed.settings.factors
+    is_forced = np.zeros(len(layout.columns), dtype=bool) if factors is None else factors == 0
+    forced = tuple(layout.columns[j] for j in np.flatnonzero(is_forced))
+    forced_terms = [name for name, columns in blocks.items() if is_forced[columns].all()]
+
+    frame = tables.estimates_frame(found.blocks, blocks, layout.columns, level, adjust)
+    tests = tables.tests_frame(found.blocks, blocks)
+    printed = [
+        *tables.estimates_table(frame, level, ratio_name, forced, curves),
+        *tables.tests_table(tests, forced_terms, curves),
+    ]
+    rows = path._training.index[path._training.kept]
     return Inference(
-        "Inference by " + ("the debiased lasso" if method == "debiased" else "sample splitting"),
-        facts,
-        [_table(frame, level)],
+        found.title,
+        [*description.facts, *found.facts, *tables.adjustment_facts(frame, adjust)],
+        printed,
         found.notes,
         method,
         level,
         rows if found.rows is None else rows[found.rows],
-        path._description.encoder.response_name,
-        path._description.family.ratio_name,
+        description.encoder.response_name,
+        ratio_name,
         tuple(layout.reference_levels.items()),
+        frame,
+        tests,
+        forced,
+        tuple(curves.items()),
     )
-
-
-def _choose_method(problem: Problem, method: str | None) -> str:
-    if method is not None:
-        require_choice("method", method, tuple(_METHODS))
-    if problem.outcome.groupings:
-        raise PenregError(
-            "inference() is not supported with fixed effects or random intercepts. Use "
-            "stability(), or write a factor of few levels as C(g), with a penalty_factor of 0."
-        )
-    if problem.family.has_many_outputs:
-        raise PenregError(
-            f"inference() is not supported for family {problem.family.name!r}, which has several "
-            "outputs. Fit one output at a time, or use stability()."
-        )
-    if problem.rows_used() < _FEWEST_ROWS:
-        raise PenregError(
-            f"inference() needs at least {_FEWEST_ROWS} rows, not {problem.rows_used()}: it tunes "
-            "the lasso by cross-validation, and its intervals are for large samples."
-        )
-    obstacles = {name: obstacle(problem) for name, (obstacle, _) in _METHODS.items()}
-    possible = [name for name, obstacle in obstacles.items() if obstacle is None]
-    if possible and (method is None or method in possible):
-        return method or possible[0]
-    refusals = [
-        f"method={name!r} is not supported for {obstacle}."
-        for name, obstacle in obstacles.items()
-        if obstacle is not None
-    ]
-    raise PenregError(" ".join(refusals + [f"Use method={name!r}." for name in possible]))
-
-
-def _frame(found: Estimates, level: float, adjust: str | None, names: pd.Index) -> pd.DataFrame:
-    from scipy import stats
-
-    distribution = stats.t(found.df) if found.df < np.inf else stats.norm
-    margins = distribution.isf((1 - level) / 2) * found.errors
-    with np.errstate(divide="ignore", invalid="ignore"):
-        p_values = 2 * distribution.sf(np.abs(found.values / found.errors))
-    columns = {
-        "estimate": found.values,
-        "se": found.errors,
-        "lower": found.values - margins,
-        "upper": found.values + margins,
-        "p_value": p_values,
-    }
-    if adjust is not None:
-        from statsmodels.stats.multitest import multipletests
-
-        is_tested, adjusted = ~np.isnan(p_values), p_values.copy()
-        if is_tested.any():
-            name = _ADJUSTMENTS[adjust][0]
-            adjusted[is_tested] = multipletests(p_values[is_tested], method=name)[1]
-        columns["p_adjusted"] = adjusted
-    return pd.DataFrame(columns, index=names)
-
-
-def _table(frame: pd.DataFrame, level: float) -> report.Table:
-    shown = np.flatnonzero(frame["estimate"].notna())
-    hidden = [f"{counted(len(frame) - len(shown), 'column')} without an estimate"]
-    hidden, order = hidden * (len(shown) < len(frame)), ""
-    if len(shown) > _MOST_PRINTED:
-        clarity = (frame["estimate"] / frame["se"]).abs().to_numpy()[shown]
-        hidden.insert(0, f"{counted(len(shown) - _MOST_PRINTED, 'column')} with larger p-values")
-        shown = shown[np.argsort(-clarity, kind="stable")[:_MOST_PRINTED]]
-        order = "Smallest p-values first. "
-    footer = f"{order}Not shown: {' and '.join(hidden)}; to_frame() has every row."
-    caption = f"Coefficients, with {level * 100:.4g}% intervals"
-    return report.Table(frame, caption, main=True, shown=shown, footer=footer * bool(hidden))

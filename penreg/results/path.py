@@ -66,6 +66,9 @@ class Path(SolvedPath):
         self,
         method: str | None = None,
         *,
+        groups: Any = None,
+        cov: str | None = None,
+        terms: Any = None,
         level: float = 0.95,
         adjust: str | None = None,
         seed: int | None = 0,
@@ -73,8 +76,12 @@ class Path(SolvedPath):
     ) -> Inference:
         """Return a table of intervals and p-values that allow for selection.
 
-        `method` is "debiased" (the default where it applies: gaussian, binomial and poisson) or
-        "split". `adjust` adds p-values adjusted by "holm", "bonferroni" or "fdr".
+        The default `method`, "debiased", uses all rows: it is the usual regression table where
+        information is plentiful, and otherwise the debiased lasso. "split" selects on half of them.
+
+        `groups` clusters the errors. `cov` is "model" or "robust"; by default each error is the
+        larger of the two. `terms` limits the work and the table to those names. `adjust` adds
+        p-values adjusted by "holm", "bonferroni" or "fdr".
         """
         with limited_threads(n_jobs):
-            return run_inference(self, method, level, adjust, seed, n_jobs)
+            return run_inference(self, method, groups, cov, terms, level, adjust, seed, n_jobs)

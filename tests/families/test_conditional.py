@@ -59,7 +59,7 @@ def test_lambda_0_is_clogit_with_an_offset_and_sets_of_2_to_70():
 
 @pytest.mark.filterwarnings("ignore:Dropped")
 def test_the_errors_of_a_split_are_those_of_statsmodels_on_its_whole_sets():
-    result = fit().inference()
+    result = fit().inference("split")
     table = result.to_frame().dropna()
     half = MATCHED.loc[result.rows]
     expected = TheirLogit(half.case, half[table.index], groups=half.set).fit(method="newton")
@@ -235,7 +235,7 @@ def test_separation_is_judged_within_sets():
     (lambda: penreg.fit("case ~ a", MATCHED, family="clogit"), r"Add strata\(set\)"),
     (lambda: fit().at(0.1).assess(MATCHED.drop(columns="set")), "need theirs"),
     (lambda: fit().at(0.1).predict(MATCHED, type="class"), "'probability'"),
-    (lambda: fit(weights=1 + MATCHED.set % 2).inference(), "weights"),
+    (lambda: fit().inference(groups=np.arange(len(MATCHED)) % 7), "parts the rows of a matched"),
     (lambda: fit(dd.from_pandas(MATCHED, npartitions=2)), "not supported on tall Dask"),
     (lambda: PenalizedClassifier(formula=FORMULA).fit(MATCHED, MATCHED.case), "no strata"),
 ])  # fmt: skip

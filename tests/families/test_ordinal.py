@@ -45,7 +45,7 @@ def test_aic_is_that_of_clm():
 
 
 def test_the_errors_of_a_split_are_those_of_statsmodels_on_its_second_half():
-    result = fit().inference()
+    result = fit().inference("split")
     table = result.to_frame().dropna()
     half = DATA.loc[result.rows]
     expected = OrderedModel(half.grade, half[table.index], distr="logit")

@@ -197,7 +197,7 @@ def test_standard_errors_are_near_those_of_statsmodels_on_the_same_rows(family):
     rows = (y[result.rows], sm.add_constant(X[result.rows]))
     expected = sm.RLM(*rows).fit() if family == Huber() else sm.QuantReg(*rows).fit(family.tau)
 
-    assert_allclose(result.to_frame()["se"], expected.bse[1:], rtol=0.25)
+    assert_allclose(result.to_frame()["se"], expected.bse, rtol=0.25)
 
 
 def test_inference_on_a_thin_tail_is_refused():

@@ -311,6 +311,6 @@ def test_refusals_name_the_cause(data, formula, options, message):
         penreg.fit(formula, data, **options)
 
 
-def test_inference_is_refused(data):
-    with pytest.raises(PenregError, match=r"s\(a\).*stability"):
-        penreg.fit("y ~ s(a) + b", data).inference()
+def test_sample_splitting_is_refused(data):
+    with pytest.raises(PenregError, match=r"s\(\) or steps.*Use method='debiased'"):
+        penreg.fit("y ~ s(a) + b", data).inference("split")

@@ -4,7 +4,9 @@ import statsmodels.api as sm
 from scipy import sparse, special, stats
 
 import penreg
-from penreg.inference import nodewise
+from penreg.inference.cosines import Cosines
+from penreg.inference.expansion import Expansion, Variables
+from penreg.inference.nodewise import Nodewise
 
 
 def sample(family, n, p, seed=0, rho=0.0):
@@ -29,10 +31,10 @@ def test_with_many_rows_it_is_least_squares(intercept):
     X, y, _ = sample("gaussian", 60, 8, rho=0.6)
     X = X * np.logspace(-3, 3, 8) + 50
     frame = debiased(X, y, intercept=intercept)
-    ols = sm.OLS(y, sm.add_constant(X, prepend=False) if intercept else X).fit()
+    ols = sm.OLS(y, sm.add_constant(X) if intercept else X).fit()
     errors, t = np.maximum(ols.bse, ols.HC3_se), stats.t(ols.df_resid)
     ends = t.ppf([0.025, 0.975]) * errors[:, None] + ols.params[:, None]
-    expected = np.column_stack([ols.params, errors, ends, 2 * t.sf(abs(ols.params / errors))])[:8]
+    expected = np.column_stack([ols.params, errors, ends, 2 * t.sf(abs(ols.params / errors))])
     np.testing.assert_allclose(frame, expected, rtol=1e-4)
 
 
@@ -41,8 +43,8 @@ def test_weights_get_the_larger_of_the_classical_and_the_hc3_error_at_any_scale(
     weights, offset = np.random.default_rng(1).exponential(size=(2, 80))
     wls = sm.WLS(y - offset, sm.add_constant(X), weights).fit()
     frame = debiased(X, y, weights=1000 * weights, offset=offset)
-    np.testing.assert_allclose(frame["estimate"], wls.params[1:], rtol=1e-6)
-    np.testing.assert_allclose(frame["se"], np.maximum(wls.bse, wls.HC3_se)[1:], rtol=1e-6)
+    np.testing.assert_allclose(frame["estimate"], wls.params, rtol=1e-6)
+    np.testing.assert_allclose(frame["se"], np.maximum(wls.bse, wls.HC3_se), rtol=1e-6)
 
 
 @pytest.mark.parametrize("family", ["binomial", "poisson"])
@@ -52,8 +54,8 @@ def test_with_many_rows_it_is_maximum_likelihood(family):
     kind = getattr(sm.families, family.capitalize())()
     mle = sm.GLM(y, sm.add_constant(X), kind, offset=offset).fit()
     frame = debiased(X, y, family=family, offset=offset)
-    np.testing.assert_allclose(frame["estimate"], mle.params[1:], atol=1e-7)
-    np.testing.assert_allclose(frame["se"], mle.bse[1:], rtol=0.08)
+    np.testing.assert_allclose(frame["estimate"], mle.params, atol=1e-7)
+    np.testing.assert_allclose(frame["se"], mle.bse, rtol=0.08)
 
 
 def test_counts_of_successes_weigh_their_trials():
@@ -61,7 +63,7 @@ def test_counts_of_successes_weigh_their_trials():
     successes = np.random.default_rng(1).binomial(20, special.expit(X @ beta))
     y = np.column_stack([successes, 20 - successes])
     mle = sm.GLM(y, sm.add_constant(X), sm.families.Binomial()).fit()
-    np.testing.assert_allclose(debiased(X, y, family="binomial")["se"], mle.bse[1:], rtol=0.15)
+    np.testing.assert_allclose(debiased(X, y, family="binomial")["se"], mle.bse, rtol=0.15)
 
 
 def test_overdispersed_counts_widen_the_intervals():
@@ -83,11 +85,14 @@ def test_wide_intervals_cover_nonzero_and_zero_coefficients(family, rho):
     assert 0.93 <= np.mean(covers, axis=0)[4:].mean() <= 0.985
 
 
-def test_a_nodewise_row_is_least_squares_on_few_columns_that_include_the_neighbours():
-    X = sample("gaussian", 80, 120, rho=0.7)[0]
+@pytest.mark.parametrize("is_whole", [True, False])
+def test_a_nodewise_row_is_least_squares_on_few_columns_that_include_the_neighbours(is_whole):
+    X, y, _ = sample("gaussian", 80, 120, rho=0.7)
     X = (X - X.mean(axis=0)) / X.std(axis=0)
-    is_free, n_rows = np.arange(120) == 7, np.full(120, 80)
-    rows = nodewise.by_lasso(X.T @ X / 80, np.arange(20, 60), is_free, n_rows).toarray()
+    problem = penreg.fit_xy(X, y, n_lambdas=1, intercept=False)._problem()
+    cosines = Cosines(Variables(Expansion(problem, np.zeros((1, 80)))), is_whole)
+    nodewise = Nodewise(cosines, np.arange(120) == 7, np.arange(120), np.full(120, 80))
+    rows = nodewise.residuals(np.arange(20, 60)).toarray()
     for j, row in enumerate(rows, 20):
         others = np.setdiff1d(np.flatnonzero(row), j)
         assert {7, j - 1, j + 1} <= set(others) and len(others) < 27

@@ -16,7 +16,7 @@ def events(marked):
 def first_row(y, family, n_noise, seed=0):
     X = np.column_stack([MARK, np.random.default_rng(0).normal(size=(1005, n_noise))])
     path = penreg.fit_xy(X, y, family=family, n_lambdas=1)
-    return path.inference(seed=seed).to_frame().iloc[0]
+    return path.inference(seed=seed).to_frame().loc["x0"]
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -79,11 +79,10 @@ def test_cox_maximizes_the_partial_likelihood_with_strata_entry_times_and_ties(t
     stop, offset = start + np.ceil(rng.exponential(4 * np.exp(-eta))), rng.normal(size=300) / 5
     status = (rng.random(300) < 0.8) & (strata != 1)
     y = penreg.Surv(start, stop, status, strata=strata)
-    result = penreg.fit_xy(X, y, offset=offset, ties=ties).inference()
+    result = penreg.fit_xy(X, y, offset=offset, ties=ties).inference("split")
     frame, rows, columns = refitted(result)
     others = (values[rows] for values in (offset, start, stop, status, strata))
     data, beta = (X[np.ix_(rows, columns)] - 200, *others, ties), frame["estimate"].to_numpy()
-    assert result.method == "split"
     assert np.abs(approx_fprime(beta, partial_likelihood, args=data, centered=True)).max() < 1e-4
     covariance = np.linalg.inv(-approx_hess(beta, partial_likelihood, args=data))
     np.testing.assert_allclose(frame["se"], np.sqrt(covariance.diagonal()), rtol=1e-3)

@@ -15,7 +15,7 @@ from penreg.families.base import ONE_OUTPUT, Curvature
 
 @pytest.fixture(scope="module")
 def pseudo_huber():
-    text = (Path(__file__).parents[2] / "docs/architecture.md").read_text()
+    text = (Path(__file__).parents[2] / "docs/extending.md").read_text()
     code = next(
         block for block in re.findall(r"```python\n(.*?)```", text, re.S) if "Huber" in block
     )
@@ -31,7 +31,7 @@ def test_intervals_cover_a_noisy_treated_tenth(method, p):
         X = rng.normal(size=(300, p))
         X[:, 0] = np.arange(300) < 30
         y = 3 * X[:, 0] + X[:, 1] + rng.normal(size=300) * (1 + 3 * X[:, 0])
-        row = penreg.fit_xy(X, y, n_lambdas=1).inference(method).to_frame().iloc[0]
+        row = penreg.fit_xy(X, y, n_lambdas=1).inference(method).to_frame().loc["x0"]
         covers += row["lower"] < 3 < row["upper"]
     # At 93%, fewer than 33 of 40 cover once in 200 runs. The model's errors cover about 21.
     assert covers >= 33
@@ -47,7 +47,7 @@ def test_overdispersed_counts_get_at_least_the_quasi_poisson_error():
     leverages = quasi.mu * (design @ bread * design).sum(axis=1)
     hc3 = np.linalg.norm(bread @ design.T * (y - quasi.mu) / (1 - leverages), axis=1)
     errors = penreg.fit_xy(X, y, family="poisson").inference().to_frame()["se"]
-    np.testing.assert_allclose(errors, np.maximum(quasi.bse, hc3)[1:], rtol=1e-5)
+    np.testing.assert_allclose(errors, np.maximum(quasi.bse, hc3), rtol=1e-5)
 
 
 def test_a_level_with_one_row_keeps_the_models_error():
@@ -55,7 +55,7 @@ def test_a_level_with_one_row_keeps_the_models_error():
     X = np.column_stack([np.arange(50) == 0, rng.normal(size=50)])
     y = rng.normal(size=50)
     errors = penreg.fit_xy(X, y).inference().to_frame()["se"]
-    assert errors.iloc[0] == pytest.approx(sm.OLS(y, sm.add_constant(X)).fit().bse[1])
+    assert errors["x0"] == pytest.approx(sm.OLS(y, sm.add_constant(X)).fit().bse[1])
 
 
 @pytest.mark.parametrize("is_bound", [False, True])
@@ -69,10 +69,9 @@ def test_a_users_family_gets_its_m_estimate_and_errors(pseudo_huber, is_bound):
     X = rng.normal(size=(300, 5))
     y = X[:, 0] - X[:, 1] + rng.standard_t(2, size=300)
     result = penreg.fit_xy(X, y, family=Bounded() if is_bound else pseudo_huber()).inference()
-    frame, rows = result.to_frame(), result.rows.to_numpy()
-    design, y = sm.add_constant(X[rows][:, frame["se"].notna()]), y[rows]
+    frame, design = result.to_frame(), sm.add_constant(X)
     beta = minimize(lambda b: np.hypot(1, y - design @ b).sum(), np.zeros(design.shape[1])).x
-    np.testing.assert_allclose(frame["estimate"].dropna(), beta[1:], atol=1e-5)
+    np.testing.assert_allclose(frame["estimate"], beta, atol=1e-5)
 
     roots = np.hypot(1, y - design @ beta)
     slopes, curvatures = (y - design @ beta) / roots, roots**-3
@@ -81,7 +80,7 @@ def test_a_users_family_gets_its_m_estimate_and_errors(pseudo_huber, is_bound):
     hc3 = np.linalg.norm(bread @ design.T * slopes / (1 - leverages), axis=1)
     scale = slopes @ slopes / (len(y) - len(beta)) / curvatures.mean()
     expected = np.maximum(hc3, np.sqrt(scale * bread.diagonal()))
-    np.testing.assert_allclose(frame["se"].dropna(), expected[1:], rtol=1e-4)
+    np.testing.assert_allclose(frame["se"], expected, rtol=1e-4)
 
 
 def test_a_fault_in_a_family_is_not_blamed_on_the_data():
@@ -98,7 +97,7 @@ def test_a_fault_in_a_family_is_not_blamed_on_the_data():
     path = penreg.fit_xy(X, rng.gamma(9, np.exp(X[:, 0])), family=Faulty(sm.families.links.Log()))
     Faulty.is_broken = True
     with pytest.raises(ValueError, match="the true cause"):
-        path.inference()
+        path.inference("split")
 
 
 @pytest.mark.parametrize("link", ["Logit", "Probit", "Cauchy"])

@@ -168,11 +168,9 @@ def test_a_misused_bar_is_explained(formula, message):
     assert message in str(error.value)
 
 
-def test_several_outputs_and_inference_are_refused():
+def test_several_outputs_are_refused():
     with pytest.raises(PenregError, match="several outputs"):
         penreg.fit("cbind(y, cost) ~ a | person", panel(), family="mgaussian")
-    with pytest.raises(PenregError, match="not supported with fixed effects"):
-        penreg.fit("y ~ a | person", panel()).inference()
 
 
 def test_a_mended_formula_keeps_its_bars():

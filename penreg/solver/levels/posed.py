@@ -86,6 +86,11 @@ class Levels:
         if rows.is_quadratic:
             self._system = self._objective.system(outcome.weights) if has_random else fixed.system
 
+    @property
+    def ridge(self) -> Floats:
+        """The strength on each level's effect, which is 0 for a fixed one."""
+        return self._objective.ridge
+
     def _rows_under(self, family: Family) -> RowLoss:
         return RowLoss(self._rows.matrix, self._rows.outcome, family, self._rows.variables)
 

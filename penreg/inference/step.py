@@ -1,0 +1,184 @@
+"""One Newton step from a lasso fit, along each column's nodewise residual.
+
+With z the residual of column x, r the lasso's residual and H the projection on the other selected
+columns, the step is `z @ r / (z @ (I - H) @ x)`. The usual formula leaves H out, and so undoes too
+little of the shrinkage: the other selected columns have absorbed part of x. Where the loss is far
+from quadratic along that step, `lines` corrects its length.
+"""
+
+from collections.abc import Iterator
+from itertools import chain, islice
+from typing import Any
+
+import numpy as np
+
+from penreg.arrays import Floats, Indices, Mask
+from penreg.inference.blocks import Block
+from penreg.inference.cosines import Cosines
+from penreg.inference.covariance import Covariance, Influence
+from penreg.inference.estimates import Request
+from penreg.inference.expansion import (
+    LEAST_VARIANCE,
+    Expansion,
+    Variables,
+    inverse_root,
+    is_aliased,
+    reciprocal,
+)
+from penreg.inference.lines import Line
+from penreg.inference.nodewise import Nodewise
+from penreg.parallel import thread_map
+from penreg.solver import Problem, Solutions
+
+#: For a whole table, time and memory grow with the square of the number of columns.
+MOST_COLUMNS = 6000
+# With so many rows, the nodewise lassos would differ little from least squares.
+_ROWS_PER_COLUMN_IF_EXACT = 10
+# Each wanted column reads about so many rows of the cosines.
+_ROWS_READ = 30
+_COLUMNS_PER_TASK = 128
+
+
+class Step:
+    """Everything here is by position among the usable variables, scaled to unit information."""
+
+    def __init__(self, problem: Problem, start: Solutions, request: Request) -> None:
+        self._request = request
+        self._fit = fit = Expansion(problem, problem.predictors(start))
+        self._variables = variables = Variables(fit)
+        #: The column of X at each position, and -1 for the ones.
+        self.columns = variables.index - 1
+        size = len(self.columns)
+        n_rows = problem.rows_used() - problem.fixed_df
+        self.is_exact = size <= min(n_rows / _ROWS_PER_COLUMN_IF_EXACT, MOST_COLUMNS)
+        n_read = _ROWS_READ * sum(map(len, request.terms))
+        is_whole = self.is_exact or size <= min(n_read, MOST_COLUMNS + 1)
+        self._cosines = Cosines(variables, is_whole)
+        self._scales = scales = self._cosines.scales
+        self._units = np.append(0, problem.scaling.inverse_scale)[variables.index] * scales
+        self._scores = -variables.products(fit.slopes[None])[0] * scales
+        self._point = problem.as_points(start)[0, variables.index] * reciprocal(scales)
+        self._is_free = problem.penalty.lasso[variables.index] == 0
+        self.active = np.flatnonzero((self._point != 0) | self._is_free)
+
+        root, null_space = inverse_root(self._cosines.among(self.active))
+        self._inverse = root @ root.T
+        self._is_aliased = is_aliased(null_space)
+        axes = variables.lines(root.T * scales[self.active], self.active)
+        self.covariance = Covariance(fit, axes, root.shape[1], request)
+        if self.is_exact:
+            root, null_space = inverse_root(self._cosines.among(np.arange(size)))
+            self._exact_residuals = root @ root.T * ~is_aliased(null_space)[:, None]
+            return
+        # A column that lives on a few heavy rows has large cosines with the others by chance.
+        heaviness = variables.squares(fit.information**2)
+        heaviness *= reciprocal(variables.squares(fit.information))
+        total = fit.information.sum() * n_rows / problem.rows_used()
+        self._effective_rows = np.maximum(total * reciprocal(heaviness), 1)
+
+    def clear_effects(self, threshold: float) -> Mask:
+        """Flag the selected columns of X that a step on those alone puts so many errors from 0."""
+        active = self.active
+        values = self._point[active] + self._inverse @ self._scores[active]
+        errors = np.sqrt(self.covariance.scale * self._inverse.diagonal())
+        columns = self.columns[active[np.abs(values) > threshold * errors]]
+        return np.isin(np.arange(len(self._request.layout.columns)), columns)
+
+    def blocks(self, terms: list[Indices]) -> list[Block]:
+        """Return the estimates for these sets of columns of X."""
+        position_of = np.full(len(self._request.layout.columns) + 1, -1)
+        position_of[self.columns] = np.arange(len(self.columns))
+        # The intercept's place is the last.
+        position_of[-1] = -1
+        tasks: list[list[Indices]] = []
+        n_columns = _COLUMNS_PER_TASK
+        for term in terms:
+            positions = position_of[term]
+            positions = positions[positions >= 0]
+            if not len(positions):
+                continue
+            if n_columns >= _COLUMNS_PER_TASK:
+                tasks.append([])
+                n_columns = 0
+            tasks[-1].append(positions)
+            n_columns += len(positions)
+        found = thread_map(self._blocks, tasks, self._request.tuning.n_threads)
+        return list(chain.from_iterable(found))
+
+    def _blocks(self, terms: list[Indices]) -> list[Block]:
+        from scipy import sparse
+
+        positions = np.concatenate(terms)
+        if self.is_exact:
+            residuals = projected = sparse.csr_array(self._exact_residuals[positions])
+        else:
+            term_of = np.append(self._request.layout.term_of_column, -1)[self.columns]
+            nodewise = Nodewise(self._cosines, self._is_free, term_of, self._effective_rows)
+            residuals = nodewise.residuals(positions)
+            projected = self._off_the_selected(residuals, positions)
+        overlaps = projected.multiply(self._cosines.rows(positions)).sum(axis=1)
+        scores = residuals @ self._scores
+        is_known = overlaps >= LEAST_VARIANCE
+        projected = projected[np.flatnonzero(is_known)]
+        values = chain.from_iterable(
+            self._variables.lines(projected.multiply(self._scales).tocsr())
+        )
+        scale = self.covariance.scale
+        lines = (
+            (Line(self._fit, line, score, scale), line, overlap)
+            for line, score, overlap in zip(
+                values, scores[is_known], overlaps[is_known], strict=True
+            )
+        )
+        blocks = []
+        end = 0
+        for term, is_kept in zip(
+            terms, np.split(is_known, np.cumsum([*map(len, terms)])), strict=False
+        ):
+            kept = term[is_kept]
+            end += len(kept)
+            if len(kept):
+                directions = projected[end - len(kept) : end] if len(kept) > 1 else None
+                blocks.append(self._block(kept, islice(lines, len(kept)), directions))
+        return blocks
+
+    def _block(
+        self, positions: Indices, lines: Iterator[tuple[Line, Floats, float]], directions: Any
+    ) -> Block:
+        values = np.empty(len(positions))
+        variances = np.empty(len(positions))
+
+        def influences() -> Iterator[Influence]:
+            for k, (line, on_rows, overlap) in enumerate(lines):
+                j = positions[k]
+                # What the coefficient gains for each unit of length.
+                gain = line.information / overlap
+                length, end, information = line.step(self._point[j] / gain)
+                values[k] = self._units[j] * (self._point[j] + gain * length)
+                gain *= self._units[j]
+                variances[k] = gain**2 / information
+                is_fitted = bool(self._point[j]) or self._is_free[j]
+                yield Influence(on_rows * (gain / information), end, is_fitted)
+
+        sandwich = self.covariance.sandwich(influences(), len(positions))
+        inverse = np.sqrt(np.outer(variances, variances))
+        if directions is not None:
+            support = np.unique(directions.indices)
+            dense = directions[:, support].toarray()
+            products = dense @ self._cosines.among(support) @ dense.T
+            inverse *= products / np.sqrt(np.outer(products.diagonal(), products.diagonal()))
+        return self.covariance.block(self.columns[positions], values, inverse, sandwich)
+
+    def _off_the_selected(self, residuals: Any, positions: Indices) -> Any:
+        """Return `(I - H) @ z` for each residual z; a column's own H leaves that column out."""
+        from scipy import sparse
+
+        active = self.active
+        inverse = self._inverse
+        fits = residuals @ self._cosines.rows(active).T @ inverse
+        for row, own in zip(*np.nonzero(positions[:, None] == active), strict=True):
+            if not self._is_aliased[own]:
+                fits[row] -= fits[row, own] / inverse[own, own] * inverse[own]
+        starts = np.arange(len(positions) + 1) * len(active)
+        parts = (fits.ravel(), np.tile(active, len(positions)), starts)
+        return residuals - sparse.csr_array(parts, shape=residuals.shape)
