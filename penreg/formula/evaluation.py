@@ -17,8 +17,12 @@ from penreg.formula.functions import Function
 from penreg.formula.misreads import check_text
 from penreg.formula.syntax import Node
 from penreg.formula.table import Table
+from penreg.formula.transforms import column_of
 from penreg.formula.values import Factor, Value
 from penreg.reading.containers import array_of, is_category
+
+# What these learn is the same however often the rows are repeated.
+_BLIND_TO_COPIES = (*allowed.SHAPES, "C", "relevel", "cut")
 
 
 @dataclass
@@ -75,6 +79,18 @@ class Evaluation:
             raise PenregError("what it learns from the data is not a finite number.")
         self.memory.numbers.append(numbers.tolist())
         return numbers
+
+    def learned_on_people(self, transform: Function, x: Any, *others: Any, **options: Any) -> Any:
+        """Learn from a value for each person, evenly spaced among those of all imputed frames.
+
+        Otherwise sd() and quantile() would depend on the number of frames.
+        """
+        values = np.sort(column_of(x))
+        places = np.linspace(0, len(values) - 1, len(values) // self.table.n_frames)
+        n_earlier = len(self.memory.numbers)
+        transform(self.remember, values[places.round().astype(np.intp)], *others, **options)
+        learned = iter(self.memory.numbers[n_earlier:])
+        return transform(lambda _: np.array(next(learned), dtype=float), x, *others, **options)
 
     def order_of(self, node: Node, learn: Callable[[], list[str] | None]) -> list[str] | None:
         if self.learning and (order := learn()):
@@ -167,7 +183,10 @@ class Evaluation:
             is_column = arguments and isinstance(arguments[0], np.ndarray) and arguments[0].ndim
             if is_column and not node.calls("cut"):
                 self.table.refuse_infinite(node.children[0].label, arguments[0])
-            function = functools.partial(function, self.remember)
+            if self.learning and self.table.n_frames > 1 and not node.calls(*_BLIND_TO_COPIES):
+                function = functools.partial(self.learned_on_people, function)
+            else:
+                function = functools.partial(function, self.remember)
         if any(isinstance(each, Time) for each in (*arguments, *options.values())):
             function = functools.partial(dates.call, node.value, function)
         return self.apply(node, function, arguments, options)

@@ -47,6 +47,7 @@ def encode(
     functions: Mapping[str, Function] = _NO_FUNCTIONS,
     assume_finite: bool = False,
     check_response: ResponseCheck = None,
+    n_frames: int = 1,
 ) -> tuple[Encoder, Design, Omissions]:
     """Learn how to encode `data`, and encode it.
 
@@ -57,7 +58,15 @@ def encode(
     """
     frame = as_frame(data)
     learner = Learner(
-        formula, frame, weights, contrasts, missing, functions, assume_finite, check_response
+        formula,
+        frame,
+        weights,
+        contrasts,
+        missing,
+        functions,
+        assume_finite,
+        check_response,
+        n_frames,
     )
     design = learner.encoder.assemble(learner.rows, learner.weights)
     design = design.with_weightless_rows(learner.index, learner.is_weightless)
@@ -84,18 +93,19 @@ class Learner:
         functions: Mapping[str, Function],
         assume_finite: bool,
         check_response: ResponseCheck,
+        n_frames: int = 1,
     ) -> None:
         require_choice("contrasts", contrasts, ("treatment", "onehot"))
         if missing is not None:
             require_choice("missing", missing, MISSING_CHOICES)
-        table = Table(as_frame(data))
+        table = Table(as_frame(data), n_frames=n_frames)
         self.missing = missing
         weights_name, self.weights = read_weights(weights, table)
         self.index = table.frame.index
         self.is_weightless = weightless_rows(table, weights_name, self.weights)
         if self.is_weightless.any():
             require_weight(self.is_weightless)
-            table = Table(table.frame.iloc[~self.is_weightless])
+            table = Table(table.frame.iloc[~self.is_weightless], n_frames=n_frames)
             self.weights = None if self.weights is None else self.weights[~self.is_weightless]
         self.table = table
         self.roles = roles = Roles(formula, table, weights_name, functions)
@@ -371,7 +381,7 @@ class Learner:
             return
         crossed = ([predictors[p] for p in t] for t in self.roles.terms if type(t) is tuple)
         if pairs := list(filter(has_margins, crossed)):
-            learn_margins(pairs, self.values, self._weights_of(kept))
+            learn_margins(pairs, self.values, self._weights_of(kept), self.table.n_frames)
 
     def _learn_shapes(self, kept: Mask) -> None:
         """Place the knots and bands again, by the weights of the rows that are kept."""

@@ -31,7 +31,10 @@ def has_margins(term: Sequence[Variable]) -> bool:
 
 
 def learn_margins(
-    pairs: Sequence[Sequence[Variable]], values: Mapping[Variable, Value], weights: Floats
+    pairs: Sequence[Sequence[Variable]],
+    values: Mapping[Variable, Value],
+    weights: Floats,
+    n_frames: int,
 ) -> None:
     """Set the margin of each variable of these pairs. A row that is not kept has weight 0."""
     fullest = {variable: 0 for pair in pairs for variable in pair}
@@ -40,7 +43,7 @@ def learn_margins(
         fullest[variable] = _fullest_width(variable)
     is_used = weights > 0
     shapes = Counter((fullest[first], fullest[second]) for first, second in pairs)
-    most = _most_width(shapes, int(is_used.sum()))
+    most = _most_width(shapes, int(is_used.sum()) // n_frames)
     shares = weights[is_used] / weights.sum()
     for variable, width in fullest.items():
         value = values[variable]

@@ -132,7 +132,7 @@ def why_unnamed_is_unused(table: Table, name: str) -> str:
     first = columns[0]
     is_labels = first.dtype.kind != "f" or (first % 1 == 0).all()
     is_leading = all(map(_UNNAMED.fullmatch, table.names[: table.position[name]]))
-    if is_leading and is_labels and first.is_unique:
+    if is_leading and is_labels and first.iloc[: len(first) // table.n_frames].is_unique:
         return ROW_LABELS
     raise PenregError(
         f"The column {name!r} has no name in the file's header. Name it, leave it out with "

@@ -42,6 +42,7 @@ def as_frame(data: Any) -> pd.DataFrame:
     remedy = {
         "ndarray": " For arrays, use fit_xy.",
         "Series": " For one row of a frame, use frame.iloc[[i]].",
+        "list": " Only fit takes a list of imputed frames: give one at a time.",
         "LazyFrame": " Call its collect() first.",
         "str": " Read a file with pandas.read_csv first.",
     }
@@ -59,15 +60,21 @@ class InfiniteValues(PenregError):
 
 
 class Table:
-    """A frame's columns. `kinds` says what each must be; those that it lacks are found out."""
+    """A frame's columns. `kinds` says what each must be; those that it lacks are found out.
 
-    def __init__(self, frame: pd.DataFrame, kinds: Mapping[str, str] | None = None) -> None:
+    The frame may be a stack of `n_frames` imputed ones.
+    """
+
+    def __init__(
+        self, frame: pd.DataFrame, kinds: Mapping[str, str] | None = None, n_frames: int = 1
+    ) -> None:
         if frame.columns.nlevels > 1:
             raise PenregError(
                 "The data has several levels of column names. Flatten them, as with "
                 "data.columns = ['_'.join(map(str, name)) for name in data.columns]."
             )
         self.frame, self.n_rows = frame, len(frame)
+        self.n_frames = n_frames
         self.kinds = dict(kinds or {})
         given = frame.columns.to_numpy(dtype=object).tolist()
         self.names = [str(name).strip(INVISIBLE) for name in given]

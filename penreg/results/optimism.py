@@ -32,7 +32,7 @@ def bootstrap(procedure: Procedure, repeats: int | None, rng: np.random.Generato
     repeats = DEFAULT_RESAMPLES if repeats is None else repeats
     require_count("repeats", repeats, 1)
     procedure.plan.require_exchangeable(procedure.rounds, len(procedure.all_rows))
-    units = resamples.units_of(procedure.outcome, procedure.plan.groups)
+    units = resamples.units_of(procedure.outcome.of_frame(0), procedure.plan.groups)
     if shortage := _shortage(procedure, units):
         return _without_replacement(procedure, repeats, shortage, rng)
     table, failures = _resampled(procedure, units, repeats, rng)
@@ -115,6 +115,7 @@ def _resampled(
 
 def _optimism(procedure: Procedure, counts: Indices, rng: np.random.Generator) -> dict[str, float]:
     """Return by how much a resample's model does better on that resample than on all rows."""
+    counts = np.tile(counts, procedure.outcome.n_frames)
     model = procedure.repeated_on(counts, rng)
     predicted, on_all = procedure.predicted(model, procedure.all_rows)
     on_sample = resamples.values_of(on_all.repeated(counts[predicted]))

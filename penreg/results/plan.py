@@ -33,7 +33,7 @@ class Plan(NamedTuple):
     measure: Measure
     #: A number of random folds, "loo", or None for the user's own.
     folds: int | str | None
-    #: The number of each used row's group.
+    #: The number of each used row's group, in one frame.
     groups: Indices | None
 
     @classmethod
@@ -59,7 +59,8 @@ class Plan(NamedTuple):
         return make_folds(count, outcome, self.groups, 1 if repeats is None else repeats, rng)
 
     def inner_folds(self, own: Rounds, outcome: Outcome, rows: Indices) -> InnerFolds:
-        """Deal a sample as the whole was dealt."""
+        """Deal a sample as the whole was dealt. Of imputed frames, the first stands for all."""
+        rows = rows[: len(rows) // outcome.n_frames]
         if self.folds is None:
             return InnerFolds(_within(own, rows, len(outcome.weights)))
         groups = self.groups if self.groups is not None else outcome.kept_together()

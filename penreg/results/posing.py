@@ -23,6 +23,7 @@ from penreg.results.clusters import cluster_column, cluster_facts, with_clusters
 from penreg.results.description import Description
 from penreg.results.level_effects import level_facts, require_levels_served
 from penreg.results.specification import Specification
+from penreg.results.stacks import as_stack, of_people
 from penreg.results.training import ENTRIES_WORTH_COPYING, Training, snapshot
 from penreg.solver import NotFinite, Problem, pose
 
@@ -47,6 +48,8 @@ def pose_formula(
     formula: Any = specification.formula
     options = specification.options
     frame = data if is_dask_frame(data) else as_frame(data)
+    # Gaps in imputed frames are judged later, with the words that suit them.
+    is_lenient = specification.n_frames > 1 and options.missing in (None, "raise")
 
     def check_response(design: Design, name: str) -> None:
         family = family_for(design, options.family, options.ties)
@@ -57,9 +60,10 @@ def pose_formula(
             encoder, design, omissions, kept_frame = _encode(
                 formula,
                 frame,
+                specification.n_frames,
                 weights=computed(weights),
                 contrasts=specification.contrasts,
-                missing=options.missing,
+                missing="drop" if is_lenient else options.missing,
                 functions=specification.functions,
                 assume_finite=assume_finite,
                 check_response=check_response,
@@ -97,13 +101,15 @@ def _suspecting_gaps(is_unscanned: bool) -> Iterator[None]:
         raise
 
 
-def _encode(formula: str, frame: Any, **how: Any) -> tuple[Encoder, Design, Omissions, Any]:
+def _encode(
+    formula: str, frame: Any, n_frames: int, **how: Any
+) -> tuple[Encoder, Design, Omissions, Any]:
     """Return what `encode` does, and the frame in which later calls look up columns."""
     if is_dask_frame(frame):
         from penreg.inputs.dask_frames import encode_partitions
 
         return encode_partitions(formula, frame, **how)
-    return *encode(formula, frame, **how), snapshot(frame)
+    return *encode(formula, frame, n_frames=n_frames, **how), snapshot(frame)
 
 
 @single_threaded_blas()
@@ -138,6 +144,8 @@ def pose_design(
             design = with_offset_in_order(design, family.read(response).names)
             response = response_of(design, encoder.response_name)
         outcome = family.read(response)
+        if specification.n_frames > 1:
+            outcome = as_stack(outcome, design, omissions, specification)
         family = family.fitted_to(response)
         family.require_information(outcome, encoder.response_name)
         if isinstance(encoder, Encoder):
@@ -162,7 +170,7 @@ def pose_design(
     omissions = replace(omissions, weightless_rows=design.n_weightless)
     return Posed(
         replace(specification, options=options),
-        describe(specification.call, encoder, problem, omissions),
+        describe(specification.call, encoder, problem, of_people(omissions, outcome.n_frames)),
         Training(problem, is_borrowed, design, frame),
         problem,
     )
@@ -178,7 +186,7 @@ def describe(
     facts = report.data_facts(
         call=call,
         family=family.label,
-        n_rows=problem.matrix.shape[0],
+        n_rows=problem.matrix.shape[0] // outcome.n_frames,
         layout=replace(encoder.layout, intercept=settings.intercept),
         omissions=omissions,
         response_facts=family.facts(outcome, encoder.response_name),

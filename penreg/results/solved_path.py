@@ -128,7 +128,10 @@ class SolvedPath:
         return self._specification.options
 
     def __repr__(self) -> str:
-        description, lambdas, (n, p) = self._description, self.lambdas, self._posed.matrix.shape
+        description = self._description
+        lambdas = self.lambdas
+        n = self._posed.rows_used()
+        p = self._posed.matrix.shape[1]
         span = f"from {lambdas[0]:.4g} to " if len(lambdas) > 1 else "of "
         span += f"{lambdas[-1]:.4g}"
         return (

@@ -20,6 +20,10 @@ from penreg.results.specification import Specification
 ByRow = TypeVar("ByRow", bound=pd.Series | pd.DataFrame)
 
 
+class UnlikeFrames(PenregError):
+    """The frames do not all have the same complete rows. The message names a frame."""
+
+
 def as_stack(
     outcome: Outcome, design: Design, omissions: Omissions, specification: Specification
 ) -> Outcome:
@@ -31,7 +35,7 @@ def as_stack(
     is_used[design.kept] = outcome.weights > 0
     if difference := first_difference(is_used, n_frames):
         frame, rows = difference
-        raise PenregError(
+        raise UnlikeFrames(
             f"Row {listing(design.index[np.flatnonzero(rows)].tolist())} has a gap or no weight in "
             f"just one of data[0] and data[{frame}]. Imputed frames must use the same rows: fill "
             "it in, or take it out of all of them."
@@ -46,7 +50,7 @@ def _remaining_gaps(design: Design, omissions: Omissions, n_frames: int) -> Penr
     by_frame = is_incomplete.reshape(n_frames, -1)
     frame = int(by_frame.any(axis=1).argmax())
     labels = design.index[np.flatnonzero(by_frame[frame])].tolist()
-    return PenregError(
+    return UnlikeFrames(
         f"The imputed frames still have missing values in {listing(omissions.missing_by_column)}, "
         f"first in row {listing(labels)} of data[{frame}]. Impute those too, or pass "
         "missing='drop' to leave out rows that are incomplete in every frame."

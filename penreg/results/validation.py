@@ -3,6 +3,7 @@
 Source: the nested cross-validation of Varma and Simon (2006).
 """
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -55,7 +56,7 @@ def nested(procedure: Procedure, repeats: int | None, rng: np.random.Generator) 
     if len(rounds) > 1:
         method += f", {len(rounds)} times"
         notes.append("The measures are means over the repeats. All else is of the first.")
-    facts = procedure.facts(method, f"{n_rows:,} held out, of {len(procedure.all_rows):,}")
+    facts = procedure.facts(method, f"{n_rows:,} held out, of {procedure.outcome.n_rows:,}")
     result = assess(first, facts, scores)
     return replace(
         result,
@@ -94,7 +95,8 @@ def _held_out(
             "No split of this cross-validation has another within its training rows, on which to "
             "choose lambda. Give cv() at least 3 folds or, in time's order, 2 growing splits."
         )
-    if n_unpredicted:
+    n_frames = procedure.outcome.n_frames
+    if n_unpredicted := math.ceil(n_unpredicted / n_frames):
         notes.append(
             f"{counted(n_unpredicted, 'held-out row')} had no prediction, as a term has no value "
             "there, and are left out."
@@ -102,7 +104,7 @@ def _held_out(
     held_out = np.concatenate(rows)
     family = procedure.model._description.family
     pooled = Predictions.pooled(parts, family, procedure.outcome[held_out])
-    return pooled, len(np.unique(held_out))
+    return pooled, len(np.unique(held_out)) // n_frames
 
 
 def _one_fold(

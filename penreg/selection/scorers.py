@@ -101,6 +101,8 @@ class OwnMeasure(Scorer):
         return f"{self.name} ({'larger' if self.is_larger_better else 'smaller'} is better)"
 
     def judge(self, family: Family, outcome: Outcome, rows: Indices | slice) -> Judge:
+        if outcome.n_frames > 1:
+            return self._judge_by_frame(family, outcome, rows)
         part = outcome[rows]
         weights = part.weights * outcome.total_weight
         has_weights = np.ptp(outcome.weights) > 0
@@ -112,6 +114,17 @@ class OwnMeasure(Scorer):
                 means = family.mean(eta if nuisance is None else nuisance.completed(eta))
             options = {"sample_weight": weights.copy()} if has_weights else {}
             return self._called(_response(family, part, len(means)), _by_row(means), options)
+
+        return score
+
+    def _judge_by_frame(self, family: Family, stack: Outcome, rows: Indices | slice) -> Judge:
+        """The function sees each person once, and its values are averaged over the frames."""
+        people = np.split(np.arange(len(stack.weights))[rows], stack.n_frames)[0]
+        judges = [self.judge(family, stack.of_frame(k), people) for k in range(stack.n_frames)]
+
+        def score(nuisance: Nuisance | None, eta: Floats) -> float:
+            pairs = zip(judges, np.hsplit(eta, len(judges)), strict=True)
+            return float(np.mean([judge(nuisance, part) for judge, part in pairs]))
 
         return score
 
@@ -151,6 +164,8 @@ class _OnCopies(OwnMeasure):
     weight_of_copy: float = 1.0
 
     def judge(self, family: Family, outcome: Outcome, rows: Indices | slice) -> Judge:
+        if outcome.n_frames > 1:
+            return self._judge_by_frame(family, outcome, rows)
         part = outcome[rows]
         counts = np.rint(part.weights * outcome.total_weight / self.weight_of_copy).astype(int)
         copies = np.repeat(np.arange(len(counts)), counts)
@@ -163,7 +178,7 @@ def for_resamples(measure: Measure, outcome: Outcome) -> Measure:
     """Return the measure for samples of these rows, in which weights stand for a row's copies."""
     if not isinstance(measure, OwnMeasure) or np.ptp(outcome.weights) > 0:
         return measure
-    weight_of_copy = outcome.total_weight / len(outcome.weights)
+    weight_of_copy = outcome.total_weight / outcome.n_rows
     return _OnCopies(measure.function, measure.is_larger_better, weight_of_copy)
 
 
