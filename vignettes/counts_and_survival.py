@@ -1,8 +1,8 @@
 # %% [markdown]
-# # Counts and survival
+# # Counts, quantiles and survival
 #
 # Paths, cross-validation and summaries work alike for [every family](../docs/families.md). The
-# real data sets here ship with statsmodels.
+# real data sets here ship with statsmodels or with penreg.
 
 # %%
 import matplotlib.pyplot as plt
@@ -29,13 +29,14 @@ cv.plot_path()
 # A rate ratio is the factor by which one more unit multiplies the expected count. People who pay
 # more go less often, and people with a physical limitation go more.
 #
-# A Poisson count has a variance equal to its mean, and these vary far more. Any statsmodels family
-# can stand in, such as the negative binomial.
+# A Poisson count has a variance equal to its mean, and these vary far more. The negative binomial
+# allows for that: its variance is mean + mean²/θ, and θ is estimated.
 
 # %%
 print(f"Mean {visits['mdvis'].mean():.1f}, variance {visits['mdvis'].var():.1f}")
-spread_out = penreg.fit("mdvis ~ .", visits, family=sm.families.NegativeBinomial(alpha=1.3))
-coefs = {"poisson": cv.coef("min"), "negative binomial": spread_out.cv().coef("min")}
+spread_out = penreg.fit("mdvis ~ .", visits, family="negbin").cv()
+print(f"Theta {spread_out.theta:.2f}")
+coefs = {"poisson": cv.coef("min"), "negative binomial": spread_out.coef("min")}
 print(pd.DataFrame(coefs).round(3))
 
 # %% [markdown]
@@ -61,6 +62,21 @@ print(model.predict({"population": [1_000, 50_000]}).round(1))
 # Cross-validation sees no need for it: one rate serves. `predict` reads the offset from the new
 # rows, so it returns counts.
 #
+# ## Quantiles
+#
+# Engel's 1857 data give the income and the spending on food of 235 Belgian households. The spread
+# grows with income, which a model of the mean cannot show. `penreg.Quantile` fits any quantile, and
+# like `family="huber"` it is not pulled far by an outlying response.
+
+# %% Three quantiles of spending on food, against income
+engel = sm.datasets.engel.load_pandas().data.sort_values("income")
+ax = engel.plot.scatter("income", "foodexp", s=8, color="grey", figsize=(7, 4.6))
+for tau in (0.9, 0.5, 0.1):
+    model = penreg.fit("foodexp ~ income", engel, family=penreg.Quantile(tau)).at(0)
+    ax.plot(engel["income"], model.predict(engel), label=f"quantile {tau}")
+ax.legend()
+
+# %% [markdown]
 # ## Survival
 #
 # Miller's (1976) data follow 69 patients after a heart transplant at Stanford. Some were still
@@ -83,6 +99,22 @@ curves = model.predict(patients, type="survival", times=np.arange(1500))
 curves.T.plot(xlabel="Days", ylabel="Chance of being alive", ylim=(0, 1), figsize=(7, 4.6))
 
 # %% [markdown]
+# ## Competing risks
+#
+# In the Mayo Clinic's data on liver disease (Dickson et al. 1989), follow-up can end in death or in
+# a transplant. `cause=` gives a Fine-Gray model: the chance of one kind of event by each time,
+# given that the other may come first.
+
+# %%
+liver = penreg.datasets.pbc()
+formula = "Surv(days, status, cause='transplant') ~ age + log(bilirubin) + albumin"
+model = penreg.fit(formula, liver).cv().at("min")
+patients = pd.DataFrame({"age": [35, 65], "bilirubin": 3, "albumin": 3.5}, ["age 35", "age 65"])
+print(model.predict(patients, type="incidence", times=[1000, 3000]).round(2))
+
+# %% [markdown]
+# Transplants went to the young.
+#
 # ## Survival with many predictors
 #
 # A penalty matters more when there is much to choose from. Simulate 300 patients with 200 markers,

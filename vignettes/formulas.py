@@ -66,6 +66,18 @@ ax.legend()
 # Older people watch more. The spline follows the line for most of the way, and flattens at both
 # ends.
 #
+# ## Let the fit choose the shapes
+#
+# With `ns` you choose which variables curve, and how much. `s(.)` leaves that to lambda: each
+# number comes out zero, straight or curved, and each factor enters whole.
+
+# %%
+print(penreg.fit("TVnews ~ s(.)", data).cv().at("min").summary())
+
+# %% [markdown]
+# Here only age helps to predict, and its bend is too slight to pay for itself.
+# [Smooths](../docs/smooths.md) can also be monotone, and can interact.
+#
 # ## Select terms, not columns
 #
 # The plain lasso sees only columns. It may keep part of a spline or one level of a factor, and

@@ -108,7 +108,7 @@ print("Identical predictions:", loaded.predict(sales).equals(model.predict(sales
 scratch.cleanup()
 
 # %% [markdown]
-# [The saved format](../docs/saved-models.md) is documented, so another program can read it too.
+# [The saved format](../docs/reference/model-file.md) is documented, so other programs can read it.
 
 # %%
 plt.show()

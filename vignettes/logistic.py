@@ -62,7 +62,8 @@ except penreg.PenregError as error:
 #
 # These are 944 respondents of the 1996 American National Election Studies, as statsmodels ships
 # them. `selfLR`, `ClinLR` and `DoleLR` place the respondent and the two candidates on a scale from
-# liberal (1) to conservative (7). Offer the lasso every predictor and every product of two.
+# liberal (1) to conservative (7). Offer the lasso every predictor and every product of two. With
+# `hierarchy=True`, a product enters only with both of its parts.
 
 # %%
 voters = sm.datasets.anes96.load_pandas().data.drop(columns="popul")
@@ -70,9 +71,9 @@ voters["vote"] = voters["vote"].map({0: "Clinton", 1: "Dole"})
 train = voters.sample(600, random_state=0)
 test = voters.drop(index=train.index)
 
-cv = penreg.fit("vote ~ (. - PID)^2", train, family="binomial").cv()
-print(cv.at().selected)
-assessment = cv.at().assess(test)
+cv = penreg.fit("vote ~ (. - PID)^2", train, family="binomial", hierarchy=True).cv()
+print(cv.selected)
+assessment = cv.assess(test)
 print(assessment)
 
 # %% Held-out deviance, and the ROC curve on the test rows
@@ -101,6 +102,13 @@ print(model.predict(voters.head(3)).round(2))
 # Each row of coefficients sums to zero, so read it as a comparison between the classes. The more
 # conservative the respondent, the more the odds move from Democrat to Republican.
 #
+# These classes have an order. `family="ordinal"` uses it, and needs only one coefficient for each
+# predictor: its exponential multiplies the odds of being further towards Republican.
+
+# %%
+print(penreg.fit("party ~ . - PID - vote", voters, family="ordinal").cv().at().summary())
+
+# %% [markdown]
 # Next: [formulas, factors, splines and groups](../docs/vignettes/formulas.md).
 
 # %%

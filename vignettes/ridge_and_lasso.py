@@ -98,15 +98,18 @@ axes[1].legend(loc="upper left")
 # ## The simplest case
 #
 # If X is the identity matrix, each coefficient has one observation to itself. Ridge then divides
-# it by 1 + λ. The lasso moves it λ/2 towards zero, and stops there.
+# it by 1 + λ. The lasso moves it λ/2 towards zero, and stops there. A third penalty,
+# [MCP](../docs/penalties.md#mcp-and-scad), gives the lasso's zeros but leaves large values alone.
 
-# %% Ridge and lasso estimates against the observation
+# %% Ridge, lasso and MCP estimates against the observation
 y, lam = np.linspace(-3, 3, 25), 2
 ridge_b = penreg.fit_xy(np.eye(25), y, alpha=0, **textbook).coef(lam).to_numpy()
 lasso_b = penreg.fit_xy(np.eye(25), y, alpha=1, **textbook).coef(lam).to_numpy()
 print("Ridge:", np.allclose(ridge_b, y / (1 + lam)))
 print("Lasso:", np.allclose(lasso_b, np.sign(y) * np.maximum(np.abs(y) - lam / 2, 0)))
 estimates = pd.DataFrame({"least squares": y, "ridge": ridge_b, "lasso": lasso_b}, index=y)
+mcp = penreg.fit_xy(np.eye(25), y, penalty=penreg.MCP(concavity=2), **textbook)
+estimates["MCP"] = mcp.coef(lam).to_numpy()
 estimates.plot(marker=".", xlabel="Observation", ylabel="Coefficient", figsize=(7, 4.6))
 
 # %% [markdown]
