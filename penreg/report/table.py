@@ -48,6 +48,8 @@ class Table:
     ratios: Collection[Hashable] = ()
     cells: pd.DataFrame | None = None
     rules: Sequence[int] = ()
+    #: The numbers of a row share their unit, and so their decimals, rather than those of a column.
+    has_unit_per_row: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "frame", self.frame.copy())
@@ -97,6 +99,10 @@ class Table:
             if self.cells is not None:
                 cells = [text.shorten(cell, longest) for cell in values]
                 columns.append(Column(group, inner, cells, "center"))
+            elif self.has_unit_per_row:
+                scales = part.abs().replace(np.inf, np.nan).max(axis=1).tolist()
+                cells = text.cells_on_scales(values.tolist(), scales)
+                columns.append(Column(group, inner, cells, "right"))
             elif values.dtype.kind in "iuf":
                 columns.append(Column(group, inner, self._number_cells(levels, values), "right"))
             else:

@@ -107,6 +107,20 @@ def number_cells(values: Sequence[float], *, dot_for: float | None = None) -> li
     return _align_points([cell(value) for value in values])
 
 
+def cells_on_scales(values: Sequence[float], scales: Sequence[float]) -> list[str]:
+    """Round each value where its scale has four significant digits."""
+
+    def cell(value: float, scale: float) -> str:
+        if not math.isfinite(value):
+            return not_finite(value)
+        exponent = _exponent(scale)
+        if exponent not in _FIXED_EXPONENTS:
+            return f"{value:.3e}"
+        return f"{value:z.{max(3 - exponent, 0)}f}"
+
+    return _align_points(list(map(cell, values, scales)))
+
+
 def percent_cells(shares: Sequence[float]) -> list[str]:
     """Format shares of 1 as percentages."""
     # Adding zero turns the -0.0 of rounding noise into 0.0.

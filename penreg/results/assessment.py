@@ -16,7 +16,7 @@ from penreg.assessing.scores import Score, all_scores, name_at, obstacle_at
 from penreg.design import Design
 from penreg.errors import PenregError, listing, require_count, require_number, suggestion
 from penreg.randomness import generator
-from penreg.report.text import capitalized, shorten
+from penreg.report.text import capitalized, number_cells, shorten
 from penreg.selection import censoring, measures
 
 if TYPE_CHECKING:
@@ -74,7 +74,10 @@ class Assessment:
 
     def summary(self) -> report.Summary:
         """Return the measures, and for classes the confusion table, to print or to export."""
-        tables = [report.Table(self.to_frame(), "Measures", main=True)]
+        has_columns = self._beside is not None
+        tables = [
+            report.Table(self.to_frame(), "Measures", main=True, has_unit_per_row=has_columns)
+        ]
         if self.confusion is not None:
             tables.append(report.Table(self.confusion, "Observed (rows) against predicted class"))
         return report.Summary(self._title, self._facts, tables, self._notes)
@@ -96,6 +99,8 @@ class Assessment:
             if "class" in self.measures:
                 self._rows()
             raise PenregError("An ROC curve needs a model of classes, such as a binomial one.")
+        if self.roc.isna().any(axis=1).all():
+            raise PenregError("These rows have only one class, so they have no ROC curve.")
         if "class" in self.roc:
             curves = {str(label): part for label, part in self.roc.groupby("class", sort=False)}
         else:
@@ -126,7 +131,9 @@ class Assessment:
         if len(tables) > _MOST_CURVES:
             raise self._needs_choice(tables)
         shown = self.measures.filter(like="calibration_").dropna()
-        parts = [f"{name.replace('_', ' ')} {value:.3g}" for name, value in shown.items()]
+        parts = [
+            f"{name.replace('_', ' ')} {number_cells([value])[0]}" for name, value in shown.items()
+        ]
         return report.plot_calibration(tables, quantity, capitalized(", ".join(parts)), ax=ax)
 
     def plot_lift(
@@ -139,7 +146,8 @@ class Assessment:
     ) -> "Axes":
         """Plot `calibration` bin by bin, against the average of all rows."""
         table, quantity = self._one_table(time, output, bins)
-        return report.plot_lift(table, capitalized(quantity), ax=ax)
+        is_users_name = self._rows().outcome.classes is None and not self._times
+        return report.plot_lift(table, quantity if is_users_name else capitalized(quantity), ax=ax)
 
     def plot_residuals(
         self, *, output: Any = None, bins: int = 10, ax: "Axes | None" = None

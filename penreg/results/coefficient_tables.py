@@ -1,6 +1,7 @@
 """The coefficients of one model or of several, side by side in a summary or a plot."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Protocol, TypeAlias
 
 import numpy as np
@@ -8,6 +9,7 @@ import pandas as pd
 
 from penreg import report
 from penreg.arrays import Floats
+from penreg.formula import Encoder
 from penreg.results.description import Description
 from penreg.results.shapes import is_shown_apart, pair_tables, shape_tables
 
@@ -40,6 +42,23 @@ def _side_by_side(coefficients: Mapping[str, Coef]) -> pd.DataFrame:
     return frames[0] if len(frames) == 1 else pd.concat(frames, axis=1).fillna(0.0)
 
 
+def _note_on_curves(description: Description, coefficients: Coef) -> str:
+    """Point from the used columns of a spline or a polynomial to their variable's effects."""
+    if not isinstance(description.encoder, Encoder):
+        return ""
+    layout = description.layout
+    slopes = pd.DataFrame(coefficients).to_numpy()[int(description.has_intercept) :]
+    used_terms = set(layout.term_of_column[slopes.any(axis=1)].tolist())
+    for variable in description.encoder.recipe.predictors:
+        is_basis = variable.width > 1 and variable.shape is None
+        name = next(iter(variable.inputs))
+        if is_basis and used_terms.intersection((layout.terms_of_variable or {}).get(name, ())):
+            return (
+                f"The columns of a curve mean little alone. For the curve, see effects({name!r})."
+            )
+    return ""
+
+
 def coefficient_tables(models: Mapping[str, HasCoefficients], caption: str) -> list[report.Table]:
     """Return the coefficients, followed by the tables that stand for those of smooths and steps."""
     description = next(iter(models.values()))._description
@@ -55,6 +74,8 @@ def coefficient_tables(models: Mapping[str, HasCoefficients], caption: str) -> l
         caption=caption,
         printed=np.flatnonzero(is_printed),
     )
+    if note := _note_on_curves(description, table.frame["coef"]):
+        table = replace(table, footer=f"{table.footer}\n{note}".strip())
     tables = [table]
     thresholds = {label or "threshold": model.thresholds for label, model in models.items()}
     if all(column is not None for column in thresholds.values()):

@@ -120,3 +120,22 @@ def test_a_nested_validation_has_plots_and_the_bootstrap_points_to_it():
     assert cv.validate().calibration().rows.sum() == len(NEW)
     with pytest.raises(penreg.PenregError, match="method='nested'"):
         cv.validate("bootstrap", repeats=1).plot_roc()
+
+
+def test_rows_of_one_class_have_no_roc_curve():
+    found = model("binomial").assess(rows().assign(sick=0))
+    with pytest.raises(penreg.PenregError, match="only one class"):
+        found.plot_roc()
+
+
+def test_a_measure_and_its_limits_are_printed_with_the_same_decimals():
+    new = rows(seed=1).eval("y = 1000 * y")
+    found = model("gaussian").assess(new, interval=0.9, repeats=20)
+    (line,) = (line for line in str(found).splitlines() if line.startswith("gini"))
+    assert line.split()[1:] == [f"{value:.4f}" for value in found.to_frame().loc["gini"]]
+
+
+def test_a_summary_points_from_the_columns_of_a_spline_to_its_effects():
+    assert "effects('a')" in str(model("cox", "ns(a, 3) + b").summary())
+    assert "effects(" not in str(model("cox", "ns(a, 3) + b", lam=9).summary())
+    assert "effects(" not in str(model("cox", "log(cost) + g").summary())
