@@ -1,4 +1,4 @@
-"""Declare a function's arguments by a record, and explain those of glmnet and scikit-learn."""
+"""Declare a function's arguments by a record, and explain those of other packages."""
 
 import functools
 import inspect
@@ -38,6 +38,8 @@ _OUR_NAMES: dict[str, tuple[str, ...]] = {
     "trace_it": ("progress",),
     "verbose": ("progress",),
     "na_action": ("missing",),
+    "cluster": ("groups",),
+    "vcov": ("cov",),
 }
 # What to do where the function has no such argument under any name.
 _ADVICE: dict[str, str] = {
@@ -58,6 +60,8 @@ _ADVICE: dict[str, str] = {
     "offset": "Put it in the formula, as in 'y ~ x + offset(log(years))', or give it to fit_xy.",
     "intercept": "To leave the intercept out, end the formula with '- 1'.",
     "strata": "Put it in the formula: 'Surv(time, status) ~ x + strata(g)'.",
+    "groups": "Put it in the formula, as in 'y ~ x + cluster(id)', or give cv(groups=...).",
+    "gamma": "To relax, use path.at(lam, gamma=...). MCP's gamma is penreg.MCP(concavity=...).",
     "X": "For a matrix and a response, call fit_xy(X, y).",
     "y": "For a matrix and a response, call fit_xy(X, y).",
     "exclude": "Give those columns a penalty_factor of inf.",

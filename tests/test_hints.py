@@ -40,6 +40,9 @@ def calls():
         ("fit", "lambda", "called 'lambdas'"),
         ("fit", "l1_ratio", "called 'alpha'"),
         ("fit", "fit_intercept", "'- 1'"),
+        ("fit", "cluster", "cluster(id)"),
+        ("fit", "gamma", "penreg.MCP(concavity=...)"),
+        ("path.cv", "cluster", "called 'groups'"),
         ("fit", "wieghts", "Did you mean 'weights'"),
         ("fit_xy", "fit_intercept", "called 'intercept'"),
         ("fit_xy", "penalty.factor", "called 'penalty_factor'"),
@@ -112,3 +115,8 @@ def test_a_function_that_fails_on_one_row_is_quoted():
 
     with pytest.raises(penreg.PenregError, match="On one row it fails: too many indices"):
         penreg.fit("lpsa ~ squeezed(age)", DATA)
+
+
+def test_fixests_pair_of_fixed_effects_is_told_our_spelling():
+    with pytest.raises(penreg.PenregError, match="For each pair of levels, write g:h"):
+        penreg.fit("lpsa ~ age | svi^gleason", DATA)

@@ -60,6 +60,15 @@ class Expansion:
                     f"{name!r} is subtracted before '.' adds it, so it would stay in the model. "
                     "Subtract it last."
                 )
+        if self.smoothed:
+            self._keep_straight()
+
+    def _keep_straight(self) -> None:
+        """In `age + s(.)`, age is straight. Its smooth would repeat the line, and confound it."""
+        crossed = set(_parts_in({term: None for term in self.terms if type(term) is tuple}))
+        for call, name in self.smoothed.items():
+            if name in self.named and name in self.terms and crossed.isdisjoint({call, name}):
+                self.terms.pop(call, None)
 
     def _sum(self, node: Node, adding: bool) -> Terms:
         is_sum = node.kind == "chain" and node.value[0] in ("+", "-")
@@ -175,6 +184,10 @@ class Expansion:
 
     def _power(self, node: Node, terms: Terms, exponent: Node) -> Terms:
         power = exponent.value
+        if exponent.kind == "name":
+            raise exponent.error(
+                "^ crosses terms, and takes a whole number. For each pair of levels, write g:h."
+            )
         if not (isinstance(power, float) and power.is_integer() and power >= 1):
             raise exponent.error(
                 "^ crosses terms, and takes a whole number from 1 up. For a power of a column, "

@@ -199,6 +199,7 @@ def test_a_whole_factor_does_not_depend_on_its_reference(data):
         ("s(.)", ["s(a)", "s(b)", "s(c)", "g"]),
         ("s(.) - b - g", ["s(a)", "s(c)"]),
         ("s(. - b) + g", ["s(a)", "s(c)", "g"]),
+        ("b + s(.)", ["b", "s(a)", "s(c)", "g"]),
         ("s(.) - s(c) + c", ["s(a)", "s(b)", "g", "c"]),
         ("s(., df=3) - c", ["s(a, df=3)", "s(b, df=3)", "g"]),
         ("s(a, df=4) + s(.) + steps(b)", ["s(a, df=4)", "s(c)", "g", "steps(b)"]),
