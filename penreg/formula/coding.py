@@ -19,6 +19,9 @@ from penreg.formula.shapes import shaped_term
 from penreg.formula.steps import jump_label
 from penreg.formula.variables import Variable
 
+# Resamples, and a script's later fits, ask patsy the same question again.
+_CODINGS_KEPT = 8
+
 
 class Coded(NamedTuple):
     """A variable within a product. A factor that is not `full` leaves out its first level."""
@@ -132,26 +135,40 @@ def _coded_together(
 def _ask_patsy(
     terms: list[tuple[Variable, ...]], intercept: bool
 ) -> dict[tuple[Variable, ...], tuple[Product, ...]]:
-    variables = dict.fromkeys(itertools.chain.from_iterable(terms))
-    alias = {variable: patsy.LookupFactor(f"v{k}") for k, variable in enumerate(variables)}
-    variable_of = {factor: variable for variable, factor in alias.items()}
+    variables = list(dict.fromkeys(itertools.chain.from_iterable(terms)))
+    place_of = {variable: place for place, variable in enumerate(variables)}
+    codings = _codings(
+        tuple(tuple(place_of[variable] for variable in term) for term in terms),
+        tuple(variable.levels is not None for variable in variables),
+        intercept,
+    )
+    return {
+        term: tuple(tuple(Coded(variables[k], full) for k, full in each) for each in products)
+        for term, products in zip(terms, codings, strict=True)
+    }
+
+
+@functools.lru_cache(maxsize=_CODINGS_KEPT)
+def _codings(
+    terms: tuple[tuple[int, ...], ...], are_factors: tuple[bool, ...], intercept: bool
+) -> list[list[list[tuple[int, bool]]]]:
+    """Return each term's products, as the places of their members and whether each is full."""
+    aliases = [patsy.LookupFactor(f"v{place}") for place in range(len(are_factors))]
+    place_of = {alias: place for place, alias in enumerate(aliases)}
     number, factor = np.zeros(2), pd.Categorical.from_codes([0, 1], ["a", "b"])
-    stand_ins = {alias[v].name(): number if v.levels is None else factor for v in variables}
-    asked = [patsy.Term([alias[variable] for variable in term]) for term in terms]
+    stand_ins = {one.name(): factor if are_factors[place_of[one]] else number for one in aliases}
+    asked = [patsy.Term([aliases[place] for place in term]) for term in terms]
     (info,) = patsy.design_matrix_builders(
         [[patsy.INTERCEPT] * intercept + asked],
         lambda: iter([stand_ins]),
         patsy.EvalEnvironment([]),
     )
 
-    def product(subterm: patsy.SubtermInfo) -> Product:
+    def product(subterm: patsy.SubtermInfo) -> list[tuple[int, bool]]:
         reduced = {f for f, coding in subterm.contrast_matrices.items() if coding.matrix.size == 2}
-        return tuple(Coded(variable_of[f], f not in reduced) for f in subterm.factors)
+        return [(place_of[f], f not in reduced) for f in subterm.factors]
 
-    return {
-        term: tuple(map(product, info.term_codings[patsy_term]))
-        for term, patsy_term in zip(terms, asked, strict=True)
-    }
+    return [list(map(product, info.term_codings[term])) for term in asked]
 
 
 def layout_of(blocks: Sequence[Block], intercept: bool) -> Layout:
@@ -173,10 +190,11 @@ def layout_of(blocks: Sequence[Block], intercept: bool) -> Layout:
         start = len(columns)
         label = block.label
         for product in block.products:
-            for labels in itertools.product(*map(labels_of, reversed(product))):
-                column = ":".join(reversed(labels))
-                # One text then serves for both.
-                columns.append(label if column == label else column)
+            names = labels_of(product[0])
+            for coded in product[1:]:
+                names = [f"{fast}:{slow}" for slow in labels_of(coded) for fast in names]
+            # Where they are equal, one text serves for both.
+            columns += [label] if names == [label] else names
             for variable, full, _ in product:
                 if variable.levels and not full:
                     references[variable.label] = variable.levels[0]

@@ -91,10 +91,15 @@ def build_matrix(
         if isinstance(piece, Plain) or not any(map(_has_dummies, piece)):
             parts.append(sparse.csc_array(write(piece, np.zeros((n_rows, width), order="F"))))
         else:
-            rows, columns, entries = map(np.concatenate, zip(*_entries(piece, values), strict=True))
-            where = rows.astype(np.int32), columns.astype(np.int32)
-            parts.append(sparse.csc_array((entries, where), shape=(n_rows, width)))
+            parts.append(sparse.csc_array(_coordinates(piece, values), shape=(n_rows, width)))
     return sparse.hstack(parts, format="csc")
+
+
+def _coordinates(product: Product, values: Mapping[Variable, Value]) -> tuple[Floats, Any]:
+    """Return the entries of a product with dummies, and their rows and columns."""
+    rows, columns, entries = zip(*_entries(product, values), strict=True)
+    where = np.concatenate(rows, dtype=np.int32), np.concatenate(columns, dtype=np.int32)
+    return entries[0] if len(entries) == 1 else np.concatenate(entries), where
 
 
 def _is_few_dummies(piece: Product, values: Mapping[Variable, Value]) -> bool:

@@ -1,5 +1,6 @@
 """Turn Polars and Arrow containers into pandas ones, without importing either library."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,11 @@ import pandas as pd
 _ROWS_PER_WORD = 20
 
 
-def alphabetical(text: str) -> tuple[str, str]:
-    """Return a key that sorts as R does in an English locale: a, A, b, B."""
-    return text.strip().casefold(), text.swapcase()
+def alphabetical(texts: Iterable[str]) -> list[str]:
+    """Sort as R does in an English locale: a, A, b, B."""
+    # Two sorts on text are several times quicker than one on pairs.
+    by_case = sorted(texts, key=str.swapcase)
+    return sorted(by_case, key=lambda text: text.strip().casefold())
 
 
 def unwrapped(values: Any) -> Any:
@@ -62,7 +65,7 @@ def _polars_column(column: Any) -> Any:
         return pd.Categorical.from_codes(codes, dtype.categories.to_list(), ordered=True)
     if dtype == pl.Categorical:
         text = column.cast(pl.String)
-        levels = sorted(text.drop_nulls().unique().to_list(), key=alphabetical)
+        levels = alphabetical(text.drop_nulls().unique().to_list())
         return _polars_column(text.cast(pl.Enum(levels))).as_unordered()
     if dtype == pl.String and column.approx_n_unique() > len(column) / _ROWS_PER_WORD:
         return pd.Index(column.to_numpy(), dtype=object)
@@ -99,5 +102,6 @@ def _in_level_order(dictionary: pd.Categorical) -> pd.Categorical:
     """Sort an Arrow dictionary that is not marked as ordered: it lists values as they came."""
     if dictionary.ordered:
         return dictionary
-    key = alphabetical if dictionary.categories.inferred_type == "string" else None
-    return dictionary.reorder_categories(sorted(dictionary.categories, key=key))
+    levels = dictionary.categories
+    is_text = levels.inferred_type == "string"
+    return dictionary.reorder_categories(alphabetical(levels) if is_text else sorted(levels))

@@ -46,6 +46,16 @@ def label_of(level: object) -> str:
     return label_of(f"{_plain(level)!s}")
 
 
+def _labels_of(levels: Sequence[Any]) -> list[str]:
+    """Return `label_of` each, sparing whole numbers and plain text a call for every level."""
+    kinds = set(map(type, levels))
+    if kinds == {int}:
+        return list(map(str, levels))
+    if kinds == {str} and "".join(levels).isascii():
+        return list(map(str.strip, levels))
+    return list(map(label_of, levels))
+
+
 def _plain(level: Any) -> Any:
     """Return a level without the accidents of its storage."""
     if isinstance(level, bytes):
@@ -71,7 +81,7 @@ class Factor:
 
     @functools.cached_property
     def labels(self) -> list[str]:
-        return [label_of(level) for level in self.levels]
+        return _labels_of(self.levels)
 
     @property
     def is_logical(self) -> bool:
@@ -79,7 +89,8 @@ class Factor:
 
     @functools.cached_property
     def counts(self) -> Indices:
-        return np.bincount(self.codes + 1, minlength=len(self.levels) + 1)[1:]
+        codes = self.codes if self.codes.min(initial=0) == 0 else self.codes[self.codes >= 0]
+        return np.bincount(codes, minlength=len(self.levels))
 
     def per_row(self, per_level: Any, gap: Any) -> Any:
         return np.append(per_level, gap)[self.codes]
@@ -120,7 +131,7 @@ class Factor:
 
 
 def _code_of_label(levels: Sequence[Any]) -> dict[str, int]:
-    return {label_of(level): code for code, level in enumerate(levels)}
+    return dict(zip(_labels_of(levels), itertools.count()))
 
 
 def as_factor(column: Any) -> Factor:
@@ -179,7 +190,7 @@ def _in_order(by_label: dict[str, Any]) -> dict[str, Any]:
         with suppress(TypeError):
             return dict(sorted(by_label.items(), key=lambda item: item[1]))
     # Among text, or values that do not compare, every level is text.
-    return {label: label for label in sorted(by_label, key=alphabetical)}
+    return {label: label for label in alphabetical(by_label)}
 
 
 def _plain_levels(distinct: Any, dtype: Any) -> list[Any]:
