@@ -173,6 +173,52 @@ def test_the_fit_depends_on_no_origin_unit_or_reference_level(data):
     assert_allclose(fitted(data, tol=1e-8, contrasts="onehot").predict(data), expected, atol=1e-5)
 
 
+def moved(data, **shifts):
+    """Return numbers on a grid that survives the shifts exactly, before and after those."""
+    near = data.assign(**{name: (data[name] * 64).round() / 64 for name in shifts})
+    return near, near.assign(**{name: near[name] + shift for name, shift in shifts.items()})
+
+
+@pytest.mark.parametrize("shifts", [{"a": 1e6}, {"b": -1e9}, {"a": 1e9, "b": 1e7, "c": 1e9}])
+@pytest.mark.parametrize("family", ["gaussian", "binomial"])
+def test_columns_far_from_0_get_their_interactions(data, shifts, family, storage):
+    near, far = moved(data, **shifts)
+    formula = f"{RESPONSES[family]} ~ {ALL_PAIRS}"
+    options = {"family": family, "hierarchy": True, "tol": 1e-9, **SHORT}
+    expected = penreg.fit(formula, near, **options)
+    path = penreg.fit(formula, far, **options)
+    assert_allclose(path.predict(far), expected.predict(near), atol=1e-5)
+    assert_allclose(path.cv(3).table["mean"], expected.cv(3).table["mean"], atol=1e-6)
+    products = path.coef().index.str.contains(":")
+    assert_allclose(path.coef()[products], expected.coef()[products], atol=1e-6)
+    assert {"a:c", "b:g"} <= set(path.at(path.lambdas[-1]).selected)
+
+
+def test_coefficients_of_far_columns_are_on_the_formulas_own_products(data, tmp_path):
+    _, far = moved(data, a=1e6, c=2e4)
+    formula = "y ~ (a + I(2 * c) + g)^2"
+    path = penreg.fit(formula, far, hierarchy=True, tol=1e-9, **SHORT)
+    model = path.at(path.lambdas[-1])
+    own_columns = penreg.fit(formula, far, lambdas=[1.0]).at(1.0).matrix(far)
+    assert_allclose(own_columns @ model.coef(), model.predict(far), atol=1e-4)
+    assert_allclose(model.matrix(far), own_columns, rtol=0)
+    assert_allclose(path.coef().iloc[:, -1], model.coef(), rtol=1e-12)
+    assert "Centred in pairs" in str(model.summary())
+    model.save(tmp_path / "model.json")
+    for restored in (penreg.load(tmp_path / "model.json"), pickle.loads(pickle.dumps(model))):
+        assert_allclose(restored.predict(far), model.predict(far), rtol=0)
+        assert_allclose(restored.coef(), model.coef(), rtol=0)
+
+
+def test_far_columns_of_dask_data_get_their_interactions(data):
+    dd = pytest.importorskip("dask.dataframe")
+    near, far = moved(data, a=1e9, c=1e8)
+    options = {"hierarchy": True, "tol": 1e-9, **SHORT}
+    path = penreg.fit(f"y ~ {ALL_PAIRS}", dd.from_pandas(far, npartitions=3), **options)
+    expected = penreg.fit(f"y ~ {ALL_PAIRS}", near, **options)
+    assert_allclose(path.predict(far), expected.predict(near), atol=1e-5)
+
+
 def test_correlated_main_effects_of_opposite_sign_bring_in_no_interaction():
     rng = np.random.default_rng(0)
     a, noise = rng.normal(size=(2, 500))

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import patsy
 
+from penreg.arrays import Floats
 from penreg.design import Layout, Pairs, Term
 from penreg.errors import PenregError, listing
 from penreg.formula.limits import MAX_CODED_COLUMNS
@@ -30,6 +31,14 @@ class Coded(NamedTuple):
     full: bool
     #: Whether it enters by `Variable.margin`, as both members of a pair of `s()` do.
     is_margin: bool = False
+    #: Whether it is measured from `Variable.origin`.
+    is_centred: bool = False
+
+    @property
+    def origin(self) -> Floats:
+        """What is subtracted from each of its columns."""
+        origin = self.variable.origin
+        return origin if self.is_centred and origin is not None else np.zeros(self.width)
 
     @property
     def width(self) -> int:
@@ -195,9 +204,9 @@ def layout_of(blocks: Sequence[Block], intercept: bool) -> Layout:
                 names = [f"{fast}:{slow}" for slow in labels_of(coded) for fast in names]
             # Where they are equal, one text serves for both.
             columns += [label] if names == [label] else names
-            for variable, full, _ in product:
-                if variable.levels and not full:
-                    references[variable.label] = variable.levels[0]
+            for coded in product:
+                if coded.variable.levels and not coded.full:
+                    references[coded.variable.label] = coded.variable.levels[0]
         variables = [coded.variable for coded in block.products[-1]]
         position = len(terms)
         for name in sorted(set().union(*map(names_of, variables))):

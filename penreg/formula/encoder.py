@@ -1,7 +1,7 @@
 """Apply a learned recipe to rows, whether the training rows or new ones."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -34,6 +34,15 @@ class Rows:
     kept: Mask
     # What fills the gaps of the plain columns that have any.
     fill: dict[str, float]
+
+    def moments(self, variables: list[Variable]) -> Iterator[tuple[Floats, Floats]]:
+        """Yield the means and standard deviations of numeric variables, on the complete rows."""
+        for variable in variables:
+            columns = as_numbers(self.values[variable])[self.kept].reshape(-1, variable.width)
+            # Numbers that are infinite, or too large to square, are refused later.
+            with np.errstate(over="ignore", invalid="ignore"):
+                moments = columns.mean(axis=0), columns.std(axis=0)
+            yield moments
 
 
 class Encoder:

@@ -17,6 +17,7 @@ from penreg.formula.coding import Block, Plain, code_terms
 from penreg.formula.encoder import Encoder, Rows
 from penreg.formula.functions import Function
 from penreg.formula.margins import has_margins, learn_margins
+from penreg.formula.origins import with_origins
 from penreg.formula.problems import Problems
 from penreg.formula.recipe import Recipe
 from penreg.formula.roles import Roles
@@ -48,6 +49,7 @@ def encode(
     assume_finite: bool = False,
     check_response: ResponseCheck = None,
     n_frames: int = 1,
+    hierarchy: bool = False,
 ) -> tuple[Encoder, Design, Omissions]:
     """Learn how to encode `data`, and encode it.
 
@@ -68,10 +70,12 @@ def encode(
         check_response,
         n_frames,
     )
-    design = learner.encoder.assemble(learner.rows, learner.weights)
+    encoder = learner.encoder
+    if hierarchy:
+        encoder = Encoder(with_origins(encoder.recipe, learner.rows.moments))
+    design = encoder.assemble(learner.rows, learner.weights)
     design = design.with_weightless_rows(learner.index, learner.is_weightless)
     learner.warn_of_dropped_rows()
-    encoder = learner.encoder
     if design.weightless:
         encoder = with_weightless_levels(encoder, [frame.iloc[learner.is_weightless]])
     return encoder, design, learner.omissions

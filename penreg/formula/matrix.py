@@ -162,6 +162,8 @@ def _entries(
             position = value.codes - (not coded.full)
             column, coded_rows = column + stride * position, coded_rows & (position >= 0)
         else:
+            if coded.is_centred:
+                value = value - coded.origin
             numeric.append([(stride * k, x) for k, x in enumerate(np.atleast_2d(value.T))])
         stride *= coded.width
     rows: Indices | slice = slice(None)

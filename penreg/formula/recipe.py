@@ -22,6 +22,7 @@ from penreg.formula.table import KINDS, Table
 from penreg.formula.variables import Variable
 
 _MARGIN = "margin"
+_CENTRED = "centred"
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,6 +126,7 @@ def to_dict(recipe: Recipe) -> dict[str, Any]:
                 "levels": None if variable.levels is None else list(variable.levels),
                 "width": variable.width,
                 "margin": None if variable.margin is None else variable.margin.tolist(),
+                "origin": None if variable.origin is None else variable.origin.tolist(),
             }
             for variable in number
         ],
@@ -144,6 +146,8 @@ def to_dict(recipe: Recipe) -> dict[str, Any]:
 
 
 def _coding(coded: Coded) -> bool | str:
+    if coded.is_centred:
+        return _CENTRED
     return _MARGIN if coded.is_margin else coded.full
 
 
@@ -184,7 +188,8 @@ def from_dict(saved: Any, functions: Mapping[str, Function]) -> Recipe:
     def member(number: int, coding: bool | str) -> Coded:
         (variable,) = numbered([number])
         _require(coding != _MARGIN or variable.margin is not None, "a variable's margin")
-        return Coded(variable, bool(coding), coding == _MARGIN)
+        _require(coding != _CENTRED or variable.origin is not None, "a variable's origin")
+        return Coded(variable, bool(coding), coding == _MARGIN, coding == _CENTRED)
 
     blocks: list[Block] = []
     for is_plain, terms in itertools.groupby(saved["terms"], lambda term: isinstance(term, str)):
@@ -240,6 +245,10 @@ def _read_variable(saved: dict[str, Any], table: Table, own: Mapping[str, Functi
         is_table = len(margin) == n_rows and len(set(map(len, margin))) == 1
         _require(is_table and bool(margin[0]), "a variable's margin")
         variable.margin = np.array(margin, dtype=float)
+    if (origin := saved.get("origin")) is not None:
+        is_row = _fits(origin, [float]) and len(origin) == variable.width
+        _require(is_row and levels is None, "a variable's origin")
+        variable.origin = np.array(origin, dtype=float)
     return variable
 
 
@@ -269,7 +278,7 @@ _SHAPE = {
     ],
     "shares": _AnyOf((None, [_AnyOf((None, [float]))])),
     "weightless_levels": _AnyOf((None, {str: [str]})),
-    "terms": [_AnyOf((str, [[(int, _AnyOf((bool, _MARGIN)))]]))],
+    "terms": [_AnyOf((str, [[(int, _AnyOf((bool, _MARGIN, _CENTRED)))]]))],
     "offsets": [int],
     "strata": [int],
     "fixed": [int],

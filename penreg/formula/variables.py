@@ -44,6 +44,8 @@ class Variable:
     #: In a pair of `s()`, its columns there: a row for each level of a factor, or else a row of
     #: constants and then the loadings of each of its own columns.
     margin: Floats | None = None
+    #: Under hierarchy, what pairs subtract from each of its columns, if one lies far from 0.
+    origin: Floats | None = None
 
     def __init__(self, node: Node, table: Table, functions: Mapping[str, Function]) -> None:
         self.inputs: dict[str, None] = {}

@@ -21,13 +21,15 @@ from dask.dataframe.dispatch import concat
 from dask.dataframe.utils import has_known_categories
 from dask.task_spec import Alias, Task, TaskRef
 
-from penreg.arrays import Indices, Mask
+from penreg.arrays import Floats, Indices, Mask
 from penreg.design import Design, Omissions, Surv, require_weight
 from penreg.errors import PenregError, listing
 from penreg.formula import Encoder, misreads
+from penreg.formula.coding import Block, Coded, CodedTerm
 from penreg.formula.functions import Function
 from penreg.formula.learning import Learner, ResponseCheck, read_weights, weightless_rows
 from penreg.formula.new_levels import NewLevels
+from penreg.formula.origins import with_origins
 from penreg.formula.roles import Roles
 from penreg.formula.table import Table
 from penreg.formula.values import as_numbers
@@ -238,6 +240,7 @@ def encode_partitions(
     functions: Mapping[str, Function],
     assume_finite: bool,
     check_response: ResponseCheck,
+    hierarchy: bool,
 ) -> tuple[Encoder, Design, Omissions, TrainingFrame]:
     """Return what `formula.encode` does, and the frame for later calls.
 
@@ -283,9 +286,20 @@ def encode_partitions(
     witnesses = [{name: sums[name] for name in responses} for sums in surveyed.checksums]
     partitions = _partitions(frame, [*_needed(encoder), *responses])
     ends = itertools.accumulate(surveyed.lengths[:-1])
+    kept = np.split(design.kept, list(ends))
+
+    def moments_of(numbers: list[Variable]) -> Iterable[tuple[Floats, Floats]]:
+        """The thin frame has only stand-ins for most numbers, so this takes a pass."""
+        blocks: list[Block] = [CodedTerm(((Coded(number, True),),)) for number in numbers]
+        X = _lazy_design(Encoder(replace(recipe, blocks=blocks)), partitions, kept, witnesses)
+        cuts = np.cumsum([number.width for number in numbers[:-1]], dtype=int)
+        means, spreads = dask.compute(X.mean(axis=0), X.std(axis=0))
+        return zip(np.split(means, cuts), np.split(spreads, cuts), strict=True)
+
+    if hierarchy:
+        encoder = Encoder(with_origins(recipe, moments_of))
     if encoder.layout.columns:
-        X = _lazy_design(encoder, partitions, np.split(design.kept, list(ends)), witnesses)
-        design = replace(design, X=X)
+        design = replace(design, X=_lazy_design(encoder, partitions, kept, witnesses))
     for rows in design.weightless:
         encoder = with_weightless_levels(encoder, rows_in_memory(surveyed, rows.positions))
     learner.warn_of_dropped_rows()

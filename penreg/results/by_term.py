@@ -12,6 +12,7 @@ from penreg.errors import PenregError
 from penreg.formula import Encoder
 from penreg.formula.averages import with_average_levels
 from penreg.formula.limits import beyond_memory
+from penreg.formula.origins import without_origins
 from penreg.inputs.arrays import ArrayEncoder, as_matrix
 from penreg.inputs.kept_rows import is_sparse
 from penreg.inputs.lazy import computed, is_dask
@@ -29,7 +30,8 @@ def design_frame(
     if isinstance(encoder, ArrayEncoder):
         design = replace(encoder, has_offset=False).transform(new)
     else:
-        recipe = replace(encoder.recipe, offsets=[], strata=[], fixed=[], random=[])
+        recipe = without_origins(encoder.recipe)
+        recipe = replace(recipe, offsets=[], strata=[], fixed=[], random=[])
         may_average = unseen == "average" or recipe.means is not None or recipe.weightless_levels
         if recipe.factors and may_average:
             recipe, transfers = with_average_levels(recipe, np.arange(n_columns))

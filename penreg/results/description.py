@@ -11,6 +11,7 @@ from penreg.arrays import Floats, Indices
 from penreg.design import Layout
 from penreg.families import Family
 from penreg.formula import Encoder
+from penreg.formula.origins import uncentre
 from penreg.inputs.arrays import ArrayEncoder
 from penreg.penalties import ElasticNet, Penalty
 
@@ -79,10 +80,15 @@ class Description:
         )
         return list(dict.fromkeys(names))
 
-    def table(self, columns: Indices, slopes: Floats, intercepts: Floats) -> Floats:
+    def table(
+        self, columns: Indices, slopes: Floats, intercepts: Floats, standardized: bool
+    ) -> Floats:
         """Return a row per coefficient, given slopes whose last axis is `columns`."""
         values = np.zeros((len(self.index), intercepts.size))
         values[columns + self.has_intercept] = slopes.reshape(intercepts.size, len(columns)).T
+        if isinstance(self.encoder, Encoder) and not standardized:
+            constants = uncentre(self.encoder.recipe, values[int(self.has_intercept) :])
+            intercepts = intercepts + constants.reshape(intercepts.shape)
         if self.has_intercept:
             values[0] = self.family.reported_intercepts(intercepts, has_intercept=True).ravel()
         return values

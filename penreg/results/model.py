@@ -154,7 +154,7 @@ class Model:
         With `standardized`, slopes are per standard deviation and the intercept is at the means.
         """
         description = self._description
-        values = description.table(*self._coefficients.on_scale(standardized))
+        values = description.table(*self._coefficients.on_scale(standardized), standardized)
         return description.per_output(values, description.index)
 
     @explains_arguments()

@@ -13,6 +13,7 @@ from penreg.errors import PenregError, listing
 from penreg.families import family_for
 from penreg.formula import Encoder, as_frame, encode, own_functions
 from penreg.formula.left_side import refuse_summed_response
+from penreg.formula.origins import centred_labels
 from penreg.inputs.arrays import ArrayEncoder, as_matrix
 from penreg.inputs.kept_rows import without_weightless
 from penreg.inputs.lazy import FrameEncoder, computed, is_dask_frame, require_servable
@@ -67,6 +68,7 @@ def pose_formula(
                 functions=specification.functions,
                 assume_finite=assume_finite,
                 check_response=check_response,
+                hierarchy=options.hierarchy,
             )
         # An encoding that drops a row for a gap has scanned every column, and given its warning.
         has_gaps = bool(omissions.incomplete_rows or omissions.empty_rows)
@@ -191,6 +193,8 @@ def describe(
         omissions=omissions,
         response_facts=family.facts(outcome, encoder.response_name),
     )
+    if isinstance(encoder, Encoder) and (centred := centred_labels(encoder.recipe)):
+        facts = [*facts, ("Centred in pairs", f"{listing(centred)}, being far from 0")]
     return Description(
         encoder,
         family,

@@ -400,7 +400,7 @@ class SolvedPath:
             solutions = solutions.blended(refit(self._problem(), solutions), gamma)
         solutions = self._with_effects(solutions)[0]
         values = description.table(
-            solutions.columns, *fitted.on_scale(self._posed, solutions, standardized)
+            solutions.columns, *fitted.on_scale(self._posed, solutions, standardized), standardized
         )
         values[:, np.isnan(solutions.intercepts).ravel()] = np.nan
         columns = pd.Index(self.lambdas, name="lambda")
