@@ -157,6 +157,8 @@ class Design:
     offset: NDArray[np.float64] | None = None
     weights: NDArray[np.float64] | None = None
     strata: pd.Categorical | None = None
+    # Whether X is known not to be the user's data, and so cannot change.
+    is_own_copy: bool = field(default=False, kw_only=True)
     # Among competing risks, the status of interest.
     cause: Any = field(default=None, kw_only=True)
     # The names that the columns of the offset came with, until they are in the outputs' order.

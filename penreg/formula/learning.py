@@ -75,6 +75,9 @@ def encode(
         encoder = Encoder(with_origins(encoder.recipe, learner.rows.moments))
     design = encoder.assemble(learner.rows, learner.weights)
     design = design.with_weightless_rows(learner.index, learner.is_weightless)
+    plain = encoder.recipe.plain
+    if isinstance(design.X, np.ndarray) and not (plain and learner.table.holds(plain[0], design.X)):
+        design = dataclasses.replace(design, is_own_copy=True)
     learner.warn_of_dropped_rows()
     if design.weightless:
         encoder = with_weightless_levels(encoder, [frame.iloc[learner.is_weightless]])
@@ -389,12 +392,10 @@ class Learner:
 
     def _learn_shapes(self, kept: Mask) -> None:
         """Place the knots and bands again, by the weights of the rows that are kept."""
-        weights = self._weights_of(kept)
-        if (weights == 1).all():
+        shaped = [variable for variable in self.roles.predictors.values() if variable.shape]
+        if not shaped or ((weights := self._weights_of(kept)) == 1).all():
             return
-        for variable in self.roles.predictors.values():
-            if not variable.shape:
-                continue
+        for variable in shaped:
             has_levels = isinstance(self.values[variable], Factor)
             value = variable.learn(self.table, None if has_levels else self.means, weights)
             if isinstance(value, Factor) and self.means is not None:

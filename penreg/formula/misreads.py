@@ -22,7 +22,9 @@ _DATE = re.compile(
 _GENOTYPE = re.compile(r"(?:([a-z])\1)+")
 _UNNAMED = re.compile(r"|Unnamed: \d+(?:\.\d+)*")
 _TOTAL = re.compile(r"(?:grand |sub)?totals?:?|sum|average|mean", re.IGNORECASE)
-_UNSEEN = re.compile(r"[\x00\xad\u200b\ufeff]")
+_UNSEEN = re.compile(r"[\xad\u200b\ufeff]")
+# This is unseen too, so it is free to mark the end of a text.
+_END = "\x00"
 
 ROW_LABELS = "row labels"
 
@@ -101,15 +103,22 @@ def _refuse_numbers(table: Table, name: str, factor: Factor, as_factor: str) -> 
     )
 
 
-def _refuse_spellings(table: Table, name: str, factor: Factor, as_factor: str) -> None:
-    def folded(text: object) -> str:
-        plain = _UNSEEN.sub("", unicodedata.normalize("NFKC", str(text)))
-        return " ".join(plain.casefold().split()).removesuffix(".")
+def _folded(texts: list[str]) -> list[str]:
+    """Return texts less their case, spacing and final stop. As one text, they take a few calls."""
+    joined = _END.join([text.replace(_END, "") for text in texts]) + _END
+    plain = _UNSEEN.sub("", unicodedata.normalize("NFKC", joined))
+    words = " ".join(plain.casefold().split())
+    words = words.replace(f" {_END}", _END).replace(f"{_END} ", _END).replace(f".{_END}", _END)
+    return words.split(_END)[: len(texts)]
 
+
+def _refuse_spellings(table: Table, name: str, factor: Factor, as_factor: str) -> None:
     seen = set()
-    for word in map(folded, factor.labels):
+    for word in _folded(factor.labels):
         if word in seen and not _GENOTYPE.fullmatch(word):
-            spellings = [text for text in table.series(name).unique() if folded(text) == word]
+            cells = list(table.series(name).unique())
+            pairs = zip(cells, _folded(list(map(str, cells))), strict=True)
+            spellings = [cell for cell, folded in pairs if folded == word]
             agree = "Make them agree, as with .str.strip().str.lower()"
             raise BadColumn(
                 name,

@@ -23,6 +23,8 @@ _TRUTH = {"false": 0, "0": 0, "true": 1, "1": 1}
 _TILE_ENTRIES = 2**20
 _TILE_COLUMNS = 2**11
 _MOST_JUMPS = 16
+# For this share of a frame's columns, all may be read.
+_MOST_COLUMNS = 0.9
 _FLOAT = np.dtype(float)
 
 Converted = TypeVar("Converted")
@@ -86,6 +88,7 @@ class Table:
         self.non_numeric = {
             self.names[k] for k in np.flatnonzero(dtypes != _FLOAT) if dtypes[k].kind not in "fiu"
         }
+        self._series: dict[str, pd.Series] = {}
         self._columns: dict[str, Value] = {}
         self._cached: Floats = np.empty((0, 0))
         self._cached_names: tuple[str, ...] = ()
@@ -136,8 +139,10 @@ class Table:
         return f"row {listing(self.frame.index[[row]].tolist())}"
 
     def series(self, name: str) -> pd.Series:
-        self.require_unique([name])
-        return self.frame.iloc[:, self.position[name]]
+        if name not in self._series:
+            self.require_unique([name])
+            self._series[name] = self.frame.iloc[:, self.position[name]]
+        return self._series[name]
 
     def column(self, name: str) -> Value:
         if name not in self._columns:
@@ -168,6 +173,8 @@ class Table:
     def _read(self, name: str) -> Value:
         kind = self.kinds.get(name)
         is_factor = kind in ("factor", "logical")
+        if name in self._cached_position and not is_factor:
+            return self._cached[:, self._cached_position[name]]
         value = self.factor(name) if is_factor else self._convert(name, from_series)
         if not isinstance(value, Factor) or kind not in ("number", "logical"):
             return value
@@ -208,6 +215,7 @@ class Table:
             numbers = self.column(name)
             self.frame = self.frame.copy(deep=False)
             self.frame.isetitem(self.position[name], numbers)
+            self._series.pop(name, None)
 
     def block(self, names: tuple[str, ...]) -> Floats | None:
         """Return numeric columns as one array, if that takes at most one copy."""
@@ -216,10 +224,23 @@ class Table:
         selector = self._selector(names)
         if not isinstance(selector, slice):
             return None
-        # Two reads share memory only if slicing gives views. If not, to_numpy could copy twice.
-        row, first = self.frame.iloc[:1], slice(selector.start, selector.start + 1)
-        gives_views = np.may_share_memory(_floats(row, first), _floats(row, first))
-        return _floats(self.frame, selector) if gives_views else None
+        corner = self.frame.iloc[:, selector.start : selector.start + 2].iloc[:1]
+        if _gives_views(corner):
+            is_float = corner.dtypes.iloc[0] == _FLOAT
+            return _floats(self.frame, selector) if is_float else None
+        if len(names) < _MOST_COLUMNS * len(self.names) or not _gives_views(corner.iloc[:, :1]):
+            return None
+        # The columns lie apart, as read_csv leaves them. pandas joins all of them several times
+        # quicker than it chooses some.
+        numbers = self.frame.copy(deep=False) if self.non_numeric else self.frame
+        for place, name in enumerate(self.names):
+            if name in self.non_numeric:
+                numbers.isetitem(place, np.zeros(self.n_rows))
+        return _as_floats(numbers)[:, selector]
+
+    def holds(self, name: str, X: Floats) -> bool:
+        """Tell whether a column of `X` may be this column itself, rather than a copy."""
+        return np.may_share_memory(X, self.series(name).to_numpy())
 
     def _small_block(self, names: tuple[str, ...]) -> Floats:
         """Read a small block once, and serve runs of it from there: pandas is slow per call."""
@@ -287,8 +308,16 @@ class Table:
         return dict(zip(names, (sums / counts).tolist(), strict=True))
 
 
+def _gives_views(part: pd.DataFrame) -> bool:
+    return np.may_share_memory(part.to_numpy(), part.to_numpy())
+
+
 def _floats(frame: pd.DataFrame, selector: slice | list[int]) -> Floats:
-    part = frame.iloc[:, selector] if isinstance(selector, slice) else frame.take(selector, axis=1)
+    is_run = isinstance(selector, slice)
+    return _as_floats(frame.iloc[:, selector] if is_run else frame.take(selector, axis=1))
+
+
+def _as_floats(part: pd.DataFrame) -> Floats:
     try:
         return part.to_numpy(dtype=float)
     except (TypeError, ValueError):

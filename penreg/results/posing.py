@@ -173,7 +173,7 @@ def pose_design(
     return Posed(
         replace(specification, options=options),
         describe(specification.call, encoder, problem, of_people(omissions, outcome.n_frames)),
-        Training(problem, is_borrowed, design, frame),
+        Training(problem, is_borrowed and not design.is_own_copy, design, frame),
         problem,
     )
 
