@@ -24,6 +24,7 @@ MOST_ASSESSING = 10
 #: The bias that is allowed, as a share of the apparent optimism.
 MOST_BIAS = 0.25
 N_SIGNALS = 5
+USUAL_SLOPE = 0.6
 TIMES = [0.3, 0.6, 1.0]
 LEFT_SIDES = {
     "gaussian": "y",
@@ -34,13 +35,15 @@ LEFT_SIDES = {
 }
 
 
-def true_predictor(X: Any) -> Any:
-    return 0.6 * X[:, :N_SIGNALS].sum(axis=1)
+def true_predictor(X: Any, slope: float) -> Any:
+    return slope * X[:, :N_SIGNALS].sum(axis=1)
 
 
-def draw(family: str, n: int, p: int, rng: np.random.Generator) -> pd.DataFrame:
+def draw(
+    family: str, n: int, p: int, rng: np.random.Generator, slope: float = USUAL_SLOPE
+) -> pd.DataFrame:
     X = rng.normal(size=(n, p))
-    eta = true_predictor(X)
+    eta = true_predictor(X, slope)
     response: dict[str, Any] = {}
     if family == "gaussian":
         response["y"] = eta + rng.normal(size=n)
@@ -109,11 +112,15 @@ class Setting(NamedTuple):
     n: int
     p: int
     measures: tuple[str, ...]
+    slope: float = USUAL_SLOPE
 
 
 SETTINGS = [
     Setting("binomial", 100, 200, ("auc", "mse")),
+    Setting("binomial", 100, 200, ("auc", "mse"), 1.5),
     Setting("binomial", 200, 30, ("auc", "mse")),
+    Setting("binomial", 200, 16, ("auc", "mse")),
+    Setting("binomial", 200, 16, ("auc", "mse"), 0.2),
     Setting("gaussian", 80, 200, ("mse",)),
     Setting("gaussian", 150, 70, ("mse",)),
     Setting("gaussian", 150, 30, ("mse",)),
@@ -122,11 +129,11 @@ SETTINGS = [
 
 def one_draw(setting: Setting, seed: int) -> pd.DataFrame:
     """Return each estimate of the measures, and their truth on many new rows."""
-    family, n, p, _ = setting
+    family, n, p, _, slope = setting
     rng = np.random.default_rng(seed)
 
     def arrays(n_rows: int) -> tuple[Any, Any]:
-        data = draw(family, n_rows, p, rng).to_numpy()
+        data = draw(family, n_rows, p, rng, slope).to_numpy()
         return data[:, :-1], data[:, -1]
 
     train = arrays(n)
@@ -134,21 +141,23 @@ def one_draw(setting: Setting, seed: int) -> pd.DataFrame:
     grid: dict[str, Any] = {"n_lambdas": 8, "lambda_min_ratio": 0.1}
     cv = penreg.fit_xy(*train, family=family, progress=False, **grid).cv(n_jobs=1)
     repeated: dict[str, Any] = {"lam": "min", "seed": seed, "n_jobs": 1}
-    nested = cv.validate(**repeated).to_frame()
+    bootstrap = cv.validate("bootstrap", repeats=5, **repeated)
+    # On wide data the bootstrap has just made these very resamples.
+    nested = (bootstrap if "outer folds" in str(bootstrap) else cv.validate(**repeated)).to_frame()
     # How much easier the training rows happen to be. Its mean is 0, so it only removes noise.
-    luck = of_true_model(family, *train) - of_true_model(family, *test)
+    luck = of_true_model(setting, *train) - of_true_model(setting, *test)
     estimates = {
         "truth": cv.assess(*test, lam="min").measures + luck,
         "apparent": nested["apparent"],
         "nested": nested["value"],
-        "bootstrap": cv.validate("bootstrap", repeats=5, **repeated).measures,
+        "bootstrap": bootstrap.measures,
     }
     return pd.DataFrame(estimates).loc[list(setting.measures)]
 
 
-def of_true_model(family: str, X: Any, y: Any) -> pd.Series:
-    eta = true_predictor(X)
-    if family == "gaussian":
+def of_true_model(setting: Setting, X: Any, y: Any) -> pd.Series:
+    eta = true_predictor(X, setting.slope)
+    if setting.family == "gaussian":
         return pd.Series({"mse": np.mean((y - eta) ** 2)})
     return pd.Series({"mse": np.mean((y - expit(eta)) ** 2), "auc": roc_auc_score(y, eta)})
 
@@ -162,13 +171,16 @@ def bias(draws: int) -> None:
             errors = found.sub(found["truth"], axis=0)
             shares = errors / errors["apparent"].mean()
             line = (
-                f"{setting.family:9}{setting.n:4} x {setting.p:<4}{measure:4} truth "
-                f"{found['truth'].mean():.3f}, apparent {found['apparent'].mean():.3f}  "
+                f"{setting.family:9}{setting.n:4} x {setting.p:<4}slope {setting.slope} "
+                f"{measure:4} truth {found['truth'].mean():.3f}, "
+                f"apparent {found['apparent'].mean():.3f}  "
             )
             for method in ("nested", "bootstrap"):
                 share = shares[method].mean()
-                line += f" {method} {share:+.2f} (se {shares[method].sem():.2f}) "
-                line += f"{verdict(abs(share), MOST_BIAS):6}"
+                se = shares[method].sem()
+                is_clear = not MOST_BIAS < abs(share) < MOST_BIAS + 2 * se
+                line += f" {method} {share:+.2f} (se {se:.2f}) "
+                line += f"{verdict(abs(share), MOST_BIAS) if is_clear else 'unclear':7}"
             print(line, flush=True)
 
 

@@ -36,13 +36,6 @@ _ROUNDING = 1e-9
 class MatchedSets(Survival):
     """Each set is a stratum with a single time, so it is one risk set, and its cases are tied."""
 
-    def __getitem__(self, rows: Any) -> Self:
-        """A set that is drawn twice makes two sets."""
-        positions = pd.Series(np.arange(len(self.strata))[rows])
-        copies = positions.groupby(positions).cumcount().to_numpy()
-        strata = self.strata[rows] + copies * (self.strata.max() + 1)
-        return replace(super().__getitem__(rows), strata=strata)
-
     def strata_labels(self) -> pd.Categorical:
         return pd.Categorical(self.strata)
 

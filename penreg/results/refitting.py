@@ -30,7 +30,7 @@ def reposed(
     """Return the fit, unsolved, with what is given in place of its own.
 
     Args:
-        rows: Sorted positions among the rows that the fit used. They may repeat.
+        rows: Sorted positions among the rows that the fit used.
         counts: For each row that the fit used, the number that multiplies its weight.
         outcome: Another response, for all of the rows that the fit used.
         relearn: Learn the encoding from `rows` too: levels, knots, scales and imputed means. By
@@ -62,8 +62,6 @@ def _on_same_columns(
     options = specification.options
     family = choose_family(options.family, options.ties) if has_new_family else problem.family
     options = options.settled(family, description.layout, None)
-    if rows is not None and problem.matrix.passes_are_costly and not np.diff(rows).all():
-        raise PenregError("Rows of a Dask array cannot be repeated. Load it with .compute().")
     problem = posed_again(
         problem,
         rows,

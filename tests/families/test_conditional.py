@@ -144,7 +144,7 @@ def test_fit_xy_takes_the_sets_as_labels_or_by_name():
 def test_a_weight_repeats_its_set():
     twice = MATCHED[MATCHED.set % 2 == 0]
     repeated = pd.concat([MATCHED, twice.assign(set=twice.set + 1000)], ignore_index=True)
-    drawn = fit(**EXACT)._refitted(np.sort(np.r_[MATCHED.index, twice.index]))
+    drawn = fit(**EXACT)._refitted(counts=2 - MATCHED.set.to_numpy() % 2)
 
     assert_allclose(fit(weights=2 - MATCHED.set % 2, **EXACT).coef(), fit(repeated, **EXACT).coef())
     assert_allclose(drawn.coef(), fit(repeated, **EXACT).coef())

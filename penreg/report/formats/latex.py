@@ -93,7 +93,10 @@ def _table(grid: Grid, width: int) -> str:
     lines = []
     if grid.caption:
         lines.append(rf"\textbf{{{_prose(grid.caption)}}}\par\nopagebreak\smallskip")
-    lines += ["{" + settings, "\\par\\medskip\n".join(tabulars) + r"\par}\nopagebreak\smallskip"]
+    lines += ["{" + settings, "\\par\\medskip\n".join(tabulars) + r"\par}"]
+    if grid.remarks:
+        # With nothing to hold on to, it would forbid a break before whatever comes next.
+        lines.append(r"\nopagebreak\smallskip")
     lines += [rf"{{\footnotesize {_prose(remark)}\par}}" for remark in grid.remarks]
     return "\n".join([*lines, r"\bigskip"])
 
