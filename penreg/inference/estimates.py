@@ -29,6 +29,8 @@ class Estimates:
     notes: list[str]
     #: The rows that the estimates come from, unless that is all of them.
     rows: Indices | None = None
+    #: The controls that double selection chose.
+    selected: tuple[str, ...] | None = None
 
 
 class Tuning(NamedTuple):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from penreg.errors import PenregError, require_choice
-from penreg.inference import full_sample, split
+from penreg.inference import double, full_sample, split
 from penreg.inference.estimates import Estimates, Request
 from penreg.solver import Problem
 
@@ -21,6 +21,7 @@ class Method(NamedTuple):
 METHODS = {
     "debiased": Method(full_sample.obstacle, full_sample.estimate),
     "split": Method(split.obstacle, split.split),
+    "double": Method(double.obstacle, double.estimate),
 }
 
 

@@ -20,7 +20,15 @@ REFERENCE = "ref."
 #: The last rows of the table, in order. The first two are shown only where results differ.
 RESPONSE = "Response"
 FAMILY = "Family"
-_LAST_ROWS = ("Method", "Lambda", "Selected", "Deviance explained", "Events", "Rows")
+_LAST_ROWS = (
+    "Method",
+    "Lambda",
+    "Selected",
+    "Controls selected",
+    "Deviance explained",
+    "Events",
+    "Rows",
+)
 _MOST_ROWS_WITH_ZEROS = 40
 _WITH_POINT = re.compile(r"[-(]?\d+\.\d+[*)]*")
 _MOST_DECIMALS = 6

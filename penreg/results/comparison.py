@@ -209,6 +209,9 @@ def _of_inference(result: Inference) -> Entry:
     facts["Method"] = capitalized(result.title.removeprefix("Inference by ").removeprefix("the "))
     if result._response is not None:
         facts[RESPONSE] = result._response
+    facts |= {_FIXED_EFFECTS + name: "Yes" for name in result._fixed_effects}
+    if result.selected is not None:
+        facts["Controls selected"] = f"{len(result.selected):,}"
     is_missing = frame["estimate"].isna()
     words = np.where(is_missing & (result.method == "split"), ZERO, "")
     if result.method == "split":

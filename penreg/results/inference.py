@@ -47,6 +47,13 @@ class Inference(report.Summary):
     _forced: tuple[str, ...] = ()
     #: The term of each column that means nothing alone, as a smooth's do.
     _curves: tuple[tuple[str, str], ...] = ()
+    _selected: tuple[str, ...] | None = None
+    _fixed_effects: tuple[str, ...] = ()
+
+    @property
+    def selected(self) -> list[str] | None:
+        """The columns that double selection chose as controls; None for any other method."""
+        return None if self._selected is None else list(self._selected)
 
     @explains_arguments()
     def to_frame(self, *, exponentiate: bool = False) -> pd.DataFrame:
@@ -233,4 +240,6 @@ def _summarized(
         tests,
         forced,
         tuple(curves.items()),
+        found.selected,
+        tuple(grouping.name for grouping in path._posed.outcome.groupings),
     )

@@ -78,6 +78,7 @@ class Path(SolvedPath):
 
         The default `method`, "debiased", uses all rows: it is the usual regression table where
         information is plentiful, and otherwise the debiased lasso. "split" selects on half of them.
+        "double" gives the effects of the treatments in `terms`, with controls chosen from the rest.
 
         `groups` clusters the errors. `cov` is "model" or "robust"; by default each error is the
         larger of the two. `terms` limits the work and the table to those names. `adjust` adds

@@ -110,6 +110,16 @@ def slopes_and_information(problem: Problem, solution: Solutions) -> tuple[Float
     return eta / problem.y_scales[:, None], information.clip(0)
 
 
+def unpenalized_levels(problem: Problem) -> tuple[Grouping, ...]:
+    """Return the fixed effects, and any strata or sets, which act as fixed effects do."""
+    sets = problem.family.compared_sets(problem.outcome)
+    if sets is None or sets.max() <= 0:
+        return problem.outcome.groupings
+    name = problem.family.compared_set_name
+    of_sets = Grouping(name, sets + 1, int(sets.max()) + 2, is_random=False)
+    return (*problem.outcome.groupings, of_sets)
+
+
 class _Projection:
     """Weighted least squares on all that is unpenalized.
 
@@ -122,10 +132,7 @@ class _Projection:
         self._weights = weights
         self._columns = Standardized(problem.matrix, problem.scaling)
         self._has_constant = problem.settings.intercept or not problem.family.has_intercept
-        groupings = list(problem.outcome.groupings)
-        sets = problem.family.compared_sets(problem.outcome)
-        if sets is not None and sets.max() > 0:
-            groupings.append(Grouping("sets", sets + 1, int(sets.max()) + 2, is_random=False))
+        groupings = unpenalized_levels(problem)
         self._levels: tuple[Indicators, LevelSystem] | None = None
         if groupings:
             indicators = Indicators(groupings)

@@ -1,0 +1,94 @@
+"""The controls of double selection (Belloni, Chernozhukov and Hansen 2014).
+
+A lasso for the response drops a confounder whose own effect is small, however closely it follows
+the treatment. So a second lasso selects for the treatment, and a control is left out only if it is
+weak in both. For other families than the gaussian, that one is weighted by each row's information
+(Belloni, Chernozhukov and Wei 2016).
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from penreg.arrays import Floats, Indices, Mask
+from penreg.families import Outcome
+from penreg.families.gaussian import Gaussian
+from penreg.inference.estimates import plain
+from penreg.selection.plugin import plug_in
+from penreg.selection.score_noise import slopes_and_information, unpenalized_levels
+from penreg.solver import Problem, pose
+
+
+class Controls(NamedTuple):
+    """Columns of X."""
+
+    forced: Indices
+    for_response: Indices
+    for_treatments: Indices
+
+    @property
+    def selected(self) -> Indices:
+        return np.union1d(self.for_response, self.for_treatments)
+
+    @property
+    def columns(self) -> Indices:
+        return np.union1d(self.forced, self.selected)
+
+
+def select_controls(
+    problem: Problem, treatments: Indices, is_candidate: Mask, clusters: Indices | None
+) -> Controls:
+    """Select by the plug-in lasso, whichever penalty the problem has. Its factors are kept."""
+    is_forced = (problem.scaling.inverse_scale > 0) & ~is_candidate
+    is_forced[treatments] = False
+    forced = np.flatnonzero(is_forced)
+    if not is_candidate.any():
+        return Controls(forced, forced[:0], forced[:0])
+    given = 1.0 if problem.settings.factors is None else problem.settings.factors
+    factors = np.where(is_candidate, given, np.inf)
+    factors[forced] = 0
+    if clusters is None:
+        clusters = problem.outcome.kept_together()
+
+    for_response, weights = _for_response(problem, treatments, factors, clusters)
+    is_selected = np.zeros(len(factors), dtype=bool)
+    # A loss that no shift changes, as Cox's, has an intercept in all but name.
+    has_constant = problem.settings.intercept or not problem.family.has_intercept
+    settings = replace(plain(problem, factors), intercept=has_constant)
+    for column in treatments.tolist():
+        posed = pose(problem.matrix, _as_response(problem, column, weights), Gaussian(), settings)
+        is_selected[plug_in(posed, clusters).solution.columns] = True
+    return Controls(
+        forced, for_response[is_candidate[for_response]], np.flatnonzero(is_selected & is_candidate)
+    )
+
+
+def _for_response(
+    problem: Problem, treatments: Indices, factors: Floats, clusters: Indices | None
+) -> tuple[Indices, Floats]:
+    """Return the columns that predict the response, and each row's information at their fit."""
+    if not problem.family.is_quadratic:
+        # To leave a cause out of a nonlinear model would change the effects of all others.
+        is_penalized = (factors > 0) & (factors < np.inf)
+        factors = factors.copy()
+        factors[treatments] = factors[is_penalized].mean()
+    settings = plain(problem, factors)
+    posed = pose(problem.matrix, problem.outcome, problem.family, settings, problem.products)
+    found = plug_in(posed, clusters)
+    return found.solution.columns, slopes_and_information(posed, found.refitted)[1]
+
+
+def _as_response(problem: Problem, column: int, weights: Floats) -> Outcome:
+    name = problem.settings.names[column]
+    values = problem.matrix.columns(np.array([column])).times(np.ones((1, 1)))
+    if problem.matrix.origin is not None:
+        values += problem.matrix.origin[column]
+    return Outcome(
+        values,
+        weights / weights.sum(),
+        problem.outcome.total_weight,
+        (name,),
+        name=name,
+        groupings=unpenalized_levels(problem),
+    )

@@ -1,0 +1,126 @@
+"""Double selection: the unpenalized fit on the treatments and the controls that two lassos keep."""
+
+import numpy as np
+
+from penreg.arrays import Indices, Mask
+from penreg.design import Layout
+from penreg.errors import PenregError, listing
+from penreg.inference import full_sample
+from penreg.inference.blocks import INTERCEPT
+from penreg.inference.controls import Controls, select_controls
+from penreg.inference.estimates import Estimates, Request
+from penreg.inference.refit import Refit, refit
+from penreg.solver import Problem
+
+_MOST_NAMED = 30
+_SPARE_ROWS = 5
+_ON_SEPARATION = (
+    "The data show separation: some rows can be predicted perfectly. The estimates are those of "
+    "the other rows, and a treatment that itself separates has a huge one that means nothing."
+)
+
+
+def obstacle(problem: Problem, request: Request) -> str | None:
+    if not request.are_named:
+        return "all terms at once. Name the treatments, as in terms=['law']; the rest are controls"
+    if request.terms[0][0] == INTERCEPT:
+        return "the intercept, whose meaning depends on the controls. Take it out of terms"
+    return full_sample.obstacle(problem, request)
+
+
+def estimate(problem: Problem, request: Request) -> Estimates:
+    layout = request.layout
+    treatments = np.unique(np.concatenate(request.terms))
+    is_usable = problem.scaling.inverse_scale > 0
+    varying = treatments[is_usable[treatments]]
+    if not len(varying):
+        raise PenregError(
+            f"There is no estimate for {_named(layout, treatments)}: a treatment must not be "
+            "constant, absorbed by the fixed effects or strata, or excluded by penalty_factor."
+        )
+    is_candidate = is_usable.copy()
+    is_candidate[treatments] = False
+    if problem.settings.factors is not None:
+        is_candidate &= problem.settings.factors > 0
+    _require_apart(layout, treatments, is_candidate)
+
+    controls = select_controls(problem, varying, is_candidate, request.clusters)
+    found = _last_fit(problem, np.union1d(varying, controls.columns), request)
+    notes = [*found.notes, *_on_missing(layout, treatments, controls, found)]
+    if found.failure and problem.outcome.groupings:
+        notes.append(_ON_SEPARATION)
+    method = (
+        "Lassos at the plug-in lambda select controls for the response and for each treatment. "
+        f"The treatments are then fitted beside all of those, by {found.estimator}."
+    )
+    assumed = f"The controls hold every confounder, few of them matter, and {request.independence}."
+    facts = [
+        ("Method", method),
+        *_control_facts(layout, controls, int(np.count_nonzero(is_candidate))),
+        ("Assumes", assumed),
+        ("Std. errors", found.errors),
+    ]
+    selected = tuple(layout.columns[j] for j in controls.selected)
+    return Estimates("Inference by double selection", found.blocks, facts, notes, selected=selected)
+
+
+def _named(layout: Layout, columns: Indices) -> str:
+    return listing((layout.columns[j] for j in columns), _MOST_NAMED) or "None"
+
+
+def _require_apart(layout: Layout, treatments: Indices, is_candidate: Mask) -> None:
+    """Refuse controls such as `law:income` or `I(law^2)`, which change when the treatment does."""
+    terms_of_variable = layout.terms_of_variable or {}
+    for term in np.unique(layout.term_of_column[treatments]).tolist():
+        sharing = [set(terms) for terms in terms_of_variable.values() if term in terms]
+        # A plain column is listed under no variable, and has its variable's name.
+        plain = terms_of_variable.get(layout.terms[term], [])
+        holders = list(set.intersection(*sharing)) if sharing else plain
+        columns = np.flatnonzero(np.isin(layout.term_of_column, holders) & is_candidate)
+        if len(columns):
+            raise PenregError(
+                f"The treatment {layout.terms[term]!r} is also in the control "
+                f"{listing(layout.columns[j] for j in columns)}, so selection would change what "
+                "its coefficient means. Name that in terms too, or take it out of the formula."
+            )
+
+
+def _last_fit(problem: Problem, columns: Indices, request: Request) -> Refit:
+    n_rows = problem.rows_used() - problem.fixed_df
+    if len(columns) > n_rows - _SPARE_ROWS:
+        raise PenregError(
+            f"Double selection keeps {len(columns):,} columns, too many for {n_rows:,} rows net "
+            "of any fixed effects. Name fewer terms, or force fewer in."
+        )
+    try:
+        return refit(problem, columns, request)
+    except PenregError as error:
+        raise PenregError(f"Double selection cannot fit the columns it keeps: {error}") from None
+
+
+def _on_missing(layout: Layout, treatments: Indices, controls: Controls, found: Refit) -> list[str]:
+    """Return a note on the treatments without an estimate. Raise if that is all of them."""
+    missing = treatments
+    for block in found.blocks:
+        missing = np.setdiff1d(missing, block.columns[~np.isnan(block.errors)])
+    note = (
+        f"No estimate for {_named(layout, missing)}: nothing of it is left beside the controls, "
+        "the other treatments and any fixed effects."
+    )
+    if len(missing) == len(treatments):
+        raise PenregError(
+            f"{note} Take what determines it out of the formula. Controls kept: "
+            f"{_named(layout, controls.columns)}."
+        )
+    return [note] if len(missing) else []
+
+
+def _control_facts(layout: Layout, controls: Controls, n_candidates: int) -> list[tuple[str, str]]:
+    facts = [
+        ("Controls", f"{len(controls.selected):,} selected of {n_candidates:,}"),
+        ("For response", _named(layout, controls.for_response)),
+        ("For treatment", _named(layout, controls.for_treatments)),
+    ]
+    if len(controls.forced):
+        facts.append(("Forced in", _named(layout, controls.forced)))
+    return facts
