@@ -167,6 +167,24 @@ def test_a_row_of_counts_without_trials_equals_no_row(d):
     )
 
 
+@pytest.mark.parametrize("is_lazy", [False, True])
+def test_rows_without_trials_bear_on_no_knot_or_level(is_lazy):
+    rng = np.random.default_rng(0)
+    d = pd.DataFrame({"a": rng.normal(size=200), "g": rng.choice(list("uvw"), 200), "w": 1.0})
+    d["trials"] = rng.integers(0, 4, 200)
+    d["hits"] = rng.binomial(d.trials, 1 / (1 + np.exp(-d.a)))
+    d.loc[d.trials == 0, "a"] += 50
+    d.loc[d.trials == 0, "g"] = "b"
+    d.loc[:9, "w"] = 0
+    formula = "cbind(hits, trials - hits) ~ s(a) + g"
+    options = {"family": "binomial", "weights": "w", "tol": 1e-9, **SHORT}
+
+    path = penreg.fit(formula, dd.from_pandas(d, npartitions=3) if is_lazy else d, **options)
+    expected = penreg.fit(formula, d[d.trials * d.w > 0], **options)
+    assert path.coef().index.equals(expected.coef().index)
+    assert_allclose(path.coef(), expected.coef(), atol=1e-6)
+
+
 def test_the_law_holds_for_resampling_and_inference():
     data = spoiled([0, 5, 40], 1e9).assign(team=np.arange(ROWS) // 2)
     data.loc[data.w == 0, "team"] = np.nan

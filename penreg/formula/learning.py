@@ -23,11 +23,10 @@ from penreg.formula.recipe import Recipe
 from penreg.formula.roles import Roles
 from penreg.formula.table import Table, as_frame
 from penreg.formula.terms import Part, Term, by_degree, parts_of
-from penreg.formula.values import Factor, Value, as_numbers, gaps_in
+from penreg.formula.values import Factor, Value, gaps_in
 from penreg.formula.variables import MISSING_LEVEL, Variable
 from penreg.formula.weightless_levels import with_weightless_levels
-from penreg.reading.labelled import RowReader
-from penreg.reading.numbers import as_floats
+from penreg.formula.weights import read_weights, rows_without_trials, weightless_rows
 
 MISSING_CHOICES = ("drop", "mean", "raise")
 _NO_FUNCTIONS: Mapping[str, Function] = MappingProxyType({})
@@ -50,11 +49,13 @@ def encode(
     check_response: ResponseCheck = None,
     n_frames: int = 1,
     hierarchy: bool = False,
+    reads_counts: bool = False,
 ) -> tuple[Encoder, Design, Omissions]:
     """Learn how to encode `data`, and encode it.
 
     `weights` is a column name or one value per row. With `assume_finite`, large numeric columns
-    may reach the design unscanned: if it holds NaN or inf, call again without.
+    may reach the design unscanned: if it holds NaN or inf, call again without. With
+    `reads_counts`, the columns of `cbind` count trials, and a row without any has no weight.
 
     One error reports every problem. If there is any, `check_response` may add its own.
     """
@@ -69,6 +70,7 @@ def encode(
         assume_finite,
         check_response,
         n_frames,
+        reads_counts,
     )
     encoder = learner.encoder
     if hierarchy:
@@ -101,6 +103,7 @@ class Learner:
         assume_finite: bool,
         check_response: ResponseCheck,
         n_frames: int = 1,
+        reads_counts: bool = False,
     ) -> None:
         require_choice("contrasts", contrasts, ("treatment", "onehot"))
         if missing is not None:
@@ -112,10 +115,14 @@ class Learner:
         self.is_weightless = weightless_rows(table, weights_name, self.weights)
         if self.is_weightless.any():
             require_weight(self.is_weightless)
-            table = Table(table.frame.iloc[~self.is_weightless], n_frames=n_frames)
-            self.weights = None if self.weights is None else self.weights[~self.is_weightless]
+            table = self._without(table, self.is_weightless)
+        roles = Roles(formula, table, weights_name, functions)
+        if reads_counts and (is_empty := rows_without_trials(roles, table)).any():
+            self.is_weightless[~self.is_weightless] = is_empty
+            table = self._without(table, is_empty)
+            roles = Roles(formula, table, weights_name, functions)
         self.table = table
-        self.roles = roles = Roles(formula, table, weights_name, functions)
+        self.roles = roles
         if table.n_rows == 0:
             raise PenregError("The data has no rows.")
         self.values: dict[Variable, Value] = {}
@@ -141,6 +148,10 @@ class Learner:
         self.encoder = Encoder(self._recipe(self._blocks(onehot=contrasts == "onehot")))
         fill = {name: self.means[name] for name in self.gappy} if self.means else {}
         self.rows = Rows(table, self.values, kept, fill)
+
+    def _without(self, table: Table, is_weightless: Mask) -> Table:
+        self.weights = None if self.weights is None else self.weights[~is_weightless]
+        return Table(table.frame.iloc[~is_weightless], n_frames=table.n_frames)
 
     def _recipe(self, blocks: list[Block]) -> Recipe:
         roles = self.roles
@@ -457,25 +468,3 @@ class Learner:
 def _with_missing_level(factor: Factor) -> Factor:
     levels = list(dict.fromkeys([*factor.labels, MISSING_LEVEL]))
     return Factor(np.where(factor.codes < 0, levels.index(MISSING_LEVEL), factor.codes), levels)
-
-
-def weightless_rows(table: Table, name: str | None, weights: Floats | None) -> Mask:
-    """Return which rows have weight 0, given what `read_weights` returns."""
-    column = weights if name is None else table.column(name)
-    if column is None or (isinstance(column, Factor) and not column.is_logical):
-        return np.zeros(table.n_rows, dtype=bool)
-    return as_numbers(column) == 0
-
-
-def read_weights(weights: Any, table: Table) -> tuple[str | None, Floats | None]:
-    """Return the name of the weights' column, or else their values."""
-    if weights is None:
-        return None, None
-    if isinstance(weights, str):
-        if (name := table.find(weights)) is None:
-            raise PenregError(
-                f"weights names no column of the data: {weights!r}.{table.hint(weights)}"
-            )
-        return name, None
-    column = RowReader(table.n_rows, table.frame.index).column("weights", weights)
-    return None, as_floats("weights", column)

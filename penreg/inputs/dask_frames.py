@@ -27,7 +27,7 @@ from penreg.errors import PenregError, listing
 from penreg.formula import Encoder, misreads
 from penreg.formula.coding import Block, Coded, CodedTerm
 from penreg.formula.functions import Function
-from penreg.formula.learning import Learner, ResponseCheck, read_weights, weightless_rows
+from penreg.formula.learning import Learner, ResponseCheck
 from penreg.formula.new_levels import NewLevels
 from penreg.formula.origins import with_origins
 from penreg.formula.roles import Roles
@@ -35,6 +35,7 @@ from penreg.formula.table import Table
 from penreg.formula.values import as_numbers
 from penreg.formula.variables import Variable
 from penreg.formula.weightless_levels import with_weightless_levels
+from penreg.formula.weights import read_weights, weightless_rows
 from penreg.inputs.lazy import GraphStep
 from penreg.inputs.weightless import rows_in_memory
 from penreg.matrices.base import DataChanged
@@ -241,6 +242,7 @@ def encode_partitions(
     assume_finite: bool,
     check_response: ResponseCheck,
     hierarchy: bool,
+    reads_counts: bool,
 ) -> tuple[Encoder, Design, Omissions, TrainingFrame]:
     """Return what `formula.encode` does, and the frame for later calls.
 
@@ -267,7 +269,15 @@ def encode_partitions(
         weightless = surveyed.weightless_rows()
         thin = surveyed.take_thin()
         learner = Learner(
-            formula, thin, weights, contrasts, missing, functions, not scans, check_response
+            formula,
+            thin,
+            weights,
+            contrasts,
+            missing,
+            functions,
+            not scans,
+            check_response,
+            reads_counts=reads_counts,
         )
         return learner, surveyed, weightless
 
@@ -279,8 +289,9 @@ def encode_partitions(
     encoder, recipe = learner.encoder, learner.encoder.recipe
     without_columns = Encoder(replace(recipe, blocks=[]))
     design = without_columns.assemble(learner.rows, learner.weights)
-    if weightless is not None:
-        design = design.with_weightless_rows(*weightless)
+    index, is_weightless = weightless or (learner.index, np.zeros_like(learner.is_weightless))
+    is_weightless[~is_weightless] = learner.is_weightless
+    design = design.with_weightless_rows(index, is_weightless)
     # The response ties each partition's rows to those on the driver.
     responses = _inputs(recipe.responses)
     witnesses = [{name: sums[name] for name in responses} for sums in surveyed.checksums]

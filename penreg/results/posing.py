@@ -10,7 +10,7 @@ import numpy as np
 from penreg import report
 from penreg.design import Design, Layout, Omissions
 from penreg.errors import PenregError, listing
-from penreg.families import family_for
+from penreg.families import choose_family, family_for
 from penreg.formula import Encoder, as_frame, encode, own_functions
 from penreg.formula.left_side import refuse_summed_response
 from penreg.formula.origins import centred_labels
@@ -69,6 +69,7 @@ def pose_formula(
                 assume_finite=assume_finite,
                 check_response=check_response,
                 hierarchy=options.hierarchy,
+                reads_counts="class" in choose_family(options.family, options.ties).measures,
             )
         # An encoding that drops a row for a gap has scanned every column, and given its warning.
         has_gaps = bool(omissions.incomplete_rows or omissions.empty_rows)
