@@ -3,12 +3,14 @@
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from scipy import sparse
 from scipy.special import expit
 
 import penreg
 from penreg.results import solved_path
+from penreg.solver import headroom
 from penreg.solver.degrees import freedom, hat_traces
 
 
@@ -96,3 +98,16 @@ def test_coefficients_and_predictions_do_not_wait_for_df(monkeypatch):
         assert cv.coef().equals(cv.path.coef(cv.lambda_1se))
         assert "lambda_1se" in str(cv.summary())
     assert cv.at().df == pytest.approx(cv.path.table.set_index("lambda")["df"][cv.lambda_1se])
+
+
+def test_headroom_is_what_least_squares_gains_though_groups_overlap_on_dependent_columns():
+    rng = np.random.default_rng(7)
+    X = rng.normal(size=(80, 6)) * 10.0 ** rng.integers(-2, 3, 6)
+    X[:, 2] = X[:, 0] - X[:, 1]
+    y = X[:, 0] / X[:, 0].std() + rng.normal(size=80)
+    frame = pd.DataFrame(X, columns=list("abcdef"))
+    groups = {"P": list("abc"), "Q": list("bcd"), "R": list("abcd")}
+    path = penreg.fit_xy(frame, y, group=groups, n_lambdas=10)
+    least = np.sum(sm.OLS(y, sm.add_constant(np.delete(X, 2, axis=1))).fit().resid ** 2)
+    squares = np.sum((y - path.predict(frame, path.lambdas[1])) ** 2)
+    assert headroom(path._posed, path._solutions[1]) == pytest.approx(1 - least / squares, abs=1e-3)
