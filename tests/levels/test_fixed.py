@@ -229,3 +229,13 @@ def test_effects_without_columns_are_the_means_of_the_levels():
     means = data.groupby("person").y.mean()
     assert model.coef()["Intercept"] == pytest.approx(data.y.mean())
     np.testing.assert_allclose(model.level_effects("person"), means - data.y.mean())
+
+
+def test_criteria_count_no_level_that_the_strata_determine():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"a": rng.normal(size=600), "ward": rng.integers(12, size=600)})
+    data = data.assign(site=data["ward"] // 3, time=rng.exponential(np.exp(-data["a"])), status=1)
+    path = penreg.fit("Surv(time, status) ~ a + strata(site) | ward", data, lambdas=[0.0])
+    criteria = path.criteria("aic", "bic").iloc[0]
+    # One slope, and two contrasts among the three wards of each of four sites.
+    assert criteria["bic"] - criteria["aic"] == pytest.approx((np.log(600) - 2) * (1 + 4 * 2))

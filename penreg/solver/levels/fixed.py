@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from penreg.arrays import Floats, Mask
+from penreg.arrays import Floats, Indices, Mask
 from penreg.errors import PenregError, listing
 from penreg.families import Family, Outcome
+from penreg.groupings import Grouping
 from penreg.matrices.base import Matrix
 from penreg.matrices.indicators import Indicators
 from penreg.solver.levels.system import LevelSystem
@@ -84,6 +85,15 @@ def _separating_effects(
     return effects, is_far
 
 
+def _rank_within(sets: Indices, fixed: list[Grouping], weights: Floats) -> int:
+    """Count the effects that a loss can tell apart if it compares rows only within sets."""
+    weights = np.where(sets < 0, 0.0, weights)
+    of_sets = Grouping("sets", np.maximum(sets, 0), int(sets.max()) + 1, is_random=False)
+    indicators = Indicators([*fixed, of_sets])
+    system = LevelSystem(indicators, weights, np.zeros(indicators.n_levels), is_used_often=False)
+    return system.rank - int(np.count_nonzero(system.diagonal[indicators.slices[-1]]))
+
+
 class FixedLevels:
     """The part of a problem that its fixed effects settle, before any coefficient is fitted."""
 
@@ -114,6 +124,9 @@ class FixedLevels:
             no_ridge = np.zeros(indicators.n_levels)
             self.system = LevelSystem(indicators, weights, no_ridge, is_used_often=False)
             self.df = self.system.rank - 1
+            sets = family.compared_sets(outcome)
+            if sets is not None and sets.max() > 0:
+                self.df = _rank_within(sets, fixed, weights)
         self.is_absorbed = self._absorbed(matrix, spreads)
         #: For each fixed factor, what to add to its effects to take the perfect rows to the limit.
         self.limits: list[Floats] = []

@@ -25,9 +25,9 @@ _APPROACH = np.geomspace(1 / 64, 1, 19)
 
 
 class _Known(NamedTuple):
-    """The last points that were solved, from whose effects the next searches start."""
+    """One of the last points that were solved, from whose effects the next searches start."""
 
-    points: Floats
+    point: Floats
     effects: Floats
 
 
@@ -50,13 +50,13 @@ class ProfiledLoss(Loss):
         self.is_quadratic = rows.is_quadratic
         if start is None:
             start = np.zeros((objective.indicators.n_levels, 1))
-        self._known = _Known(np.zeros((1, len(self.variables))), start)
+        self._known = [_Known(np.zeros(len(self.variables)), start[:, 0])]
         self._system = system
         self._constant_hessian: Floats | None = None
 
     @property
     def last_effects(self) -> Floats:
-        return self._known.effects[:, -1:]
+        return self._known[-1].effects[:, None]
 
     def _exact_system(self) -> LevelSystem:
         if self._system is None:
@@ -76,22 +76,24 @@ class ProfiledLoss(Loss):
                 del residuals
                 yield eta, self._exact_system().solve(sides)
                 continue
-            candidates = [self._known, *found[-1:]]
-            known = _Known(
-                np.vstack([one.points for one in candidates]),
-                np.hstack([one.effects for one in candidates]),
-            )
-            distances = [((known.points - point) ** 2).sum(axis=1) for point in some]
-            starts = known.effects.take(np.argmin(distances, axis=1), axis=1)
-            search = LevelSearch(self.objective, eta, starts, self._system)
-            is_solved = search.run()
-            if is_solved.any():
-                found.append(_Known(some[is_solved], search.effects[:, is_solved]))
-                self._system = search.system
-            yield eta, np.where(is_solved, search.effects, np.nan)
+            yield eta, self._searched(some, eta, found)
+            del eta
         if found:
-            points = np.vstack([one.points for one in found])
-            self._known = _Known(points, np.hstack([one.effects for one in found]))
+            self._known = found
+
+    def _searched(self, points: Floats, eta: Floats, found: list[_Known]) -> Floats:
+        """Return the effects for these predictors, and add those that exist to `found`."""
+        candidates = [*self._known, *found[-LANES:]]
+        known_points = np.array([one.point for one in candidates])
+        nearest = [((known_points - point) ** 2).sum(axis=1).argmin() for point in points]
+        starts = np.column_stack([candidates[at].effects for at in nearest])
+        search = LevelSearch(self.objective, eta, starts, self._system)
+        del starts
+        is_solved = search.run()
+        if is_solved.any():
+            found += map(_Known, points[is_solved], search.effects.T[is_solved])
+            self._system = search.system
+        return np.where(is_solved, search.effects, np.nan)
 
     def effects(self, points: Floats) -> Floats:
         """Return the effects at each point, as (levels, points)."""
@@ -144,6 +146,8 @@ class ProfiledLoss(Loss):
                 effects[:, is_lost] = 0
                 losses.append(np.where(is_lost, np.inf, self.objective.slopes(eta, effects)))
                 gradients.append(self.gradients(eta, columns))
+                # The next predictors must not be made beside these.
+                del eta
         return np.concatenate(losses), np.concatenate(gradients)
 
     def evaluate(self, points: Floats) -> tuple[Floats, Floats]:

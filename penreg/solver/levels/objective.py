@@ -9,7 +9,9 @@ from numba import types
 from penreg.arrays import Floats
 from penreg.families import Family, Outcome
 from penreg.families.kernels import ROWS_AT_ONCE
+from penreg.matrices.base import Sums, even_slices, sum_in_threads
 from penreg.matrices.indicators import CODES, Indicators
+from penreg.parallel import free_threads
 from penreg.simd.compiled import (
     ANY_MATRIX,
     ANY_VECTOR,
@@ -26,6 +28,7 @@ from penreg.solver.levels.system import LevelSystem
 
 # A row keeps this share of the mean curvature, so that no level with rows is flat.
 _LEAST_CURVATURE = 1e-8
+_ROWS_WORTH_A_THREAD = 2**14
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,19 +90,28 @@ class LevelObjective:
             )
         count = len(eta)
         panel = effects if count == LANES else np.pad(effects, ((0, 0), (0, LANES - count)))
-        gradients = np.zeros(panel.shape)
-        losses = np.zeros(LANES)
-        _evaluate_by_level(
-            family.compiled_loss(),
-            eta,
-            self.indicators.codes,
-            np.ascontiguousarray(panel),
-            self.outcome.y,
-            self.outcome.weights,
-            family.shape,
-            losses,
-            gradients,
-        )
+        panel = np.ascontiguousarray(panel)
+        loss = family.compiled_loss()
+
+        def of_rows(rows: slice) -> Sums:
+            losses = np.zeros(LANES)
+            gradients = np.zeros(panel.shape)
+            _evaluate_by_level(
+                loss,
+                eta[:, rows],
+                self.indicators.codes[:, rows],
+                panel,
+                self.outcome.y[:, rows],
+                self.outcome.weights[rows],
+                family.shape,
+                losses,
+                gradients,
+            )
+            return losses, gradients
+
+        n_rows = eta.shape[1]
+        share = max(-(-n_rows // free_threads()), _ROWS_WORTH_A_THREAD)
+        losses, gradients = sum_in_threads(of_rows, even_slices(n_rows, share))
         values = losses[:count] + self._penalties(effects)
         return values, self._with_ridge(gradients[:, :count], effects)
 
