@@ -2,6 +2,7 @@
 
 import argparse
 import multiprocessing
+import os
 import resource
 import shutil
 import sys
@@ -161,6 +162,8 @@ def on_disk(name: str, size: int, parent: Path) -> Measurement:
         sys.exit(f"{needed / 1e9:.1f} GB are needed in {parent}, which has {free / 1e9:.1f} GB.")
     with tempfile.TemporaryDirectory(dir=parent) as folder:
         in_new_process(WORKLOADS[name].write, Path(folder), size)
+        # The system writes only large data out at once, and that would compete with the fit.
+        os.sync()
         return in_new_process(measure, name, Path(folder))
 
 

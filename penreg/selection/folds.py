@@ -53,14 +53,18 @@ def require_two_of_each_class(outcome: Outcome) -> None:
 
 
 def _from_codes(codes: Indices, labels: Any) -> list[Fold]:
-    order = np.argsort(codes.astype(np.min_scalar_type(len(labels))), kind="stable")
+    order = np.argsort(codes.astype(np.min_scalar_type(len(labels)), copy=False), kind="stable")
     return list(map(Fold, labels, np.split(order, np.cumsum(np.bincount(codes))[:-1])))
 
 
 def _dealt(count: int, strata: Indices | None, size: int, rng: np.random.Generator) -> Indices:
     """Deal `size` units to `count` folds at random, evenly within each stratum."""
     if strata is None:
-        return rng.permutation(np.resize(np.arange(count, dtype=np.int16), size))
+        # A shuffle waits on memory once its array outgrows the cache, so the codes are narrow.
+        one_round = np.arange(count, dtype=np.min_scalar_type(count))
+        dealt = np.tile(one_round, -(-size // count))[:size]
+        rng.shuffle(dealt)
+        return dealt
     order = rng.permutation(size)
     codes = np.empty(size, dtype=np.int16)
     codes[order[np.argsort(strata[order].astype(np.int16), kind="stable")]] = (
