@@ -1,7 +1,9 @@
-"""The factors whose levels have intercepts of their own, rather than columns in the design."""
+"""Groupings of rows, by factors that get no columns, and the copies of columns in groups."""
 
 from dataclasses import dataclass, replace
 from typing import Any
+
+import numpy as np
 
 from penreg.arrays import Indices
 
@@ -20,3 +22,15 @@ class Grouping:
 
     def of_rows(self, rows: Any) -> "Grouping":
         return replace(self, codes=self.codes[rows])
+
+
+def columns_of_copies(n_columns: int, repeated: Indices | None) -> Indices:
+    """Return the column of each copy, given that of each further one. A column is its own first."""
+    columns = np.arange(n_columns)
+    return columns if repeated is None else np.append(columns, repeated)
+
+
+def positions_by_code(codes: Indices, n_codes: int) -> list[Indices]:
+    """Return the positions at which each code stands, in order."""
+    order = np.argsort(codes, kind="stable")
+    return np.split(order, np.bincount(codes, minlength=n_codes).cumsum()[:-1])

@@ -14,13 +14,14 @@ from pandas.api.types import is_list_like
 from penreg.arrays import Floats, Indices
 from penreg.design import Layout
 from penreg.errors import PenregError, listing
+from penreg.groupings import columns_of_copies, positions_by_code
 from penreg.inputs.columns import columns_named, counterparts, group_codes, refuse_columns
 from penreg.penalties import Penalty
 
 LARGEST_GROUP = 2000
 
 
-class Grouping(NamedTuple):
+class ColumnGroups(NamedTuple):
     """As in `Settings`: the group of each copy of a column, and the column of each further copy."""
 
     groups: Indices
@@ -30,15 +31,11 @@ class Grouping(NamedTuple):
 
     @property
     def column_of_copy(self) -> Indices:
-        repeated = np.zeros(0, dtype=np.intp) if self.repeated is None else self.repeated
-        return np.append(np.arange(len(self.groups) - len(repeated)), repeated)
-
-    def members(self, name: str) -> Indices:
-        assert self.names is not None
-        return self.column_of_copy[self.groups == self.names.index(name)]
+        n_further = 0 if self.repeated is None else len(self.repeated)
+        return columns_of_copies(len(self.groups) - n_further, self.repeated)
 
 
-def read_grouping(given: Any, layout: Layout) -> Grouping | None:
+def read_groups(given: Any, layout: Layout) -> ColumnGroups | None:
     if isinstance(given, Mapping):
         return _of_named(_members_by_name(given, layout), layout)
     if given is None or isinstance(given, bool | np.bool_):
@@ -48,7 +45,7 @@ def read_grouping(given: Any, layout: Layout) -> Grouping | None:
     else:
         codes = group_codes(given, layout)
     refuse_columns(codes < 0, layout, "group must have a label for every column")
-    return Grouping(pd.factorize(codes)[0].astype(np.intp))
+    return ColumnGroups(pd.factorize(codes)[0].astype(np.intp))
 
 
 def _members_by_name(given: Mapping[Any, Any], layout: Layout) -> dict[str, Indices]:
@@ -71,7 +68,7 @@ def _members_by_name(given: Mapping[Any, Any], layout: Layout) -> dict[str, Indi
     return members
 
 
-def _of_named(members: Mapping[str, Indices], layout: Layout) -> Grouping:
+def _of_named(members: Mapping[str, Indices], layout: Layout) -> ColumnGroups:
     columns = np.concatenate(list(members.values()))
     groups = np.repeat(np.arange(len(members)), [len(one) for one in members.values()])
     alone = np.setdiff1d(np.arange(len(layout.columns)), columns)
@@ -92,25 +89,27 @@ def _of_named(members: Mapping[str, Indices], layout: Layout) -> Grouping:
     groups = np.append(groups, len(members) + np.cumsum(is_first) - 1)
     firsts = np.unique(columns, return_index=True)[1]
     further = np.setdiff1d(np.arange(len(columns)), firsts)
-    return Grouping(
+    return ColumnGroups(
         groups[np.append(firsts, further)],
         columns[further] if len(further) else None,
         (*members, *names_if_alone),
     )
 
 
-def with_groups_spelled_out(given: Any, grouping: Grouping | None, layout: Layout) -> Any:
+def with_groups_spelled_out(given: Any, grouping: ColumnGroups | None, layout: Layout) -> Any:
     """Return a dict by name, with each named group replaced by its columns."""
     if grouping is None or grouping.names is None or not isinstance(given, Mapping):
         return given
-    group_names = set(grouping.names)
+    columns = grouping.column_of_copy
+    copies = positions_by_code(grouping.groups, len(grouping.names))
+    copies_of = dict(zip(grouping.names, copies, strict=True))
     of_groups = {
         layout.columns[j]: value
         for name, value in given.items()
-        if name in group_names
-        for j in grouping.members(name)
+        if name in copies_of
+        for j in columns[copies_of[name]]
     }
-    return of_groups | {name: value for name, value in given.items() if name not in group_names}
+    return of_groups | {name: value for name, value in given.items() if name not in copies_of}
 
 
 def carried_over(given: Any, old: Layout, new: Layout) -> Any:
@@ -130,7 +129,7 @@ def carried_over(given: Any, old: Layout, new: Layout) -> Any:
 
 
 def require_solvable(
-    grouping: Grouping,
+    grouping: ColumnGroups,
     layout: Layout,
     penalty: Penalty,
     factors: Floats | None,

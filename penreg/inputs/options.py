@@ -21,9 +21,9 @@ from penreg.families import Family
 from penreg.formula.learning import MISSING_CHOICES
 from penreg.inputs.columns import counterparts, per_column, refuse_columns
 from penreg.inputs.groups import (
-    Grouping,
+    ColumnGroups,
     carried_over,
-    read_grouping,
+    read_groups,
     require_solvable,
     with_groups_spelled_out,
 )
@@ -116,7 +116,7 @@ class Options(PenaltyOptions, _FamilyAndGrid):
     def _carry_over(self, old: Layout, new: Layout) -> None:
         """Restate what is given by column, as an encoding learned again may have other columns."""
         sources = counterparts(new, old)
-        grouping = read_grouping(self.group, old)
+        grouping = read_groups(self.group, old)
         for name, default in (("penalty_factor", 1.0), ("lower", -np.inf), ("upper", np.inf)):
             if getattr(self, name) is not None:
                 values = self._per_column(name, default, old, grouping)
@@ -124,7 +124,7 @@ class Options(PenaltyOptions, _FamilyAndGrid):
         self.group = carried_over(self.group, old, new)
 
     def _per_column(
-        self, name: str, default: float, layout: Layout, grouping: Grouping | None
+        self, name: str, default: float, layout: Layout, grouping: ColumnGroups | None
     ) -> Floats:
         given = with_groups_spelled_out(getattr(self, name), grouping, layout)
         return per_column(name, given, layout, default)
@@ -159,7 +159,7 @@ class Options(PenaltyOptions, _FamilyAndGrid):
         penalty = choose_penalty(self.penalty)
         if self.hierarchy:
             self._require_hierarchy_served(penalty, layout, family)
-        grouping = read_grouping(True if self.hierarchy else self.group, layout)
+        grouping = read_groups(True if self.hierarchy else self.group, layout)
         self._refuse_combinations(penalty, grouping)
         factors = self._factors(layout, grouping)
         bounds = self._bounds(layout, grouping)
@@ -221,7 +221,7 @@ class Options(PenaltyOptions, _FamilyAndGrid):
             )
         require_main_effects(layout)
 
-    def _refuse_combinations(self, penalty: Penalty, grouping: Grouping | None) -> None:
+    def _refuse_combinations(self, penalty: Penalty, grouping: ColumnGroups | None) -> None:
         if self.adaptive and (self.alpha == 0 or not self.standardize):
             raise PenregError(
                 "adaptive=True is not supported with alpha=0 or standardize=False: it reweights "
@@ -243,7 +243,7 @@ class Options(PenaltyOptions, _FamilyAndGrid):
                 "Use an alpha above 0, or leave penalty out."
             )
 
-    def _factors(self, layout: Layout, grouping: Grouping | None) -> Floats | None:
+    def _factors(self, layout: Layout, grouping: ColumnGroups | None) -> Floats | None:
         if self.penalty_factor is None:
             return None
         factors = self._per_column("penalty_factor", 1.0, layout, grouping)
@@ -257,7 +257,7 @@ class Options(PenaltyOptions, _FamilyAndGrid):
             )
         return factors / np.where(np.isinf(factors), 1, factors).mean()
 
-    def _bounds(self, layout: Layout, grouping: Grouping | None) -> Floats | None:
+    def _bounds(self, layout: Layout, grouping: ColumnGroups | None) -> Floats | None:
         if self.lower is None and self.upper is None:
             return None
         lower = self._per_column("lower", -np.inf, layout, grouping)

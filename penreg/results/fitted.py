@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from penreg import report
-from penreg.arrays import Floats
+from penreg.arrays import Floats, Indices
 from penreg.design import Layout
 from penreg.errors import PenregError, listing, require_choice, suggestion
+from penreg.groupings import positions_by_code
 from penreg.inputs.columns import per_column
-from penreg.inputs.groups import Grouping, with_groups_spelled_out
+from penreg.inputs.groups import ColumnGroups, with_groups_spelled_out
 from penreg.results.description import Description
 from penreg.results.level_effects import LevelEffects, with_effects
 from penreg.results.model import Coefficients, Model
@@ -152,7 +153,8 @@ def plot_solutions(
     shown = range(len(outputs)) if output is None else [outputs.index(output)]
     names = [layout.columns[j] for j in columns.tolist()]
     if description.group_names is not None:
-        names = [_with_its_groups(description, problem.settings, j) for j in columns.tolist()]
+        copies = positions_by_code(problem.settings.column_of_copy, len(layout.columns))
+        names = [_with_its_groups(description, j, copies[j]) for j in columns.tolist()]
     values = (slopes if output is None else slopes[:, shown]).reshape(len(slopes), -1)
     ylabel = "Standardized coefficient" if standardized else "Coefficient"
     if layout.is_shaped.any():
@@ -181,9 +183,9 @@ def plot_solutions(
     )
 
 
-def _with_its_groups(description: Description, settings: Settings, column: int) -> str:
+def _with_its_groups(description: Description, column: int, copies: Indices) -> str:
     name = description.layout.columns[column]
-    groups = description.feature_names(np.flatnonzero(settings.column_of_copy == column))
+    groups = description.feature_names(copies)
     return name if groups == [name] else f"{name} ({', '.join(groups)})"
 
 
@@ -193,6 +195,6 @@ def _chosen(highlight: Any, layout: Layout, settings: Settings) -> Any:
     if not isinstance(highlight, Mapping) and np.asarray(highlight).dtype != bool:
         highlight = dict.fromkeys(highlight, 1)
     if settings.groups is not None:
-        grouping = Grouping(settings.groups, settings.repeated, settings.group_names)
+        grouping = ColumnGroups(settings.groups, settings.repeated, settings.group_names)
         highlight = with_groups_spelled_out(highlight, grouping, layout)
     return per_column("highlight", highlight, layout, 0.0) > 0

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from penreg.arrays import Floats, Indices, Mask
+from penreg.groupings import columns_of_copies
 from penreg.penalties import ElasticNet, Penalty
 
 
@@ -60,5 +61,4 @@ class Settings:
 
     @property
     def column_of_copy(self) -> Indices:
-        columns = np.arange(len(self.names))
-        return columns if self.repeated is None else np.append(columns, self.repeated)
+        return columns_of_copies(len(self.names), self.repeated)
