@@ -12,6 +12,7 @@ from penreg.errors import PenregError
 from penreg.formula import Function, caller_functions
 from penreg.inputs.arrays import encode_arrays
 from penreg.inputs.options import Options, require_flag
+from penreg.results.imputed import pose_imputed
 from penreg.results.path import Path
 from penreg.results.posing import pose_design, pose_formula
 from penreg.results.specification import Specification
@@ -45,7 +46,8 @@ def fit(call: _FormulaCall) -> Path:
 
     Args:
         formula: An R formula such as `"y ~ . - id + log(x)"`.
-        data: A pandas, Polars or Dask frame, an Arrow table or a dict of columns.
+        data: A pandas, Polars or Dask frame, an Arrow table or a dict of columns. Or a list of
+            multiply imputed frames, which get one path.
         alpha: The lasso share of the penalty: 1 is the lasso and 0 is ridge.
         penalty: By default the elastic net. Or "mcp", "scad", `MCP(...)` or `SCAD(...)`, which
             shrink large coefficients less, or with `group`, `SparseGroup(...)`.
@@ -100,7 +102,8 @@ def fit_formula(
         weights=weights if isinstance(weights, str) else None,
         functions=functions,
     )
-    return Path._solved(pose_formula(specification, data, weights))
+    pose = pose_imputed if isinstance(data, list | tuple) else pose_formula
+    return Path._solved(pose(specification, data, weights))
 
 
 @explains_arguments()

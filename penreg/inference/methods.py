@@ -1,11 +1,13 @@
 """The methods of inference, and which of them a problem allows."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from penreg.errors import PenregError, require_choice
 from penreg.inference import double, full_sample, split
 from penreg.inference.estimates import Estimates, Request
+from penreg.inference.pooling import on_each_frame
 from penreg.solver import Problem
 
 _FEWEST_ROWS = 20
@@ -19,9 +21,9 @@ class Method(NamedTuple):
 
 #: In order of preference.
 METHODS = {
-    "debiased": Method(full_sample.obstacle, full_sample.estimate),
+    "debiased": Method(full_sample.obstacle, partial(on_each_frame, full_sample.estimate)),
     "split": Method(split.obstacle, split.split),
-    "double": Method(double.obstacle, double.estimate),
+    "double": Method(double.obstacle, partial(on_each_frame, double.estimate)),
 }
 
 

@@ -1,6 +1,7 @@
 """Sample splitting: select columns on one half of the rows, and refit them on the other."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from penreg.errors import PenregError, listing
 from penreg.families import Outcome
 from penreg.inference.blocks import INTERCEPT
 from penreg.inference.estimates import FOLDS, Estimates, Request, best_by_cv, grid
+from penreg.inference.pooling import on_each_frame
 from penreg.inference.refit import refit
 from penreg.selection.folds import make_folds
 from penreg.selection.samples import posed_again
@@ -34,7 +36,7 @@ def obstacle(problem: Problem, request: Request) -> str | None:
 
 def _most_columns(problem: Problem, outcome: Outcome) -> int:
     """Return how many columns a refit on these rows can bear."""
-    rows = len(outcome.weights)
+    rows = outcome.n_rows
     information = round(problem.family.informative_rows(outcome))
     factors, asked = problem.settings.factors, problem.settings.max_features
     forced = 0 if factors is None else int(np.count_nonzero(factors == 0))
@@ -44,19 +46,35 @@ def _most_columns(problem: Problem, outcome: Outcome) -> int:
 
 
 def split(problem: Problem, request: Request) -> Estimates:
+    """Imputed frames share one selection, and each is refitted by itself."""
     tuning = request.tuning
+    n_frames = problem.outcome.n_frames
     first, second = make_folds(2, problem.outcome, tuning.groups, 1, tuning.rng)[0]
     rows = second.test[problem.outcome.weights[second.test] > 0]
     outcome = problem.outcome[rows].reweighted()
     most = _most_columns(problem, outcome)
+    tuning = request.on_rows(np.split(first.test, n_frames)[0]).tuning
     try:
         problem.family.require_information(outcome, "the response")
         half = posed_again(problem, first.test)
-        selected = best_by_cv(half, grid(half), most, request.on_rows(first.test).tuning).columns
+        selected = best_by_cv(half, grid(half), most, tuning).columns
     except PenregError as error:
         raise PenregError(f"method='split' fails on half of the rows: {error}") from None
     if request.are_named:
         selected = np.union1d(selected, np.setdiff1d(np.concatenate(request.terms), INTERCEPT))
+    width = problem.matrix.shape[1]
+    method = (
+        f"Sample splitting. {FOLDS}-fold CV on {half.rows_used():,} rows selected "
+        f"{len(selected):,} of {width:,} columns (at most {min(most, width):,}); "
+        f"they were refitted on the other {outcome.n_rows:,}, without a penalty."
+    )
+    refitted = partial(_on_second_half, np.split(rows, n_frames)[0], selected, method)
+    return on_each_frame(refitted, problem, request)
+
+
+def _on_second_half(
+    rows: Indices, selected: Indices, method: str, problem: Problem, request: Request
+) -> Estimates:
     kept = _independent(problem, rows, selected)
     slopes = replace(request, terms=[term for term in request.terms if term[0] != INTERCEPT])
     found = None
@@ -74,7 +92,6 @@ def split(problem: Problem, request: Request) -> Estimates:
                 f"The refit reaches no finite optimum: {found.failure} Huge estimates and "
                 "intervals mark the columns concerned, and say nothing of their effect."
             )
-    width = problem.matrix.shape[1]
     if len(kept) < len(selected):
         names = listing([problem.settings.names[j] for j in np.setdiff1d(selected, kept)])
         notes.append(
@@ -84,12 +101,7 @@ def split(problem: Problem, request: Request) -> Estimates:
     if problem.settings.bounds is not None:
         notes.append("lower and upper bound the selection only, not the refit.")
     facts = [
-        (
-            "Method",
-            f"Sample splitting. {FOLDS}-fold CV on {half.rows_used():,} rows selected "
-            f"{len(selected):,} of {width:,} columns (at most {min(most, width):,}); "
-            f"they were refitted on the other {len(rows):,}, without a penalty.",
-        ),
+        ("Method", method),
         ("Estimates", "Each selected column's coefficient in the model with only those columns."),
         ("Assumes", f"That model is right, and {request.independence}."),
     ]

@@ -129,12 +129,13 @@ def run_inference(
 
 
 def _clusters(groups: Any, path: SolvedPath, problem: Problem) -> Indices | None:
-    labels = groups_of_fit(groups, path._training, problem.outcome)
+    people = problem.outcome.of_frame(0)
+    labels = groups_of_fit(groups, path._training, people)
     if labels is None:
         return None
     if len(labels.categories) < 2:
         raise PenregError("groups puts all rows in one cluster. Clustered errors need several.")
-    sets = problem.outcome.kept_together()
+    sets = people.kept_together()
     if sets is not None and not lie_within(sets, labels):
         raise PenregError("groups parts the rows of a matched set. Give them one label.")
     return labels.codes.astype(np.intp)
@@ -224,7 +225,8 @@ def _summarized(
         *tables.estimates_table(frame, level, ratio_name, forced, curves),
         *tables.tests_table(tests, forced_terms, curves),
     ]
-    rows = path._training.index[path._training.kept]
+    training = path._training.of_frame(0)
+    rows = training.index[training.kept]
     return Inference(
         found.title,
         [*description.facts, *found.facts, *tables.adjustment_facts(frame, adjust)],
