@@ -196,7 +196,7 @@ def test_a_fold_is_scored_by_the_likelihood_of_its_whole_sets(arguments):
     lambda: fit(MATCHED[MATCHED.set < 12], **EXACT).cv("loo"),
     lambda: fit(**EXACT).cv(3, repeats=2),
     lambda: fit().stability(4, n_features=1),
-    lambda: fit().inference(),
+    lambda: fit().inference("split"),
     lambda: penreg.learning_curve(FORMULA, MATCHED, family="binomial", lam=0.02, folds=2),
     lambda: penreg.learning_curve(FORMULA, MATCHED, family="binomial", sizes=[37], folds=2),
 ])  # fmt: skip

@@ -41,15 +41,13 @@ def test_on_some_rows_it_is_the_fit_of_those_rows(data, storage, options):
     X, y, w = data[["a", "b", "c"]].to_numpy(), data.y.abs().to_numpy(), data.w.to_numpy()
     path = penreg.fit_xy(STORAGES[storage](X), y, weights=w, **GRID, **options)
 
-    for rows in [SOME] if storage == "dask" else [SOME, REPEATED]:
-        wanted = penreg.fit_xy(X[rows], y[rows], weights=w[rows], **GRID, **options)
-        assert_same(path._refitted(rows), wanted)
+    counts = np.bincount(REPEATED, minlength=len(data))
+    drawn = np.flatnonzero(counts)
 
-
-def test_rows_of_a_dask_array_are_not_repeated(data):
-    path = penreg.fit_xy(da.from_array(data[["a", "b"]].to_numpy(), 30), data.y)
-    with pytest.raises(penreg.PenregError, match="cannot be repeated"):
-        path._refitted(REPEATED)
+    wanted = penreg.fit_xy(X[SOME], y[SOME], weights=w[SOME], **GRID, **options)
+    assert_same(path._refitted(SOME), wanted)
+    wanted = penreg.fit_xy(X[drawn], y[drawn], weights=(w * counts)[drawn], **GRID, **options)
+    assert_same(path._refitted(drawn, counts=counts), wanted)
 
 
 def test_by_default_what_the_formula_learned_is_kept(data):
@@ -70,20 +68,19 @@ def test_on_another_response_with_other_options(data):
     assert_same(refitted, other)
 
 
-@pytest.mark.parametrize("rows", [SOME, REPEATED])
 @pytest.mark.parametrize("weights", ["column", "values"])
 @pytest.mark.parametrize("is_lazy", [False, True])
-def test_knots_levels_and_imputed_means_can_be_learned_again(data, rows, weights, is_lazy):
+def test_knots_levels_and_imputed_means_can_be_learned_again(data, weights, is_lazy):
     data.loc[::7, "a"] = np.nan
     data.loc[3, "w"] = 0
     formula = "y ~ a + ns(b, 3) + hinge(c) + g"
     options = {"missing": "mean", "contrasts": "onehot", **GRID}
-    part = data[data.w > 0].iloc[rows]
+    part = data[data.w > 0].iloc[SOME]
     of_all, of_part = ("w", "w") if weights == "column" else (data.w.to_numpy(), part.w.to_numpy())
     given = dd.from_pandas(data, npartitions=3) if is_lazy else data
     path = pickle.loads(pickle.dumps(penreg.fit(formula, given, weights=of_all, **options)))
 
-    refitted = path._refitted(rows, relearn=True)
+    refitted = path._refitted(SOME, relearn=True)
 
     wanted = penreg.fit(formula, part, weights=of_part, **options)
     assert_same(refitted, wanted)
@@ -112,7 +109,7 @@ def test_the_means_that_fill_an_array_can_be_learned_again(data):
 
 
 def test_a_path_that_does_not_know_its_formula_refuses_to_learn_it_again(data):
-    path = penreg.fit("y ~ a", data)
+    path = penreg.fit("y ~ scale(a)", data)
     released = replace(path, _specification=replace(path._specification, formula=None))
     with pytest.raises(penreg.PenregError, match="Fit it again"):
         released._refitted(SOME, relearn=True)
