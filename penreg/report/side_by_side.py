@@ -26,6 +26,7 @@ _LAST_ROWS = (
     "Selected",
     "Controls selected",
     "Deviance explained",
+    "Clusters",
     "Events",
     "Rows",
 )

@@ -146,7 +146,7 @@ def _entries(label: str, result: Any, level: float) -> list[Entry]:
 def _shared_facts(facts: Sequence[tuple[str, str]]) -> dict[str, str]:
     """Stored results have their counts only in the text of their facts."""
     by_label = dict(facts)
-    counts: list[str] = [name for name in ("Events", "Rows") if name in by_label]
+    counts: list[str] = [name for name in ("Clusters", "Events", "Rows") if name in by_label]
     found = {name: leading_number(by_label[name]) for name in counts}
     if FAMILY in by_label:
         found[FAMILY] = by_label[FAMILY]

@@ -13,7 +13,12 @@ from scipy import special
 
 from penreg.arrays import Floats, Indices
 from penreg.parallel import single_threaded_blas
-from penreg.selection.score_noise import ScoreNoise, require_served, score_noise
+from penreg.selection.score_noise import (
+    ScoreNoise,
+    require_served,
+    score_noise,
+    sizes_within_levels,
+)
 from penreg.solver import Problem, Solutions, refit, require_solved, solve
 
 _MARGIN = 1.1
@@ -51,7 +56,8 @@ def _first_fit(problem: Problem) -> Solutions:
     """Return the unpenalized fit on the few groups that have the largest scores."""
     penalty = problem.penalty
     base = problem.base
-    scores = penalty.dual_norms(base.gradient) / np.sqrt(penalty.sizes) * ~penalty.unpenalized()
+    spreads = np.sqrt(sizes_within_levels(problem))
+    scores = penalty.dual_norms(base.gradient) / spreads * ~penalty.unpenalized()
     is_among_first = np.zeros(len(scores), dtype=bool)
     is_among_first[np.argsort(-scores, kind="stable")[:_FIRST_COLUMNS]] = True
     # A refit takes its features from a point, and starts there.

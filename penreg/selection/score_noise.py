@@ -95,6 +95,21 @@ def score_noise(
     return _by_group(problem, np.concatenate([of_intercepts, *parts]), slopes)
 
 
+def sizes_within_levels(problem: Problem) -> Floats:
+    """Return each group's number of columns, each counted by its variance within levels.
+
+    That of a group which the levels determine is infinite, so that no score over it is large.
+    """
+    penalty = problem.penalty
+    if not unpenalized_levels(problem):
+        return penalty.sizes.astype(float)
+    weights = problem.outcome.weights
+    blocks = _Projection(problem, weights).blocks()
+    variances = np.concatenate([[1.0], *(columns.moments(weights)[1] for columns, _ in blocks)])
+    sizes = np.add.reduceat(variances, penalty.starts[:-1])
+    return np.where(sizes > _LEAST_SHARE_LEFT, sizes, np.inf)
+
+
 def slopes_and_information(problem: Problem, solution: Solutions) -> tuple[Floats, Floats]:
     """Return the rows' weighted slopes of the loss, as (outputs, rows), and their curvatures."""
     family = problem.family

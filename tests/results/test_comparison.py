@@ -262,6 +262,12 @@ def test_validations_and_measures_at_a_time_keep_their_intervals_and_reasons(dat
     assert "apparent" in validated.summary().to_latex()
 
 
+def test_clusters_are_counted_beside_the_rows(data):
+    clustered = penreg.fit("y ~ a + cluster(site)", data).inference()
+    rows = cells(penreg.table([clustered, penreg.fit("y ~ a", data).inference()]))
+    assert rows["Clusters"] == ["8", ""]
+
+
 def test_effects_become_a_table_of_ratios(data):
     model = penreg.fit("count ~ a * g", data, family="poisson", lambdas=[0]).at(0)
     summary = penreg.table(model.effects(), exponentiate=True, labels={"g": "Group"})

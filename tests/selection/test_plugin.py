@@ -233,3 +233,13 @@ def test_groups_must_be_several_and_of_use():
         path.at(criterion="plugin", groups=np.zeros(240))
     with pytest.raises(PenregError, match="groups is only for"):
         path.at(criterion="bic", groups="unit")
+
+
+def test_what_fixed_effects_absorb_of_a_column_does_not_bear_on_the_choice():
+    states = penreg.datasets.castle()
+    formula = "law ~ state:trend + region:factor(year) + cluster(state) | state + year"
+    chosen = [
+        penreg.fit(formula, states.assign(trend=states.year - origin)).at(criterion="plugin")
+        for origin in (0, 2005)
+    ]
+    assert chosen[0].selected == chosen[1].selected
