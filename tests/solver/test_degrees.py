@@ -89,6 +89,20 @@ def test_estimates_agree_with_exact_traces_in_every_kind_of_model(formula, optio
     assert_allclose(path.table["df"], exact, rtol=0.03, atol=0.5)
 
 
+@pytest.mark.parametrize("alpha", [1, 0.5])
+def test_an_estimate_reaches_the_flat_directions_of_many_groups(alpha, monkeypatch):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(100, 1500))
+    Y = X[:, :10].sum(axis=1, keepdims=True) + rng.normal(size=(100, 3))
+    path = penreg.fit_xy(X, Y, family="mgaussian", alpha=alpha, n_lambdas=10)
+    last = path._solutions[len(path.lambdas) - 1]
+    monkeypatch.setattr(hat_traces, "_WORK_ALWAYS_EXACT", np.inf)
+    exact = path._degrees(last)
+    monkeypatch.setattr(hat_traces, "_WORK_ALWAYS_EXACT", 0)
+    monkeypatch.setattr(hat_traces, "_PRODUCTS_FOR_EXACT", 0)
+    assert_allclose(path._degrees(last), exact, rtol=0.03)
+
+
 def test_coefficients_and_predictions_do_not_wait_for_df(monkeypatch):
     data = penreg.datasets.prostate()
     cv = penreg.fit("lpsa ~ . - train", data, alpha=0.5).cv()

@@ -17,14 +17,17 @@ from penreg.simd.vectors import LANES
 from penreg.solver.degrees.curvature import PenaltyCurvature
 from penreg.solver.losses.base import Loss
 
-# The relative variance is at most about 2 / (probes x rank), so this gives an error under 1%.
-_PROBES_BY_RANK = 24_000
+# The relative variance is at most about 2 / (probes x rank), so this gives an error near 1%.
+_PROBES_BY_RANK = 14_000
 _MOST_PROBES = 32
 _MOST_STEPS = 500
 # Steps end once all further ones could change the estimate by at most this share.
 _ACCURACY = 0.01
 # The length of the step in standardized variables over which the gradient is differenced.
 _DIFFERENCE = 1e-4
+# A direction without a penalty is taken to keep this share of the loss's diagonal.
+_LEAST_SHARE = 0.01
+_ROUNDING = 1e-9
 _TINY = 1e-300
 
 
@@ -52,10 +55,13 @@ def estimated_trace(
 
     # Each conjugate gradient step adds a known amount to `side @ inv(H + C) @ side`. What is left
     # is `residual @ inv(H + C) @ residual`, which is less than the same form in C alone.
-    diagonal = loss.diagonal(x)[free] + curvature.across + _TINY
-    least = np.where(curvature.across > 0, curvature.across, diagonal)
+    diagonal = loss.diagonal(x)[free] + _TINY
+    preconditioner = curvature.plus(diagonal)
+    # Where the penalty has no curvature, only the loss's can bound what is left.
+    is_flat = curvature.along <= _ROUNDING * curvature.across
+    least = curvature.plus(np.where(is_flat, _LEAST_SHARE * diagonal, 0))
     residuals = curvature.times(signs, 0.5)
-    directions = residuals / diagonal
+    directions = preconditioner.times(residuals, -1)
     sizes = _dots(residuals, directions)
     trace = float(len(free))
     lower_bound = -np.inf
@@ -65,10 +71,11 @@ def estimated_trace(
         lengths = _ratios(sizes, _dots(directions, products))
         trace -= float(np.mean(lengths * sizes))
         residuals -= lengths * products
-        lower_bound = max(lower_bound, trace - float(np.mean(_dots(residuals, residuals / least))))
+        most_left = float(np.mean(_dots(residuals, least.times(residuals, -1))))
+        lower_bound = max(lower_bound, trace - most_left)
         if trace - lower_bound <= _ACCURACY * abs(trace):
             break
-        scaled = residuals / diagonal
+        scaled = preconditioner.times(residuals, -1)
         new_sizes = _dots(residuals, scaled)
         directions = scaled + _ratios(new_sizes, sizes) * directions
         sizes = new_sizes

@@ -19,6 +19,7 @@ _WORK_ALWAYS_DONE = 2e9
 _WORK_ON_NODES = 7e8
 _WORK_ON_SMALL_MODELS = 1e8
 _FEWEST_INTERPOLATED = 10
+_NOISE_OF_AN_ESTIMATE = 0.01
 _TRACES_IN_A_SPECTRUM = 6
 
 
@@ -74,10 +75,11 @@ def _traces(problem: Problem, solutions: Solutions) -> Floats:
             lambda place: hats.curvature(costly[place]).eigenvalues(),
             hats.most,
             affordable=_WORK_ON_NODES / hats.work[costly].mean(),
+            noise=0.0 if hats.is_exact.all() else _NOISE_OF_AN_ESTIMATE,
         )
     rest = np.flatnonzero(np.isnan(traces))
     traces[rest] = one_by_one(rest)
-    return traces
+    return np.minimum(traces, hats.most)
 
 
 def _costly_rows(hats: HatTraces, lambdas: Floats) -> Indices:

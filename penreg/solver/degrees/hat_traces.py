@@ -25,6 +25,9 @@ _LEAST_PENALTY_CURVATURE = 1e-9
 # variables, or than this many products with its columns, which is a few times an estimate's.
 _WORK_ALWAYS_EXACT = 750**3
 _PRODUCTS_FOR_EXACT = 3000
+# A row's curvature, without and with a search for the effects of levels.
+_WORK_ON_A_ROW = 500
+_WORK_WITH_LEVELS = 8000
 
 
 def regularizer(loss_diagonal: Floats, penalty_diagonal: Floats) -> Floats:
@@ -73,6 +76,8 @@ class HatTraces:
         if problem.matrix.split_by_rows:
             # Each step of an estimate would be a pass over the data.
             self.is_exact[:] = True
+        if not problem.loss.is_quadratic:
+            self.work += self._n * (_WORK_ON_A_ROW if problem.levels is None else _WORK_WITH_LEVELS)
 
         self._signs = None if self.is_exact.all() else signs_of(len(problem.loss.variables))
         self._hessian = None

@@ -15,6 +15,8 @@ from penreg.arrays import Floats, Indices
 # Each set of nodes holds the one before. It is enough if that one foretold it to within this share.
 _ROUNDS = ((2, 0.0), (3, 0.001), (5, 0.01), (9, np.inf), (17, np.inf), (33, np.inf))
 _HIGHEST_DEGREE = 8
+# Without some, g would be lost to rounding or noise where the trace comes near to n.
+_SPARE_ROWS = 1.02
 _MOST_NEWTON_STEPS = 100
 # The error that is left after a Newton step is about the square of its share.
 _LAST_STEP = 3e-3
@@ -24,13 +26,16 @@ def interpolated(
     logs: Floats,
     traces_at: Callable[[Indices], Floats],
     eigenvalues_at: Callable[[int], Floats],
-    n_rows: int,
+    n_rows: float,
     affordable: float,
+    noise: float,
 ) -> Floats:
     """Return the trace at each of `logs` of lambdas. It is NaN where the form does not apply.
 
-    Up to `affordable` nodes are taken even if fewer would do.
+    Up to `affordable` nodes are taken even if fewer would do. `noise` is the share of a trace by
+    which `traces_at` may itself be wrong.
     """
+    n_rows *= _SPARE_ROWS
     traces = np.full(len(logs), np.nan)
     log_curvatures = np.full(len(logs), np.nan)
 
@@ -47,7 +52,7 @@ def interpolated(
         new = new[np.isnan(traces[new])]
         traces[new] = traces_at(new)
         if tolerance and not is_enough:
-            is_enough = bool(np.all(np.abs(foretold(new) / traces[new] - 1) <= tolerance))
+            is_enough = bool(np.all(np.abs(foretold(new) / traces[new] - 1) <= tolerance + noise))
         for at in new.tolist():
             log_curvatures[at] = np.log(_curvature(eigenvalues_at(at), traces[at], n_rows))
         if not np.isfinite(log_curvatures).any():
@@ -73,14 +78,14 @@ def _curve(logs: Floats, values: Floats) -> Floats:
     return trend(logs) + np.interp(logs, x, y - trend(x), left=np.nan, right=np.nan)
 
 
-def _curvature(eigenvalues: Floats, trace: float, n_rows: int) -> float:
+def _curvature(eigenvalues: Floats, trace: float, n_rows: float) -> float:
     """Return the g that gives this trace, or NaN if none does."""
     if not np.count_nonzero(eigenvalues == 0) < trace < min(len(eigenvalues), n_rows):
         return np.nan
     return _root(eigenvalues, 0.0, trace) / (1 - trace / n_rows)
 
 
-def _trace(eigenvalues: Floats, curvature: float, n_rows: int) -> float:
+def _trace(eigenvalues: Floats, curvature: float, n_rows: float) -> float:
     h = _root(eigenvalues, n_rows / curvature, n_rows)
     return float(np.sum(h / (h + eigenvalues))) if h > 0 else np.nan
 
