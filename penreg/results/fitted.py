@@ -1,6 +1,6 @@
 """Turn solutions of a problem into what users hold: models, tables and plots."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +10,7 @@ from penreg import report
 from penreg.arrays import Floats, Indices
 from penreg.design import Layout
 from penreg.errors import PenregError, listing, require_choice, suggestion
+from penreg.families import Nuisance
 from penreg.groupings import positions_by_code
 from penreg.inputs.columns import per_column
 from penreg.inputs.groups import ColumnGroups, with_groups_spelled_out
@@ -23,6 +24,7 @@ from penreg.solver import Problem, Settings, Solutions
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+_PREDICTORS_AT_ONCE = 8
 _AXIS_LABELS = {
     "lambda": "log(λ)",
     "norm": "L1 norm",
@@ -44,6 +46,28 @@ def on_scale(problem: Problem, solutions: Solutions, standardized: bool) -> tupl
     return slopes * problem.moments.spreads[columns], at_means
 
 
+def nuisances(problem: Problem, solutions: Solutions) -> Iterator[Nuisance]:
+    """Yield the nuisance parameters at each of some solutions, as `with_effects` returns those."""
+    origin = problem.matrix.origin
+    slopes, intercepts = on_scale(problem, solutions, False)
+    # The model's constant may not be the solver's.
+    constants = intercepts - solutions.intercepts
+    if origin is not None:
+        constants += slopes @ origin[solutions.columns]
+    for eta, constant in zip(_each_predictor(problem, solutions), constants, strict=True):
+        yield problem.family.nuisance(eta + constant[:, None], problem.outcome)
+
+
+def _each_predictor(problem: Problem, solutions: Solutions) -> Iterator[Floats]:
+    if problem.outcome.groupings:
+        yield from (problem.predictors(solutions[row]) for row in range(len(solutions)))
+        return
+    matrix = problem.matrix.columns(solutions.columns)
+    for first in range(0, len(solutions), _PREDICTORS_AT_ONCE):
+        rows = slice(first, first + _PREDICTORS_AT_ONCE)
+        yield from solutions.predictors(matrix, problem.outcome.offset, rows)
+
+
 def make_model(
     description: Description,
     problem: Problem,
@@ -53,16 +77,13 @@ def make_model(
     chosen_by: str | None,
 ) -> Model:
     solution, effects = with_effects(problem, solution)
-    columns, origin, outcome = solution.columns, problem.matrix.origin, problem.outcome
+    columns, origin = solution.columns, problem.matrix.origin
     shift = 0.0 if origin is None else origin[columns]
     slopes, intercepts = on_scale(problem, solution, False)
     means, spreads = problem.moments.means[columns] + shift, problem.moments.spreads[columns]
     nuisance = None
     if problem.family.nuisance_class is not None:
-        eta = problem.predictors(solution)
-        # The model's constant may not be the solver's.
-        eta += (intercepts + (slopes * shift).sum(axis=2) - solution.intercepts).T
-        nuisance = problem.family.nuisance(eta, outcome)
+        (nuisance,) = nuisances(problem, solution)
     if solution.lambdas[0] == 0:
         description = _with_aliased_columns(description, problem, solution)
     return Model(

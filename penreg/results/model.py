@@ -211,7 +211,12 @@ class Model:
         mark_gaps(etas, design, stack, encoder)
         if type == "terms":
             return [*term_frames(self._description, whole, encoder, stack, design, etas)]
-        return [self._prediction(design, eta, type, times, unseen) for eta in etas]
+        if stack.nuisances is None:
+            return [self._prediction(design, eta, type, times, unseen) for eta in etas]
+        return [
+            replace(self, _nuisance=nuisance)._prediction(design, eta, type, times, unseen)
+            for eta, nuisance in zip(etas, stack.nuisances, strict=True)
+        ]
 
     def _prediction(
         self, design: Design, eta: Floats, type: str, times: Any, unseen: str

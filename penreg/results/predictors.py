@@ -1,6 +1,6 @@
 """Linear predictors for new rows, which need only the terms with a nonzero coefficient."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from types import MappingProxyType
 from typing import NamedTuple
@@ -10,6 +10,7 @@ import numpy as np
 from penreg.arrays import Floats, Indices
 from penreg.design import Design
 from penreg.errors import PenregError
+from penreg.families import Nuisance
 from penreg.formula import Encoder
 from penreg.formula.averages import shares_from_means, with_average_levels
 from penreg.formula.variables import Variable
@@ -24,6 +25,8 @@ class Stack(NamedTuple):
     intercepts: Floats
     #: For each fixed effect or random intercept, the effects as (models, levels).
     effects: Mapping[Variable, Floats] = MappingProxyType({})
+    #: Each model's own, if predictions need them. They may be made as they are read.
+    nuisances: Iterable[Nuisance] | None = None
 
 
 def with_recovered_shares(

@@ -420,7 +420,7 @@ class SolvedPath:
         if lam is not None:
             return self._bare_model(lam, gamma).predict(new, **options)
         lambdas = self.lambdas.tolist()
-        if gamma != 1 or self._description.family.needs_nuisance(options.get("type", "response")):
+        if gamma != 1:
             predictions = [self._bare_model(lam, gamma).predict(new, **options) for lam in lambdas]
         else:
             solutions, effects = self._with_effects(self._solutions)
@@ -429,6 +429,8 @@ class SolvedPath:
                 *fitted.on_scale(self._posed, solutions, False),
                 dict(zip(groupings_of(self._description.encoder), effects, strict=True)),
             )
+            if self._description.family.needs_nuisance(options.get("type", "response")):
+                stack = stack._replace(nuisances=fitted.nuisances(self._problem(), solutions))
             predictions = self._bare_model(lambdas[0])._predict_each(stack, new, **options)
         return pd.concat(predictions, axis=1, keys=lambdas, names=["lambda"])
 

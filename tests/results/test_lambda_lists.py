@@ -43,3 +43,26 @@ def test_a_list_may_name_the_choices_of_a_cross_validation(d):
 def test_a_bad_list_is_refused(d, lam, words):
     with pytest.raises(penreg.PenregError, match=words):
         penreg.fit("y ~ a", d).coef(lam)
+
+
+@pytest.mark.parametrize("levels", ["", " | g"])
+@pytest.mark.parametrize(
+    ("response", "family", "options"),
+    [
+        ("grade", "ordinal", {}),
+        ("grade", "ordinal", {"type": "class"}),
+        ("Surv(time, status)", "cox", {"type": "survival", "times": [0.5, 1]}),
+    ],
+)
+def test_each_lambda_of_a_path_predicts_with_its_own_nuisance(response, family, options, levels):
+    rng = np.random.default_rng(0)
+    a, b = rng.normal(size=(2, 200))
+    rows = pd.DataFrame({"a": a + 1e4, "b": b, "g": rng.integers(4, size=200), "status": 1})
+    rows["grade"] = np.digitize(a + rng.logistic(size=200), [-1, 1])
+    rows["time"] = rng.exponential(np.exp(-a))
+    path = penreg.fit(f"{response} ~ a + b{levels}", rows, family=family, n_lambdas=11)
+    new = rows.head(6).assign(b=[np.nan, 0, 1, 2, 3, 4])
+    whole = path.predict(new, **options)
+    for lam in path.lambdas:
+        expected = path.at(lam).predict(new, **options)
+        np.testing.assert_allclose(whole[lam].astype(float), expected.astype(float), atol=1e-7)
