@@ -4,7 +4,8 @@ Source: Harrell, Lee and Mark (1996).
 
 It scores a resample's model on all rows, of which that has seen 63%. A model that can learn its
 rows by heart does too well on those. Scoring only the others, as .632+ does, errs the other way
-wherever more rows would help much. So on wide data each resample leaves out just one fold.
+wherever more rows would help much. And where the signal is weak, a resample's fewer distinct rows
+choose a simpler model, with less optimism. In both cases each resample leaves out a fold instead.
 """
 
 import math
@@ -21,11 +22,14 @@ from penreg.report.text import counted
 from penreg.results.assessment import Assessment, notes_on_gaps
 from penreg.results.plan import OUTER_FOLDS
 from penreg.results.procedure import Procedure
+from penreg.results.solved_path import SolvedPath
 from penreg.results.validation import TITLE, nested, series_of, with_optimism
 
 DEFAULT_RESAMPLES = 200
 # In simulations the bootstrap misses 0.15 of the optimism at 5, a quarter at 2, and half below 1.
 _FEWEST_ROWS_PER_COLUMN = 5
+# Of the likelihood ratio statistic, to which noise adds 1. It misses a fifth at 4, and half at 1.5.
+_LEAST_SIGNAL_PER_COLUMN = 4
 
 
 def bootstrap(procedure: Procedure, repeats: int | None, rng: np.random.Generator) -> Assessment:
@@ -33,8 +37,8 @@ def bootstrap(procedure: Procedure, repeats: int | None, rng: np.random.Generato
     require_count("repeats", repeats, 1)
     procedure.plan.require_exchangeable(procedure.rounds, len(procedure.all_rows))
     units = resamples.units_of(procedure.outcome.of_frame(0), procedure.plan.groups)
-    if shortage := _shortage(procedure, units):
-        return _without_replacement(procedure, repeats, shortage, rng)
+    if obstacle := _obstacle(procedure, units):
+        return _without_replacement(procedure, repeats, obstacle, rng)
     table, failures = _resampled(procedure, units, repeats, rng)
     apparent = procedure.apparent()
     values = series_of(apparent) - table.mean()
@@ -70,25 +74,41 @@ def bootstrap(procedure: Procedure, repeats: int | None, rng: np.random.Generato
     )
 
 
-def _shortage(procedure: Procedure, units: Indices) -> str | None:
-    """Say of what the data has too few for its columns, if it has."""
+def _obstacle(procedure: Procedure, units: Indices) -> str | None:
+    """Say why the bootstrap would miss much of the optimism, if it would."""
     problem = procedure.path._posed
     outcome = problem.outcome
     n_columns = problem.matrix.shape[1] + sum(one.n_levels for one in outcome.groupings)
     needed = _FEWEST_ROWS_PER_COLUMN * n_columns
-    if units.max() + 1 < needed:
-        return "rows" if units.max() + 1 == len(units) else "groups"
-    return "events" if problem.family.informative_rows(outcome) < needed else None
+    n_units = units.max() + 1
+    if min(n_units, problem.family.informative_rows(outcome)) < needed:
+        drawn = "rows" if n_units == len(units) else "groups"
+        scarce = drawn if n_units < needed else "events"
+        return f"There are fewer than {_FEWEST_ROWS_PER_COLUMN} {scarce} for each column"
+    n_slopes = problem.matrix.shape[1] * problem.outputs
+    if _likelihood_ratio(procedure.path) < _LEAST_SIGNAL_PER_COLUMN * n_slopes:
+        return "The signal is weak for so many columns"
+    return None
+
+
+def _likelihood_ratio(path: SolvedPath) -> float:
+    """Return the statistic of the path's least penalized model, against the null model."""
+    problem = path._problem()
+    outcome = problem.outcome
+    null, left = problem.excess_losses(np.array([0, path._solutions.explained[-1]]))
+    if problem.family.has_dispersion:
+        return outcome.n_rows * (null - left) / left if left > 0 else np.inf
+    return 2 * (null - left) * outcome.trials
 
 
 def _without_replacement(
-    procedure: Procedure, repeats: int, shortage: str, rng: np.random.Generator
+    procedure: Procedure, repeats: int, obstacle: str, rng: np.random.Generator
 ) -> Assessment:
     n_rounds = None if procedure.plan.folds is None else math.ceil(repeats / OUTER_FOLDS)
     result = nested(procedure, n_rounds, rng)
     note = (
-        f"There are fewer than {_FEWEST_ROWS_PER_COLUMN} {shortage} for each column, so the "
-        "bootstrap would miss much of the optimism. Each resample leaves out a fold instead."
+        f"{obstacle}, so the bootstrap would miss much of the optimism. Each resample leaves out a "
+        "fold instead."
     )
     return replace(result, _notes=[note, *result._notes])
 

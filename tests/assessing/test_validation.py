@@ -149,6 +149,16 @@ def test_on_wide_data_each_resample_leaves_out_a_fold():
     assert "fewer than 5 rows for each column" in str(found)
 
 
+@pytest.mark.parametrize("name", ["gaussian", "binomial", "cox"])
+def test_with_a_weak_signal_each_resample_leaves_out_a_fold(name):
+    def summary(right):
+        cv = fit(name, rows(), right, lambdas=[0.001]).cv(3)
+        return str(cv.validate("bootstrap", lam=0.001, repeats=1))
+
+    assert "The signal is weak" in summary("c + w + years")
+    assert "optimism bootstrap" in summary("a + w + years")
+
+
 def test_the_bootstrap_gives_no_credit_for_the_effects_of_groups_that_are_held_out():
     data = rows(400).assign(set=np.arange(400) // 20)
     data["y"] += 3 * np.random.default_rng(1).normal(size=20)[data.set]
