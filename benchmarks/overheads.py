@@ -22,6 +22,7 @@ from benchmarks.render import PAGE, markdown_table, write_section
 from benchmarks.workloads import Job, Workload, make_job
 
 ROOT = Path(__file__).parents[1]
+SPARE_BYTES = 16e6
 
 
 class Figure(NamedTuple):
@@ -41,10 +42,24 @@ def simulated(family: str, n: int, p: int, *options: str) -> Job:
     return make_job(Workload(family, n, p, options=options), seed=0)
 
 
+def many_levels(n: int, n_factors: int, n_levels: int, rng: np.random.Generator) -> pd.DataFrame:
+    """Return factors of text, and a response that depends on the first."""
+    codes = rng.integers(n_levels, size=(n_factors, n))
+    labels = np.array([f"level{k}" for k in range(n_levels)], dtype=object)
+    frame = pd.DataFrame({f"g{k}": labels[of_factor] for k, of_factor in enumerate(codes)})
+    return frame.assign(y=rng.normal(size=n_levels)[codes[0]] + rng.normal(size=n))
+
+
 def run_python(code: str, **environment: str) -> str:
     """Run the code in a new process, and return what it printed."""
     command = [sys.executable, "-c", inspect.cleandoc(code)]
     return subprocess.check_output(command, cwd=ROOT, env=os.environ | environment, text=True)
+
+
+def renamed(frame: pd.DataFrame) -> pd.DataFrame:
+    same = frame.copy(deep=False)
+    same.columns = list(frame.columns)
+    return same
 
 
 def formula() -> Iterator[Figure]:
@@ -59,6 +74,9 @@ def formula() -> Iterator[Figure]:
             yield Figure(f"`fit` less `fit_xy`, {shape}", extra, 3, " ms")
         else:
             yield Figure(f"`fit` over `fit_xy`, {shape}", frame_time / array_time, 1.25, "x")
+            # A new frame has nothing cached, such as the table of its names.
+            first_time = seconds(partial(penreg.fit, "y ~ .", renamed(job.frame), progress=False))
+            yield Figure(f"The same on its first call, {shape}", first_time / array_time, 1.25, "x")
             copies = (peak_bytes(from_frame) - peak_bytes(from_array)) / X.nbytes
             yield Figure(f"Further copies of X in `fit`, {shape}", copies, 1, "")
 
@@ -69,6 +87,17 @@ def encoding() -> Iterator[Figure]:
     # Through the public interface, so the time includes a fit at one lambda.
     spent = warm_seconds(lambda: penreg.fit("y ~ x1", frame, lambdas=[1.0], progress=False))
     yield Figure("Encode and fit a 10-level text column of a million rows", spent, 1, " s")
+
+
+def factor_memory() -> Iterator[Figure]:
+    rng = np.random.default_rng(0)
+    frame = many_levels(400_000, 2, 2_000, rng)
+    # An entry is a float and the number of its row.
+    sparse_bytes = 12 * 2 * len(frame)
+    fit = partial(penreg.fit, "y ~ .", frame, progress=False)
+    fit()
+    ratio = (peak_bytes(fit) - SPARE_BYTES) / sparse_bytes
+    yield Figure("Memory past 16 MB over sparse size, 2 factors of 2,000 levels", ratio, 5, "x")
 
 
 def gram() -> Iterator[Figure]:
@@ -174,6 +203,30 @@ def results() -> Iterator[Figure]:
         yield Figure(f"`{name}`, 50,000 columns; target: the fit", spent, fit_time, " s")
 
 
+def first_calls() -> Iterator[Figure]:
+    """Each penalty but the lasso needs a trace for its degrees of freedom."""
+    frame = many_levels(1_000, 8, 450, np.random.default_rng(0))
+    fits = {"ridge, 3,000 dummies": (partial(penreg.fit, "y ~ .", frame, alpha=0), frame[:5])}
+    for family, n, p, alpha in [
+        ("binomial", 500, 20_000, 0.5),
+        ("binomial", 700, 700, 0),
+        ("binomial", 50_000, 100, 0.5),
+    ]:
+        problem = simulated(family, n, p).problem
+        fit = partial(penreg.fit_xy, problem.X, problem.y, family=family, alpha=alpha)
+        fits[f"{family} {n:,} x {p:,}, alpha {alpha}"] = (fit, problem.X[:5])
+    calls = {
+        "predict()": lambda path, new: path.predict(new),
+        "at()": lambda path, _: path.at(path.lambdas[-1]),
+        "summary()": lambda path, _: str(path.summary()),
+    }
+    for what, (fit, new) in fits.items():
+        fit_time = warm_seconds(partial(fit, progress=False))
+        for name, call in calls.items():
+            spent = min(seconds(partial(call, fit(progress=False), new)) for _ in range(2))
+            yield Figure(f"First `{name}` over the fit, {what}", spent / fit_time, 1, "x")
+
+
 def one_row() -> Iterator[Figure]:
     rng = np.random.default_rng(0)
     frames = {
@@ -194,7 +247,9 @@ MEASUREMENTS = (
     script,
     compiling,
     results,
+    first_calls,
     one_row,
+    factor_memory,
     levels_memory,
     sparse_memory,
 )

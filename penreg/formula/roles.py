@@ -8,7 +8,15 @@ from penreg.formula.bars import Bars
 from penreg.formula.functions import Function
 from penreg.formula.syntax import Node, column_node, parse_formula
 from penreg.formula.table import Table
-from penreg.formula.terms import Expansion, Part, added_calls, by_degree, column_of, parts_of
+from penreg.formula.terms import (
+    Expansion,
+    Part,
+    added_calls,
+    are_all_names,
+    by_degree,
+    column_of,
+    parts_of,
+)
 from penreg.formula.variables import Variable
 
 _SURVIVAL_ORDER = {"time": 0, "start": 0, "time2": 1, "stop": 1, "event": 2, "status": 2}
@@ -70,7 +78,8 @@ class Roles:
         self.offsets: list[Variable] = []
         self.strata: list[Variable] = []
         self.predictors: dict[Part, Variable] = {}
-        for term in [t for t in terms if type(t) is not str or t in table.non_numeric]:
+        coded = terms if table.non_numeric or not are_all_names(terms) else ()
+        for term in [t for t in coded if type(t) is not str or t in table.non_numeric]:
             if isinstance(term, Node) and term.calls("offset", "strata"):
                 self._add_special(term)
                 del terms[term]

@@ -28,7 +28,14 @@ def parts_of(term: Term) -> tuple[Part, ...]:
     return term if isinstance(term, tuple) else (term,)
 
 
-def by_degree(terms: Iterable[Term]) -> list[Term]:
+def are_all_names(terms: Iterable[Term]) -> bool:
+    """This spares the 50,000 columns of a `.` a step of Python each."""
+    return set(map(type, terms)) <= {str}
+
+
+def by_degree(terms: Collection[Term]) -> list[Term]:
+    if are_all_names(terms):
+        return list(terms)
     main_effects = [term for term in terms if type(term) is not tuple]
     return main_effects + sorted((term for term in terms if type(term) is tuple), key=len)
 

@@ -177,6 +177,8 @@ def origin_from_sample(rows: Any) -> Floats | None:
 
     Taking a real entry turns a constant column into exact zeros.
     """
+    # NumPy takes the least of short columns several times quicker if rows are contiguous.
+    rows = np.ascontiguousarray(rows)
     # Each half is also judged alone, since one stray value may be held out or have no weight.
     halves = rows[: (len(rows) + 1) // 2], rows[len(rows) // 2 :]
     with np.errstate(invalid="ignore"):
