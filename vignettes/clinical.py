@@ -34,8 +34,7 @@ model = cv.at("min")
 print(model.summary())
 
 # %% [markdown]
-# Only bilirubin needs a curve, and age gets none beyond its line. Each plot is relative to the
-# median patient, at the hollow point.
+# Only bilirubin needs a curve. Each plot is relative to the median patient, at the hollow point.
 
 # %% The hazard ratio of the six strongest variables
 model.plot_effect(most=6)
@@ -59,11 +58,22 @@ nested.plot_calibration(bins=5)
 #
 # ## Hazard ratios
 #
-# A curve has no one ratio, so ask for it at the values that matter.
+# The model's ratios are shrunk towards 1, which suits prediction, and have no intervals. For the
+# two effects that were named in advance, `inference` undoes the shrinkage and allows for all the
+# other variables. A straight smooth's ratio is for one unit.
+
+# %%
+results = {"Model": model, "Unshrunk": path.inference(terms=["drug", "age"])}
+labels = {name: name.capitalize() for name in trial} | {"alk_phos": "ALP", "ast": "AST"}
+print(penreg.table(results, exponentiate=True, labels=labels))
+
+# %% [markdown]
+# The trial shows no clear effect of the drug. A curve has no one ratio, so ask for it at the values
+# that matter.
 
 # %%
 bilirubin = model.effects("bilirubin", at=[1, 2, 5, 10], reference=1)
-print(penreg.table({"Hazard ratio": bilirubin}, exponentiate=True))
+print(penreg.table({"Hazard ratio": bilirubin}, exponentiate=True, labels=labels))
 
 # %% [markdown]
 # ## A new patient

@@ -77,7 +77,8 @@ for name, model in models.items():
 
 # %% [markdown]
 # On these test rows, all three penalized models beat least squares on all eight predictors.
-# [The next vignette](../docs/vignettes/overfitting.md) shows why.
+# [The next vignette](../docs/vignettes/overfitting.md) shows why. For a whole analysis, from a raw
+# table to a report, see [the clinical model](../docs/vignettes/clinical.md).
 
 # %%
 plt.show()

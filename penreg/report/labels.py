@@ -13,7 +13,8 @@ _LEVEL = re.compile(r"\[(?:T\.)?(.*?)\](?=:|\Z)", re.DOTALL)
 _TOKEN = re.compile(rf"{_QUOTED}|.", re.DOTALL)
 # A name that is neither called nor the keyword of an argument. Strings are matched to skip them.
 _NAME = re.compile(rf"{_QUOTED}|(?<![\w.])[^\W\d][\w.]*+(?!\s*(?:\(|=[^=]))")
-_AS_FACTOR = re.compile(r"(?:C|factor|as\.factor|relevel)\((`[^`]*`|[\w.]+)(?:,.*)?\)")
+# A call that leaves its variable in its own units, so that the variable's label serves for it.
+_AS_IT_IS = re.compile(r"(?:C|factor|as\.factor|relevel|s|steps)\((`[^`]*`|[\w.]+)(?:,.*)?\)")
 
 
 def _factors(name: str) -> Iterator[tuple[str, str | None]]:
@@ -79,7 +80,7 @@ class Labels:
     def _of_variable(self, variable: str) -> str:
         if (label := self._find(variable)) is not None:
             return label
-        if (factor := _AS_FACTOR.fullmatch(variable)) and (label := self._find(factor[1])):
+        if (call := _AS_IT_IS.fullmatch(variable)) and (label := self._find(call[1])):
             return label
         if "(" not in variable:
             return variable

@@ -268,6 +268,13 @@ def test_clusters_are_counted_beside_the_rows(data):
     assert rows["Clusters"] == ["8", ""]
 
 
+def test_a_variables_label_stands_for_its_smooth_and_its_steps(data):
+    model = penreg.fit("y ~ s(a, df=3) + steps(b, breaks=c(0))", data).at(0.01)
+    assert {"Age", "Dose: (0,inf]"} <= set(
+        cells(penreg.table(model, labels={"a": "Age", "b": "Dose"}))
+    )
+
+
 def test_effects_become_a_table_of_ratios(data):
     model = penreg.fit("count ~ a * g", data, family="poisson", lambdas=[0]).at(0)
     summary = penreg.table(model.effects(), exponentiate=True, labels={"g": "Group"})
