@@ -61,10 +61,16 @@ class Covariance:
     def __init__(self, fit: Expansion, axes: Iterable[Floats], rank: int, request: Request) -> None:
         self._fit = fit
         self._cov = request.cov
-        self._is_clustered = request.clusters is not None
+        clusters = request.clusters
+        random = [grouping for grouping in fit.outcome.groupings if grouping.is_random]
+        if clusters is None and random:
+            clusters = random[0].codes
+        self._is_clustered = clusters is not None
         self.scale = fit.scale(rank)
         n_used = rank + fit.problem.fixed_df + (fit.problem.fixed_df > 0)
         n_left = max(int(np.count_nonzero(fit.outcome.weights)) - n_used, 1)
+        if random:
+            n_left = min(n_left, max(random[0].n_levels - 1, 1))
         self._df = n_left if fit.family.has_dispersion else np.inf
         self.is_robust = request.cov == "robust" or (
             request.cov is None and (self._is_clustered or _can_be_misspecified(fit))
@@ -72,7 +78,7 @@ class Covariance:
         self._clusters = None
         if not self.is_robust:
             return
-        codes = request.clusters if self._is_clustered else fit.outcome.kept_together()
+        codes = clusters if self._is_clustered else fit.outcome.kept_together()
         self._level_factors = 1 / np.sqrt(_unexplained(self._level_leverages(codes)))
         if codes is not None:
             self._clusters = Clusters(np.unique(codes, return_inverse=True)[1], fit, axes, rank)
@@ -109,7 +115,7 @@ class Covariance:
         reason += "as one observation."
         if self._clusters is not None:
             unit = "clusters" if self._is_clustered else "matched sets"
-            sandwich = f"clustered (CR2) estimate, on {self._clusters.count:,} {unit}"
+            sandwich = f"clustered (CR3) estimate, on {self._clusters.count:,} {unit}"
             reason = "with Satterthwaite's degrees of freedom."
         larger = "" if self._cov else "larger of the model's and the "
         return f"The {larger}{sandwich}, {reason}"
@@ -132,7 +138,7 @@ class Covariance:
         shares = clusters.sums(shares)
         sums -= total * shares
         if not influence.is_fitted:
-            sums /= np.sqrt(_unexplained(shares))
+            sums /= _unexplained(shares)
         return sums, clusters.df(whitened)
 
     def sandwich(self, influences: Iterable[Influence], size: int) -> Sandwich | None:

@@ -12,6 +12,12 @@ from penreg.solver import Problem, pose
 
 # The share of its penalty that a clear effect keeps: enough to survive separation.
 _EASED = 0.03
+# The penalty eases between these shares of the universal threshold, sqrt(2 log p) errors.
+_UNCLEAR = 0.65
+_CLEAR = 0.85
+# So much of an estimate's move between the two starts counts as error. This and the shares above
+# were set by simulation, on wide logistic data.
+_DOUBTED_SHARE = 0.75
 
 
 def _lasso(problem: Problem, factors: Floats | None) -> Problem:
@@ -20,8 +26,8 @@ def _lasso(problem: Problem, factors: Floats | None) -> Problem:
 
 
 def _with_earlier(block: Block, earlier: Floats) -> Block:
-    """In theory the start does not matter. Where it does, the variance between starts counts."""
-    spreads = np.nan_to_num(block.values - earlier[block.columns]) / 2
+    """In theory the start does not matter. Where it does, that widens the errors."""
+    spreads = np.nan_to_num(block.values - earlier[block.columns]) * _DOUBTED_SHARE
     covariance = block.covariance + np.diag(spreads**2)
     return replace(block, errors=np.hypot(block.errors, spreads), covariance=covariance)
 
@@ -36,19 +42,20 @@ def _steps(problem: Problem, request: Request) -> tuple[Step, list[Block]]:
     most = (problem.rows_used() - problem.fixed_df) // 2
     lambdas = grid(lasso)
     start = best_by_cv(lasso, lambdas, most, request.tuning)
-    step = Step(lasso, start, request)
-    is_clear = step.clear_effects(np.sqrt(2 * np.log(max(len(step.columns), 1))))
-    if not is_clear.any():
+    step = Step(lasso, start, request, np.zeros(problem.matrix.shape[1], dtype=bool))
+    clarities = step.clarities() / np.sqrt(2 * np.log(max(len(step.columns), 2)))
+    shares = np.interp(clarities, [_UNCLEAR, _CLEAR], [1, _EASED])
+    if (shares == 1).all():
         return step, step.blocks(request.terms)
-    earlier = np.full(len(is_clear), np.nan)
+    earlier = np.full(len(shares), np.nan)
     selected = np.intersect1d(start.columns, np.concatenate(request.terms))
     for block in step.blocks(list(selected[:, None])):
         earlier[block.columns] = block.values
     del step
     factors = 1.0 if lasso.settings.factors is None else lasso.settings.factors
-    eased = _lasso(problem, factors * np.where(is_clear, _EASED, 1.0))
+    eased = _lasso(problem, factors * shares)
     start = best_by_cv(eased, lambdas[lambdas > start.lambdas[0] / 2], most, request.tuning)
-    step = Step(eased, start, request)
+    step = Step(eased, start, request, clarities > _CLEAR)
     return step, [_with_earlier(block, earlier) for block in step.blocks(request.terms)]
 
 

@@ -25,6 +25,8 @@ def obstacle(problem: Problem, request: Request) -> str | None:
         return "all terms at once. Name the treatments, as in terms=['law']; the rest are controls"
     if request.terms[0][0] == INTERCEPT:
         return "the intercept, whose meaning depends on the controls. Take it out of terms"
+    if any(grouping.is_random for grouping in problem.outcome.groupings):
+        return "random intercepts, only for fixed effects and cluster()"
     return full_sample.obstacle(problem, request)
 
 

@@ -64,6 +64,12 @@ class Expansion:
     def moved(self, line: Floats) -> "Expansion":
         return Expansion(self.problem, self.eta + line)
 
+    def evened(self) -> "Expansion":
+        """Return the expansion in which each row has the average curvature."""
+        evened = Expansion(self.problem, self.eta)
+        evened.information = self.outcome.weights * self.information.sum()
+        return evened
+
     def loss(self) -> float:
         return float(self.family.evaluate(self.eta[None].copy(), self.outcome)[0])
 
@@ -85,7 +91,8 @@ class Expansion:
     def scale(self, rank: int) -> float:
         """Return the model's variance of a slope per unit of information, after so many columns."""
         counted = replace(self.outcome, total_weight=self.outcome.trials)
-        df = rank + self.problem.fixed_df
+        levels = self.problem.levels
+        df = rank + self.problem.fixed_df + (0 if levels is None else levels.variances.df)
         has_intercept = self.problem.fixed_df > 0
         return dispersion_at(self.family, self.eta, counted, df, has_intercept) / counted.trials
 
@@ -102,20 +109,35 @@ class Expansion:
         moves = lengths * lines
         return (self._slopes_after(moves) - self._slopes_after(-moves)) / (2 * lengths)
 
+    def _unshrunk(self, lines: Floats, power: float) -> Floats:
+        """Give lines back the part of their means by level that a random intercept has taken.
+
+        A power of 1 gives back all, and one of 0.5 decorrelates the rows (Fuller and Battese 1973).
+        """
+        levels = self.problem.levels
+        if levels is None or not levels.ridge.any():
+            return lines
+        totals = levels.indicators.totals(self.information)
+        gains = ((1 + totals / levels.ridge) ** power - 1) * reciprocal(totals)
+        restored = lines.copy()
+        sums = levels.indicators.sums(lines * self.information)
+        levels.indicators.add_times(gains[:, None] * sums, restored)
+        return restored
+
     def along(self, line: Floats) -> float:
         """Return the information along one line."""
-        return float(line @ self.times(line[None])[0])
+        return float(self._unshrunk(line[None], 1)[0] @ self.times(line[None])[0])
 
     def whitened(self, lines: Floats) -> Floats:
         """Return values whose squares share out each line's information among the rows."""
         if self.family.is_sum_over_rows:
-            return lines * self._roots
+            return self._unshrunk(lines, 0.5) * self._roots
         return self.times(lines) * reciprocal(self._roots)
 
     def scores(self, lines: Floats) -> Floats:
         """Return each row's own part in the loss's slope along each line."""
         if self.family.is_sum_over_rows:
-            return lines * self.slopes
+            return self._unshrunk(lines, 1) * self.slopes
         return self.family.score_residuals(self.eta, self.outcome, lines)
 
     def log_determinant_slopes(self, axes: Iterable[Floats]) -> Floats:
@@ -229,7 +251,7 @@ class Variables:
         if self._has_gram:
             return self.squares(self.fit.information)
         batches = self._own_lines(np.arange(len(self.index)))
-        return np.concatenate([(lines * self.fit.times(lines)).sum(axis=1) for lines in batches])
+        return np.array([self.fit.along(line) for lines in batches for line in lines])
 
     def information_rows(self, positions: Indices) -> Floats:
         rows = [self.products(self.fit.times(lines)) for lines in self._own_lines(positions)]

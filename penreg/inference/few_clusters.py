@@ -1,8 +1,9 @@
-"""The correction of clustered errors for few or uneven clusters: CR2 (Bell and McCaffrey 2002).
+"""The correction of clustered errors for few or uneven clusters (Bell and McCaffrey 2002).
 
 A fit follows its own clusters, so their residuals are too small. With H the cluster's block of the
-hat matrix, `(I - H) ** -0.5` undoes that. Satterthwaite's degrees of freedom then allow for the
-noise in an error that few clusters decide.
+hat matrix, the inverse of `I - H` gives those of a fit that leaves the cluster out. That is CR3, or
+the jackknife. The milder CR2 covered only 90% with 15 uneven clusters. Its degrees of freedom, by
+Satterthwaite's method, allow for the noise in an error that few clusters decide.
 """
 
 from collections.abc import Iterable, Iterator
@@ -16,7 +17,7 @@ from penreg.inference.expansion import Expansion, reciprocal
 _LEAST_RESIDUAL_SHARE = 1e-6
 # With more degrees of freedom, their exact number changes an interval by under 0.5%.
 _MANY_DF = 300
-# The correction holds the design as one dense array. On more entries, it is a constant (CR1).
+# The correction holds the design as one dense array. On more entries, it is a constant.
 _MOST_ENTRIES = 2**27
 _ENTRIES_PER_BATCH = 2**21
 
@@ -34,10 +35,17 @@ class Clusters:
         self._factor = 1.0
         if len(codes) * rank > _MOST_ENTRIES:
             self._hat_roots = np.zeros((len(codes), 0))
-            self._factor = np.sqrt(self.count / (self.count - 1))
+            self._factor = self.count / (self.count - 1)
             return
+        # A baseline hazard or thresholds follow a cluster as an intercept would.
+        has_baseline = not fit.family.is_sum_over_rows
+        rank += has_baseline
         self._hat_roots = np.empty((len(codes), rank))
         scores = np.empty((len(self._begins) - 1, rank))
+        if has_baseline:
+            total = fit.information.sum()
+            self._hat_roots[:, -1] = np.sqrt(fit.information / total)
+            scores[:, -1] = self.sums(fit.slopes) / np.sqrt(total)
         end = 0
         for lines in axes:
             batch = slice(end, end + len(lines))
@@ -69,22 +77,20 @@ class Clusters:
         leverages, axes = np.linalg.eigh(
             roots.swapaxes(1, 2) @ roots if is_tall else roots @ roots.swapaxes(1, 2)
         )
-        kept = np.sqrt(np.where(1 - leverages > _LEAST_RESIDUAL_SHARE, 1 - leverages, 0))
+        gains = reciprocal(np.where(1 - leverages > _LEAST_RESIDUAL_SHARE, 1 - leverages, 0))
 
         def applied(factors: Floats) -> Floats:
             matrices = (axes * factors[:, None]) @ axes.swapaxes(1, 2)
             return roots @ matrices if is_tall else matrices @ roots
 
-        # This is (1 / kept - 1) / leverages, in a form that holds at a leverage of 0.
-        gains = reciprocal(kept * (1 + kept))
         self._lost[rows] = np.einsum("grk,gk->gr", applied(gains), scores)
-        self._hat_roots[rows] = applied(reciprocal(kept))
+        self._hat_roots[rows] = applied(np.sqrt(gains))
 
     def sums(self, values: Floats) -> Floats:
         return np.asarray(np.bincount(self.codes, values), dtype=float)
 
     def corrected(self, scores: Floats, whitened: Floats) -> Floats:
-        """Return the rows' scores along a line, so that their sums by cluster are unbiased."""
+        """Return the rows' scores along a line, whose sum in a cluster is as if it were left out."""
         return self._factor * (scores + whitened * self._lost)
 
     def df(self, whitened: Floats) -> float:

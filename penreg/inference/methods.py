@@ -8,6 +8,7 @@ from penreg.errors import PenregError, require_choice
 from penreg.inference import double, full_sample, split
 from penreg.inference.estimates import Estimates, Request
 from penreg.inference.pooling import on_each_frame
+from penreg.inference.levels import require_supported_levels
 from penreg.solver import Problem
 
 _FEWEST_ROWS = 20
@@ -31,6 +32,7 @@ def choose_method(problem: Problem, request: Request, method: str | None) -> str
     if method is not None:
         require_choice("method", method, tuple(METHODS))
     _require_supported(problem)
+    require_supported_levels(problem, request)
     obstacles = {name: one.obstacle(problem, request) for name, one in METHODS.items()}
     possible = [name for name, obstacle in obstacles.items() if obstacle is None]
     if possible and (method is None or method in possible):
@@ -44,11 +46,6 @@ def choose_method(problem: Problem, request: Request, method: str | None) -> str
 
 
 def _require_supported(problem: Problem) -> None:
-    if any(grouping.is_random for grouping in problem.outcome.groupings):
-        raise PenregError(
-            "inference() is not supported with random intercepts. Use fixed effects, as in "
-            "y ~ x | g, or cluster(g)."
-        )
     if problem.family.has_many_outputs:
         raise PenregError(
             f"inference() is not supported for family {problem.family.name!r}, which has several "

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from penreg.arrays import Floats, Indices, Mask
-from penreg.inference.blocks import Block
+from penreg.inference.blocks import INTERCEPT, Block
 from penreg.inference.cosines import Cosines
 from penreg.inference.covariance import Covariance, Influence
 from penreg.inference.estimates import Request
@@ -37,14 +37,27 @@ _ROWS_PER_COLUMN_IF_EXACT = 10
 # Each wanted column reads about so many rows of the cosines.
 _ROWS_READ = 30
 _COLUMNS_PER_TASK = 128
+_LEAST_SHARE_IN_CORNER = 0.6
+
+
+def _is_in_few_rows(fit: Expansion) -> bool:
+    """Say whether a loss's corner holds so few rows that regressions on them would be noisy."""
+    if not fit.family.has_corner:
+        return False
+    curvatures = fit.information * reciprocal(fit.outcome.weights)
+    return bool(fit.information.sum() ** 2 < _LEAST_SHARE_IN_CORNER * curvatures @ fit.information)
 
 
 class Step:
     """Everything here is by position among the usable variables, scaled to unit information."""
 
-    def __init__(self, problem: Problem, start: Solutions, request: Request) -> None:
+    def __init__(
+        self, problem: Problem, start: Solutions, request: Request, is_clear: Mask
+    ) -> None:
+        """The columns of X in `is_clear` are surely in the model, as if they were forced in."""
         self._request = request
-        self._fit = fit = Expansion(problem, problem.predictors(start))
+        self._fit = Expansion(problem, problem.predictors(start))
+        fit = self._fit.evened() if _is_in_few_rows(self._fit) else self._fit
         self._variables = variables = Variables(fit)
         #: The column of X at each position, and -1 for the ones.
         self.columns = variables.index - 1
@@ -59,6 +72,7 @@ class Step:
         self._scores = -variables.products(fit.slopes[None])[0] * scales
         self._point = problem.as_points(start)[0, variables.index] * reciprocal(scales)
         self._is_free = problem.penalty.lasso[variables.index] == 0
+        self._is_free |= np.append(is_clear, False)[self.columns]
         self.active = np.flatnonzero((self._point != 0) | self._is_free)
 
         root, null_space = inverse_root(self._cosines.among(self.active))
@@ -76,13 +90,14 @@ class Step:
         total = fit.information.sum() * n_rows / problem.rows_used()
         self._effective_rows = np.maximum(total * reciprocal(heaviness), 1)
 
-    def clear_effects(self, threshold: float) -> Mask:
-        """Flag the selected columns of X that a step on those alone puts so many errors from 0."""
+    def clarities(self) -> Floats:
+        """Return how many errors from 0 each column of X is, in a step on the selected ones."""
         active = self.active
         values = self._point[active] + self._inverse @ self._scores[active]
         errors = np.sqrt(self.covariance.scale * self._inverse.diagonal())
-        columns = self.columns[active[np.abs(values) > threshold * errors]]
-        return np.isin(np.arange(len(self._request.layout.columns)), columns)
+        clarities = np.zeros(len(self._request.layout.columns) + 1)
+        clarities[self.columns[active]] = np.abs(values) * reciprocal(errors)
+        return clarities[:INTERCEPT]
 
     def blocks(self, terms: list[Indices]) -> list[Block]:
         """Return the estimates for these sets of columns of X."""
@@ -123,36 +138,31 @@ class Step:
         values = chain.from_iterable(
             self._variables.lines(projected.multiply(self._scales).tocsr())
         )
-        scale = self.covariance.scale
-        lines = (
-            (Line(self._fit, line, score, scale), line, overlap)
-            for line, score, overlap in zip(
-                values, scores[is_known], overlaps[is_known], strict=True
-            )
-        )
+        lines = zip(values, scores[is_known], overlaps[is_known], strict=True)
         blocks = []
-        end = 0
-        for term, is_kept in zip(
-            terms, np.split(is_known, np.cumsum([*map(len, terms)])), strict=False
-        ):
-            kept = term[is_kept]
-            end += len(kept)
+        begin = 0
+        for term in terms:
+            kept = term[is_known[begin : begin + len(term)]]
+            first = np.count_nonzero(is_known[:begin])
+            begin += len(term)
             if len(kept):
-                directions = projected[end - len(kept) : end] if len(kept) > 1 else None
+                directions = projected[first : first + len(kept)] if len(kept) > 1 else None
                 blocks.append(self._block(kept, islice(lines, len(kept)), directions))
         return blocks
 
     def _block(
-        self, positions: Indices, lines: Iterator[tuple[Line, Floats, float]], directions: Any
+        self, positions: Indices, lines: Iterator[tuple[Floats, float, float]], directions: Any
     ) -> Block:
+        """Each of `lines` comes with its score, and its information with its own column."""
         values = np.empty(len(positions))
         variances = np.empty(len(positions))
 
         def influences() -> Iterator[Influence]:
-            for k, (line, on_rows, overlap) in enumerate(lines):
+            for k, (on_rows, score, overlap) in enumerate(lines):
                 j = positions[k]
                 # What the coefficient gains for each unit of length.
-                gain = line.information / overlap
+                gain = self._variables.fit.along(on_rows) / overlap
+                line = Line(self._fit, on_rows, score, self.covariance.scale)
                 length, end, information = line.step(self._point[j] / gain)
                 values[k] = self._units[j] * (self._point[j] + gain * length)
                 gain *= self._units[j]

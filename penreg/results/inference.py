@@ -243,5 +243,5 @@ def _summarized(
         forced,
         tuple(curves.items()),
         found.selected,
-        tuple(grouping.name for grouping in path._posed.outcome.groupings),
+        tuple(one.name for one in path._posed.outcome.groupings if not one.is_random),
     )

@@ -1,0 +1,129 @@
+"""Named terms, joint tests, smooths, and how ratios and forced-in terms are shown."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+from matplotlib.figure import Figure
+from numpy.testing import assert_allclose
+
+import penreg
+
+RNG = np.random.default_rng(0)
+DATA = pd.DataFrame(RNG.normal(size=(600, 3)), columns=list("abc"))
+DATA["g"] = RNG.choice(list("uvwx"), 600)
+DATA["y"] = DATA["a"] ** 2 + 0.4 * (DATA["g"] == "w") + RNG.normal(size=600)
+DATA["case"] = (DATA["y"] > 1).astype(int)
+DATA["time"] = RNG.exponential(np.exp(-(DATA["a"] ** 2) / 2))
+WIDE = pd.concat([DATA, pd.DataFrame(RNG.normal(size=(600, 120))).add_prefix("z")], axis=1)[:100]
+NOISE = " + ".join(f"z{j}" for j in range(120))
+
+
+def names_in(ax):
+    return [label.get_text() for label in ax.get_yticklabels()]
+
+
+@pytest.mark.parametrize(("cov", "kind"), [("model", "nonrobust"), ("robust", "HC3")])
+def test_joint_tests_are_statsmodels_wald_tests(cov, kind):
+    tests = penreg.fit("y ~ a + g", DATA).inference(cov=cov).by_term()
+    fitted = smf.ols("y ~ a + g", DATA).fit(cov_type=kind, use_t=True)
+    expected = fitted.wald_test_terms(scalar=True).table.loc[["a", "g"]]
+
+    assert tests["df"].to_dict() == {"a": 1, "g": 3}
+    assert_allclose(tests["statistic"] / tests["df"], expected["statistic"].astype(float))
+    assert_allclose(tests["p_value"], expected["pvalue"].astype(float))
+
+
+def test_a_joint_test_does_not_depend_on_the_coding():
+    expected = penreg.fit("y ~ a + g", DATA).inference().by_term().loc["g"]
+    onehot = penreg.fit("y ~ a + g", DATA, contrasts="onehot").inference()
+    whole = penreg.fit("y ~ a + s(g)", DATA).inference()
+
+    assert_allclose(onehot.by_term().loc["g"], expected)
+    assert_allclose(whole.by_term().iloc[-1], expected)
+    assert onehot.to_frame()["estimate"].dropna().index.tolist() == ["a"]
+
+
+def test_named_groups_are_tested_and_can_be_asked_for():
+    path = penreg.fit("y ~ a + b + c", DATA, group={"P": ["a", "b"], "Q": ["b", "c"]})
+    tests = path.inference(cov="model").by_term()
+    expected = smf.ols("y ~ a + b + c", DATA).fit().f_test("b = 0, c = 0")
+
+    assert tests.index.tolist() == ["P", "Q"]
+    assert tests.loc["Q", "p_value"] == pytest.approx(expected.pvalue)
+    assert path.inference(terms="Q").to_frame().index.tolist() == ["b", "c"]
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        (f"y ~ a + g + {NOISE}", {}),
+        (f"case ~ a + g + {NOISE}", {"family": "binomial"}),
+        (f"Surv(time, case) ~ a + g + {NOISE}", {}),
+        ("y ~ a + g + b", {}),
+    ],
+)
+def test_named_terms_get_their_rows_of_the_whole_table(formula, options):
+    path = penreg.fit(formula, WIDE, n_lambdas=1, **options)
+    whole = path.inference()
+    named = path.inference(terms=["g"])
+
+    pd.testing.assert_frame_equal(named.to_frame(), whole.to_frame().filter(like="g[", axis=0))
+    pd.testing.assert_frame_equal(named.by_term(), whole.by_term().loc[["g"]])
+
+
+def test_named_terms_lift_the_limit_on_columns():
+    X = np.random.default_rng(1).normal(size=(100, 8000))
+    y = X[:, 7000] + np.random.default_rng(2).normal(size=100)
+    result = penreg.fit_xy(X, y, n_lambdas=1).inference(terms=["x7000", "x3"])
+    frame = result.to_frame()
+
+    assert result.method == "debiased" and frame.index.tolist() == ["x3", "x7000"]
+    assert ((frame["lower"] < [0, 1]) & ([0, 1] < frame["upper"])).all()
+
+
+def test_a_smooth_is_tested_as_its_unpenalized_spline():
+    path = penreg.fit("y ~ s(a) + s(b, monotone='up') + steps(c, 4)", DATA)
+    result = path.inference(cov="model")
+    columns = pd.DataFrame(path.at(n_features=1).matrix(DATA))
+    is_own = columns.columns.str.startswith("s(a)")
+    whole = smf.ols("y ~ 0 + columns.values", DATA).fit()
+    rest = smf.ols("y ~ 0 + columns.values[:, ~is_own]", DATA).fit()
+    f_value, _, df = whole.compare_f_test(rest)
+
+    assert_allclose(result.by_term().loc["s(a)", ["df", "statistic"]], [df, df * f_value])
+    assert "curve" not in str(result) and "steps(c, 4)[>" in str(result)
+
+
+@pytest.mark.parametrize("n_rows", [600, 100])
+def test_a_cox_model_with_smooths_has_a_table_of_hazard_ratios(n_rows):
+    data = DATA[:n_rows].assign(status=1)
+    path = penreg.fit("Surv(time, status) ~ g + s(a) + s(b)", data, penalty_factor={"g": 0})
+    result = pickle.loads(pickle.dumps(path.inference()))
+    ratios = result.to_frame(exponentiate=True)
+    logs = ["estimate", "lower", "upper"]
+    ax = result.plot(Figure().subplots())
+
+    assert result.by_term().loc["s(a)", "p_value"] < 0.01 < result.by_term().loc["s(b)", "p_value"]
+    assert_allclose(ratios[logs], np.exp(result.to_frame()[logs]))
+    assert f"{ratios.loc['g[T.v]', 'upper']:.2f}"[:-1] in str(result)
+    assert "hazard_ratio" in str(result)
+    assert names_in(ax) == ["g[T.v]", "g[T.w]", "g[T.x]"]
+    assert ax.get_xscale() == "log" and ax.get_xlabel().startswith("Hazard ratio")
+
+
+def test_only_logs_of_ratios_are_exponentiated():
+    with pytest.raises(penreg.PenregError, match="Leave exponentiate out"):
+        penreg.fit("y ~ a", DATA).inference().to_frame(exponentiate=True)
+
+
+def test_a_forced_term_is_shown_however_unclear():
+    formula = f"y ~ a + {NOISE}"
+    frame = penreg.fit(formula, WIDE, n_lambdas=1).inference().to_frame()
+    vaguest = frame["p_value"].idxmax()
+    result = penreg.fit(formula, WIDE, n_lambdas=1, penalty_factor={vaguest: 0}).inference()
+
+    assert f"\n{vaguest} " in str(result)
+    assert names_in(result.plot(Figure().subplots(), most=3))[0] == vaguest
