@@ -90,7 +90,7 @@ class Clusters:
         return np.asarray(np.bincount(self.codes, values), dtype=float)
 
     def corrected(self, scores: Floats, whitened: Floats) -> Floats:
-        """Return the rows' scores along a line, whose sum in a cluster is as if it were left out."""
+        """Return scores along a line whose sum in each cluster is as if it were left out."""
         return self._factor * (scores + whitened * self._lost)
 
     def df(self, whitened: Floats) -> float:

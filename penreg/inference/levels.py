@@ -46,7 +46,7 @@ def _require_large_levels(problem: Problem) -> None:
     needed = _EVENTS_PER_LEVEL
     noun = "events" if has_events else "informative rows"
     if has_events and family.is_sum_over_rows:
-        size = max(np.count_nonzero(outcome.weights), outcome.trials * outcome.weights.sum())
+        size = max(float(np.count_nonzero(outcome.weights)), outcome.trials * outcome.weights.sum())
         needed = max(_ROWS_PER_LEVEL_IF_CORRECTED, round(problem.fixed_df ** (1 / 3)))
         noun = "rows"
     if size >= needed * problem.fixed_df:

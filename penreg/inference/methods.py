@@ -7,8 +7,8 @@ from typing import NamedTuple
 from penreg.errors import PenregError, require_choice
 from penreg.inference import double, full_sample, split
 from penreg.inference.estimates import Estimates, Request
-from penreg.inference.pooling import on_each_frame
 from penreg.inference.levels import require_supported_levels
+from penreg.inference.pooling import on_each_frame
 from penreg.solver import Problem
 
 _FEWEST_ROWS = 20

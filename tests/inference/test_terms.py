@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
@@ -81,7 +82,7 @@ def test_named_terms_lift_the_limit_on_columns():
     frame = result.to_frame()
 
     assert result.method == "debiased" and frame.index.tolist() == ["x3", "x7000"]
-    assert ((frame["lower"] < [0, 1]) & ([0, 1] < frame["upper"])).all()
+    assert ((frame["lower"] < [0, 1]) & (frame["upper"] > [0, 1])).all()
 
 
 def test_a_smooth_is_tested_as_its_unpenalized_spline():
@@ -89,8 +90,8 @@ def test_a_smooth_is_tested_as_its_unpenalized_spline():
     result = path.inference(cov="model")
     columns = pd.DataFrame(path.at(n_features=1).matrix(DATA))
     is_own = columns.columns.str.startswith("s(a)")
-    whole = smf.ols("y ~ 0 + columns.values", DATA).fit()
-    rest = smf.ols("y ~ 0 + columns.values[:, ~is_own]", DATA).fit()
+    whole = sm.OLS(DATA["y"], columns).fit()
+    rest = sm.OLS(DATA["y"], columns.loc[:, ~is_own]).fit()
     f_value, _, df = whole.compare_f_test(rest)
 
     assert_allclose(result.by_term().loc["s(a)", ["df", "statistic"]], [df, df * f_value])
