@@ -242,13 +242,3 @@ def level_search(n_entries: int, n_points: int, is_quadratic: bool) -> float:
 def blocks_of_levels(n_levels: int, width: int, n_rows: int) -> int:
     """Return in how many passes to sum by level, so that the sums take less room than a column."""
     return int(np.clip(2 * n_levels * width // max(n_rows, 2**17), 1, 8))
-
-
-# Degrees of freedom
-
-#: With more variables than this for each row, the Hessian of squared error is not kept.
-VARIABLES_PER_ROW_FOR_HESSIAN = 3
-
-
-def trace_on_rows_pays(n_free: int, n_rows: int) -> bool:
-    return n_free > max(100, 1.2 * n_rows)
