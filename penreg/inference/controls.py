@@ -15,9 +15,11 @@ from penreg.arrays import Floats, Indices, Mask
 from penreg.families import Outcome
 from penreg.families.gaussian import Gaussian
 from penreg.inference.estimates import plain
-from penreg.selection.plugin import plug_in
+from penreg.selection.plugin import PlugIn, plug_in
 from penreg.selection.score_noise import slopes_and_information, unpenalized_levels
 from penreg.solver import Problem, pose
+
+_NONE = np.zeros(0, dtype=np.intp)
 
 
 class Controls(NamedTuple):
@@ -26,10 +28,12 @@ class Controls(NamedTuple):
     forced: Indices
     for_response: Indices
     for_treatments: Indices
+    #: Added where the rest leave confounding.
+    weak: Indices = _NONE
 
     @property
     def selected(self) -> Indices:
-        return np.union1d(self.for_response, self.for_treatments)
+        return np.unique(np.concatenate([self.for_response, self.for_treatments, self.weak]))
 
     @property
     def columns(self) -> Indices:
@@ -38,13 +42,13 @@ class Controls(NamedTuple):
 
 def select_controls(
     problem: Problem, treatments: Indices, is_candidate: Mask, clusters: Indices | None
-) -> Controls:
-    """Select by the plug-in lasso, whichever penalty the problem has. Its factors are kept."""
+) -> tuple[Controls, list[PlugIn]]:
+    """Return the controls, and each treatment's lasso. Only the factors of the penalty count."""
     is_forced = (problem.scaling.inverse_scale > 0) & ~is_candidate
     is_forced[treatments] = False
     forced = np.flatnonzero(is_forced)
     if not is_candidate.any():
-        return Controls(forced, forced[:0], forced[:0])
+        return Controls(forced, _NONE, _NONE), []
     given = 1.0 if problem.settings.factors is None else problem.settings.factors
     factors = np.where(is_candidate, given, np.inf)
     factors[forced] = 0
@@ -52,16 +56,16 @@ def select_controls(
         clusters = problem.outcome.kept_together()
 
     for_response, weights = _for_response(problem, treatments, factors, clusters)
-    is_selected = np.zeros(len(factors), dtype=bool)
     # A loss that no shift changes, as Cox's, has an intercept in all but name.
     has_constant = problem.settings.intercept or not problem.family.has_intercept
     settings = replace(plain(problem, factors), intercept=has_constant)
+    lassos = []
     for column in treatments.tolist():
         posed = pose(problem.matrix, _as_response(problem, column, weights), Gaussian(), settings)
-        is_selected[plug_in(posed, clusters).solution.columns] = True
-    return Controls(
-        forced, for_response[is_candidate[for_response]], np.flatnonzero(is_selected & is_candidate)
-    )
+        lassos.append(plug_in(posed, clusters))
+    for_treatments = np.unique(np.concatenate([lasso.solution.columns for lasso in lassos]))
+    for_response = for_response[is_candidate[for_response]]
+    return Controls(forced, for_response, for_treatments[is_candidate[for_treatments]]), lassos
 
 
 def _for_response(

@@ -10,10 +10,15 @@ from penreg.inference.blocks import INTERCEPT
 from penreg.inference.controls import Controls, select_controls
 from penreg.inference.estimates import Estimates, Request
 from penreg.inference.refit import Refit, refit
+from penreg.inference.weak_controls import leaves_confounding, weak_controls
 from penreg.solver import Problem
 
-_MOST_NAMED = 30
+_MOST_NAMED = 20
 _SPARE_ROWS = 5
+_ON_WEAK_CONTROLS = (
+    "The controls of the plug-in lambda left confounding, so weaker predictors of the treatment "
+    "were added. Where many controls matter a little, compare with method='debiased'."
+)
 _ON_SEPARATION = (
     "The data show separation: some rows can be predicted perfectly. The estimates are those of "
     "the other rows, and a treatment that itself separates has a huge one that means nothing."
@@ -46,9 +51,10 @@ def estimate(problem: Problem, request: Request) -> Estimates:
         is_candidate &= problem.settings.factors > 0
     _require_apart(layout, treatments, is_candidate)
 
-    controls = select_controls(problem, varying, is_candidate, request.clusters)
-    found = _last_fit(problem, np.union1d(varying, controls.columns), request)
+    controls, found = _selected_and_fitted(problem, varying, is_candidate, request)
     notes = [*found.notes, *_on_missing(layout, treatments, controls, found)]
+    if len(controls.weak):
+        notes.append(_ON_WEAK_CONTROLS)
     if found.failure and problem.outcome.groupings:
         notes.append(_ON_SEPARATION)
     method = (
@@ -64,6 +70,20 @@ def estimate(problem: Problem, request: Request) -> Estimates:
     ]
     selected = tuple(layout.columns[j] for j in controls.selected)
     return Estimates("Inference by double selection", found.blocks, facts, notes, selected=selected)
+
+
+def _selected_and_fitted(
+    problem: Problem, treatments: Indices, is_candidate: Mask, request: Request
+) -> tuple[Controls, Refit]:
+    controls, lassos = select_controls(problem, treatments, is_candidate, request.clusters)
+    columns = np.union1d(treatments, controls.columns)
+    found = _last_fit(problem, columns, request)
+    is_left_out = is_candidate.copy()
+    is_left_out[columns] = False
+    if not leaves_confounding(problem, columns, is_left_out, lassos, found.blocks, request):
+        return controls, found
+    weak = np.setdiff1d(weak_controls(problem, lassos, len(columns)), columns)
+    return controls._replace(weak=weak), _last_fit(problem, np.union1d(columns, weak), request)
 
 
 def _named(layout: Layout, columns: Indices) -> str:
@@ -123,6 +143,8 @@ def _control_facts(layout: Layout, controls: Controls, n_candidates: int) -> lis
         ("For response", _named(layout, controls.for_response)),
         ("For treatment", _named(layout, controls.for_treatments)),
     ]
+    if len(controls.weak):
+        facts.append(("Weak", _named(layout, controls.weak)))
     if len(controls.forced):
         facts.append(("Forced in", _named(layout, controls.forced)))
     return facts

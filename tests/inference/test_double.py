@@ -212,3 +212,20 @@ def test_an_interaction_can_be_a_treatment():
     data = confounded()
     assert list(double("gaussian ~ d * x0 + x1", data, ["d:x0"]).to_frame().index) == ["d:x0"]
     assert len(double("gaussian ~ d * x0 + x1", data, ["d", "d:x0"]).to_frame()) == 2
+
+
+@pytest.mark.parametrize("family", ["gaussian", "binomial"])
+def test_many_weak_confounders_bring_more_controls(family):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2000, 60))
+    confounding = X[:, :30].sum(axis=1)
+    treatment = 0.05 * confounding + rng.normal(size=2000)
+    y = 0.05 * confounding + rng.normal(size=2000)
+    y = y > 0 if family == "binomial" else y
+    path = penreg.fit_xy(np.column_stack([X, treatment]), y, family=family, n_lambdas=2)
+    result = path.inference("double", terms="x60")
+    assert "left confounding" in " ".join(result.notes)
+    assert sum(int(name[1:]) < 30 for name in result.selected) >= 20
+    found = result.to_frame().loc["x60"]
+    assert found["lower"] < 0 < found["upper"]
+    assert path.inference("double", terms="x60", cov="model").selected == result.selected

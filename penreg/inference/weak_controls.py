@@ -1,0 +1,80 @@
+"""Guard double selection against confounders that are each too weak to select, yet many.
+
+Those bias its estimate (Wuthrich and Zhu 2023). Its theory allows further controls, so more are
+added where the data show that bias. The test for it is one more column in the last fit: the sum of
+the controls that were left out, each weighted by its product with the treatment's residual.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from penreg.arrays import Floats, Indices, Mask
+from penreg.inference.blocks import Block
+from penreg.inference.estimates import Request, plain
+from penreg.inference.refit import refit
+from penreg.matrices.dense import Dense
+from penreg.matrices.standardized import Standardized
+from penreg.selection.plugin import PlugIn
+from penreg.selection.score_noise import slopes_and_information
+from penreg.solver import Problem, pose, solve
+
+# The bias must be both beyond doubt and, in standard errors, large enough to matter.
+_LEVEL = 0.002
+_LEAST_SHIFT = 0.5
+#: Of the plug-in lambda. The last admits a column at about 1.4 standard errors.
+_SHARES = np.geomspace(1, 0.35, 10)
+_ROWS_PER_CONTROL = 4
+
+
+def leaves_confounding(
+    problem: Problem,
+    columns: Indices,
+    is_left_out: Mask,
+    lassos: list[PlugIn],
+    blocks: list[Block],
+    request: Request,
+) -> bool:
+    """Say whether the columns that are left out move the `blocks` of the fit on `columns`."""
+    if not is_left_out.any():
+        return False
+    kept = problem.matrix.columns(columns).to_array()
+    if problem.matrix.origin is not None:
+        kept = kept + problem.matrix.origin[columns]
+    values = np.column_stack([kept, *(_weighted_sum(lasso, is_left_out) for lasso in lassos)])
+    everything = np.arange(values.shape[1])
+    settings = replace(plain(problem, None), names=("",) * len(everything))
+    extended = pose(Dense.near_zero(values), problem.outcome, problem.family, settings)
+    terms = [columns.searchsorted(block.columns) for block in blocks]
+    terms += list(everything[len(columns) :, None])
+    found = refit(extended, everything, replace(request, terms=terms)).blocks
+
+    of_sums = [block for block in found if block.columns[0] >= len(columns)]
+    if not any(block.test().p_value < _LEVEL / len(lassos) for block in of_sums):
+        return False
+    moved = np.full(len(everything), np.nan)
+    for block in found:
+        moved[block.columns] = block.values
+    shifts = [
+        abs(moved[at] - one.values) / one.errors for at, one in zip(terms, blocks, strict=False)
+    ]
+    return bool((np.concatenate(shifts) > _LEAST_SHIFT).any())
+
+
+def _weighted_sum(lasso: PlugIn, is_left_out: Mask) -> Floats:
+    columns = Standardized(lasso.problem.matrix, lasso.problem.scaling)
+    slopes = slopes_and_information(lasso.problem, lasso.refitted)[0]
+    return np.asarray(columns.times(columns.transpose_times(slopes) * np.append(0, is_left_out))[0])
+
+
+def weak_controls(problem: Problem, lassos: list[PlugIn], n_kept: int) -> Indices:
+    """Return what the treatments' lassos select at a much lower lambda, as the rows allow."""
+    outcome = problem.outcome if problem.fixed is None else problem.fixed.outcome
+    n_rows = min(problem.family.informative_rows(outcome), problem.rows_used() - problem.fixed_df)
+    room = max(int(n_rows / _ROWS_PER_CONTROL - n_kept) // len(lassos), 0)
+    found = []
+    for lasso in lassos:
+        most = int(lasso.solution.sizes[0]) + room
+        path = solve(lasso.problem, lasso.solution.lambdas * _SHARES, most_features=most)
+        found.append(path[len(path) - 1].columns if len(path) else lasso.solution.columns)
+    return np.unique(np.concatenate(found))
