@@ -15,6 +15,7 @@ from penreg.report.contents import leading_number
 from penreg.report.labels import Labels, covering_names
 from penreg.report.side_by_side import (
     FAMILY,
+    NUMBERS,
     RESPONSE,
     ZERO,
     Entry,
@@ -218,14 +219,38 @@ def _of_inference(result: Inference) -> Entry:
         remarks.append(f"estimated on {len(result.rows):,} of the rows; the rest chose the terms.")
         remarks += [note for note in result.notes if note.startswith("Selected but not refitted")]
     errors = {name: frame[name] for name in ("se", "lower", "upper", "p_value")}
+    rows = rows_of(frame["estimate"], word=words, **errors)
+    curves = dict(result._curves)
+    if rows.index.isin(list(curves)).any():
+        rows = _with_smooths_as_tests(rows, curves, result.by_term()["p_value"])
+        remarks.append("a smooth shows the p-value of its joint test.")
     return Entry(
         facts,
-        rows_of(frame["estimate"], word=words, **errors),
+        rows,
         level=result.level,
         ratio_name=result._ratio_name,
         references=dict(result._references),
         remarks=remarks,
     )
+
+
+def _with_smooths_as_tests(
+    rows: pd.DataFrame, term_of_curve: Mapping[str, str], p_values: pd.Series
+) -> pd.DataFrame:
+    """Put one row in place of each smooth's columns, which mean nothing alone."""
+    is_curve = rows.index.isin(list(term_of_curve))
+    rows = rows.rename(index=term_of_curve)
+    rows.loc[is_curve, NUMBERS] = np.nan
+    of_terms = p_values.reindex(rows.index[is_curve])
+    rows.loc[is_curve, "p_value"] = of_terms.to_numpy()
+    rows.loc[is_curve, "word"] = [_p_value_word(p_value) for p_value in of_terms]
+    return rows[~rows.index.duplicated()]
+
+
+def _p_value_word(p_value: float) -> str:
+    if np.isnan(p_value):
+        return "no test"
+    return "p < 0.001" if p_value < 0.001 else f"p = {p_value:.3f}"
 
 
 def _of_assessment(result: Assessment) -> Entry:

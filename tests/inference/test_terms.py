@@ -111,6 +111,9 @@ def test_a_cox_model_with_smooths_has_a_table_of_hazard_ratios(n_rows):
     assert_allclose(ratios[logs], np.exp(result.to_frame()[logs]))
     assert f"{ratios.loc['g[T.v]', 'upper']:.2f}"[:-1] in str(result)
     assert "hazard_ratio" in str(result)
+    side_by_side = penreg.table({"Cox": result}, exponentiate=True)
+    assert side_by_side.to_frame().index.tolist() == [*names_in(ax), "s(a)", "s(b)"]
+    assert f"p = {result.by_term().loc['s(b)', 'p_value']:.3f}" in str(side_by_side)
     assert names_in(ax) == ["g[T.v]", "g[T.w]", "g[T.x]"]
     assert ax.get_xscale() == "log" and ax.get_xlabel().startswith("Hazard ratio")
 
