@@ -15,6 +15,7 @@ from penreg.arrays import Floats, Indices, Mask
 from penreg.families import Outcome
 from penreg.families.gaussian import Gaussian
 from penreg.inference.estimates import plain
+from penreg.inference.refit import values_of
 from penreg.selection.plugin import PlugIn, plug_in
 from penreg.selection.score_noise import slopes_and_information, unpenalized_levels
 from penreg.solver import Problem, pose
@@ -85,11 +86,8 @@ def _for_response(
 
 def _as_response(problem: Problem, column: int, weights: Floats) -> Outcome:
     name = problem.settings.names[column]
-    values = problem.matrix.columns(np.array([column])).times(np.ones((1, 1)))
-    if problem.matrix.origin is not None:
-        values += problem.matrix.origin[column]
     return Outcome(
-        values,
+        values_of(problem.matrix, np.array([column])).T,
         weights / weights.sum(),
         problem.outcome.total_weight,
         (name,),

@@ -13,6 +13,8 @@ from penreg.inference.blocks import INTERCEPT, Block
 from penreg.inference.covariance import Covariance, Influence
 from penreg.inference.estimates import Request, plain
 from penreg.inference.expansion import Expansion, Variables, inverse_root, is_aliased, reciprocal
+from penreg.matrices.base import Matrix
+from penreg.matrices.dense import Dense
 from penreg.solver import Problem, Solutions, pose, solve
 
 # Where rows separate, a ridge this faint leaves huge estimates to the columns that separate them,
@@ -107,13 +109,21 @@ def refit(
     return Refit(blocks, estimator, covariance.statement, failure, notes)
 
 
+def values_of(matrix: Matrix, columns: Indices) -> Floats:
+    """Return a few columns as the user gave them, with their origin."""
+    values = matrix.columns(columns).to_array()
+    return values if matrix.origin is None else values + matrix.origin[columns]
+
+
 def _on_columns(problem: Problem, columns: Indices, rows: Indices | None) -> Problem:
     """Return a ridge on these columns and rows."""
     matrix = problem.matrix
     outcome = problem.outcome
     products = problem.products if rows is None else None
     if len(columns) < matrix.shape[1]:
-        matrix = matrix.columns(columns)
+        # `Matrix.columns` forgets the origin, on which an intercept or its absence depends.
+        is_far = matrix.origin is not None and matrix.origin[columns].any()
+        matrix = Dense.near_zero(values_of(matrix, columns)) if is_far else matrix.columns(columns)
         products = None
     if rows is not None:
         matrix = matrix.rows(rows)

@@ -12,7 +12,7 @@ import numpy as np
 from penreg.arrays import Floats, Indices, Mask
 from penreg.inference.blocks import Block
 from penreg.inference.estimates import Request, plain
-from penreg.inference.refit import refit
+from penreg.inference.refit import refit, values_of
 from penreg.matrices.dense import Dense
 from penreg.matrices.standardized import Standardized
 from penreg.selection.plugin import PlugIn
@@ -38,9 +38,7 @@ def leaves_confounding(
     """Say whether the columns that are left out move the `blocks` of the fit on `columns`."""
     if not is_left_out.any():
         return False
-    kept = problem.matrix.columns(columns).to_array()
-    if problem.matrix.origin is not None:
-        kept = kept + problem.matrix.origin[columns]
+    kept = values_of(problem.matrix, columns)
     values = np.column_stack([kept, *(_weighted_sum(lasso, is_left_out) for lasso in lassos)])
     everything = np.arange(values.shape[1])
     settings = replace(plain(problem, None), names=("",) * len(everything))

@@ -168,6 +168,15 @@ def test_storage_and_a_far_origin_do_not_matter(storage):
     assert_allclose(table(storage(X + 1e4 * (np.arange(11) > 8))), table(X), rtol=1e-6)
 
 
+def test_without_an_intercept_a_control_keeps_its_distance_from_zero():
+    X = columns(300, 6, correlation=0) + [0, 1000, 0, 0, 0, 0]
+    y = X[:, :2] @ [1, 0.01] + np.random.default_rng(1).normal(size=300)
+    result = penreg.fit_xy(X, y, intercept=False).inference("double", terms="x0")
+    assert result.selected == ["x1"]
+    expected = sm.OLS(y, X[:, :2]).fit().params[0]
+    assert result.to_frame().loc["x0", "estimate"] == pytest.approx(expected)
+
+
 def test_it_removes_the_bias_that_one_selection_leaves():
     errors = []
     for seed in range(20):
