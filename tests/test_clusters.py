@@ -55,6 +55,14 @@ def test_validation_resamples_clusters(paths, method, repeats):
     pd.testing.assert_frame_equal(found.to_frame(), expected.to_frame())
 
 
+@pytest.mark.parametrize("how", [{}, {"method": "split"}, {"method": "double", "terms": "a"}])
+def test_inference_clusters_its_errors(paths, how):
+    clustered, plain = paths
+    found = clustered.inference(**how).to_frame()
+    assert found.equals(plain.inference(groups="id", **how).to_frame())
+    assert not found.equals(plain.inference(**how).to_frame())
+
+
 def test_prediction_intervals_rest_on_held_out_clusters(paths, visits):
     clustered, plain = paths
     new = visits.drop(columns="id")

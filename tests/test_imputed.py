@@ -11,6 +11,7 @@ from sklearn.model_selection import TimeSeriesSplit
 
 import penreg
 from penreg import PenregError
+from penreg.selection.score_noise import score_noise
 
 N = 90
 EXACT = {"tol": 1e-9, "n_lambdas": 6}
@@ -194,6 +195,16 @@ def test_a_cox_fit_has_risk_sets_and_a_baseline_in_each_frame(frames):
             hazard += 1 / risks[frame["time"] >= time].sum() / len(frames)
     curves = model.predict(frames[0], type="survival", times=[4])
     np.testing.assert_allclose(curves[4], np.exp(-hazard * model.predict(frames[0])))
+
+
+def test_the_noise_of_a_score_has_its_variance_between_frames(frames):
+    path = penreg.fit("y ~ b", frames)
+    stack = pd.concat(frames)
+    z = (stack["b"] - stack["b"].mean()) / stack["b"].std(ddof=0)
+    terms = (z * (stack["y"] - stack["y"].mean())).to_numpy().reshape(3, N)
+    expected = (terms**2).mean() / N + (1 + 1 / 3) * terms.mean(axis=1).var(ddof=1)
+    noise = score_noise(path._posed, path._solutions[0], None, is_robust_only=True)
+    assert noise.variances[-1] == pytest.approx(expected)
 
 
 def test_a_fold_holds_out_every_copy_of_its_rows(frames):

@@ -166,11 +166,11 @@ def as_groups(column: Any) -> Factor:
     if isinstance(values, pd.Categorical) or pd.api.types.infer_dtype(values) != "string":
         return as_factor(values)
     codes, distinct = pd.factorize(values)
-    texts = distinct.tolist()
-    is_as_labelled = (
-        "".join(texts).isascii() and all(texts) and list(map(str.strip, texts)) == texts
-    )
-    return Factor(codes, texts) if is_as_labelled else as_factor(values)
+    # As Python's own strings, they are not converted again when a category checks them.
+    levels: Any = pd.Index(np.asarray(distinct, dtype=object), dtype=object)
+    texts = levels.tolist()
+    is_trimmed = all(texts) and list(map(str.strip, texts)) == texts
+    return Factor(codes, levels) if is_trimmed and "".join(texts).isascii() else as_factor(values)
 
 
 def lie_within(parts: Any, wholes: Any) -> bool:
