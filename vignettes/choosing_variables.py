@@ -22,7 +22,7 @@ path = penreg.fit("y ~ .", data)
 # Cross-validation aims at prediction, and a few useless columns with tiny coefficients cost it
 # little. Information criteria charge for each column instead. The adaptive lasso penalizes a
 # column less if a first ridge fit found it large. The relaxed lasso undoes some of the shrinkage
-# on the columns that it selects.
+# on the columns that it selects, and MCP hardly shrinks a large effect at all.
 
 # %%
 cv = path.cv()
@@ -34,6 +34,7 @@ models = {
     "extended BIC": path.at(criterion="ebic"),
     "adaptive": penreg.fit("y ~ .", data, adaptive=True).cv().at(),
     "relaxed": penreg.fit("y ~ .", data, relax=True).cv().at(),
+    "MCP": penreg.fit("y ~ .", data, penalty="mcp").cv().at(),
     "five features": path.at(n_features=5),
 }
 found = {
@@ -45,7 +46,7 @@ print(pd.DataFrame(found).T)
 # %% [markdown]
 # Every rule finds the five real columns. They differ in how many false ones come along. The plain
 # lasso needs a small lambda to spare the real effects, and that lets noise in, most of all at
-# `lambda_min`. The adaptive and relaxed forms can keep a large effect without it.
+# `lambda_min`. The adaptive and relaxed forms and MCP can keep a large effect without it.
 #
 # ## Would you get them again?
 #
@@ -64,11 +65,11 @@ stability.plot()
 #
 # A lasso's coefficients are too small by design. Refitting the chosen columns by least squares
 # does not give honest intervals either, since the same rows chose them for looking large.
-# `inference` offers two methods that allow for selection. The debiased lasso corrects the
-# shrinkage, and gives an interval for every column.
+# With so many columns, `inference` uses the debiased lasso. It corrects the shrinkage, and gives an
+# interval for every column.
 
 # %% Debiased estimates with their intervals
-inference = path.inference("debiased", adjust="holm")
+inference = path.inference(adjust="holm")
 table = inference.to_frame().assign(true=simulation.coef, lasso=cv.coef())
 print(table[["true", "lasso", "estimate", "lower", "upper", "p_adjusted"]].head(7).round(3))
 print(f"Intervals that cover: {table['true'].between(table['lower'], table['upper']).mean():.0%}")
@@ -83,20 +84,20 @@ inference.plot(most=12)
 #
 # ## On real data
 #
-# The other method, sample splitting, selects on one half of the rows and fits an ordinary
-# regression on the other. It assumes less and serves more families, but has only half of the rows
-# for each job. Here are both on the prostate data of Stamey et al. (1989).
+# With many rows for each column, the default is the usual regression on all columns. Sample
+# splitting instead selects on one half of the rows and fits an ordinary regression on the other, so
+# it has only half of the rows for each job. Here are both on the data of Stamey et al. (1989).
 
 # %%
 prostate = penreg.fit("lpsa ~ . - train", penreg.datasets.prostate())
-print(prostate.inference("debiased"))
+print(prostate.inference())
 
 # %%
 print(prostate.inference("split"))
 
 # %% [markdown]
-# Each table says what it estimates and what it assumes. [The manual](../docs/inference.md) has the
-# measured coverage of both methods.
+# Each table says what it estimates and what it assumes. The manual has more on
+# [inference](../docs/inference.md), and its [measured coverage](../docs/reference/simulations.md).
 #
 # Next: [wide data, large data and saved models](../docs/vignettes/large_data.md).
 

@@ -1,6 +1,6 @@
 """Intervals and p-values for the coefficients, as a table that states what they mean."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -31,11 +31,19 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Inference(report.Summary):
-    """A summary whose frame has a row per column, with NaN where there is no estimate."""
+    """Intervals and p-values, from `Path.inference`.
+
+    Its frame has a row per column, in the data's units on the scale of the link: `estimate`, `se`,
+    `lower`, `upper` and `p_value`, with NaN where there is no estimate.
+
+    Attributes:
+        method: "debiased", "split" or "double".
+        level: The coverage of the intervals, such as 0.95.
+        rows: The labels of the rows that the estimates come from: for "split", the second half.
+    """
 
     method: str = ""
     level: float = 0.95
-    #: The labels of the rows that the estimates come from: for "split", the second half.
     rows: Any = None
     # For `penreg.table`.
     _response: str | None = None
@@ -125,6 +133,9 @@ def run_inference(
     request = Request(layout, list(blocks.values()), terms is not None, cov, tuning)
     method = choose_method(problem, request, method)
     found = METHODS[method].run(problem, request)
+    if groups is not None and clusters is not None:
+        count = ("Clusters", f"{len(np.unique(clusters)):,}, by groups")
+        found = replace(found, facts=[count, *found.facts])
     return _summarized(path, found, blocks, method, level, adjust)
 
 

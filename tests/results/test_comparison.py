@@ -264,8 +264,9 @@ def test_validations_and_measures_at_a_time_keep_their_intervals_and_reasons(dat
 
 def test_clusters_are_counted_beside_the_rows(data):
     clustered = penreg.fit("y ~ a + cluster(site)", data).inference()
-    rows = cells(penreg.table([clustered, penreg.fit("y ~ a", data).inference()]))
-    assert rows["Clusters"] == ["8", ""]
+    plain = penreg.fit("y ~ a", data)
+    rows = cells(penreg.table([clustered, plain.inference(groups="site"), plain.inference()]))
+    assert rows["Clusters"] == ["8", "8", ""]
 
 
 def test_a_variables_label_stands_for_its_smooth_and_its_steps(data):
