@@ -154,15 +154,16 @@ def coverage_table(names: list[str], repeats: int) -> pd.DataFrame:
 
 
 def speed_row(n: int, p: int) -> dict[str, Any]:
-    """penreg's time includes a default path, though double selection does not read it."""
+    """Time the inference, and also the default fit before it, whose path it does not read."""
     import hdmpy
 
     data = draw(Case(n_rows=n, n_controls=p), 0.3, np.random.default_rng(0))
     X = data.drop(columns=["y", "d"]).to_numpy()
+    path = penreg.fit("y ~ .", data)
     estimates = {}
 
     def ours() -> None:
-        result = penreg.fit("y ~ .", data).inference("double", terms="d")
+        result = path.inference("double", terms="d")
         estimates["ours"] = result.to_frame().loc["d", "estimate"]
 
     def theirs() -> None:
@@ -170,12 +171,14 @@ def speed_row(n: int, p: int) -> dict[str, Any]:
         estimates["theirs"] = np.ravel(found["alpha"]).item()
 
     our_time = warm_seconds(ours)
+    fit_time = warm_seconds(lambda: penreg.fit("y ~ .", data))
     their_time = seconds(theirs)
     return {
         "shape": f"{n:,} x {p:,}",
         "penreg": format_seconds(our_time),
         "hdmpy": format_seconds(their_time),
         "ratio": their_time / our_time,
+        "with the fit": their_time / (our_time + fit_time),
         "same estimate": np.isclose(estimates["ours"], estimates["theirs"], rtol=1e-6),
     }
 

@@ -18,7 +18,7 @@ from penreg.inference.estimates import plain
 from penreg.inference.refit import values_of
 from penreg.selection.plugin import PlugIn, plug_in
 from penreg.selection.score_noise import slopes_and_information, unpenalized_levels
-from penreg.solver import Problem, pose
+from penreg.solver import CrossProducts, Problem, pose
 
 _NONE = np.zeros(0, dtype=np.intp)
 
@@ -62,7 +62,8 @@ def select_controls(
     settings = replace(plain(problem, factors), intercept=has_constant)
     lassos = []
     for column in treatments.tolist():
-        posed = pose(problem.matrix, _as_response(problem, column, weights), Gaussian(), settings)
+        outcome = _as_response(problem, column, weights)
+        posed = pose(problem.matrix, outcome, Gaussian(), settings, _products_for(problem, column))
         lassos.append(plug_in(posed, clusters))
     for_treatments = np.unique(np.concatenate([lasso.solution.columns for lasso in lassos]))
     for_response = for_response[is_candidate[for_response]]
@@ -94,3 +95,13 @@ def _as_response(problem: Problem, column: int, weights: Floats) -> Outcome:
         name=name,
         groupings=unpenalized_levels(problem),
     )
+
+
+def _products_for(problem: Problem, column: int) -> CrossProducts | None:
+    """Return the cross-products with a column as the response, if the problem's own hold them."""
+    products = problem.products
+    origin = 0.0 if problem.matrix.origin is None else problem.matrix.origin[column]
+    if products is None or (origin and not problem.settings.intercept):
+        return None
+    order = np.append(np.arange(1 + problem.matrix.shape[1]), 1 + column)
+    return replace(products, sums=products.sums[np.ix_(order, order)], origin=np.array([origin]))

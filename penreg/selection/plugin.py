@@ -43,13 +43,20 @@ class PlugIn(NamedTuple):
 @single_threaded_blas()
 def plug_in(problem: Problem, clusters: Indices | None) -> PlugIn:
     require_served(problem, "criterion='plugin'")
-    current = _next_round(problem, _first_fit(problem), clusters, _FIRST_SHARE)
-    for _ in range(_MOST_ROUNDS - 1):
-        earlier = current
-        current = _next_round(problem, earlier.refitted, clusters, 1.0)
-        if np.array_equal(current.solution.columns, earlier.solution.columns):
+    refitted = _first_fit(problem)
+    solution = None
+    for share in (_FIRST_SHARE, *[1.0] * (_MOST_ROUNDS - 1)):
+        earlier = solution
+        loaded, lam = _with_loadings(problem, refitted, clusters)
+        # Under a concave penalty, the solution depends on where the search starts.
+        start = earlier if problem.settings.penalty.is_convex else None
+        solution = solve(loaded, np.array([share * lam]), start=start)
+        require_solved(solution)
+        if earlier is not None and np.array_equal(solution.columns, earlier.columns):
             break
-    return current
+        refitted = _refitted(problem, solution)
+    assert solution is not None
+    return PlugIn(loaded, solution, refitted)
 
 
 def _first_fit(problem: Problem) -> Solutions:
@@ -80,12 +87,13 @@ def _refitted(problem: Problem, solution: Solutions) -> Solutions:
     return solution if np.isnan(refitted.kkt[0]) else refitted
 
 
-def _next_round(
-    problem: Problem, fitted: Solutions, clusters: Indices | None, share: float
-) -> PlugIn:
+def _with_loadings(
+    problem: Problem, fitted: Solutions, clusters: Indices | None
+) -> tuple[Problem, float]:
+    """Return the problem with the loadings that a fit's residuals imply, and its lambda."""
     # Where the mean fixes the variance, a column without events must not look free of noise.
     noise = score_noise(problem, fitted, clusters, is_robust_only=problem.family.is_quadratic)
-    thresholds = share * _thresholds(problem, noise)
+    thresholds = _thresholds(problem, noise)
     penalty = problem.penalty
     # The loadings keep the mean of the weights that they replace, so lambda keeps its scale.
     weights = penalty.of_groups(penalty.lasso).copy()
@@ -95,9 +103,7 @@ def _next_round(
         weights[noise.is_candidate] = thresholds / l1
     loaded = copy.copy(problem)
     loaded.penalty = penalty.with_weights(lasso=penalty.of_variables(weights))
-    solution = solve(loaded, np.array([l1 / problem.rates.l1]))
-    require_solved(solution)
-    return PlugIn(loaded, solution, _refitted(problem, solution))
+    return loaded, l1 / problem.rates.l1
 
 
 def _thresholds(problem: Problem, noise: ScoreNoise) -> Floats:

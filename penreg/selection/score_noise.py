@@ -76,8 +76,7 @@ def score_noise(
 
     parts = []
     for columns, scales in projection.blocks():
-        coefficients = columns.transpose_times(projection.basis * information)
-        left = columns.moments(information)[1] - (coefficients**2).sum(axis=0)
+        coefficients, left = projection.fitted(columns)
         variances = np.empty((columns.shape[1], problem.outputs))
         for output, own in enumerate(slopes):
             variance = inflation * _squares_left(columns, own**2, projection.basis, coefficients)
@@ -115,14 +114,14 @@ def slopes_and_information(problem: Problem, solution: Solutions) -> tuple[Float
     family = problem.family
     outcome = problem.outcome if problem.fixed is None else problem.fixed.outcome
     eta = problem.predictors(solution)
-    if family.has_many_outputs:
+    if family.is_quadratic or family.has_many_outputs:
         information = outcome.weights
     elif family.is_sum_over_rows:
-        information = family.information(eta, outcome)
+        information = family.information(eta, outcome).clip(0)
     else:
         information = next(iter(family.curvature(eta, outcome, 1).terms))[0]
     family.evaluate(eta[None], outcome)
-    return eta / problem.y_scales[:, None], information.clip(0)
+    return eta / problem.y_scales[:, None], information
 
 
 def unpenalized_levels(problem: Problem) -> tuple[Grouping, ...]:
@@ -171,6 +170,15 @@ class _Projection:
             indicators.add_times(-system.solve(indicators.sums(vectors * self._weights)), vectors)
         return vectors
 
+    def fitted(self, columns: Matrix) -> tuple[Floats, Floats]:
+        """Return the coefficients of a block on `basis`, and its residual sums of squares."""
+        problem = self._problem
+        has_own_weights = self._weights is problem.outcome.weights
+        if columns is problem.matrix and has_own_weights and _is_constant(self.basis):
+            return self.basis[:, :1] * problem.moments.means, problem.moments.spreads**2
+        coefficients, squares = _products(columns, self._weights, self.basis)
+        return coefficients, squares - (coefficients**2).sum(axis=0)
+
     def blocks(self) -> Iterator[tuple[Matrix, Floats]]:
         """Yield the solver's columns but the ones, each block with what standardizes it."""
         matrix = self._problem.matrix
@@ -185,11 +193,23 @@ class _Projection:
             yield Dense(self._within_levels(index).T), np.ones(len(index))
 
 
+def _is_constant(basis: Floats) -> bool:
+    return len(basis) == 1 and not np.ptp(basis)
+
+
+def _products(columns: Matrix, weights: Floats, basis: Floats) -> tuple[Floats, Floats]:
+    """Return the columns' weighted products with `basis`, and with themselves."""
+    sums, squares = columns.moments(weights)
+    if _is_constant(basis):
+        return basis[:, :1] * sums, squares
+    return columns.transpose_times(basis * weights), squares
+
+
 def _squares_left(columns: Matrix, weights: Floats, basis: Floats, coefficients: Floats) -> Floats:
     """Return the weighted sums of squares of `columns - basis.T @ coefficients`."""
-    weighted = basis * weights
-    changes = weighted @ basis.T @ coefficients - 2 * columns.transpose_times(weighted)
-    return (columns.moments(weights)[1] + (changes * coefficients).sum(axis=0)).clip(0)
+    products, squares = _products(columns, weights, basis)
+    changes = (basis * weights) @ basis.T @ coefficients - 2 * products
+    return (squares + (changes * coefficients).sum(axis=0)).clip(0)
 
 
 def _between_frames(
