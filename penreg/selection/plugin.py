@@ -1,8 +1,8 @@
 """The plug-in lambda with loadings (Belloni, Chen, Chernozhukov and Hansen 2012).
 
-Each column's threshold lies just above what its score reaches by chance, so that with high
-probability no column enters without an effect. The noise comes from the residuals of an unpenalized
-fit on the columns that are selected, so the two are found in turn.
+Each column's threshold lies just above what its score reaches by chance, so that in large samples
+no column enters without an effect. The noise comes from the residuals of an unpenalized fit on the
+columns that are selected, so the two are found in turn.
 """
 
 import copy
@@ -44,7 +44,7 @@ class PlugIn(NamedTuple):
 def plug_in(problem: Problem, clusters: Indices | None) -> PlugIn:
     require_served(problem, "criterion='plugin'")
     refitted = _first_fit(problem)
-    solution = None
+    solution: Solutions | None = None
     for share in (_FIRST_SHARE, *[1.0] * (_MOST_ROUNDS - 1)):
         earlier = solution
         loaded, lam = _with_loadings(problem, refitted, clusters)
