@@ -23,7 +23,8 @@ from penreg.parallel import single_threaded_blas
 
 Row = dict[str, Any]
 FALSE_DISCOVERY_RATE = 0.1
-# Data sets that are quick, or that have a single effect of interest, are drawn more often.
+# Data sets that are quick, or that have a single effect of interest, are drawn more often. Of the
+# latter, only a few columns are judged.
 FEW_COLUMNS = 20
 MORE_IF_FEW = 5
 MORE_IF_ABOUT_FIRST = 3
@@ -42,12 +43,14 @@ def naive_table(study: Study) -> pd.DataFrame:
 
 def judged(study: Study, method: str | None) -> pd.DataFrame:
     """Return a row for each column that gets an interval."""
+    truth = pd.Series(study.beta).add_prefix("x")
     if method == "naive":
         frame = naive_table(study)
     else:
         path = study.fit(n_lambdas=1)
-        frame = path.inference(method, groups=study.groups, adjust="fdr", n_jobs=1).to_frame()
-    truth = pd.Series(study.beta).add_prefix("x")
+        terms = truth.index[:FEW_COLUMNS] if study.is_about_first else None
+        options = {"groups": study.groups, "terms": terms, "adjust": "fdr", "n_jobs": 1}
+        frame = path.inference(method, **options).to_frame()
     frame = frame.reindex(truth.index)
     is_watched = truth != 0
     if study.is_about_first:

@@ -60,6 +60,8 @@ class Expansion:
         #: Rows that fixed effects predict perfectly have no weight in it.
         self.outcome = problem.outcome if problem.fixed is None else problem.fixed.outcome
         self.eta = eta
+        #: Whether the predictor is a log or the like, and so not in the response's units.
+        self.is_on_link = self.family.has_log_link or not self.family.has_dispersion
 
     def moved(self, line: Floats) -> "Expansion":
         return Expansion(self.problem, self.eta + line)

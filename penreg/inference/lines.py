@@ -39,7 +39,6 @@ class Line:
         self.information = start.along(values)
         # The selected columns' slopes are held off 0 by their penalty, which is not this column's.
         self._tilt = score + values @ start.slopes
-        self._is_on_link = start.family.has_log_link or not start.family.has_dispersion
 
     def step(self, position: float) -> tuple[float, Expansion, float]:
         """Return how many times the line to add, the fit after that, and the information there.
@@ -50,7 +49,7 @@ class Line:
         if self._start.family.is_quadratic:
             return length, self._start, self.information
         farthest = _MOST_NEWTON_STEPS * length
-        if self._is_on_link:
+        if self._start.is_on_link:
             farthest = np.sign(length) * _FARTHEST_MOVE / np.abs(self._values).max()
         if abs(length) <= abs(farthest):
             end, information = self._at(length)
@@ -59,13 +58,13 @@ class Line:
             if is_near and abs(np.log(information / self.information)) < _MOST_DRIFT:
                 return length, end, information
         length = _minimum_between(0.0, farthest, self._loss)
-        if self._is_on_link:
+        if self._start.is_on_link:
             length = _minimum_between(-position, length, self._firths_loss)
         return length, *self._at(length)
 
     def _at(self, length: float) -> tuple[Expansion, float]:
         end = self._start.moved(length * self._values)
-        if not self._is_on_link:
+        if not self._start.is_on_link:
             return end, self.information
         # Far out, a difference of slopes is all rounding error.
         return end, max(end.along(self._values), np.finfo(float).eps * self.information)

@@ -22,6 +22,8 @@ from penreg.solver import Problem, Solutions, pose, solve
 _FAINT_RIDGE = 1e-8
 # A bias of so many standard errors takes the coverage of a 95% interval to 94%.
 _MOST_BIAS = 0.3
+# A rare level is biased too, but its interval holds. So only effects of so many errors count.
+_CLEAR = 2.5
 # The bias, in standard errors, grows as columns / sqrt(events). With so many it needs no check.
 _EVENTS_PER_SQUARED_COLUMN = 2
 _EVENTS_PER_COLUMN = 10
@@ -89,7 +91,8 @@ def refit(
     if problem.family.has_dispersion and problem.family.variance(np.ones(1)) is None:
         estimator = "M-estimation"
     notes = []
-    if corrects_bias and failure and not problem.outcome.groupings:
+    is_separated = failure is not None and fit.expansion.is_on_link
+    if corrects_bias and is_separated and not problem.outcome.groupings:
         fit = _finite(ridge, fit.point)
         estimator = "Firth's penalized likelihood"
         notes = _on_separation(fit)
@@ -183,7 +186,7 @@ def _on_separation(fit: _Fit) -> list[str]:
 
 
 def _clear_bias(fit: _Fit) -> Floats | None:
-    """Return the leading term of the estimates' bias, if it would spoil an interval."""
+    """Return the leading term of the estimates' bias, if it exaggerates a clear effect."""
     expansion = fit.expansion
     is_slope = fit.variables.index > 0
     size = np.count_nonzero(is_slope) + expansion.problem.fixed_df
@@ -193,8 +196,9 @@ def _clear_bias(fit: _Fit) -> Floats | None:
     if round(expansion.family.informative_rows(expansion.outcome)) >= enough:
         return None
     bias = -fit.scale * fit.root @ firth.penalty_slopes(fit.variables, fit.root)
-    is_compared = is_slope & ~is_aliased(fit.null_space)
-    return bias if (np.abs(bias) > _MOST_BIAS * fit.errors)[is_compared].any() else None
+    is_clear = is_slope & (np.abs(fit.point) > _CLEAR * fit.errors) & ~is_aliased(fit.null_space)
+    is_exaggerated = bias * np.sign(fit.point) > _MOST_BIAS * fit.errors
+    return bias if (is_clear & is_exaggerated).any() else None
 
 
 def _contrasts(fit: _Fit, positions: Indices) -> tuple[Floats, Mask]:

@@ -165,11 +165,11 @@ def size_in_points(ax: Axes) -> Floats:
     return np.asarray(ax.bbox.size) * 72 / ax.figure.dpi
 
 
-def tick_ratios(axis: Axis, low: float, high: float) -> None:
+def tick_ratios(axis: Axis, low: float, high: float, most_if_even: int = 5) -> None:
     from matplotlib import ticker
 
     if high / low < _NARROW_RATIOS:
-        axis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10]))
+        axis.set_major_locator(ticker.MaxNLocator(most_if_even, steps=[1, 2, 5, 10]))
     else:
         multiples = (1.0, 2.0, 5.0) if high / low < _WIDE_RATIOS else (1.0,)
         axis.set_major_locator(ticker.LogLocator(subs=multiples, numticks=9))

@@ -93,7 +93,7 @@ def plot_intervals(
     # An unbounded interval runs to the edge of the plot.
     left, right = ax.set_xlim(ax.get_xlim())
     if are_logs:
-        drawing.tick_ratios(ax.xaxis, left, right)
+        drawing.tick_ratios(ax.xaxis, left, right, most_if_even=9)
     ax.hlines(y, np.maximum(lower, left), np.minimum(upper, right), color=drawing.colour(0))
     return ax
 

@@ -89,18 +89,21 @@ def tests_frame(blocks: Sequence[Block], wanted: Mapping[str, Indices]) -> pd.Da
         name = next(name for name, own in terms if columns.issubset(own.tolist()))
         if INTERCEPT not in columns:
             tests[name] = block.test()
-    index = pd.Index(list(tests), name="term")
-    frame = pd.DataFrame(list(tests.values()), index, ["df", "statistic", "p_value"], dtype=float)
-    return frame.astype({"df": int})
+    df, statistics, p_values = np.array(list(tests.values())).reshape(-1, 3).T
+    columns_by_name = {"df": df.astype(int), "statistic": statistics, "p_value": p_values}
+    return pd.DataFrame(columns_by_name, pd.Index(list(tests), name="term"))
 
 
 def as_ratios(frame: pd.DataFrame) -> pd.DataFrame:
     """Exponentiate. A standard error would stay on the log scale, so it is left out."""
-    ratios = frame.drop(columns="se")
-    logs = ["estimate", "lower", "upper"]
+    return pd.DataFrame(_ratio_columns(frame, "estimate"), frame.index)
+
+
+def _ratio_columns(frame: pd.DataFrame, name: str) -> dict[str, Floats]:
+    estimates, _, lower, upper, *p_values = frame.to_numpy().T
     with np.errstate(over="ignore"):
-        ratios[logs] = np.exp(ratios[logs])
-    return ratios
+        ratios = {name: np.exp(estimates), "lower": np.exp(lower), "upper": np.exp(upper)}
+    return ratios | dict(zip(frame.columns[-len(p_values) :], p_values, strict=True))
 
 
 def _clearest(p_values: Floats, is_candidate: Mask, is_first: Mask, most: int) -> Indices:
@@ -148,8 +151,8 @@ def estimates_table(
     intervals = f"with {level * 100:.4g}% intervals"
     caption = f"Coefficients, {intervals}"
     if ratio_name is not None:
-        ratios = as_ratios(frame).rename(columns={"estimate": ratio_name})
-        frame = pd.concat([frame[["estimate", "se"]], ratios], axis=1)
+        logs = {name: frame[name].to_numpy() for name in ("estimate", "se")}
+        frame = pd.DataFrame(logs | _ratio_columns(frame, ratio_name), frame.index)
         caption = f"Coefficients, and {ratio_name.replace('_', ' ')}s {intervals}"
     return [report.Table(frame, caption, main=True, shown=shown, footer=footer)]
 
