@@ -11,7 +11,9 @@ TRUE_EFFECTS = 20
 
 
 def draw_columns(kind: str, n: int, p: int, rng: np.random.Generator) -> np.ndarray:
-    """Return C-ordered columns: "independent", "AR(rho)", "latent-factor" or "genotype"."""
+    """Return C-ordered columns: "independent", "AR(rho)", "latent-factor", "genotype" or "int8"."""
+    if kind == "int8":
+        return rng.integers(3, size=(n, p), dtype=np.int8)
     if kind == "genotype":
         # Two haplotypes a row, each with linkage between neighbours.
         thresholds = special.ndtri(rng.uniform(0.05, 0.5, p))
@@ -27,21 +29,37 @@ def draw_columns(kind: str, n: int, p: int, rng: np.random.Generator) -> np.ndar
     return signal.lfilter([1], [1, -rho], noise, axis=1)
 
 
-def draw_sparse(n: int, p: int, density: float, rng: np.random.Generator) -> sparse.csc_array:
-    return sparse.random_array(
+def draw_sparse(
+    kind: str, n: int, p: int, density: float, rng: np.random.Generator
+) -> sparse.csc_array:
+    """Return "word counts" of Zipf's frequencies, "rare binary" columns, or normal entries."""
+    if kind == "word counts":
+        n_words = round(density * n * p)
+        frequencies = 1 / np.arange(1, p + 1)
+        words = rng.choice(p, n_words, p=frequencies / frequencies.sum())
+        documents = rng.integers(n, size=n_words)
+        return sparse.csc_array((np.ones(n_words), (documents, words)), shape=(n, p))
+    X = sparse.random_array(
         (n, p), density=density, format="csc", rng=rng, data_sampler=rng.standard_normal
     )
+    if kind == "rare binary":
+        X.data[:] = 1
+    return X
 
 
-def draw_frame(n: int, p: int, levels: int, rng: np.random.Generator) -> pd.DataFrame:
-    """Return p columns: in turn numbers, text factors and categorical factors."""
+def draw_frame(
+    n: int, p: int, levels: int, rng: np.random.Generator, has_numbers: bool = True
+) -> pd.DataFrame:
+    """Return p columns: in turn any numbers, text factors and categorical factors."""
     labels = np.array([f"level{k:05}" for k in range(levels)])
     makers = [
         lambda: rng.normal(size=n),
         lambda: rng.choice(labels, n),
         lambda: pd.Categorical(rng.choice(labels, n)),
     ]
-    return pd.DataFrame({f"x{j}": makers[j % 3]() for j in range(p)})
+    if not has_numbers:
+        del makers[0]
+    return pd.DataFrame({f"x{j}": makers[j % len(makers)]() for j in range(p)})
 
 
 def encode(frame: pd.DataFrame) -> sparse.csc_array:
@@ -59,13 +77,18 @@ def encode(frame: pd.DataFrame) -> sparse.csc_array:
 
 
 def draw_response(
-    family: str, X: np.ndarray, rng: np.random.Generator, rare: bool = False
+    family: str,
+    X: np.ndarray,
+    rng: np.random.Generator,
+    rare: bool = False,
+    effects: int = TRUE_EFFECTS,
+    signal: float = 1.0,
 ) -> np.ndarray:
     """Return a response as tests.oracle.Problem takes it. A `rare` event befalls 5% of rows."""
     n, p = X.shape
-    support = rng.choice(p, min(TRUE_EFFECTS, (p + 1) // 2), replace=False)
+    support = rng.choice(p, min(effects, (p + 1) // 2), replace=False)
     signals = X[:, support] @ rng.normal(size=(len(support), OUTPUTS))
-    signals = (signals - signals.mean(axis=0)) / signals.std(axis=0)
+    signals = signal * (signals - signals.mean(axis=0)) / signals.std(axis=0).clip(1e-9)
     eta = signals[:, 0]
     match family:
         case "gaussian":
@@ -80,9 +103,9 @@ def draw_response(
         case "poisson":
             return rng.poisson(np.exp(0.5 + 0.6 * eta.clip(-5, 5))).astype(float)
         case "gamma":
-            return rng.gamma(3, np.exp(0.6 * eta) / 3)
+            return rng.gamma(3, np.exp(0.6 * eta.clip(-5, 5)) / 3)
         case "cox":
-            days = np.ceil(rng.exponential(365 * np.exp(-eta)))
+            days = np.ceil(rng.exponential(365 * np.exp(-eta.clip(-8, 8))))
             return np.column_stack([days, rng.random(n) < 0.7])
     raise ValueError(f"unknown family {family!r}")
 

@@ -2,6 +2,10 @@
 
 PENREG_RSCRIPT names an Rscript with glmnet, jsonlite and, for parallel folds, doParallel.
 PENREG_ADELIE_PYTHON names a Python with adelie.
+
+A fair run gives BLAS the instructions that the kernels have, so OPENBLAS_CORETYPE and
+OPENBLAS_L2_SIZE must be unset. For AVX2 on a processor with AVX-512, set OPENBLAS_CORETYPE=Haswell,
+NUMBA_CPU_NAME=haswell and NUMBA_CPU_FEATURES=+avx,+avx2,+fma,+bmi,+bmi2,+sse4.2.
 """
 
 import argparse
@@ -21,14 +25,17 @@ from reference.adapter import as_solutions
 from scipy import sparse
 
 from benchmarks import verdicts
-from benchmarks.measuring import describe_machine, peak_bytes, warm_seconds
+from benchmarks.measuring import describe_machine, has_avx512, peak_bytes, warm_seconds
 from benchmarks.peers import SETUP_LIMIT, OverLimit, Peer, PeerError, all_peers, write_job
+from benchmarks.search import draw_workloads, kind_of
 from benchmarks.verdicts import TOOLS, Record
 from benchmarks.workloads import SUITES, Job, Workload, make_job
 
 # A peer may take this multiple of the fastest peer's time so far, and always SHORTEST_LIMIT.
 LIMIT_MULTIPLES = {"path": 4.0, "cv": 1.1}
-SHORTEST_LIMIT = 0.5
+SHORTEST_LIMIT = 0.3
+# A peer whose path takes over this multiple of the fastest one's cannot win the cross-validation.
+HOPELESS_MULTIPLE = 3
 # The oracle checks every lambda of a small problem, and at least 12 of a large one.
 ORACLE_BUDGET = 1e6
 
@@ -58,19 +65,34 @@ def measure_penreg(job: Job, task: str, lambdas: np.ndarray) -> Record:
     except Exception as error:  # one failure is a missed target, not the end of a long run
         return {"error": f"{type(error).__name__}: {error}"}
     run["exempt_bytes"] = exempt_bytes(job, task, path)
+    if len(path.lambdas) < len(lambdas):
+        run["ending"] = f"{len(path.lambdas)} of {len(lambdas)} lambdas"
     if task == "path":
-        positions = checked_positions(job, len(lambdas))
+        positions = checked_positions(job, len(path.lambdas))
         solutions = as_solutions(job.problem, path.coef())[positions]
         run["kkt"] = worst_violation(job, lambdas[positions], solutions)
     return run
 
 
 def measure_peer(
-    peer: Peer, job: Job, written: Record, task: str, lambdas: np.ndarray, limit: float
+    peer: Peer,
+    job: Job,
+    written: Record,
+    task: str,
+    lambdas: np.ndarray,
+    limit: float,
+    on_path: Record,
 ) -> Record:
     """Return the peer's best time over its thread counts, or the limit that it passed."""
     run: Record = {"limit": limit}
-    for threads in peer.thread_counts(task):
+    thread_counts = peer.thread_counts(task)
+    if "path" in peer.threaded_tasks and "threads" in on_path:
+        # Its folds run in turn, so the count that was best for the path is best for them.
+        thread_counts = [on_path["threads"]]
+    for threads in thread_counts:
+        if task == "cv" and run.get("seconds", 0) > SHORTEST_LIMIT:
+            # Folds this long pay for their processes.
+            break
         try:
             peer.load(written)
             seconds = peer.time(task, lambdas, threads, limit)
@@ -98,6 +120,11 @@ def peer_accuracy(peer: Peer, job: Job, lambdas: np.ndarray) -> Record:
     return run
 
 
+def is_hopeless(peer: Peer, paths: dict[str, Record]) -> bool:
+    seconds = {name: run.get("seconds", np.inf) for name, run in paths.items()}
+    return bool(seconds) and seconds[peer.name] > HOPELESS_MULTIPLE * min(seconds.values())
+
+
 def measure_peers(
     job: Job, peers: list[Peer], tasks: list[str]
 ) -> tuple[np.ndarray, dict[str, Record]]:
@@ -107,18 +134,23 @@ def measure_peers(
         written = write_job(job, Path(folder))
         if peers and peers[0].name == "glmnet":
             peers[0].load(written)
-            lambdas = np.array(peers[0].ask("grid", SETUP_LIMIT)["lambdas"])
+            lambdas = np.array(peers[0].ask("grid", SETUP_LIMIT, **job.grid)["lambdas"])
         else:
             lambdas = np.array(job.fit(None).lambdas)  # made by glmnet's rules
         runs: dict[str, Record] = {task: {} for task in tasks}
         for task in tasks:
             limit = SETUP_LIMIT
             for peer in peers:
-                run = runs[task][peer.name] = measure_peer(peer, job, written, task, lambdas, limit)
+                paths = runs.get("path", {})
+                if task == "cv" and is_hopeless(peer, paths):
+                    continue
+                on_path = paths.get(peer.name, {})
+                run = measure_peer(peer, job, written, task, lambdas, limit, on_path)
+                runs[task][peer.name] = run
                 allowed = LIMIT_MULTIPLES[task] * run.get("seconds", np.inf)
                 limit = min(limit, max(allowed, SHORTEST_LIMIT))
             # The winner goes first in the next task, which keeps the others' limits short.
-            peers.sort(key=lambda peer: runs[task][peer.name].get("seconds", np.inf))
+            peers.sort(key=lambda peer: runs[task].get(peer.name, {}).get("seconds", np.inf))
     return lambdas, runs
 
 
@@ -151,6 +183,9 @@ def print_row(task: str, cells: list[str], lead: str, memory: str) -> None:
 
 
 def chosen_workloads(options: argparse.Namespace) -> list[tuple[str, Workload]]:
+    if options.draws:
+        drawn = draw_workloads(options.draws, options.seed)
+        return [(kind_of(one), one) for one in drawn if options.only in one.name]
     return [
         (suite, workload.reshaped(options.seed) if options.reshape else workload)
         for suite, workloads in SUITES.items()
@@ -177,6 +212,7 @@ def start_peers(stack: ExitStack) -> tuple[list[Peer], dict[str, str]]:
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.run", description=__doc__)
     parser.add_argument("--suite", choices=[*SUITES, "all"], default="core")
+    parser.add_argument("--draws", type=int, help="search for losses in so many random workloads")
     parser.add_argument("--only", default="", metavar="TEXT", help="workloads whose name has TEXT")
     parser.add_argument("--task", choices=verdicts.TASKS, help="default: both")
     parser.add_argument("--seed", type=int, default=0)
@@ -186,6 +222,8 @@ def parse_options() -> argparse.Namespace:
         "--peers-from", type=Path, metavar="FILE", help="reuse its peers' times, for tuning only"
     )
     options = parser.parse_args()
+    if has_avx512("kernels") != has_avx512("BLAS"):
+        parser.error("BLAS and penreg's kernels use different instruction sets: see --help")
     if not chosen_workloads(options):
         parser.error(f"no workload of the suite {options.suite!r} has {options.only!r} in its name")
     options.earlier = options.peers_from and json.loads(options.peers_from.read_text())
@@ -227,6 +265,7 @@ def main() -> None:
     missed = verdicts.miss_lines(records)
     print("", *verdicts.mean_lines(records), sep="\n")
     print(f"Workload targets missed: {len(missed)}", *missed, sep="\n  ")
+    print("The worst leads:", *verdicts.worst_lines(records), sep="\n  ")
     print(f"The run took {time.perf_counter() - start:.0f} s.")
 
 

@@ -9,9 +9,15 @@ Record = dict[str, Any]
 
 TOOLS = ("penreg", "glmnet", "adelie", "scikit-learn")
 TASKS = {"path": "Paths", "cv": "10-fold CV"}
-MEAN_TARGETS = {"path": 3, "cv": 6}
+MEAN_TARGETS = {"path": 7, "cv": 10}
+#: Multiples of the size of X, beside `SPARE_BYTES`.
 MEMORY_TARGETS = {"path": 1, "cv": 1.5}
-SMALL_SECONDS = 0.05
+SPARSE_MEMORY_TARGETS = {"path": 5, "cv": 10}
+SPARE_BYTES = 16e6
+LEAD_TARGETS = {"path": 2, "cv": 3}
+#: Where the peer takes less than this, it is enough to keep up.
+SMALL_SECONDS = 0.01
+N_WORST = 10
 TOLERANCE = 1e-4
 
 
@@ -27,9 +33,7 @@ def ratio(record: Record) -> float | None:
 
 
 def ratio_target(record: Record) -> float:
-    if record["task"] == "cv":
-        return 3
-    return 2 if min(peer_times(record).values()) > SMALL_SECONDS else 1
+    return LEAD_TARGETS[record["task"]] if min(peer_times(record).values()) > SMALL_SECONDS else 1
 
 
 def is_too_slow(record: Record) -> bool:
@@ -46,10 +50,12 @@ def misses(record: Record) -> list[str]:
         found.append(f"{lead:.2f}x the speed of the fastest peer, target {ratio_target(record)}x")
     if not ours.get("kkt", 0) <= TOLERANCE:
         found.append(f"KKT violation {ours['kkt']:.2e}, target {TOLERANCE:.0e}")
-    if record["dense"]:
-        allowed = MEMORY_TARGETS[record["task"]] * record["x_bytes"] + ours["exempt_bytes"]
-        if (peak := ours["peak_bytes"]) > allowed:
-            found.append(f"peak memory {peak / 1e6:.3g} MB, target {allowed / 1e6:.3g} MB")
+    if "ending" in ours:
+        found.append(f"ended early: {ours['ending']}")
+    multiple = (MEMORY_TARGETS if record["dense"] else SPARSE_MEMORY_TARGETS)[record["task"]]
+    allowed = multiple * record["x_bytes"] + ours["exempt_bytes"] + SPARE_BYTES
+    if (peak := ours["peak_bytes"]) > allowed:
+        found.append(f"peak memory {peak / 1e6:.3g} MB, target {allowed / 1e6:.3g} MB")
     return found
 
 
@@ -73,6 +79,11 @@ def mean_lines(records: list[Record]) -> list[str]:
 
 def miss_lines(records: list[Record]) -> list[str]:
     return [f"{r['workload']} ({r['task']}): {miss}" for r in records for miss in misses(r)]
+
+
+def worst_lines(records: list[Record]) -> list[str]:
+    worst = sorted(filter(ratio, records), key=lambda record: ratio(record) or 0)[:N_WORST]
+    return [f"{ratio_text(r)} {r['workload']} ({r['task']})" for r in worst]
 
 
 def tool_text(run: Record | None) -> str:

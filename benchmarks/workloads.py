@@ -7,13 +7,24 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from oracle import Problem
-from reference.adapter import fit_problem
+from reference.adapter import family_arguments, fit_problem
 
 import penreg
 from benchmarks import data
 
 FOLDS = 10
 GROUP_SIZE = 5
+N_LAMBDAS = 100
+SPARSE_NAMES = {"word counts": "word counts", "rare binary": "rare binary"}
+#: What a workload's name says of a field that is not at its default.
+UNUSUAL_FIELDS = {
+    "alpha": "alpha {:g}",
+    "effects": "{} effects",
+    "signal": "signal {:g}",
+    "group_size": "groups of {}",
+    "n_lambdas": "{} lambdas",
+    "least_ratio": "to {:g}",
+}
 
 
 @dataclass(frozen=True)
@@ -29,6 +40,12 @@ class Workload:
     density: float = 0.0
     levels: int = 0
     real: str = ""
+    effects: int = data.TRUE_EFFECTS
+    signal: float = 1.0
+    group_size: int = GROUP_SIZE
+    n_lambdas: int = N_LAMBDAS
+    #: The last lambda as a share of the first; 0 leaves it at the default.
+    least_ratio: float = 0.0
 
     @property
     def name(self) -> str:
@@ -38,11 +55,15 @@ class Workload:
         else:
             words[0] += f" {self.n:,} x {self.p:,}"
             if self.density:
-                words.append(f"sparse {self.density:.1%}")
+                words.append(f"{SPARSE_NAMES.get(self.columns, 'sparse')} {self.density:.1%}")
             else:
                 words.append(f"factors of {self.levels} levels" if self.levels else self.columns)
-        if self.alpha != 1:
-            words.append(f"alpha {self.alpha:g}")
+        usual = Workload(self.family)
+        words += [
+            text.format(getattr(self, field))
+            for field, text in UNUSUAL_FIELDS.items()
+            if getattr(self, field) != getattr(usual, field)
+        ]
         return ", ".join([*words, *self.options])
 
     def reshaped(self, seed: int) -> "Workload":
@@ -62,13 +83,18 @@ class Job:
     folds: np.ndarray
     relax: bool
     frame: pd.DataFrame | None
+    #: The options that make the grid of lambdas.
+    grid: dict[str, Any]
 
     def fit(self, lambdas: np.ndarray | None) -> Any:
-        options = {"lambdas": lambdas, "relax": self.relax, "progress": False}
+        options = {"relax": self.relax, "progress": False}
+        options |= self.grid if lambdas is None else {"lambdas": lambdas}
         if self.frame is None:
             return fit_problem(self.problem, **options)
-        family, alpha = self.problem.family, self.problem.alpha
-        return penreg.fit("y ~ .", self.frame, family=family, alpha=alpha, **options)
+        options |= family_arguments(self.problem.family)
+        left = "Surv(y, y2)" if self.problem.family == "cox" else "y"
+        left = "cbind(y, y2, y3)" if self.problem.family == "mgaussian" else left
+        return penreg.fit(f"{left} ~ .", self.frame, alpha=self.problem.alpha, **options)
 
     def run(self, task: str, lambdas: np.ndarray) -> Any:
         path = self.fit(lambdas)
@@ -80,7 +106,7 @@ class Job:
 def draw_design(workload: Workload, rng: np.random.Generator) -> Any:
     n, p = workload.n, workload.p
     if workload.density:
-        return data.draw_sparse(n, p, workload.density, rng)
+        return data.draw_sparse(workload.columns, n, p, workload.density, rng)
     X = data.draw_columns(workload.columns, n, p, rng)
     return np.asfortranarray(X) if "Fortran order" in workload.options else X
 
@@ -92,14 +118,19 @@ def make_job(workload: Workload, seed: int) -> Job:
         X, y = frame.to_numpy(float), response.to_numpy()
     else:
         if workload.levels:
-            frame = data.draw_frame(workload.n, workload.p, workload.levels, rng)
+            has_numbers = "only factors" not in options
+            frame = data.draw_frame(workload.n, workload.p, workload.levels, rng, has_numbers)
             X = data.encode(frame)
             # The peers get the storage that their users would choose.
             X = X.toarray(order="F") if workload.levels < 10 else X
         else:
             X = draw_design(workload, rng)
             frame = pd.DataFrame(X).add_prefix("x") if "formula" in options else None
-        y = data.draw_response(workload.family, X, rng, rare="5% events" in options)
+        causes = X[:, : workload.levels - 1] if "effects in one" in options else X
+        is_rare = "5% events" in options
+        y = data.draw_response(
+            workload.family, causes, rng, is_rare, workload.effects, workload.signal
+        )
     n, p = X.shape
     settings: dict[str, Any] = {}
     if "weights" in options:
@@ -107,16 +138,20 @@ def make_job(workload: Workload, seed: int) -> Job:
     if "bounds" in options:
         settings |= {"lower": np.resize([0, -0.2], p), "upper": np.full(p, 0.3)}
     if "group" in options:
-        settings["group"] = np.arange(p) // GROUP_SIZE
+        settings["group"] = np.arange(p) // workload.group_size
+    responses = dict(zip(("y", "y2", "y3"), y.reshape(n, -1).T, strict=False))
     return Job(
         Problem(X, y, workload.family, workload.alpha, **settings),
         folds=rng.permutation(n) % FOLDS,
         relax="relaxed" in options,
-        frame=frame.assign(y=y) if "formula" in options else None,
+        frame=frame.assign(**responses) if "formula" in options else None,
+        grid={"n_lambdas": workload.n_lambdas, "lambda_min_ratio": workload.least_ratio or None},
     )
 
 
 FORMULA, FORTRAN, RARE = ("formula",), ("Fortran order",), ("5% events",)
+GROUP = ("group",)
+TWO_FACTORS = ("only factors", "effects in one", "formula")
 
 # Outside "core", the fastest peer needs some tenths of a second for a path.
 SUITES = {
@@ -181,6 +216,20 @@ SUITES = {
         Workload("gaussian", 40_000, 36, levels=6, options=FORMULA),
         Workload("binomial", 12_000, 24, levels=5, options=FORMULA),
         Workload("binomial", 40_000, 6, levels=200, options=FORMULA),
+    ],
+    "cliffs": [
+        Workload("multinomial", 6_000, 2, levels=800, effects=400, options=TWO_FACTORS),
+        Workload("poisson", 5_000, 2, levels=500, effects=250, options=TWO_FACTORS),
+        Workload("binomial", 3_000, 2, levels=700, effects=350, options=TWO_FACTORS),
+        Workload("gaussian", 6_000, 2, levels=800, effects=400, options=TWO_FACTORS),
+        Workload("multinomial", 1_000, 900, "rare binary", density=0.01),
+        Workload("binomial", 2_000, 1_500, "rare binary", density=0.005),
+        Workload("gaussian", 4_000, 10_000, "word counts", density=0.006, effects=300),
+        Workload("binomial", 4_000, 10_000, "word counts", density=0.006, effects=300),
+        Workload("gaussian", 5_000, 5_000, "int8", least_ratio=0.05),
+        Workload("gaussian", 33, 8_000, group_size=40, options=GROUP),
+        Workload("cox", 300, 300, "independent"),
+        Workload("gaussian", 3_000, 2, alpha=0, levels=1_700, effects=400, options=TWO_FACTORS),
     ],
     "real": [
         Workload("gaussian", real="prostate"),

@@ -80,7 +80,7 @@ class Peer:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
                 text=True,
-                start_new_session=True,
+                process_group=0,
             )
             about = self.ask("about", SETUP_LIMIT)
             self.version = about["version"]

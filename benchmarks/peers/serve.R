@@ -62,7 +62,10 @@ actions <- list(
     ))
   },
   load = load_job,
-  grid = function(request) list(lambdas = run("glmnet")$lambda),
+  grid = function(request) {
+    options <- list(nlambda = request$n_lambdas, lambda.min.ratio = request$lambda_min_ratio)
+    list(lambdas = do.call(run, c("glmnet", Filter(Negate(is.null), options)))$lambda)
+  },
   path = function(request) {
     fit <<- run("glmnet", lambda = request$lambdas, relax = job$relax)
     list()

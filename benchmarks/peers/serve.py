@@ -16,6 +16,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+# A group with more columns than rows has directions without any.
+LEAST_VARIANCE = 1e-10
+
 
 class Server:
     """The loaded job, and the way to and from the standardized problem."""
@@ -95,7 +98,9 @@ class Adelie(Server):
         """Make each group orthonormal in place, and return the matrices that did it."""
         bases = []
         for block in np.split(Z, starts[1:], axis=1):
-            bases.append(np.linalg.inv(np.linalg.cholesky(block.T @ block / len(Z))).T)
+            variances, axes = np.linalg.eigh(block.T @ block / len(Z))
+            is_real = variances > LEAST_VARIANCE
+            bases.append(axes / np.sqrt(np.where(is_real, variances, np.inf)))
             block[:] = block @ bases[-1]
         return bases
 
@@ -110,6 +115,7 @@ class Adelie(Server):
         if "group" in self.arrays:
             options["groups"] = np.unique(self.arrays["group"], return_index=True)[1]
             bases = self.orthonormalize(Z, options["groups"])
+            options["penalty"] = np.sqrt([basis.any(axis=0).sum() for basis in bases])
         else:
             options["penalty"] = np.ones(len(sds))
         matrix = self.ad.matrix.sparse if sparse.issparse(Z) else self.ad.matrix.dense
