@@ -245,6 +245,11 @@ class Family(ABC):
     def curvature(self, eta: Floats, outcome: Outcome, rank: int) -> Curvature:
         """Return the curvature at one (outputs, rows) predictor, in at most `rank` averages."""
 
+    def row_weights(self, eta: Floats, outcome: Outcome) -> Floats:
+        """Return each row's weight in the curvature, or the expected counts of its classes."""
+        weights, _ = next(iter(self.curvature(eta, outcome, 1).terms))
+        return weights
+
     @abstractmethod
     def mean(self, eta: Floats) -> Floats:
         """Return the prediction on the scale of the response. Outputs are the last axis but one."""

@@ -1,9 +1,10 @@
 """Cox's partial likelihood, with late entry, strata and Efron's or Breslow's handling of ties."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -29,11 +30,24 @@ from penreg.reading.levels import as_factor
 
 #: A column with more values than this is no status.
 MOST_STATUSES = 20
-# Of a linear predictor. Exponentials overflow 700 from the middle, and vanish in a sum at 37 apart.
-_WIDEST_SPAN, _WIDEST_GAP = 1300.0, 60.0
+# Of a linear predictor, whose exponentials overflow 700 from its middle.
+_WIDEST_SPAN = 1300.0
+# A wider one is cut into bands. A risk set's total is then accurate in the highest band in which it
+# is above the least, as the rows that have underflowed or been cut off play no part in it.
+_BAND = 600.0
+_LEAST_LOG_TOTAL = -640.0
+_MOST_ENTRIES_IN_BANDS = 2**24
 _NOT_NUMBERS = (
     "Give times as numbers, such as (end - start).dt.days, and the status as 0/1 or False/True."
 )
+
+
+class _Bands(NamedTuple):
+    """A row for each band, on that band's scale. Each event has a hazard in only one."""
+
+    risks: Floats
+    hazards: Floats
+    log_denominators: Floats
 
 
 class Events:
@@ -243,19 +257,50 @@ class Cox(Family):
         spare(spared, events.rows, events.time, exposures)
         return exposures
 
+    def _in_bands(self, eta: Floats, outcome: Any) -> _Bands | None:
+        """Return the sums of one predictor, however wide; None if that would take too much room."""
+        events = outcome.events
+        is_counted = outcome.weights > 0
+        logs = np.full(len(eta), -np.inf)
+        logs[is_counted] = eta[is_counted] + np.log(outcome.weights[is_counted])
+        top = logs.max()
+        tops = top - _BAND * np.unique((top - logs[is_counted]) // _BAND)
+        if not np.isfinite(tops).all() or (len(tops) - 1) * len(eta) > _MOST_ENTRIES_IN_BANDS:
+            return None
+        risks = exponentiate(np.minimum(logs - tops[:, None], 1.0)) * is_counted
+        denominators = self._denominators(risks, events)
+        band = (denominators > np.exp(_LEAST_LOG_TOTAL)).argmax(axis=0)
+        own = (band, np.arange(len(band)))
+        hazards = np.zeros(denominators.shape)
+        hazards[own] = events.mean_weight / denominators[own]
+        return _Bands(risks, hazards, np.log(denominators[own]) + tops[band])
+
+    def _evaluate_wide(self, eta: Floats, outcome: Any) -> tuple[float, Floats]:
+        events = outcome.events
+        bands = self._in_bands(eta, outcome)
+        if bands is None:
+            return np.inf, eta
+        loss = bands.log_denominators @ events.mean_weight - eta @ events.observed
+        expected = (bands.risks * self._exposures(bands.hazards, events)).sum(axis=0)
+        return loss, expected - events.observed
+
     def evaluate(self, eta: Floats, outcome: Any) -> Floats:
-        events, values = outcome.events, eta[:, 0]
-        narrowed = _centre(values, outcome.weights)
+        events = outcome.events
+        values = eta[:, 0]
+        wide_models = _centre(values, outcome.weights)
+        of_wide = [self._evaluate_wide(values[model], outcome) for model in wide_models]
+        values[wide_models] = 0
         losses = -(values @ events.observed)
         exponentiate(eta)
         values *= outcome.weights
         denominators = self._denominators(values, events)
         values *= self._exposures(events.mean_weight / denominators, events)
         values -= events.observed
-        logs = np.log(denominators)
-        for model, gaps in narrowed.items():
-            losses[model] += gaps.lost_loss(logs[model], events)
-        return losses + logs @ events.mean_weight
+        losses += np.log(denominators) @ events.mean_weight
+        for model, (loss, gradient) in zip(wide_models, of_wide, strict=True):
+            losses[model] = loss
+            values[model] = gradient
+        return losses
 
     def least_loss(self, outcome: Any) -> float:
         events = outcome.events
@@ -272,16 +317,25 @@ class Cox(Family):
 
     def curvature(self, eta: Floats, outcome: Any, rank: int) -> Curvature:
         """Pooling neighbouring events into `rank` bins keeps the curvature an upper bound."""
-        events, values = outcome.events, eta.copy()
-        _centre(values, outcome.weights)
-        risks = exponentiate(values) * outcome.weights
-        hazards = events.mean_weight / self._denominators(risks, events)
+        events = outcome.events
+        values = eta.copy()
+        is_wide = len(_centre(values, outcome.weights)) > 0
+        if is_wide and (bands := self._in_bands(values[0], outcome)):
+            risks, hazards, _ = bands
+        else:
+            risks = exponentiate(values) * outcome.weights
+            hazards = events.mean_weight / self._denominators(risks, events)
         count = hazards.shape[1]
         bins = np.arange(count) * min(rank, count) // count
-        binned = np.zeros((bins[-1] + 1, count))
-        binned[bins, np.arange(count)] = hazards[0]
-        averages = self._exposures(binned, events)
-        averages *= risks
+
+        def of_band(band: int) -> Floats:
+            binned = np.zeros((bins[-1] + 1, count))
+            binned[bins, np.arange(count)] = hazards[band]
+            averages = self._exposures(binned, events)
+            averages *= risks[band]
+            return averages
+
+        averages = functools.reduce(np.add, map(of_band, range(len(risks))))
         expected = averages.sum(axis=0)
         averages /= np.sqrt(np.bincount(bins, events.mean_weight))[:, None]
         return Curvature([(expected, ONE_OUTPUT)], averages)
@@ -368,35 +422,12 @@ def _follow_up(survival: Survival, n_strata: int) -> Floats:
     return last_times
 
 
-class _NarrowedGaps:
-    """Closes the wide gaps in one linear predictor, so that its exponentials fit in a float.
-
-    Rows below such a gap add nothing to a sum that holds one from above it, so the gradient stays.
-    """
-
-    def __init__(self, eta: Floats, weights: Floats) -> None:
-        levels = np.sort(eta[weights > 0])
-        gaps = np.diff(levels)
-        above = levels[1:][gaps > _WIDEST_GAP]
-        cuts = np.append(0, np.cumsum(gaps[gaps > _WIDEST_GAP] - _WIDEST_GAP))
-        span = levels[-1] - levels[0] - cuts[-1]
-        self._cuts, self._fits = cuts + levels[0] + span / 2, span <= _WIDEST_SPAN
-        self._row_cuts = self._cuts[np.searchsorted(above, eta, side="right")]
-        # A risk set's log total lies a little under its highest row, as weights are below 1.
-        self._floors = above - self._cuts[1:] - 0.75 * _WIDEST_GAP
-        eta -= self._row_cuts
-
-    def lost_loss(self, log_denominators: Floats, events: Events) -> float:
-        """Return what closing the gaps took from the loss; inf if that was not enough."""
-        set_cuts = self._cuts[np.searchsorted(self._floors, log_denominators)]
-        lost = (set_cuts - self._row_cuts[events.rows]) @ events.observed[events.rows]
-        return float(lost) if self._fits else np.inf
-
-
-def _centre(eta: Floats, weights: Floats) -> dict[int, _NarrowedGaps]:
-    """Shift each model's predictor in place, away from overflow; return those narrowed."""
+def _centre(eta: Floats, weights: Floats) -> Indices:
+    """Shift each model's predictor in place, away from overflow; return those still too wide."""
     counted = eta if weights.all() else eta.compress(weights > 0, axis=1)
-    low, high = counted.min(axis=1), counted.max(axis=1)
+    low = counted.min(axis=1)
+    high = counted.max(axis=1)
     is_wide = high - low > _WIDEST_SPAN
+    # A few far rows must not cost the others their digits.
     eta -= np.where(is_wide, 0, (low + high) / 2)[:, None]
-    return {int(model): _NarrowedGaps(eta[model], weights) for model in np.flatnonzero(is_wide)}
+    return is_wide.nonzero()[0]

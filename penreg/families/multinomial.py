@@ -11,7 +11,7 @@ from penreg.arrays import Floats
 from penreg.errors import PenregError, listing
 from penreg.families.base import Curvature, Family, Margins, Outcome, outcome_of
 from penreg.families.binomial import CLASS_MEASURES, class_deviances, negative_entropy
-from penreg.families.kernels import compiled_loss
+from penreg.families.kernels import compiled_loss, exponentiate
 from penreg.families.margins import ClassMargins
 from penreg.families.response import Response
 from penreg.simd.functions import exp, log
@@ -128,6 +128,11 @@ class Multinomial(Family):
                 yield weights, np.outer(contrast, contrast)
 
         return Curvature(pairs())
+
+    def row_weights(self, eta: Floats, outcome: Outcome) -> Floats:
+        odds = exponentiate(eta - eta.max(axis=0))
+        odds *= outcome.weights / odds.sum(axis=0)
+        return odds
 
     def mean(self, eta: Floats) -> Floats:
         odds = np.exp(eta - eta.max(axis=-2, keepdims=True))

@@ -11,14 +11,14 @@ import penreg
 from penreg.families import Cox, Survival
 
 
-@pytest.mark.parametrize("spread", [1, 150, 1e5])
+@pytest.mark.parametrize("spread", [1, 150, 400, 1e5])
 @pytest.mark.parametrize("is_late", [False, True])
 def test_loss_and_gradient_are_those_summed_in_logs(spread, is_late):
     rng = np.random.default_rng(0)
     stop, status = rng.integers(1, 15, 40).astype(float), rng.random(40) < 0.7
     start, strata = np.floor(stop * rng.random(40)) * is_late, np.arange(40) % 2
     weights = rng.dirichlet(np.ones(40))
-    eta = rng.normal(size=40) + spread * rng.integers(-4, 5, 40)
+    eta = rng.normal(size=40) + spread * rng.integers(-40, 41, 40) / 10
     outcome = Survival(status[None] * 1.0, weights, 1.0, (), start=start, stop=stop, strata=strata)
 
     time = stop[status, None]
@@ -30,6 +30,21 @@ def test_loss_and_gradient_are_those_summed_in_logs(spread, is_late):
     assert loss == pytest.approx(weights[status] @ (totals - eta[status]), rel=1e-12)
     expected = weights[status] @ np.exp(logs - totals[:, None]) - weights * status
     assert_allclose(gradient[0, 0], expected, atol=1e-10)
+
+    shares = np.exp(logs - totals[:, None])
+    hessian = np.diag(weights[status] @ shares) - shares.T * weights[status] @ shares
+    ((diagonal, _),), averages = Cox("breslow").curvature(eta[None], outcome, 40)
+    assert_allclose(np.diag(diagonal) - averages.T @ averages, hessian, atol=1e-10)
+
+
+def test_a_square_path_goes_to_its_end_though_its_risks_pass_the_range_of_a_float():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(250, 250))
+    y = penreg.Surv(rng.exponential(np.exp(-X[:, 0])), rng.random(250) < 0.8)
+    path = penreg.fit_xy(X, y, lambda_min_ratio=1e-5)
+
+    assert len(path.lambdas) == 100
+    assert np.ptp(path.predict(X, path.lambdas[-1], type="link")) > 1500
 
 
 @pytest.mark.parametrize("value", [1e2, 1e5, -1e5])
