@@ -1,5 +1,6 @@
 """Run tasks on threads, within the user's limits, and stop them on Ctrl-C."""
 
+import contextvars
 import functools
 import os
 import sys
@@ -22,9 +23,14 @@ Result = TypeVar("Result")
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+_SECONDS_BETWEEN_CHECKS = 0.1
+
+
 class _ThisThread(threading.local):
     #: Set while this thread is one of several at work.
     cancelled: threading.Event | None = None
+    #: Set once nobody waits for what this thread works on.
+    abandoned: threading.Event | None = None
     #: How many threads the call that this thread is in may use.
     limit: int | None = None
 
@@ -38,9 +44,38 @@ class Cancelled(BaseException):
 
 def check_cancelled() -> None:
     """Give a long task the chance to stop."""
-    cancelled = _this_thread.cancelled
-    if cancelled is not None and cancelled.is_set():
-        raise Cancelled
+    for event in (_this_thread.cancelled, _this_thread.abandoned):
+        if event is not None and event.is_set():
+            raise Cancelled
+
+
+def interruptibly(is_long: bool, work: Callable[[], Result]) -> Result:
+    """Return `work()`. If one kernel of it may be long, wait for it from outside.
+
+    Ctrl-C cannot reach a thread within a kernel. The work then ends by itself, at its next check.
+    """
+    if not is_long or _this_thread.abandoned is not None:
+        return work()
+    inherited = vars(_this_thread).copy()
+    abandoned = threading.Event()
+    future: Future[Result] = Future()
+
+    def work_aside() -> None:
+        vars(_this_thread).update(inherited, abandoned=abandoned)
+        _settle(future, work)
+
+    # A daemon does not hold up the end of the program.
+    in_context = contextvars.copy_context().run
+    try:
+        threading.Thread(target=in_context, args=(work_aside,), daemon=True).start()
+    except RuntimeError:  # The system has no thread to give.
+        return work()
+    try:
+        while not wait([future], _SECONDS_BETWEEN_CHECKS).done:
+            check_cancelled()
+    finally:
+        abandoned.set()
+    return future.result()
 
 
 def thread_count(n_jobs: Any) -> int | None:
@@ -138,21 +173,21 @@ def _pool(process_id: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(max_workers=4 * CORES, thread_name_prefix="penreg")
 
 
+def _settle(future: Future[Result], work: Callable[[], Result]) -> None:
+    if future.set_running_or_notify_cancel():
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+
 def _offer(work: Callable[[], None]) -> Future[None]:
     """Offer work to the pool. If no thread takes it up, the future can still be cancelled."""
     future: Future[None] = Future()
 
-    def take_up() -> None:
-        if future.set_running_or_notify_cancel():
-            try:
-                work()
-                future.set_result(None)
-            except BaseException as error:
-                future.set_exception(error)
-
     # The pool refuses once the main thread has ended, or if the system has no thread to give.
     with suppress(RuntimeError):
-        _pool(os.getpid()).submit(take_up)
+        _pool(os.getpid()).submit(_settle, future, work)
     return future
 
 
@@ -180,7 +215,7 @@ def thread_map(
                     check_cancelled()
                     results[position] = function(tasks[position])
             except Cancelled:
-                pass
+                cancelled.set()
             except BaseException:
                 cancelled.set()
                 raise
@@ -197,6 +232,7 @@ def thread_map(
             cancelled.set()
             wait([other for other in others if not other.cancel()])
             raise
+    check_cancelled()
     return results
 
 

@@ -5,7 +5,7 @@ import subprocess
 import sys
 import textwrap
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import pytest
 from problems import simulated
@@ -175,3 +175,32 @@ def test_a_child_that_is_forked_while_another_thread_fits_can_fit():
     stop.set()
     """
     assert printed(script) == ["0"] * 6
+
+
+def test_a_wait_for_long_work_ends_before_the_work_does_and_then_stops_it():
+    may_go_on, cancelled = threading.Event(), threading.Event()
+    ending = Future()
+
+    def long_work():
+        cancelled.set()
+        may_go_on.wait()
+        try:
+            parallel.check_cancelled()
+        except parallel.Cancelled:
+            ending.set_result("stopped")
+        else:
+            ending.set_result("went on")
+
+    with parallel.as_worker(cancelled), pytest.raises(parallel.Cancelled):
+        parallel.interruptibly(True, long_work)
+    assert not ending.done()
+    cancelled.clear()
+    may_go_on.set()
+    assert ending.result(60) == "stopped"
+
+
+def test_long_work_keeps_its_limit_on_threads_and_passes_on_its_error():
+    with limited_threads(1):
+        assert parallel.interruptibly(True, free_threads) == 1
+    with pytest.raises(ZeroDivisionError):
+        parallel.interruptibly(True, lambda: 1 / 0)
