@@ -9,6 +9,8 @@ import numba
 import numpy as np
 import pytest
 
+from penreg.simd import compiled
+
 SOURCE = """
 from penreg.simd.compiled import OUT_VECTOR, call, kernel, routine
 
@@ -75,3 +77,12 @@ def test_a_full_disk_stops_nothing_and_brings_back_no_older_code(refused, run_an
 
     assert run_anew(added=100) == (106, 0)
     assert run_anew(added=100) == (106, 0)
+
+
+def test_compiling_is_announced_once_and_loading_is_not(run_anew, caplog):
+    compiled._announce_compiling.cache_clear()
+    run_anew()
+    assert [record.name for record in caplog.records] == ["penreg"]
+    compiled._announce_compiling.cache_clear()
+    run_anew()
+    assert len(caplog.records) == 1

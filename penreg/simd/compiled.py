@@ -6,6 +6,7 @@ address. `checks` has a mode for debugging all of it.
 """
 
 import functools
+import logging
 import os
 import pickle
 import zlib
@@ -23,6 +24,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic, typeof_impl
 
 from penreg.simd import checks
+from penreg.simd.linking import KernelCompiler, SubroutineCompiler
 
 Function = Callable[..., Any]
 
@@ -43,9 +45,18 @@ _OPTIONS: dict[str, Any] = {
     "error_model": "numpy",
     "boundscheck": checks.IS_ON,
 }
-_KERNEL_OPTIONS: dict[str, Any] = _OPTIONS | {"nogil": True, "no_cfunc_wrapper": True}
-# Without reference counts a slice costs nothing, but no array can be made or returned.
-_SUBROUTINE_OPTIONS: dict[str, Any] = _KERNEL_OPTIONS | {"no_cpython_wrapper": True, "_nrt": False}
+_KERNEL_OPTIONS: dict[str, Any] = _OPTIONS | {
+    "nogil": True,
+    "no_cfunc_wrapper": True,
+    "pipeline_class": KernelCompiler,
+}
+# Without reference counts a slice costs nothing, but no array can be made, and one may
+# be returned only to an `in_place_kernel`.
+_SUBROUTINE_OPTIONS: dict[str, Any] = _KERNEL_OPTIONS | {
+    "no_cpython_wrapper": True,
+    "_nrt": False,
+    "pipeline_class": SubroutineCompiler,
+}
 _ROUTINE_OPTIONS: dict[str, Any] = _OPTIONS | {"_nrt": False}
 _PACKAGE = Path(__file__).parents[1]
 _SHARED_FILES = sorted([*_PACKAGE.glob("simd/*.py"), *_PACKAGE.glob("penalties/*.py")])
@@ -58,6 +69,14 @@ if hasattr(os, "register_at_fork"):
         before=global_compiler_lock.acquire,
         after_in_parent=global_compiler_lock.release,
         after_in_child=global_compiler_lock.release,
+    )
+
+
+@functools.cache
+def _announce_compiling() -> None:
+    logging.getLogger("penreg").warning(
+        "penreg is compiling its solver for this machine, which takes some seconds. "
+        "Later runs reuse the result."
     )
 
 
@@ -82,10 +101,13 @@ class _DispensableCache(caching.FunctionCache):
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
-            return super().load_overload(signature, context)
+            compiled = super().load_overload(signature, context)
         except Exception:  # Unpickling a damaged file can raise anything.
             self._start_afresh()
-            return None
+            compiled = None
+        if compiled is None:
+            _announce_compiling()
+        return compiled
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         try:
@@ -111,12 +133,20 @@ def _keep_on_disk(compiler: Any, function: Function) -> None:
         compiler._cache = _DispensableCache(function)
 
 
-def kernel(function: Function) -> Function:
+def kernel(function: Function, **options: Any) -> Function:
     """Compile `function` at its first call, and keep the result on disk."""
-    dispatcher = numba.njit(**_KERNEL_OPTIONS)(_named_for_cache(function))
+    dispatcher = numba.njit(**_KERNEL_OPTIONS | options)(_named_for_cache(function))
     _keep_on_disk(dispatcher, function)
     checks.declare_kernel(dispatcher)
     return dispatcher
+
+
+def in_place_kernel(function: Function) -> Function:
+    """Make a kernel that allocates nothing, and so calls no `allocator`.
+
+    It counts no references, which makes records of arrays quicker to compile and to pass.
+    """
+    return kernel(function, _nrt=False)
 
 
 def kernel_for(*argument_types: Any) -> Callable[[Function], Function]:
@@ -137,6 +167,27 @@ def kernel_for(*argument_types: Any) -> Callable[[Function], Function]:
         return lambda *arguments: compiled()(*arguments)
 
     return decorate
+
+
+def pinned(dispatcher: Any) -> Function:
+    """Return a kernel for a caller whose arguments always have the same types.
+
+    Only the first call looks at those types, which for a record takes as long as a small kernel
+    does. In the checked mode every call does, and a change is an error.
+    """
+    first_types: list[tuple[Any, ...]] = []
+    entry_points: list[Function] = []
+
+    def enter(*arguments: Any) -> Any:
+        if checks.IS_ON or not entry_points:
+            given = tuple(map(numba.typeof, arguments))
+            first_types.append(given)
+            entry_points.append(dispatcher.compile(given))
+            if not all(map(checks.fits, given, first_types[0])):
+                raise TypeError(f"{dispatcher} got {given}, and before that {first_types[0]}.")
+        return entry_points[0](*arguments)
+
+    return enter
 
 
 def subroutine(function: Function, declared: Any = None, **options: Any) -> Function:

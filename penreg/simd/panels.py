@@ -52,6 +52,13 @@ def aligned_rows(make: Callable[[int], Floats], rows: int) -> Floats:
     return space[skip : skip + rows * LANES].reshape(rows, LANES)
 
 
+def zero_panels(count: int, rows: int) -> Floats:
+    """Return aligned panels of zeros, each with at least so many rows."""
+    # An odd number of blocks keeps the panels from competing for the same cache sets.
+    length = ((rows // LANES + 1) | 1) * LANES if rows else 0
+    return aligned_rows(np.zeros, count * length).reshape(count, length, LANES)
+
+
 @allocator
 def new_panels(count: int, length: int) -> Floats:
     """Return panels of zeros, aligned as `aligned_rows` are, within a kernel."""
@@ -132,6 +139,12 @@ def add_product(matrix: Any, panel: Any, out: Any, ahead: int) -> None:
         add_block(matrix, first, panel, out, ahead)
 
 
+@inlined
+def entries(begins: Indices, line: int) -> Any:
+    """Return the range of a sparse line's entries. Unsigned numbers index without a sign test."""
+    return range(np.uintp(begins[np.uintp(line)]), np.uintp(begins[np.uintp(line + 1)]))
+
+
 @subroutine
 def gather(
     begins: Indices, places: Any, data: Floats, order: Indices, panel: Floats, out: Floats
@@ -144,7 +157,7 @@ def gather(
     for turn in range(n_rows):
         i = order[turn] if len(order) else turn
         running = get(out, i)
-        for k in range(np.uintp(begins[np.uintp(i)]), np.uintp(begins[np.uintp(i + 1)])):
+        for k in entries(begins, i):
             running += data[k] * get(panel, places[k])
         put(out, i, running)
 
@@ -158,5 +171,5 @@ def scatter(
     for turn in range(n_rows):
         i = order[turn] if len(order) else turn
         values = get(panel, i)
-        for k in range(np.uintp(begins[np.uintp(i)]), np.uintp(begins[np.uintp(i + 1)])):
+        for k in entries(begins, i):
             add_to(out, places[k], data[k] * values)
