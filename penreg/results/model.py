@@ -118,8 +118,10 @@ class Model:
 
     @property
     def _label(self) -> str:
-        family = self._description.family.label.partition(",")[0]
-        return f"{family} {self._penalty_name}, lambda = {self.lam:.4g}"
+        family = self._description.family.label
+        # A link or a rule for ties must not run into the penalty's name.
+        separator = "; " if "," in family else " "
+        return f"{family}{separator}{self._penalty_name}, lambda = {self.lam:.4g}"
 
     @property
     def selected(self) -> list[str]:

@@ -18,7 +18,7 @@ from scipy.optimize import brentq
 import penreg
 from penreg.families import BY_NAME
 
-ARCHITECTURE = (Path(__file__).parents[2] / "docs" / "architecture.md").read_text(encoding="utf-8")
+EXTENDING = (Path(__file__).parents[2] / "docs" / "extending.md").read_text(encoding="utf-8")
 EXAMPLE = "the example"
 X = columns(200, 6)
 SIGNALS = {"x0", "x1"}
@@ -26,7 +26,7 @@ SIGNALS = {"x0", "x1"}
 
 def example_in_the_docs():
     """Run the definition of the example's class, in a module where pickle can find it."""
-    code = re.search(r"## Adding a family.*?```python\n(.*?)\n\n\ndata =", ARCHITECTURE, re.DOTALL)
+    code = re.search(r"## Adding a family.*?```python\n(.*?)\n\n\ndata =", EXTENDING, re.DOTALL)
     module = sys.modules["documented_family"] = ModuleType("documented_family")
     exec(code[1], vars(module))
     return module.PseudoHuber
