@@ -5,6 +5,7 @@ test_checked_kernels.py runs it with PENREG_CHECK_KERNELS=1. Sizes are no multip
 
 import importlib
 import pkgutil
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,7 @@ from penreg.families.quantile import Quantile
 from penreg.families.tweedie import Tweedie
 from penreg.matrices.paired import Paired
 from penreg.simd import checks
+from penreg.solver import costs
 
 FEW = {"n_lambdas": 11}
 
@@ -31,6 +33,11 @@ def fit(family, X, **options):
 
 def sparse_columns(n, p, density):
     return sparse.random_array((n, p), density=density, format="csc", rng=0)
+
+
+def two_factors(n, levels):
+    codes = np.random.default_rng(0).integers(levels, size=(2, n))
+    return sparse.csc_array(np.hstack([np.eye(levels)[one, 1:] for one in codes]))
 
 
 def families():
@@ -62,6 +69,8 @@ def sparse_storage():
     for family in ("gaussian", "binomial", "multinomial"):
         fit(family, sparse_columns(4301, 21, 0.1)).cv(3)
         fit(family, sparse_columns(301, 1501, 0.03), alpha=0.05)
+        fit(family, two_factors(1201, 401))
+    fit("mgaussian", sparse_columns(301, 1501, 0.03), alpha=0.05)
 
 
 def rounded_copies_and_low_rank():
@@ -105,6 +114,8 @@ def penalties():
         for penalty in (None, "mcp", "scad", penreg.SparseGroup()):
             fit(family, X, group=group, penalty=penalty).summary()
         fit(family, X, penalty="mcp").summary()
+    with mock.patch.object(costs, "steps_before_newton", return_value=2):
+        fit("gaussian", X, group=group)
 
 
 TOUR = [

@@ -18,7 +18,7 @@ from penreg.formula.table import Table
 from penreg.formula.values import Factor, Value
 from penreg.formula.variables import Variable
 
-_SPARSE_FROM_ENTRIES = 2**20
+_SPARSE_FROM_ENTRIES = 2**17
 _SPARSE_BELOW_DENSITY = 0.15
 _MOST_DUMMIES_COMPARED = 8
 

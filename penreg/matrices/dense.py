@@ -26,6 +26,8 @@ _ENTRIES_IN_PLACE = 2**23
 _FEWEST_LINES = 16
 _ENTRIES_WORTH_THREADS = 2**19
 _PRODUCTS_WORTH_THREADS = 5 * 10**7
+_PRODUCTS_AT_ONCE = 10**10
+_FEWEST_ROWS_OF_A_GRAM = 512
 _SAMPLED_ROWS = 32
 _LARGEST_SET_BY_PAIRS = 16
 _ALL = slice(None)
@@ -115,7 +117,8 @@ class Dense(Matrix):
         # Short tiles would spend their time adding up p x p results.
         n, p = self.shape
         is_heavy = n * p * p > _PRODUCTS_WORTH_THREADS
-        return sum_in_threads(of_rows, self._slices(0, 2 * p, is_heavy))[0]
+        least_rows = min(2 * p, max(_FEWEST_ROWS_OF_A_GRAM, _PRODUCTS_AT_ONCE // max(p, 1) ** 2))
+        return sum_in_threads(of_rows, self._slices(0, least_rows, is_heavy))[0]
 
     def crosses(self, sets: Indices, weights: Floats, centre: Floats) -> Floats:
         if not self.is_plain or sets.shape[1] > _LARGEST_SET_BY_PAIRS:

@@ -16,6 +16,7 @@ from penreg.simd.compiled import (
     OUT_MATRIX,
     OUT_PANELS,
     VECTOR,
+    in_place_kernel,
     inlined,
     kernel,
     kernel_for,
@@ -159,7 +160,7 @@ def add_set_products(
                     out[at, b, a] = out[at, a, b]
 
 
-@kernel
+@in_place_kernel
 def add_sparse_gram(
     begins: Indices, columns: Any, data: Floats, weights: Floats, gram: Floats
 ) -> None:
@@ -202,7 +203,7 @@ def standardize_gram(raw: Floats, unit: float, centre: Floats, scale: Floats, gr
             row[k] = centred * factor * scale[k]
 
 
-@kernel
+@in_place_kernel
 def _take_square(matrix: Floats, index: Indices, out: Floats) -> None:
     for i in range(len(index)):
         given = matrix[index[i]]

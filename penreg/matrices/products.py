@@ -5,7 +5,15 @@ from typing import Any
 import numpy as np
 
 from penreg.arrays import Floats, Indices
-from penreg.simd.compiled import ANY_MATRIX, INDICES, OUT_MATRIX, VECTOR, kernel, kernel_for
+from penreg.simd.compiled import (
+    ANY_MATRIX,
+    INDICES,
+    OUT_MATRIX,
+    VECTOR,
+    in_place_kernel,
+    kernel,
+    kernel_for,
+)
 from penreg.simd.panels import (
     add_product,
     blocks_in,
@@ -126,7 +134,7 @@ def add_moments(matrix: Floats, weights: Floats, out: Floats) -> None:
             out[1, j] += total(squares)
 
 
-@kernel
+@in_place_kernel
 def add_sparse_moments(
     begins: Indices, rows: Any, data: Floats, weights: Floats, out: Floats
 ) -> None:
@@ -161,7 +169,7 @@ def copy_columns(
                     row[i] = (given[i] - shift) * factor
 
 
-@kernel
+@in_place_kernel
 def standardize_products(
     totals: Floats, raw: Floats, centre: Floats, inverse_scale: Floats, out: Floats
 ) -> None:

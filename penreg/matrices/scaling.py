@@ -73,11 +73,11 @@ class Scaling:
         basis = None
         if self.basis is not None:
             lines = self.basis.columns(np.append(0, index)).lines
-            used, places = np.unique(lines.places, return_inverse=True)
-            columns = used[1:].astype(np.intp) - 1
-            basis = Sparse(
-                lines._replace(places=places.astype(np.int32)), (len(used), len(index) + 1)
-            )
+            is_used = np.zeros(self.basis.shape[0], dtype=bool)
+            is_used[lines.places] = True
+            columns = np.flatnonzero(is_used[1:])
+            places = (is_used.cumsum(dtype=np.int32) - 1)[lines.places]
+            basis = Sparse(lines._replace(places=places), (1 + len(columns), len(index) + 1))
         return columns, Scaling(self.centre[columns], self.inverse_scale[columns], basis)
 
     def with_basis_of(self, copies: "Scaling", column_of_copy: Indices) -> "Scaling":

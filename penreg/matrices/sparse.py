@@ -18,7 +18,7 @@ from penreg.matrices.base import (
 from penreg.matrices.gram import add_sparse_gram, standardize_gram
 from penreg.matrices.products import add_sparse_moments, multiply_sparse
 from penreg.parallel import free_threads
-from penreg.simd.compiled import kernel
+from penreg.simd.compiled import in_place_kernel
 
 _ENTRIES_WORTH_THREADS = 2**17
 _ENTRIES_AT_ONCE = 2**23
@@ -96,6 +96,9 @@ class Sparse(Matrix):
             ).lines
         return self._converted
 
+    def by_columns(self) -> Stored:
+        return self._in_lines(of_rows=False)
+
     def _product(self, vectors: Floats, length: int, gathers: bool) -> Floats:
         out = np.empty((len(vectors), length))
         _, begins, places, data, _ = self.lines
@@ -110,7 +113,7 @@ class Sparse(Matrix):
 
     def moments(self, weights: Floats) -> tuple[Floats, Floats]:
         out = np.zeros((2, self.shape[1]))
-        _, begins, places, data, _ = self._in_lines(of_rows=False)
+        _, begins, places, data, _ = self.by_columns()
         add_sparse_moments(begins, places, data, np.ascontiguousarray(weights), out)
         return out[0], out[1]
 
@@ -184,7 +187,7 @@ class Sparse(Matrix):
         return self._in_scipy().toarray()
 
 
-@kernel
+@in_place_kernel
 def _copy_lines(
     firsts: Indices, places: Any, data: Floats, begins: Indices, new_places: Any, new_data: Floats
 ) -> None:

@@ -12,7 +12,7 @@ from penreg.matrices.products import copy_columns
 from penreg.matrices.rounded import Rounded
 from penreg.matrices.scaling import Scaling
 from penreg.matrices.sparse import Sparse
-from penreg.simd.compiled import kernel
+from penreg.simd.compiled import in_place_kernel
 
 
 class Standardized:
@@ -120,7 +120,7 @@ class Standardized:
         return Standardized.as_it_is(values.T, index)
 
 
-@kernel
+@in_place_kernel
 def _combine(
     begins: Indices, places: Any, data: Floats, given: Floats, rows: Indices, out: Floats
 ) -> None:

@@ -1,5 +1,6 @@
 """A penalty as the solver sees it: weights on its variables, with the routines of a `Penalty`."""
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,9 +9,9 @@ from penreg.arrays import Floats, Indices, Mask
 from penreg.penalties.base import ElasticNet, Penalty
 from penreg.penalties.concave import add_remainder
 from penreg.penalties.lasso import LASSO
-from penreg.penalties.sweeps import Addresses, evaluate, new_sweep
-from penreg.penalties.weights import Weights
-from penreg.simd.compiled import call, kernel
+from penreg.penalties.sweeps import Addresses, Space, evaluate, new_space, sweep_in
+from penreg.penalties.weights import Routine, Weights
+from penreg.simd.compiled import call, in_place_kernel, kernel
 from penreg.simd.panels import put
 from penreg.simd.vectors import LANES, filled
 
@@ -42,6 +43,13 @@ class Evaluation(NamedTuple):
     slopes: Floats
     isotropic: Floats
     radial: Floats
+
+
+@functools.cache
+def _addresses(evaluate: Routine, remainder: Routine | None) -> Addresses:
+    if remainder is None:
+        return Addresses(evaluate())
+    return Addresses(evaluate(), remainder(), add_remainder())
 
 
 class PosedPenalty:
@@ -80,10 +88,7 @@ class PosedPenalty:
 
     @property
     def addresses(self) -> Addresses:
-        remainder = self.kind.remainder
-        if remainder is None:
-            return Addresses(self.norm.evaluate())
-        return Addresses(self.norm.evaluate(), remainder(), add_remainder())
+        return _addresses(self.norm.evaluate, self.kind.remainder)
 
     @property
     def sizes(self) -> Indices:
@@ -161,23 +166,25 @@ class PosedPenalty:
 
     def entry_shares(self, gradient: Floats, l1: float) -> Floats:
         """Return each penalized group's dual norm over its threshold; above 1, it leaves 0."""
-        shares = self.dual_norms(gradient, l1)
-        _divide_by_thresholds(self.weights, l1, shares)
-        return shares
+        return self._over_thresholds(self.dual_norms(gradient, l1), l1)
+
+    def _over_thresholds(self, by_group: Floats, l1: float) -> Floats:
+        lasso = self.of_groups(self.lasso)
+        return by_group / np.where(lasso > 0, l1 * lasso, np.inf)
 
     def first_entry(self, gradient: Floats) -> float:
         """Return the l1 below which some penalized group leaves 0, at this gradient."""
-        strengths = self.dual_norms(gradient)
-        _divide_by_thresholds(self.weights, 1.0, strengths)
-        return float(strengths.max())
+        return float(self._over_thresholds(self.dual_norms(gradient), 1.0).max())
 
     def evaluate(self, l1: float, l2: float, x: Floats, gradient: Floats) -> Evaluation:
         """Return the penalty at one point, where the loss has this gradient."""
         slopes = np.array(gradient)
         isotropic, radial = np.zeros((2, self.n_groups))
         point = np.ascontiguousarray(x)
+        ridges = np.full(LANES, float(l2))
+        space = new_space(self.weights, self.addresses)
         value = _evaluate_one(
-            self.weights, self.addresses, l1, l2, point, slopes, isotropic, radial
+            self.weights, self.addresses, space, l1, ridges, point, slopes, isotropic, radial
         )
         return Evaluation(value, slopes, isotropic, radial)
 
@@ -210,36 +217,29 @@ class PosedPenalty:
         return diagonal + across, np.sqrt(lost_along) * x[free] / lengths, group
 
 
-@kernel
+@in_place_kernel
 def _dual_norms(address: int, weights: Weights, gradient: Floats, l1: float, out: Floats) -> None:
     call(address, (weights, gradient, l1, out))
 
 
-@kernel
-def _divide_by_thresholds(weights: Weights, l1: float, by_group: Floats) -> None:
-    are_single = len(by_group) == len(weights.lasso)
-    for group in range(len(by_group)):
-        lasso = weights.lasso[np.uintp(group if are_single else weights.starts[group])]
-        by_group[group] = by_group[group] / (l1 * lasso) if lasso > 0 else 0.0
-
-
-@kernel
+@in_place_kernel
 def _evaluate_one(
     weights: Weights,
     addresses: Addresses,
+    space: Space,
     l1: float,
-    l2: float,
+    l2: Floats,
     x: Floats,
     slopes: Floats,
     isotropic: Floats,
     radial: Floats,
 ) -> float:
-    sweep = new_sweep(weights, addresses)
+    sweep = sweep_in(space, weights, addresses)
     put(sweep.l1, 0, filled(l1))
     for j in range(len(x)):
         put(sweep.points, j, filled(x[j]))
         put(sweep.slopes, j, filled(slopes[j]))
-    evaluate(weights, addresses, np.full(LANES, l2), sweep)
+    evaluate(weights, addresses, l2, sweep)
     for j in range(len(x)):
         slopes[j] = sweep.slopes[j, 0]
     for group in range(min(len(isotropic), len(sweep.isotropic))):

@@ -8,8 +8,8 @@ from numba import types
 from penreg.arrays import Floats
 from penreg.penalties.concave import SCRATCH_ROWS
 from penreg.penalties.weights import Sweep, Weights
-from penreg.simd.compiled import allocator, call, inlined, record_type, subroutine
-from penreg.simd.panels import add_to, clear, get, new_panels, put
+from penreg.simd.compiled import call, inlined, record_type, subroutine
+from penreg.simd.panels import add_to, clear, get, put, zero_panels
 from penreg.simd.vectors import LANES, any_lane, filled
 
 
@@ -36,22 +36,36 @@ def is_curved(weights: Weights, addresses: Addresses) -> bool:
     return has_groups(weights) or addresses.remainder != 0
 
 
-@allocator
-def new_sweep(weights: Weights, addresses: Addresses) -> Sweep:
+class Space(NamedTuple):
+    """The memory of a `Sweep`."""
+
+    panels: Floats
+    scratch: Floats
+
+
+def new_space(weights: Weights, addresses: Addresses) -> Space:
+    size = len(weights.lasso)
     n_groups = len(weights.starts) - 1
-    by_variable = new_panels(2, len(weights.lasso))
-    by_group = new_panels(2, n_groups if is_curved(weights, addresses) else 0)
-    scratch = np.empty((SCRATCH_ROWS, n_groups * LANES if addresses.remainder else 0))
-    lanes = new_panels(1, 3)[0]
+    has_curvature = n_groups < size or addresses.remainder != 0
+    # Single rows are kept in a panel of their own, which comes first.
+    panels = zero_panels(5 if has_curvature else 3, size)
+    return Space(panels, np.empty((SCRATCH_ROWS, n_groups * LANES if addresses.remainder else 0)))
+
+
+@subroutine
+def sweep_in(space: Space, weights: Weights, addresses: Addresses) -> Sweep:
+    """It returns views, so only an `in_place_kernel` may call it."""
+    panels = space.panels
+    n_curved = len(weights.starts) - 1 if is_curved(weights, addresses) else 0
     return Sweep(
-        l1=lanes[0],
-        points=by_variable[0],
-        slopes=by_variable[1],
-        isotropic=by_group[0],
-        radial=by_group[1],
-        values=lanes[1],
-        violations=lanes[2],
-        scratch=scratch,
+        l1=panels[0, 0],
+        points=panels[1],
+        slopes=panels[2],
+        isotropic=panels[-2, :n_curved],
+        radial=panels[-1, :n_curved],
+        values=panels[0, 1],
+        violations=panels[0, 2],
+        scratch=space.scratch,
     )
 
 

@@ -17,6 +17,7 @@ from penreg.formula.origins import centred_labels
 from penreg.inputs.arrays import ArrayEncoder, as_matrix
 from penreg.inputs.kept_rows import without_weightless
 from penreg.inputs.lazy import FrameEncoder, computed, is_dask_frame, require_servable
+from penreg.inputs.options import Options
 from penreg.inputs.per_row import with_offset_in_order
 from penreg.inputs.rows import response_of
 from penreg.parallel import single_threaded_blas
@@ -167,7 +168,7 @@ def pose_design(
     require_servable(matrix, family, len(outcome.y), settings, has_zero)
     try:
         with _suspecting_gaps(is_unscanned):
-            problem = pose(matrix, outcome, family, settings)
+            problem = pose(matrix, outcome, family, settings, least_ratio=_least_ratio(options))
     except NotFinite as error:
         raise _unusable(design, int(error.columns[0]), settings.names) from None
     omissions = replace(omissions, weightless_rows=design.n_weightless)
@@ -208,6 +209,12 @@ def describe(
         settings.group_names,
         settings.hierarchy,
     )
+
+
+def _least_ratio(options: Options) -> float:
+    if options.lambdas is None:
+        return options.lambda_min_ratio or 0.0
+    return float(options.lambdas[-1] / (options.lambdas[0] or 1.0))
 
 
 def _unusable(design: Design, column: int, names: tuple[str, ...]) -> PenregError:

@@ -37,7 +37,7 @@ def posed_again(
         sample = problem.products
     family = family.without_estimate()
     if sample is None or isinstance(sample, CrossProducts):
-        return pose(matrix, outcome, family, settings, sample)
+        return pose(matrix, outcome, family, settings, sample, problem.least_ratio)
     if sample.dtype == bool:
         outcome = outcome.reweighted(sample)
     else:
@@ -45,7 +45,7 @@ def posed_again(
         outcome = outcome[sample].reweighted()
     if not family.is_quadratic:
         family.require_information(outcome, outcome.name)
-    return pose(matrix, outcome, family, settings)
+    return pose(matrix, outcome, family, settings, None, problem.least_ratio)
 
 
 def training_sample(problem: Problem, fold: Fold) -> tuple[Sample, CrossProducts | None]:

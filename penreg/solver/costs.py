@@ -14,6 +14,13 @@ from penreg.simd.vectors import LANES
 CALL = 3e-5
 FLOP = 1e-11
 
+
+def has_long_kernels(matrix: Matrix, outputs: int) -> bool:
+    """Say whether one product or factorization may keep Ctrl-C waiting."""
+    n, p = matrix.shape
+    return min(4 * n, p) * outputs > 1000 and not matrix.passes_are_costly
+
+
 # Hessians
 
 #: The most variables whose Hessian is ever formed.
@@ -27,13 +34,21 @@ LEAST_HESSIAN_WORTH_ROUNDING = 3 * CALL
 MOST_NEW_SHARE_OF_A_GRAM = 0.5
 
 
-def cross_products_pay(matrix: Matrix, n_variables: int) -> bool:
-    """Say whether squared error should be solved from the products of all columns."""
+def cross_products_pay(matrix: Matrix, n_variables: int, least_ratio: float) -> bool:
+    """Say whether squared error should be solved from the products of all columns.
+
+    `least_ratio` is the path's last lambda as a share of its first.
+    """
     n = matrix.shape[0]
+    # A short path leaves most columns out, and a dozen checks then cost less than their products.
+    if least_ratio >= 0.02 and n_variables > 1500 and not matrix.passes_are_costly:
+        return False
     if matrix.is_sparse:
         return n_variables <= 300 or n_variables**2 <= min(matrix.stored, 1500**2)
-    is_tall = n_variables <= max(n, 100) or matrix.split_by_rows
-    return is_tall and n_variables <= LARGEST_HESSIAN
+    is_tall = n_variables <= n or matrix.split_by_rows
+    # Then all products cost less than the calls that working sets would take.
+    is_small = n_variables <= max(LARGEST_GRAM_IN_ONE_BATCH, min(4 * n, 600))
+    return (is_tall or is_small) and n_variables <= LARGEST_HESSIAN
 
 
 def dual_ridge_pays(matrix: Matrix) -> bool:
@@ -66,7 +81,7 @@ def copy_for_hessian_pays(n_used: int, width: int) -> bool:
 
 def curvature_rank(matrix: Matrix, size: int) -> int:
     """Return how many vectors of averages a family's curvature may hold."""
-    return max(8, min(size, max(2**18, matrix.stored // 8) // matrix.shape[0]))
+    return max(8, min(size, max(2**18, matrix.stored // 8, 2 * size**2) // matrix.shape[0]))
 
 
 # Evaluating the loss
@@ -92,6 +107,9 @@ USUAL_ITERATIONS = 2
 LEAST_ITERATIONS_A_MODEL = 2.5
 #: Conjugate steps for a batch cost about as much as this many evaluations of its loss.
 EVALUATIONS_IF_MATRIX_FREE = 16
+#: A batch usually takes so many sweeps, and each of its steps starts at the cost of a few more.
+USUAL_SWEEPS = 40
+SWEEPS_TO_START = 5
 #: Making the 16-bit copies of a working set, and what they gain in each product.
 EVALUATIONS_TO_ROUND = 20
 SPEEDUP_BY_ROUNDING = 3
@@ -113,6 +131,17 @@ def active_set_step(size: int, n_nonzero: float) -> float:
     return FLOP * size * (3000 + 20 * n_nonzero)
 
 
+def active_set_batch(size: int, n_lambdas: int, is_quadratic: bool) -> float:
+    """Return the cost of all steps of a batch, in which many variables come and go."""
+    return (2 if is_quadratic else 6) * n_lambdas * active_set_step(size, size)
+
+
+def sweep(matrix: Matrix, outputs: int) -> float:
+    """Return the cost of a sweep of coordinate descent."""
+    n, p = matrix.shape
+    return FLOP * outputs * (200 * matrix.stored + 3000 * p + 500 * n)
+
+
 def conjugate_step_on_hessian(size: int, copies: int) -> float:
     """The Hessian may consist of several `copies` of a smaller one."""
     return FLOP * LANES * size * (2.5 * size / copies + 150)
@@ -132,7 +161,7 @@ def steps_before_review(budget: float, step: float) -> int:
     return int(min(max(budget / step, 60), 400))
 
 
-def steps_in_a_run(step: float, may_have_low_rank: bool) -> int:
+def steps_in_a_run(step: float, may_have_low_rank: bool = False) -> int:
     """Return how many conjugate steps to take in one call, between which Ctrl-C gets through."""
     steps = 1 + 0.1 / step
     if may_have_low_rank:
@@ -158,7 +187,7 @@ ROWS_PER_COLUMN_IF_TALL = 10
 MOST_DOUBTFUL_SHARE = 0.1
 #: A standardized copy of so few entries is made without a second thought.
 ENTRIES_WORTH_COPYING = 2**17
-SMALL_WORKING_COPY = 2**19
+SMALL_WORKING_COPY = 2**20
 
 
 def lambdas_in_a_costly_pass(matrix: Matrix, outputs: int) -> int:
@@ -200,7 +229,7 @@ def largest_working_share(matrix: Matrix, width: int, may_copy: bool) -> float:
     """Return the share of the variables up to which a working set pays for its checks."""
     if matrix.shape[0] < 4 * width and may_copy:
         return 0.8
-    if not matrix.is_sparse and matrix.stored > 2 * SMALL_WORKING_COPY:
+    if not matrix.is_sparse and matrix.stored > SMALL_WORKING_COPY:
         # Folds hold a copy each, and two while it grows.
         return 1 / 3
     return 0.5

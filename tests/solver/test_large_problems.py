@@ -13,6 +13,7 @@ from scipy import sparse, special
 from penreg.solver import costs
 from penreg.solver.losses.rows import RowLoss
 from penreg.solver.quadratic import conjugate
+from penreg.solver.quadratic.descent.model import Descent
 from penreg.solver.quadratic.iterated import MatrixFree
 
 WIDE = 3001
@@ -54,9 +55,10 @@ def test_columns_that_rounding_cannot_tell_apart_are_checked_exactly(group, monk
 @over_families(["gaussian", "binomial", "mgaussian", "multinomial_grouped"])
 @pytest.mark.parametrize("storage", ["dense", "sparse"])
 @pytest.mark.parametrize("options", ["plain", "no intercept", "bounds"])
-def test_conjugate_steps_reach_a_tight_tolerance(family, storage, options, monkeypatch):
+def test_steps_without_a_hessian_reach_a_tight_tolerance(family, storage, options, monkeypatch):
     monkeypatch.setattr(costs, "LARGEST_HESSIAN", 0)
-    spy = watched(monkeypatch, MatrixFree, "propose")
+    has_sweeps = storage == "sparse" and family in ("gaussian", "binomial")
+    spy = watched(monkeypatch, Descent if has_sweeps else MatrixFree, "propose")
     X = columns(300, WIDE, 0.0) * (np.random.default_rng(0).random((300, WIDE)) < 0.1)
     problem = simulated(family, X=X, alpha=0.9, **OPTIONS[options])
 

@@ -46,7 +46,9 @@ class PenaltyCurvature(NamedTuple):
         if self._is_diagonal:
             across = self.across + least
             return self._replace(across=across, along=across)
-        added = np.maximum.reduceat(least, self.starts).repeat(self._sizes)
+        # A group with an axis needs the same in every direction.
+        of_group = np.maximum.reduceat(least, self.starts).repeat(self._sizes)
+        added = np.where(self.along < self.across, of_group, least)
         return self._replace(across=self.across + added, along=self.along + added)
 
     def eigenvalues(self) -> Floats:

@@ -6,11 +6,11 @@ Source: Zou, Hastie and Tibshirani (2007), who show that the lasso's is its numb
 import numpy as np
 
 from penreg.arrays import Floats, Indices
-from penreg.parallel import single_threaded_blas
 from penreg.solver.degrees.hat_traces import HatTraces
 from penreg.solver.degrees.interpolated import interpolated
 from penreg.solver.degrees.spectrum import RidgeSpectrum, is_linear_smoother
 from penreg.solver.path.wide_ridge import is_wide_ridge, reduction_of
+from penreg.solver.problem.entry import entry_point
 from penreg.solver.problem.posed import Problem
 from penreg.solver.problem.solutions import Solutions
 
@@ -40,7 +40,7 @@ def free_coefficients(problem: Problem, solutions: Solutions) -> Floats:
     return np.minimum(counts, most).astype(float)
 
 
-@single_threaded_blas()
+@entry_point
 def degrees_of_freedom(problem: Problem, solutions: Solutions) -> Floats:
     if are_counts(problem):
         return free_coefficients(problem, solutions)

@@ -6,13 +6,12 @@ error.
 
 import numpy as np
 
-from penreg.matrices.pivoted import generalized_inverse
 from penreg.solver.problem.posed import Problem
 from penreg.solver.problem.solutions import Solutions
 
 _MOST_VARIABLES = 1500
-# A column with less than this share of curvature left depends on others, and is no way to gain.
-_LEAST_PIVOT = 1e-10
+# This share of the diagonal keeps dependent columns from counting as a way to gain.
+_DAMPING = 1e-11
 
 
 def headroom(problem: Problem, solution: Solutions) -> float:
@@ -25,6 +24,6 @@ def headroom(problem: Problem, solution: Solutions) -> float:
     point, gradient = x[0], gradients[0]
     can_move = np.where(gradient < 0, point < penalty.upper, point > penalty.lower)
     hessian = loss.hessian(point)[can_move][:, can_move]
-    least_pivot = _LEAST_PIVOT * hessian.diagonal().max(initial=0)
-    step = generalized_inverse(np.ascontiguousarray(hessian), least_pivot)[0] @ gradient[can_move]
+    hessian[np.diag_indices(len(hessian))] += _DAMPING * hessian.diagonal().max(initial=0)
+    step = np.linalg.solve(hessian, gradient[can_move]) if hessian.any() else gradient[can_move] * 0
     return float(gradient[can_move] @ step / 2 / (values[0] - problem.least_loss))

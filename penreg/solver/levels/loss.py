@@ -221,8 +221,8 @@ class ProfiledLoss(Loss):
         objective = replace(self.objective, family=rows.family, outcome=rows.outcome)
         return ProfiledLoss(rows, objective, self.last_effects)
 
-    def is_worth_restricting(self, count: int) -> bool:
-        return self.rows.is_worth_restricting(count)
+    def is_worth_restricting(self, variables: Indices) -> bool:
+        return self.rows.is_worth_restricting(variables)
 
     def evaluation_cost(self, count: int) -> float:
         n_entries = self.objective.indicators.codes.size

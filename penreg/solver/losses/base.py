@@ -39,9 +39,9 @@ class Loss(ABC):
     def part(self, variables: Indices, earlier: "Loss | None" = None) -> "Loss":
         """Return the whole loss with all other variables at 0. `earlier` may save work."""
 
-    def is_worth_restricting(self, count: int) -> bool:
-        """Say whether a part with this many variables would save enough to pay for its checks."""
-        return 2 * count <= len(self.variables)
+    def is_worth_restricting(self, variables: Indices) -> bool:
+        """Say whether a part with these variables would save enough to pay for its checks."""
+        return 2 * len(variables) <= len(self.variables)
 
     def widened(self, factor: float) -> "Loss | None":
         """Return the loss with its corner so much wider, if it has one. Its slopes are the same."""

@@ -3,7 +3,7 @@
 import numpy as np
 
 from penreg.arrays import Floats, Indices, Mask
-from penreg.simd.compiled import kernel
+from penreg.simd.compiled import in_place_kernel
 
 
 class Coordinates:
@@ -58,7 +58,7 @@ def swapped(values: Floats, outer: int, inner: int) -> Floats:
     return out.reshape(len(given), -1)
 
 
-@kernel
+@in_place_kernel
 def _swap(given: Floats, out: Floats) -> None:
     # NumPy would make the short axis its inner loop.
     for row in range(len(given)):
@@ -74,7 +74,7 @@ def _swap(given: Floats, out: Floats) -> None:
                     target[j, i] = source[i, j]
 
 
-@kernel
+@in_place_kernel
 def add_by_output(
     gram: Floats, mixing: Floats, used: Indices, columns: Indices, outputs: Indices, out: Floats
 ) -> None:

@@ -36,9 +36,9 @@ def _evaluate(matrix: Standardized, outcome: Outcome, family: Family, coefficien
     one_pass = _one_pass(matrix, outcome, family)
     if one_pass:
         return one_pass.evaluate(coefficients)
-    eta = _predictors(matrix, outcome, coefficients)
     # A trial may overflow; the safeguard then rejects it.
     with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
+        eta = _predictors(matrix, outcome, coefficients)
         losses = family.evaluate(eta, outcome)
         return losses, matrix.transpose_times(eta.reshape(len(coefficients), -1))
 
@@ -167,11 +167,17 @@ class RowLoss(Loss):
 
     def row_curvatures(self, point: Floats) -> Floats:
         """Return the weight of each row in the Hessian, for a family that has only one a row."""
+        assert self.is_quadratic or self.outputs == 1
+        return self.outcome.weights if self.is_quadratic else self.row_weights(point[None])[0]
+
+    def row_weights(self, points: Floats) -> Floats:
+        """Return `Family.row_weights` at each point, with the outputs end to end."""
         if self.is_quadratic:
-            return self.outcome.weights
-        terms = self.family.curvature(self.predictors(point[None])[0], self.outcome, 1).terms
-        weights, _ = next(iter(terms))
-        return weights
+            return np.tile(self.outcome.weights, (len(points), 1))
+        eta = self.predictors(points)
+        for of_point in eta:
+            of_point[:] = self.family.row_weights(of_point, self.outcome)
+        return eta.reshape(len(points), -1)
 
     def true_source(self) -> Source | None:
         return self._pass.source() if self._pass and self.coordinates.is_whole else None
@@ -179,17 +185,19 @@ class RowLoss(Loss):
     def _may_copy(self, n_columns: int) -> bool:
         return costs.working_copy_pays(self.matrix.matrix, self.matrix.shape[1], n_columns)
 
-    def is_worth_restricting(self, count: int) -> bool:
-        share = costs.largest_working_share(
-            self.matrix.matrix, self.matrix.shape[1], self._may_copy(count)
-        )
-        return count <= share * len(self.variables)
+    def _columns_of(self, variables: Indices) -> Indices:
+        if self.outputs == 1 and variables[0] == 0:
+            return variables
+        columns = np.append(0, variables // self.outputs)
+        return columns[is_first_of_run(columns)]
+
+    def is_worth_restricting(self, variables: Indices) -> bool:
+        may_copy = self._may_copy(len(self._columns_of(variables)))
+        share = costs.largest_working_share(self.matrix.matrix, self.matrix.shape[1], may_copy)
+        return len(variables) <= share * len(self.variables)
 
     def part(self, variables: Indices, earlier: Loss | None = None) -> "RowLoss":
-        columns = variables
-        if self.outputs > 1 or variables[0] > 0:
-            columns = np.append(0, variables // self.outputs)
-            columns = columns[is_first_of_run(columns)]
+        columns = self._columns_of(variables)
         known = earlier if isinstance(earlier, RowLoss) and earlier is not self else None
         matrix = self.matrix
         if self._may_copy(len(columns)):

@@ -17,14 +17,17 @@ from penreg.penalties import PosedPenalty, Strengths
 from penreg.solver import costs
 from penreg.solver.losses.base import Loss
 from penreg.solver.newton.search import Search, Standing, Trials, new_search, review
-from penreg.solver.newton.upkeep import ModelKind, Upkeep, best_kind, explicit_kind
+from penreg.solver.newton.upkeep import ModelKind, Upkeep, best_kind
 from penreg.solver.quadratic.model import QuadraticModel, Task
+
+#: As an effort: use a Hessian whenever one fits.
+WITH_HESSIAN = np.inf
 
 # A search has stalled when this many iterations have not halved a violation.
 _PATIENCE = 60
 # Where a local minimum vanishes, the violation grows for much of the way to the next.
 _PATIENCE_IF_CONCAVE = 300
-# Past this many, the lambdas of a concave batch are too far apart to share a model.
+# Past this many shortened steps, the lambdas of a batch are too far apart to share a model.
 _MOST_SHORTENINGS = 1
 # A loss with a corner is widened by this factor at a time.
 _WIDENING = 3.0
@@ -49,17 +52,18 @@ class _StallWatch:
 
 class Newton:
     def __init__(
-        self, loss: Loss, penalty: PosedPenalty, noise: float, wants_hessian: bool = False
+        self, loss: Loss, penalty: PosedPenalty, noise: float, effort: float = 0.0
     ) -> None:
         """`noise` is the rounding error of the loss."""
         self.loss = loss
         self.penalty = penalty
-        #: Set once conjugate steps have proved too slow on this problem.
-        self.wants_hessian = wants_hessian
+        #: In evaluations of the loss, what steps without a Hessian cost when they proved too slow.
+        self.effort = effort
         #: Whether the last search left lambdas unsolved that may do better one at a time.
         self.has_given_up = False
         self._noise = noise
         self._model: QuadraticModel | None = None
+        self._best_kinds: dict[tuple[int, float], ModelKind] = {}
         #: Rough seconds of the iterations that a fresh model would not have needed.
         self._wasted = 0.0
 
@@ -67,8 +71,10 @@ class Newton:
         """Return the kind of model that a batch of `count` lambdas would use."""
         if self._model is not None:
             return type(self._model)
-        explicit = explicit_kind(self.loss, self.penalty) if self.wants_hessian else None
-        return explicit or best_kind(self.loss, self.penalty, count)
+        key = (count, self.effort)
+        if key not in self._best_kinds:
+            self._best_kinds[key] = best_kind(self.loss, self.penalty, count, self.effort)
+        return self._best_kinds[key]
 
     def forget_model(self) -> None:
         self._model = None
@@ -96,7 +102,7 @@ class Newton:
         is_solved = search.violations[0] <= strengths.tolerances[0]
         if is_solved or not n_widenings or (loss := self.loss.widened(_WIDENING)) is None:
             return search
-        wider = Newton(loss, self.penalty, self._noise, self.wants_hessian)
+        wider = Newton(loss, self.penalty, self._noise, self.effort)
         self.forget_model()
         start = wider._search(strengths, search.points)
         start = wider._through_wider_losses(start, n_widenings - 1)
@@ -159,7 +165,7 @@ class Newton:
             # From the first step on, every lambda has a point of its own.
             known = standing.n_unsolved
             n_shortenings += standing.n_shortened > 0
-            if is_concave and len(search.points) > 1 and n_shortenings > _MOST_SHORTENINGS:
+            if len(search.points) > 1 and n_shortenings > _MOST_SHORTENINGS:
                 self.has_given_up = True
                 self.forget_model()
                 return
@@ -175,7 +181,8 @@ class Newton:
             assert self._model is not None
             self._wasted += upkeep.charge(self._model, standing.n_unsolved)
             if kind := upkeep.due_kind(self._model, standing, watch.waited):
-                self.wants_hessian |= kind is not type(self._model)
+                if kind is not type(self._model):
+                    self.effort = max(self.effort, upkeep.effort_given_up(len(search.points)))
                 middle = search.points[task.rows[standing.n_unsolved // 2]]
                 self._remake(kind, middle, rough=upkeep.note_remake())
 

@@ -13,9 +13,9 @@ import numpy as np
 
 from penreg.arrays import Floats, Indices
 from penreg.penalties import PosedPenalty, Strengths
-from penreg.penalties.sweeps import Addresses, evaluate, has_groups, new_sweep
+from penreg.penalties.sweeps import Addresses, Space, evaluate, has_groups, new_space, sweep_in
 from penreg.penalties.weights import Sweep, Weights
-from penreg.simd.compiled import kernel, subroutine
+from penreg.simd.compiled import in_place_kernel, pinned, subroutine
 from penreg.simd.loops import copy, dot
 from penreg.simd.panels import read_panel, write_vectors
 from penreg.simd.vectors import LANES
@@ -60,6 +60,10 @@ class Search(NamedTuple):
     changes: Floats
     #: How many steps a row has taken since one was rejected.
     n_steps: Indices
+    #: To work in: for the penalty; rows of variables; and rows of lanes, for a small system.
+    space: Space
+    spare_rows: Floats
+    spare_lanes: Floats
 
 
 class Standing(NamedTuple):
@@ -91,6 +95,9 @@ def new_search(strengths: Strengths, penalty: PosedPenalty, memory: int) -> tupl
         steps=history[0],
         changes=history[1],
         n_steps=np.full(count, NO_POINT, dtype=np.intp),
+        space=new_space(penalty.weights, penalty.addresses),
+        spare_rows=np.empty((LANES + 1, size)),
+        spare_lanes=np.zeros((memory + 2, LANES)),
     )
     task = Task(
         rows=np.arange(count, dtype=np.intp),
@@ -250,7 +257,8 @@ def _assign(search: Search, row: int, amounts: Floats, task: Task, place: int) -
     task.violations[place] = search.violations[row]
 
 
-@kernel
+@pinned
+@in_place_kernel
 def _review(
     search: Search,
     task: Task,
@@ -260,13 +268,12 @@ def _review(
     trials: Trials,
     noise: float,
 ) -> tuple[int, int, float, float]:
-    _, memory, size = search.steps.shape
-    sweep = new_sweep(weights, addresses)
-    slopes = np.empty((LANES + 1, size))
-    spare = slopes[LANES]
-    system = np.empty((memory, memory))
-    amounts = np.empty(memory)
-    l2 = np.zeros(LANES)
+    sweep = sweep_in(search.space, weights, addresses)
+    slopes = search.spare_rows[:LANES]
+    spare = search.spare_rows[LANES]
+    l2 = search.spare_lanes[0]
+    amounts = search.spare_lanes[1]
+    system = search.spare_lanes[2:]
     n_unsolved = 0
     n_shortened = 0
     closest = np.inf
@@ -314,6 +321,7 @@ def review(
 
     `noise` is the rounding error of the loss.
     """
+    trials = Trials(*map(np.ascontiguousarray, trials))
     return Standing(
-        *_review(search, task, penalty.weights, penalty.addresses, count, trials, noise)
+        *_review(search, task, penalty.weights, penalty.addresses, count, trials, float(noise))
     )

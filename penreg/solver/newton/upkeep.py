@@ -9,10 +9,12 @@ import numpy as np
 from penreg.penalties import PosedPenalty
 from penreg.solver import costs
 from penreg.solver.losses.base import Loss
+from penreg.solver.losses.rows import RowLoss
 from penreg.solver.newton.search import Standing
+from penreg.solver.quadratic.descent.model import Descent
 from penreg.solver.quadratic.factored import Factored
-from penreg.solver.quadratic.iterated import Grouped, MatrixFree, hessian_budget
-from penreg.solver.quadratic.model import QuadraticModel
+from penreg.solver.quadratic.iterated import Grouped, MatrixFree
+from penreg.solver.quadratic.model import QuadraticModel, hessian_budget
 
 ModelKind = type[QuadraticModel]
 
@@ -31,12 +33,25 @@ def explicit_kind(loss: Loss, penalty: PosedPenalty) -> ModelKind | None:
     return Grouped if penalty.has_groups else Factored
 
 
-def best_kind(loss: Loss, penalty: PosedPenalty, count: int) -> ModelKind:
-    """Return the kind of model that should solve a batch of `count` lambdas soonest."""
-    cost = costs.explicit_batch(loss.hessian_cost(), len(loss.variables), count, penalty.has_groups)
-    if cost < costs.EVALUATIONS_IF_MATRIX_FREE * loss.evaluation_cost(count):
-        return explicit_kind(loss, penalty) or MatrixFree
-    return MatrixFree
+def best_kind(loss: Loss, penalty: PosedPenalty, count: int, effort: float) -> ModelKind:
+    """Return the kind of model that should solve a batch of `count` lambdas soonest.
+
+    `effort` is what doing without a Hessian has lately cost, in evaluations of the loss.
+    """
+    evaluation = loss.evaluation_cost(count)
+    if Descent.serves(loss, penalty):
+        assert isinstance(loss, RowLoss)
+        implicit: ModelKind = Descent
+        usual = costs.USUAL_SWEEPS * costs.sweep(loss.matrix.matrix, loss.outputs)
+        explicit = hessian_budget(loss, penalty, count) / 2
+    else:
+        implicit = MatrixFree
+        usual = costs.EVALUATIONS_IF_MATRIX_FREE * evaluation
+        size = len(loss.variables)
+        explicit = costs.explicit_batch(loss.hessian_cost(), size, count, penalty.has_groups)
+    if explicit < max(usual, effort * evaluation):
+        return explicit_kind(loss, penalty) or implicit
+    return implicit
 
 
 class Upkeep:
@@ -45,7 +60,7 @@ class Upkeep:
     def __init__(self, loss: Loss, penalty: PosedPenalty, kind: ModelKind, count: int) -> None:
         self._loss = loss
         self._penalty = penalty
-        is_matrix_free = kind is MatrixFree
+        is_matrix_free = kind in (MatrixFree, Descent)
         #: Even a fresh model needs this many more iterations, so they are no waste.
         self._free_iterations = 1 if loss.is_quadratic or is_matrix_free else costs.USUAL_ITERATIONS
         #: What matrix-free steps may still cost before a Hessian would have been cheaper.
@@ -69,12 +84,16 @@ class Upkeep:
         """Return the kind of the model to make now, if any. `waited` counts idle iterations."""
         if standing.n_shortened and waited <= _WAIT_FOR_SHORTENING:
             return None
-        has_outrun_a_hessian = isinstance(model, MatrixFree) and self._hessian_budget < 0
+        has_outrun_a_hessian = isinstance(model, MatrixFree | Descent) and self._hessian_budget < 0
         if has_outrun_a_hessian and (explicit := explicit_kind(self._loss, self._penalty)):
             return explicit
         price = max(model.cost, costs.LEAST_ITERATIONS_A_MODEL * self._on_last_iteration)
         is_nearly_solved = standing.furthest <= _NEARLY_SOLVED and waited <= 1
         return type(model) if self._on_this_model > price and not is_nearly_solved else None
+
+    def effort_given_up(self, count: int) -> float:
+        """Return what the search would have cost without a Hessian: twice what it has so far."""
+        return 2 * self._on_this_model / self._loss.evaluation_cost(count)
 
     def note_remake(self) -> bool:
         """Open the account of a new model; return whether that may be in single precision."""

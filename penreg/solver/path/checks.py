@@ -15,7 +15,7 @@ import numpy as np
 from penreg.arrays import Floats, Indices, Mask
 from penreg.penalties import PosedPenalty, Strengths
 from penreg.penalties.weights import Weights
-from penreg.simd.compiled import call, kernel
+from penreg.simd.compiled import call, in_place_kernel
 from penreg.simd.vectors import LANES
 from penreg.solver import costs
 from penreg.solver.losses.base import Loss
@@ -98,6 +98,7 @@ class Checker:
             _Gradients(np.ascontiguousarray(gradients), errors, search.strengths),
             violations,
             first_faults,
+            np.empty(gradients.shape[1]),
         )
         missed = NO_GROUPS
         if n_passed < count:
@@ -107,7 +108,7 @@ class Checker:
         return Verdict(gradients, violations, missed), first_faults == count
 
 
-@kernel
+@in_place_kernel
 def _find_faults(
     dual_norms: int,
     weights: Weights,
@@ -116,14 +117,14 @@ def _find_faults(
     gradients: _Gradients,
     violations: Floats,
     first_faults: Any,
+    norms: Floats,
 ) -> int:
     """Raise `violations` to the groups' own; return how many rows pass before one fails.
 
     `first_faults` is lowered to the first row at which each group may be in violation.
     """
     lasso, units, doubts = by_group
-    count, size = gradients.values.shape
-    norms = np.empty(size)
+    count = len(gradients.values)
     n_passed = count
     for row in range(count - 1, -1, -1):
         l1 = gradients.strengths.l1[row]

@@ -16,7 +16,7 @@ from penreg.penalties import Strengths
 from penreg.simd.vectors import LANES
 from penreg.solver import costs
 from penreg.solver.losses.gram import GramLoss
-from penreg.solver.newton.loop import Newton
+from penreg.solver.newton.loop import WITH_HESSIAN, Newton
 from penreg.solver.newton.search import Search, Trials
 from penreg.solver.path.batches import Batch
 from penreg.solver.path.checks import Checker, Verdict
@@ -51,9 +51,8 @@ class PathLoop:
         self._strengths = problem.strengths(lambdas)
         self._strengths.tolerances[:] *= tolerance_share(problem)
         self._history = History(start)
-        # Under a concave penalty the start decides the local minimum, so batches are short. Where
-        # the path jumps, its lambdas cannot even share a Hessian.
-        self._most_if_concave = LANES
+        # Where the path jumps or its curvature turns quickly, lambdas cannot share a Hessian.
+        self._most_that_share = len(lambdas)
         self._newton: Newton | None = None
         #: The groups of the working set; None once it is everything.
         self._working: Mask | None = None
@@ -81,9 +80,11 @@ class PathLoop:
             has_advanced = len(batch.points) > 0
             is_alone = is_stalled or (is_alone and not has_advanced)
             position += len(batch.points)
-            if not self._penalty.kind.is_convex:
-                is_slow = self._newton is not None and self._newton.has_given_up
-                self._most_if_concave = 1 if is_slow else min(2 * count, LANES)
+            self._most_that_share = min(2 * self._most_that_share, len(self._lambdas))
+            if self._newton is not None and self._newton.has_given_up:
+                self._most_that_share = 1
+            elif self._newton is not None and self._most_that_share <= LANES:
+                self._newton.forget_model()
             if has_advanced:
                 yield batch
 
@@ -104,7 +105,8 @@ class PathLoop:
             # Every lambda's predictor is held for all rows at once.
             most = int(np.clip(p // LANES, 2, LANES))
         elif not self._penalty.kind.is_convex:
-            most = self._most_if_concave
+            # The start decides the local minimum, so batches are short.
+            most = LANES
         elif matrix.stored * problem.outputs < costs.FEW_ENTRIES:
             most = 3 * LANES
             span = costs.LONG_BATCH_SPAN
@@ -115,7 +117,7 @@ class PathLoop:
         if problem.settings.parents is not None:
             n_nonzero = int(np.count_nonzero(self._history.front.x))
             most = min(most, costs.lambdas_among_pairs(len(self._loss.variables), n_nonzero))
-        lambdas = self._lambdas[position : position + most].tolist()
+        lambdas = self._lambdas[position : position + min(most, self._most_that_share)].tolist()
         return sum(lam * span >= lambdas[0] for lam in lambdas)
 
     def _solve(self, rows: slice, may_drop: bool) -> tuple[Batch, bool]:
@@ -183,11 +185,11 @@ class PathLoop:
         variables = penalty.variables_in(working)
         self._working = None
         has_pairs = self._problem.settings.parents is not None
-        if has_pairs or loss.is_worth_restricting(len(variables)) or matrix.passes_are_costly:
+        if has_pairs or loss.is_worth_restricting(variables) or matrix.passes_are_costly:
             self._working = working
             loss = loss.part(variables, earlier.loss if earlier else None)
             penalty = penalty.part(working)
-        wants_hessian = bool(earlier and earlier.wants_hessian)
-        if has_pairs:
-            wants_hessian |= costs.hessian_pays_for_pairs(matrix, len(loss.variables))
-        return Newton(loss, penalty, self._problem.noise, wants_hessian)
+        effort = earlier.effort if earlier else 0.0
+        if has_pairs and costs.hessian_pays_for_pairs(matrix, len(loss.variables)):
+            effort = WITH_HESSIAN
+        return Newton(loss, penalty, self._problem.noise, effort)

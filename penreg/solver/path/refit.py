@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from penreg.arrays import Floats, Mask
-from penreg.parallel import single_threaded_blas
 from penreg.solver.path.batches import Batch, as_solutions
+from penreg.solver.problem.entry import entry_point
 from penreg.solver.problem.posed import NoOptimum, Problem
 from penreg.solver.problem.separation import is_clearly_finite
 from penreg.solver.problem.solutions import Solutions
@@ -30,7 +30,7 @@ def _support(problem: Problem, x: Floats) -> Mask:
     return is_used | problem.is_forced()
 
 
-@single_threaded_blas()
+@entry_point
 def refit(problem: Problem, solutions: Solutions) -> Solutions:
     """Return the unpenalized fit on the features of each solution; NaN where there is none."""
     variables, points = problem.as_compact_points(solutions)

@@ -10,9 +10,6 @@ import numpy as np
 from penreg.arrays import Floats, Indices, Mask
 from penreg.matrices.base import Matrix
 from penreg.penalties import PosedPenalty
-from penreg.penalties.lasso import clipped
-from penreg.penalties.weights import Weights
-from penreg.simd.compiled import kernel
 from penreg.solver import costs
 from penreg.solver.newton.search import Search
 from penreg.solver.path.checks import NO_GROUPS, Verdict
@@ -104,43 +101,21 @@ class History:
         return scores
 
     def guesses(self, lambdas: Floats, variables: Indices, penalty: PosedPenalty) -> Floats | None:
-        """Extend the path on a working set, without crossing 0 or a bound."""
+        """Extend the path on a working set, within the bounds.
+
+        A guess may cross 0. Held there alone, it would put the predictors far off the path.
+        """
         if not self._has_a_slope():
             return None
         # A lasso is linear in lambda, and a fit near separation in its log; the root lies between.
         front_root = self.front.lam**0.5
         reaches = (np.sqrt(lambdas) - front_root) / (front_root - self.behind.lam**0.5)
-        guesses = np.empty((len(lambdas), len(variables)))
-        _extrapolate(penalty.weights, variables, self.front.x, self.behind.x, reaches, guesses)
+        front = self.front.x[variables]
+        guesses = front + reaches[:, None] * (front - self.behind.x[variables])
+        np.minimum(np.maximum(guesses, penalty.lower, out=guesses), penalty.upper, out=guesses)
         if len(self.missed):
             guesses[: len(self.starts)] = self.starts_on(variables, len(lambdas))
         return guesses
-
-
-@kernel
-def _extrapolate(
-    weights: Weights,
-    variables: Indices,
-    front: Floats,
-    behind: Floats,
-    reaches: Floats,
-    out: Floats,
-) -> None:
-    for group in range(len(weights.starts) - 1):
-        begin = weights.starts[group]
-        end = weights.starts[group + 1]
-        squares = 0.0
-        outward = 0.0
-        for variable in variables[begin:end]:
-            squares += front[variable] ** 2
-            outward += front[variable] * (front[variable] - behind[variable])
-        for j in range(begin, end):
-            x = front[variables[j]]
-            way = x - behind[variables[j]]
-            for row in range(len(reaches)):
-                crosses_zero = weights.lasso[j] > 0 and squares + reaches[row] * outward <= 0
-                guess = clipped(x + reaches[row] * way, weights.lower[j], weights.upper[j])
-                out[row, j] = 0.0 if crosses_zero else guess
 
 
 def with_candidates(kept: Mask, scores: Floats, matrix: Matrix, penalty: PosedPenalty) -> Mask:

@@ -9,15 +9,17 @@ from penreg.arrays import Floats, Indices
 from penreg.errors import PenregError
 from penreg.families import Family, Outcome
 from penreg.matrices.base import Matrix
-from penreg.parallel import single_threaded_blas
+from penreg.parallel import interruptibly, single_threaded_blas
 from penreg.penalties.adaptive import reweighted
 from penreg.progress import Progress
+from penreg.solver import costs
 from penreg.solver.path.batches import Batch, as_solutions
 from penreg.solver.path.endings import Limits
 from penreg.solver.path.loop import PathLoop
 from penreg.solver.path.pilot import with_shape
 from penreg.solver.path.wide_ridge import is_wide_ridge, reduction_of
 from penreg.solver.problem.cross_products import CrossProducts
+from penreg.solver.problem.entry import entry_point
 from penreg.solver.problem.posed import NoOptimum, Problem, Rates
 from penreg.solver.problem.settings import Settings
 from penreg.solver.problem.solutions import Point, Solutions
@@ -39,14 +41,18 @@ def pose(
     family: Family,
     settings: Settings,
     products: CrossProducts | None = None,
+    least_ratio: float = 0.0,
 ) -> Problem:
     """Return the problem, with its family's shape and any adaptive weights learned."""
-    if family.lacks_estimate:
-        family = with_shape(matrix, outcome, family, settings)
-    problem = Problem(matrix, outcome, family, settings, products)
-    if settings.adaptive:
-        problem.penalty = reweighted(problem.penalty, _light_ridge(problem))
-    return problem
+
+    def posed() -> Problem:
+        shaped = with_shape(matrix, outcome, family, settings) if family.lacks_estimate else family
+        problem = Problem(matrix, outcome, shaped, settings, products, least_ratio)
+        if settings.adaptive:
+            problem.penalty = reweighted(problem.penalty, _light_ridge(problem))
+        return problem
+
+    return interruptibly(costs.has_long_kernels(matrix, len(outcome.y)), posed)
 
 
 def _light_ridge(problem: Problem) -> Floats:
@@ -125,7 +131,7 @@ def _batches_at(problem: Problem, lambdas: Floats, first: Point) -> Iterator[Bat
         yield batch.at(np.zeros(len(lambdas) - len(positive), dtype=np.intp))
 
 
-@single_threaded_blas()
+@entry_point
 def solve(
     problem: Problem,
     lambdas: Floats,

@@ -19,7 +19,7 @@ from penreg.solver.levels.posed import Effects, Levels
 from penreg.solver.losses.base import Loss
 from penreg.solver.losses.gram import GramLoss
 from penreg.solver.losses.rows import RowLoss
-from penreg.solver.newton.loop import Newton
+from penreg.solver.newton.loop import WITH_HESSIAN, Newton
 from penreg.solver.newton.search import NO_POINT, Trials
 from penreg.solver.problem import aliasing, separation
 from penreg.solver.problem.cross_products import CrossProducts
@@ -87,8 +87,9 @@ class Problem(StandardForm):
         family: Family,
         settings: Settings,
         products: CrossProducts | None = None,
+        least_ratio: float = 0.0,
     ) -> None:
-        super().__init__(matrix, outcome, family, settings, products)
+        super().__init__(matrix, outcome, family, settings, products, least_ratio)
         self.rates = self._rates()
         self.least_loss = family.least_loss(outcome)
         self.levels: Levels | None = None
@@ -130,7 +131,7 @@ class Problem(StandardForm):
         self.levels = Levels(
             self.fixed, self.loss, is_usable, self.is_forced(), start, self.settings.tol
         )
-        may_use_gram = costs.cross_products_pay(self.matrix, self.settings.n_copies)
+        may_use_gram = costs.cross_products_pay(self.matrix, self.settings.n_copies, 0.0)
         self.loss = self.levels.loss(self.family.is_quadratic and may_use_gram)
 
     @property
@@ -296,13 +297,13 @@ class Problem(StandardForm):
         penalty = self.penalty.without_norm().part(is_used)
         loss = self.loss if is_used.all() else self.loss.part(variables, earlier)
         wants_hessian = not self.matrix.is_sparse or len(variables) <= costs.LARGEST_SPARSE_HESSIAN
-        newton = Newton(loss, penalty, self.noise, wants_hessian)
+        newton = Newton(loss, penalty, self.noise, WITH_HESSIAN if wants_hessian else 0.0)
         rough = newton.trials_at(start[None, variables])
         if not loss.is_quadratic:
             search = newton.minimize(_no_strength(_ROUGH * self.gradient_scale), rough)
             if search.n_steps[0] != NO_POINT:
                 rough = Trials(search.points, search.losses, search.gradients)
-        share = _EXACT if loss.is_quadratic and newton.wants_hessian else _FINE
+        share = _EXACT if loss.is_quadratic and newton.effort else _FINE
         tolerance = min(self.least_tolerance, share * self.gradient_scale)
         search = newton.minimize(_no_strength(tolerance), rough)
         fit = UnpenalizedFit(loss, search.points[0], search.losses[0], search.violations[0])

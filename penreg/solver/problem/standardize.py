@@ -71,7 +71,10 @@ class StandardForm:
     """The loss and penalty in standardized variables, and the way back to the data's units.
 
     `products`, if given, stand for the rows that are used, and may be only a part of `outcome`.
+    `least_ratio` is a hint of how far down the path will go, as a share of its first lambda.
     """
+
+    least_ratio = 0.0
 
     def __init__(
         self,
@@ -80,11 +83,13 @@ class StandardForm:
         family: Family,
         settings: Settings,
         products: CrossProducts | None = None,
+        least_ratio: float = 0.0,
     ) -> None:
         self.matrix = matrix
         self.outcome = outcome
         self.family = family
         self.settings = settings
+        self.least_ratio = least_ratio
         self.outputs = len(outcome.y)
         self.y_origin = np.zeros(self.outputs)
         self.y_scales = np.ones(self.outputs)
@@ -94,7 +99,8 @@ class StandardForm:
         elif family.is_quadratic:
             self.y_origin = response_origin(outcome, settings.intercept)
             # The cross-products of sets of rows no longer add once levels are absorbed.
-            if costs.cross_products_pay(matrix, settings.n_copies) and not outcome.groupings:
+            do_pay = costs.cross_products_pay(matrix, settings.n_copies, least_ratio)
+            if do_pay and not outcome.groupings:
                 products = CrossProducts.of(matrix, outcome, self.y_origin)
         self.products = products
         self.total_weight = outcome.total_weight * (products.weight if products else 1.0)

@@ -21,9 +21,17 @@ from penreg.penalties.concave import SCRATCH_ROWS, SIZES, SLOPES, THRESHOLDS, ev
 from penreg.penalties.lasso import clipped, least_subgradient
 from penreg.penalties.weights import Weights
 from penreg.simd.blocks import add_block
-from penreg.simd.compiled import allocator, inlined, kernel, subroutine
+from penreg.simd.compiled import in_place_kernel, inlined, subroutine
 from penreg.simd.loops import add_multiple, dot
-from penreg.simd.panels import add_product, add_to, aligned_rows, clear, get, new_panels, read_panel
+from penreg.simd.panels import (
+    add_product,
+    add_to,
+    aligned_rows,
+    clear,
+    get,
+    read_panel,
+    zero_panels,
+)
 from penreg.simd.triangles import (
     append_column,
     delete_column,
@@ -48,7 +56,7 @@ _TANGENT_SLACK = 0.5
 # So many variables may be freed at once, and half as many more as are free already.
 _MOST_FREED = 32
 _FEWEST_LINEARIZATIONS = 30
-_SPARE_ROUNDS = 50
+_USUAL_ROUNDS = 20
 _ROUNDING = 1e-12
 # For so few centres, products with single vectors beat one with a panel.
 _MOST_CENTRES_ONE_BY_ONE = 2
@@ -71,6 +79,17 @@ class Cholesky(NamedTuple):
     ridge: Floats
 
 
+class Space(NamedTuple):
+    """The memory of a `_Work`, and for the targets of several problems."""
+
+    vectors: Floats
+    panels: Floats
+    is_far: Mask
+    freed: Indices
+    scratch: Floats
+    targets: Floats
+
+
 class Quadratics(NamedTuple):
     """A problem for each lambda: the loss's expansion about a centre, and the penalty's strength.
 
@@ -88,6 +107,8 @@ class Plan(NamedTuple):
     #: The l2 that the Cholesky factor holds.
     ridge: float
     backwards: bool
+    #: Whether the model is the loss itself, so that its minimizer is worth any number of rounds.
+    is_true: bool
 
 
 class Remainder(NamedTuple):
@@ -142,18 +163,30 @@ def empty_cholesky(hessian: Floats, damping: Floats) -> Cholesky:
     )
 
 
-@allocator
-def _new_work(size: int, has_remainder: bool) -> _Work:
-    padded = (size // LANES + 3) * LANES
-    vectors = new_panels(1, 2 * padded)[0].reshape((2 * LANES, padded))
-    scratch = np.empty((SCRATCH_ROWS, size if has_remainder else 0))
+def new_space(size: int, count: int, has_remainder: bool) -> Space:
+    """Return the space for `count` problems with centres of their own."""
+    panels = zero_panels(4, size + 2 * LANES)
+    return Space(
+        vectors=panels[2:].reshape(2 * LANES, -1),
+        panels=panels[:2],
+        is_far=np.empty(size, dtype=bool),
+        freed=np.empty(size, dtype=np.intp),
+        scratch=np.empty((SCRATCH_ROWS, size if has_remainder else 0)),
+        targets=np.empty((count, size)),
+    )
+
+
+@inlined
+def _work_in(space: Space) -> _Work:
+    size = len(space.freed)
+    vectors = space.vectors
     return _Work(
         target=vectors[0, :size],
         thresholds=vectors[1, :size],
         signs=vectors[2, :size],
         slopes=vectors[3, :size],
-        is_far=np.empty(size, dtype=np.bool_),
-        freed=np.empty(size, dtype=np.intp),
+        is_far=space.is_far,
+        freed=space.freed,
         forward=vectors[4],
         goal=vectors[5],
         stops=vectors[6],
@@ -163,8 +196,8 @@ def _new_work(size: int, has_remainder: bool) -> _Work:
         remainder_slopes=vectors[11, :size],
         free_part=vectors[12, :size],
         excesses=vectors[13, :size],
-        panel=new_panels(1, padded)[0],
-        scratch=scratch,
+        panel=space.panels[0],
+        scratch=space.scratch,
     )
 
 
@@ -424,12 +457,13 @@ def _minimize(
     work: _Work,
     remainder: Remainder | None,
     tolerance: float,
+    most_rounds: int,
     x: Floats,
 ) -> None:
     solved = 0
     n_left = 0 if remainder is None else remainder.linearizations
     at_a_time = _FEWEST_LINEARIZATIONS
-    for _ in range(_SPARE_ROUNDS + 2 * len(x) + n_left):
+    for _ in range(most_rounds + n_left):
         _descend(cholesky, weights, work, x, solved)
         is_settled = True
         if remainder is not None and n_left > 0:
@@ -455,12 +489,12 @@ def _minimize(
                 solved = 0
 
 
-@allocator
-def _targets(hessian: Floats, quadratics: Quadratics, work: _Work) -> Floats:
-    """Return `centres @ hessian - gradients`."""
+@subroutine
+def _find_targets(hessian: Floats, quadratics: Quadratics, space: Space) -> None:
+    """Fill the space's targets with `centres @ hessian - gradients`."""
     centres = quadratics.centres
     count, size = centres.shape
-    targets = np.empty((count, size))
+    targets = space.targets
     for row in range(count):
         for j in range(size):
             targets[row, j] = -quadratics.gradients[row, j]
@@ -468,21 +502,22 @@ def _targets(hessian: Floats, quadratics: Quadratics, work: _Work) -> Floats:
         for row in range(count):
             for j in range(size):
                 add_multiple(targets[row], centres[row, j], hessian[j])
-        return targets
-    products = new_panels(1, size)[0]
+        return
+    panel = space.panels[0]
+    products = space.panels[1]
     for first in range(0, count, LANES):
-        read_panel(centres.T, first, work.panel)
+        read_panel(centres.T, first, panel)
         clear(products)
-        add_product(hessian, work.panel, products, 0)
+        add_product(hessian, panel, products, 0)
         for row in range(first, min(first + LANES, count)):
             for j in range(size):
                 targets[row, j] += products[j, row - first]
-    return targets
 
 
-@kernel
+@in_place_kernel
 def minimize_quadratics(
     cholesky: Cholesky,
+    space: Space,
     weights: Weights,
     quadratics: Quadratics,
     plan: Plan,
@@ -496,8 +531,9 @@ def minimize_quadratics(
     """
     count, size = points.shape
     known = len(quadratics.centres)
-    work = _new_work(size, remainder is not None)
-    targets = _targets(cholesky.hessian, quadratics, work)
+    work = _work_in(space)
+    _find_targets(cholesky.hessian, quadratics, space)
+    most_rounds = _USUAL_ROUNDS + 2 * size if plan.is_true else _USUAL_ROUNDS
     for turn in range(count):
         row = count - 1 - turn if plan.backwards else turn
         own = min(row, known - 1)
@@ -513,7 +549,7 @@ def minimize_quadratics(
                 x[j] = points[row - 1, j]
         for j in range(size):
             surplus = cholesky.damping[j] + (ridge - l2) * weights.ridge[j]
-            work.target[j] = targets[own, j] + surplus * quadratics.centres[own, j]
+            work.target[j] = space.targets[own, j] + surplus * quadratics.centres[own, j]
         for j in range(size):
             threshold = l1 * weights.lasso[j]
             shortfall = (threshold - abs(quadratics.gradients[own, j])) * weights.units[j]
@@ -526,4 +562,5 @@ def minimize_quadratics(
             _find_remainder_slopes(weights, work, remainder.address, x)
             _set_tangent(work, 0.0)
         _start_at(cholesky, weights, work, ridge, x)
-        _minimize(cholesky, weights, work, remainder, quadratics.strengths.tolerances[row], x)
+        tolerance = quadratics.strengths.tolerances[row]
+        _minimize(cholesky, weights, work, remainder, tolerance, most_rounds, x)

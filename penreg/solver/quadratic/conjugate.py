@@ -26,7 +26,7 @@ from penreg.arrays import Floats
 from penreg.penalties.group import first_of, members
 from penreg.penalties.sweeps import evaluate, has_groups, is_curved
 from penreg.penalties.weights import Sweep
-from penreg.simd.compiled import OUT_MATRIX, call, inlined, kernel, routine
+from penreg.simd.compiled import OUT_MATRIX, call, in_place_kernel, inlined, routine
 from penreg.simd.panels import clear, get, put, read_panel
 from penreg.simd.vectors import any_lane, filled, larger, where
 from penreg.solver.losses.sources import Source, Step
@@ -270,7 +270,7 @@ def _centres_to_steps(panels: Panels, size: int) -> None:
         put(panels.step, j, get(panels.trial, j) - get(panels.step, j))
 
 
-@kernel
+@in_place_kernel
 def start(points: Floats, centres: Floats, gradients: Floats, panels: Panels) -> None:
     """Make `points` the first trials, given the gradients at `centres`."""
     for panel in panels:
@@ -290,7 +290,7 @@ class _Routines(NamedTuple):
     correct_step: int
 
 
-@kernel
+@in_place_kernel
 def _run(
     routines: _Routines, state: State, operands: Any, low_rank: LowRank, until: float, most: int
 ) -> tuple[int, bool]:

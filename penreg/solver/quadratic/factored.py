@@ -4,6 +4,7 @@ import numpy as np
 
 from penreg.arrays import Floats
 from penreg.penalties import PosedPenalty, Strengths
+from penreg.simd.compiled import pinned
 from penreg.solver import costs
 from penreg.solver.losses.base import Loss
 from penreg.solver.quadratic.active_set import (
@@ -11,8 +12,10 @@ from penreg.solver.quadratic.active_set import (
     Plan,
     Quadratics,
     Remainder,
+    Space,
     empty_cholesky,
     minimize_quadratics,
+    new_space,
 )
 from penreg.solver.quadratic.model import QuadraticModel, Task, positive
 
@@ -24,16 +27,21 @@ _DAMPING_OF_A_SYSTEM = 1e-14
 _LEAST_RIDGE_SHARE = 0.6
 _MOST_LINEARIZATIONS = 1000
 
+_minimize_convex = pinned(minimize_quadratics)
+_minimize_concave = pinned(minimize_quadratics)
+
 
 class Factored(QuadraticModel):
     needs_a_guess = False
 
     def __init__(self, loss: Loss, penalty: PosedPenalty, point: Floats, rough: bool) -> None:
         rough = rough and not loss.is_quadratic
-        hessian = loss.hessian(point, rough)
+        hessian = np.ascontiguousarray(loss.hessian(point, rough))
         damping = (_DAMPING_IF_ROUGH if rough else _DAMPING) * positive(hessian.diagonal())
         self._cholesky = empty_cholesky(hessian, damping)
+        self._space: Space | None = None
         self._weights = penalty.weights
+        self._is_true = loss.is_quadratic
         self._remainder = penalty.addresses.remainder
         self._refactors = loss.is_quadratic and len(point) <= costs.LARGEST_REFACTORED_PER_LAMBDA
         self._ridge = EACH_OWN_RIDGE
@@ -50,11 +58,15 @@ class Factored(QuadraticModel):
         # Every other sweep runs back, from where the last one left the Cholesky factor.
         self._backwards = known == count and not self._backwards
         linearizations = 0 if is_cautious else _MOST_LINEARIZATIONS
-        minimize_quadratics(
+        minimize = _minimize_concave if self._remainder else _minimize_convex
+        if self._space is None or len(self._space.targets) < count:
+            self._space = new_space(task.trials.shape[1], count, bool(self._remainder))
+        minimize(
             self._cholesky,
+            self._space,
             self._weights,
             Quadratics(task.strengths, task.violations, task.centres[:known], task.gradients),
-            Plan(self._ridge, self._backwards),
+            Plan(self._ridge, bool(self._backwards), self._is_true),
             Remainder(self._remainder, linearizations) if self._remainder else None,
             task.trials[:count],
         )
@@ -65,6 +77,7 @@ class GramLasso:
 
     def __init__(self, gram: Floats, lasso: Floats, damping: Floats) -> None:
         self._cholesky = empty_cholesky(gram, damping)
+        self._space = new_space(len(gram), 1, False)
         self._weights = PosedPenalty.lasso_on(lasso).weights
         #: These may be changed between calls.
         self.lower = self._weights.lower
@@ -79,7 +92,13 @@ class GramLasso:
             gradients=linear[None],
         )
         minimize_quadratics(
-            self._cholesky, self._weights, quadratic, Plan(0.0, False), None, x[None]
+            self._cholesky,
+            self._space,
+            self._weights,
+            quadratic,
+            Plan(0.0, False, True),
+            None,
+            x[None],
         )
 
 

@@ -16,14 +16,10 @@ from penreg.solver.losses.sources import Source, hessian_source
 from penreg.solver.quadratic import conjugate
 from penreg.solver.quadratic.group_newton import newton_step
 from penreg.solver.quadratic.low_rank import LowRank, find_low_rank
-from penreg.solver.quadratic.model import QuadraticModel, Task, positive
+from penreg.solver.quadratic.model import QuadraticModel, Task, goals, hessian_budget, positive
 from penreg.solver.quadratic.state import new_state
 
 _FIRST_LIPSCHITZ = 2.0
-# Steps stop a little inside the tolerance.
-_GOAL_SHARE = 0.9
-# A model that is not true to the loss leaves about this share of a violation anyway.
-_LEFT_BY_AN_INEXACT_MODEL = 0.03
 _MOST_GROUP_DROPS = 20
 # When violations are this many times their goal, a rounded gradient is made exact again.
 _DISTANCE_AT_REFRESH = 15.0
@@ -31,13 +27,6 @@ _DISTANCE_AT_REFRESH = 15.0
 _LIPSCHITZ_IF_CORRELATED = 15.0
 # The step of a finite difference, as a share of the point.
 _DIFFERENCE = 1e-6
-
-
-def hessian_budget(loss: Loss, penalty: PosedPenalty, count: int) -> float:
-    """Return the rough seconds of steps on `count` lambdas that would have paid for a Hessian."""
-    # Groups need a factorization for each lambda.
-    factorizations = count if penalty.has_groups else 1
-    return 2 * factorizations * costs.factorization(loss.hessian_cost(), len(loss.variables))
 
 
 class _Iterated(QuadraticModel):
@@ -50,7 +39,7 @@ class _Iterated(QuadraticModel):
         self._loss = loss
         self._penalty = penalty
         self._size = len(diagonal)
-        self._share_left = 0.0 if is_true else _LEFT_BY_AN_INEXACT_MODEL
+        self._is_true = is_true
         self._state = new_state(
             penalty, np.maximum.reduceat(positive(diagonal), penalty.starts[:-1])
         )
@@ -67,7 +56,7 @@ class _Iterated(QuadraticModel):
         """Return the rows times the Hessian."""
 
     def propose(self, task: Task, count: int, known: int, is_cautious: bool) -> None:
-        if is_cautious and self._share_left and not self._penalty.kind.is_convex:
+        if is_cautious and not (self._is_true or self._penalty.kind.is_convex):
             self._propose_with_tangents(task, count, known)
             return
         spent = 0.0
@@ -97,9 +86,7 @@ class _Iterated(QuadraticModel):
             values.fill(0)
         lanes.l1[used] = task.strengths.l1[rows]
         lanes.l2[used] = task.strengths.l2[rows]
-        lanes.goal[used] = np.maximum(
-            _GOAL_SHARE * task.strengths.tolerances[rows], self._share_left * task.violations[rows]
-        )
+        lanes.goal[used] = goals(task, rows, self._is_true)
         lanes.violation[used] = np.inf
         lanes.lipschitz.fill(self._lipschitz)
         panels = self._state.panels

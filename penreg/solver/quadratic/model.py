@@ -7,10 +7,15 @@ import numpy as np
 
 from penreg.arrays import Floats, Indices, Mask
 from penreg.penalties import PosedPenalty, Strengths
+from penreg.solver import costs
 from penreg.solver.losses.base import Loss
 
 _LEAST_DIAGONAL_SHARE = 1e-6
 _TINY = 1e-300
+# Steps stop a little inside the tolerance.
+_GOAL_SHARE = 0.9
+# A model that is not true to the loss leaves about this share of a violation anyway.
+_LEFT_BY_AN_INEXACT_MODEL = 0.03
 
 
 class Task(NamedTuple):
@@ -54,6 +59,24 @@ class QuadraticModel(ABC):
         Those after the first `known` are as yet only copies of the one before. `is_cautious` asks
         for trials towards which the objective falls, even if the penalty is concave.
         """
+
+
+def goals(task: Task, rows: slice, is_true: bool) -> Floats:
+    """Return the violations to which to minimize a model that may be true to the loss."""
+    inside_tolerance = _GOAL_SHARE * task.strengths.tolerances[rows]
+    if is_true:
+        return inside_tolerance
+    return np.maximum(inside_tolerance, _LEFT_BY_AN_INEXACT_MODEL * task.violations[rows])
+
+
+def hessian_budget(loss: Loss, penalty: PosedPenalty, count: int) -> float:
+    """Return the rough seconds of steps on `count` lambdas that would have paid for a Hessian."""
+    size = len(loss.variables)
+    factorization = costs.factorization(loss.hessian_cost(), size)
+    # Groups need a factorization for each lambda.
+    if penalty.has_groups:
+        return 2 * count * factorization
+    return 2 * (factorization + costs.active_set_batch(size, count, loss.is_quadratic))
 
 
 def positive(diagonal: Floats) -> Floats:

@@ -11,7 +11,7 @@ from penreg.penalties.concave import SCRATCH_ROWS
 from penreg.penalties.sweeps import ADDRESSES, Addresses
 from penreg.penalties.weights import PROXIMAL_STEP, SWEEP, WEIGHTS, ProximalStep, Sweep, Weights
 from penreg.simd.compiled import OUT_MATRIX, OUT_VECTOR, VECTOR, record_type
-from penreg.simd.panels import aligned_rows
+from penreg.simd.panels import aligned_rows, zero_panels
 from penreg.simd.vectors import LANES
 
 
@@ -78,18 +78,12 @@ STATE = record_type(
 )
 
 
-def _panels(count: int, rows: int) -> Floats:
-    # An odd number of blocks keeps the panels from competing for the same cache sets.
-    length = ((rows // LANES + 1) | 1) * LANES if rows else 0
-    return aligned_rows(np.zeros, count * length).reshape(count, length, LANES)
-
-
 def new_state(penalty: PosedPenalty, diagonal: Floats) -> State:
     addresses = penalty.addresses
     is_curved = penalty.has_groups or addresses.remainder
-    panels = Panels(*_panels(len(Panels._fields), len(penalty.lasso)))
+    panels = Panels(*zero_panels(len(Panels._fields), len(penalty.lasso)))
     lanes = Lanes(*aligned_rows(np.zeros, len(Lanes._fields)))
-    isotropic, radial = _panels(2, penalty.n_groups if is_curved else 0)
+    isotropic, radial = zero_panels(2, penalty.n_groups if is_curved else 0)
     values, violations = aligned_rows(np.zeros, 2)
     sweep = Sweep(
         l1=lanes.l1,
@@ -103,7 +97,7 @@ def new_state(penalty: PosedPenalty, diagonal: Floats) -> State:
     )
     proximal = ProximalStep(
         l1=lanes.l1,
-        curvatures=_panels(1, penalty.n_groups)[0],
+        curvatures=zero_panels(1, penalty.n_groups)[0],
         linear=panels.step_change,
         points=panels.trial,
     )

@@ -1,0 +1,1 @@
+"""Coordinate descent on sparse columns, with a lambda in each lane."""
