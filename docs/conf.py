@@ -4,12 +4,13 @@ The root is the source, so that a link means the same on the site as in the repo
 """
 
 import re
-from importlib import metadata
 
 from sphinx.application import Sphinx
 
+import penreg
+
 project = "penreg"
-release = metadata.version("penreg")
+release = penreg.__version__
 root_doc = "README"
 include_patterns = ["README.md", "CHANGELOG.md", "docs/**", "tests/reference/README.md"]
 

@@ -19,6 +19,8 @@ from penreg.results.stability import Stability
 from penreg.saved.json_file import load
 from penreg.teaching.learning import LearningCurve, learning_curve
 
+__version__ = "0.2.0"
+
 __all__ = [
     "MCP",
     "SCAD",
@@ -49,9 +51,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    # Both are slow to import, and scikit-learn is optional.
-    if name == "__version__":
-        return importlib.import_module("importlib.metadata").version("penreg")
+    # scikit-learn is optional, and slow to import.
     if name == "sklearn":
         try:
             return importlib.import_module("penreg.sklearn")
