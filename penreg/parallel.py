@@ -1,6 +1,7 @@
 """Run tasks on threads, within the user's limits, and stop them on Ctrl-C."""
 
 import contextvars
+import ctypes
 import functools
 import os
 import sys
@@ -23,6 +24,8 @@ Result = TypeVar("Result")
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+#: 1 while some thread is at work in Python, as far as `simd.turns` knows.
+TURN = ctypes.c_int64(0)
 _SECONDS_BETWEEN_CHECKS = 0.1
 
 
@@ -121,6 +124,7 @@ def as_worker(cancelled: threading.Event) -> Iterator[None]:
             yield
     finally:
         _this_thread.cancelled = before
+        TURN.value = 0
 
 
 class limited_threads:

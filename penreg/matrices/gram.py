@@ -24,6 +24,7 @@ from penreg.simd.compiled import (
 )
 from penreg.simd.panels import get, new_panels, put, read_panel
 from penreg.simd.triangles import triangular
+from penreg.simd.turns import await_turn, give_up_turn
 from penreg.simd.vectors import ITEM_BYTES, LANES, load, load_some, store, store_some
 
 # The rows that are packed at a time, and how many of their panels stay in cache together.
@@ -102,6 +103,7 @@ def _gram_in(precision: Any) -> Any:
     def fill_gram(
         X: Floats, Y: Floats, weights: Floats, centre: Floats, scale: Floats, gram: Floats
     ) -> None:
+        give_up_turn()
         size = len(gram)
         # In units of the largest weight, single precision neither overflows nor vanishes.
         unit = _TINY
@@ -125,6 +127,7 @@ def _gram_in(precision: Any) -> Any:
                     store(target, i * width + lane, roots[i] * get(panel, i))
             _add_squares(packed, len(rows), size, sums)
         _unpack(sums, unit, panel, gram)
+        await_turn()
 
     return kernel_for(ANY_MATRIX, ANY_MATRIX, VECTOR, VECTOR, VECTOR, OUT_MATRIX)(fill_gram)
 
@@ -138,6 +141,7 @@ def add_set_products(
     X: Floats, columns: Indices, weights: Floats, centre: Floats, out: Floats
 ) -> None:
     """Add to each square of `out` the products among the next few `columns` of `X - centre`."""
+    give_up_turn()
     size = out.shape[1]
     vectors = np.empty((size, _DEPTH))
     for begin in range(0, len(X), _DEPTH):
@@ -158,6 +162,7 @@ def add_set_products(
                         running += row_weights[i] * vector[i] * other[i]
                     out[at, a, b] += running
                     out[at, b, a] = out[at, a, b]
+    await_turn()
 
 
 @in_place_kernel
@@ -165,6 +170,7 @@ def add_sparse_gram(
     begins: Indices, columns: Any, data: Floats, weights: Floats, gram: Floats
 ) -> None:
     """Add the products of `[1, X]` to the corner of `gram`, for X in sorted compressed rows."""
+    give_up_turn()
     one = np.uintp(1)
     for i in range(len(weights)):
         if weights[i] == 0:
@@ -182,6 +188,7 @@ def add_sparse_gram(
         for k in range(min(begin + LANES, len(gram))):
             for j in range(max(begin, k), min(begin + LANES, len(gram))):
                 gram[k, np.uintp(j)] = gram[np.uintp(j), k]
+    await_turn()
 
 
 @kernel

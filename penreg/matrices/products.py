@@ -24,6 +24,7 @@ from penreg.simd.panels import (
     scatter,
     write_vectors,
 )
+from penreg.simd.turns import await_turn, give_up_turn
 from penreg.simd.vectors import ITEM_BYTES, LANES, filled, load_some, store_some, total
 
 # Beyond these, BLAS is as fast.
@@ -57,6 +58,7 @@ def product(vectors: Floats, matrix: Floats) -> Floats:
 @kernel_for(ANY_MATRIX, ANY_MATRIX, OUT_MATRIX)
 def _multiply(matrix: Floats, columns: Floats, out: Floats) -> None:
     """Fill `out` with the transpose of `matrix @ columns`."""
+    give_up_turn()
     n, p = matrix.shape
     if matrix.strides[1] == ITEM_BYTES:
         height, depth = _TILE_BY_ROWS
@@ -78,6 +80,7 @@ def _multiply(matrix: Floats, columns: Floats, out: Floats) -> None:
         for k in range(n_panels):
             write_vectors(totals[k], out[k * LANES :, i : i + height])
             clear(totals[k])
+    await_turn()
 
 
 @kernel
@@ -85,6 +88,7 @@ def multiply_sparse(
     begins: Indices, places: Any, data: Floats, vectors: Floats, gathers: bool, out: Floats
 ) -> None:
     """Fill `out` with `vectors @ S.T` if it `gathers`, or else `vectors @ S`; see `gather`."""
+    give_up_turn()
     length = out.shape[1]
     in_turn = begins[:0]
     # Gathered sums are complete line by line, so they go out while they are still in cache.
@@ -100,11 +104,13 @@ def multiply_sparse(
                 scatter(begins, places, data, in_turn, panel, totals)
             write_vectors(totals, out[first:, at : at + step])
             clear(totals)
+    await_turn()
 
 
 @kernel_for(ANY_MATRIX, VECTOR, OUT_MATRIX)
 def add_moments(matrix: Floats, weights: Floats, out: Floats) -> None:
     """Add the weighted sums of the columns, and of their squares, to the two rows of `out`."""
+    give_up_turn()
     n, p = matrix.shape
     row_step = matrix.strides[0] // ITEM_BYTES
     column_step = matrix.strides[1] // ITEM_BYTES
@@ -132,6 +138,7 @@ def add_moments(matrix: Floats, weights: Floats, out: Floats) -> None:
                 squares += weighted * values
             out[0, j] += total(sums)
             out[1, j] += total(squares)
+    await_turn()
 
 
 @in_place_kernel
@@ -154,6 +161,7 @@ def copy_columns(
     matrix: Floats, columns: Indices, centre: Floats, scale: Floats, rows: Indices, out: Floats
 ) -> None:
     """Fill these `rows` of `out` with those `columns` of `matrix`, each centred and scaled."""
+    give_up_turn()
     for begin in range(0, len(matrix), _ROWS_COPIED_AT_ONCE):
         for at in range(len(columns)):
             given = matrix[begin:, columns[at]]
@@ -167,6 +175,7 @@ def copy_columns(
             else:
                 for i in range(len(row)):
                     row[i] = (given[i] - shift) * factor
+    await_turn()
 
 
 @in_place_kernel

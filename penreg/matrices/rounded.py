@@ -16,6 +16,7 @@ from penreg.parallel import free_threads, thread_map
 from penreg.simd.compiled import ANY_MATRIX, OUT_VECTOR, kernel, kernel_for
 from penreg.simd.panels import aligned_rows, get, new_panels, put, read_panel
 from penreg.simd.rounding import LENGTH, WIDTH, multiply_rounded, round_panel
+from penreg.simd.turns import await_turn, give_up_turn
 from penreg.simd.vectors import LANES, filled, in_lane, larger, load_some, store, store_some
 
 ROUNDED_PANELS = types.Array(types.int32, 3, "C")
@@ -83,6 +84,7 @@ class Rounded:
 
 @kernel_for(ANY_MATRIX, types.boolean, ROUNDED_PANELS, OUT_VECTOR, OUT_VECTOR)
 def _round(matrix: Floats, is_centred: bool, panels: Any, centre: Floats, units: Floats) -> float:
+    give_up_turn()
     n = len(matrix)
     worst = filled(0)
     panel = new_panels(1, n + 1)[0]
@@ -101,6 +103,7 @@ def _round(matrix: Floats, is_centred: bool, panels: Any, centre: Floats, units:
     largest = 0.0
     for lane in range(LANES):
         largest = max(largest, in_lane(worst, lane))
+    await_turn()
     return largest
 
 
@@ -120,6 +123,7 @@ def _multiply(
 
     The two rows of `errors` get each vector's unit, and its rounding error in that unit.
     """
+    give_up_turn()
     count, n = vectors.shape
     p = len(scale)
     panel = new_panels(1, n + 1)[0]
@@ -142,3 +146,4 @@ def _multiply(
                 for row in range(first, min(first + LANES, count)):
                     values = get(blocks, j % WIDTH + row - first) + out[row, 0] * shifts
                     store_some(out, row * (p + 1) + j + 1, values * scales, p - j)
+    await_turn()

@@ -9,6 +9,7 @@ from penreg.arrays import Floats
 from penreg.simd.compiled import kernel
 from penreg.simd.panels import aligned_rows, get, new_panels, read_panel, write_vectors
 from penreg.simd.triangles import append_column, packed_rows, solve_panel_forward
+from penreg.simd.turns import await_turn, give_up_turn
 from penreg.simd.vectors import LANES, any_lane
 
 
@@ -21,6 +22,7 @@ def forward_solved(lower: NDArray[Any], vectors: Floats) -> Floats:
 
 @kernel
 def _solve(lower: Floats, R: Floats, vectors: Floats) -> None:
+    give_up_turn()
     size = len(lower)
     inverses = np.empty(size)
     sides = new_panels(1, size)[0]
@@ -33,3 +35,4 @@ def _solve(lower: Floats, R: Floats, vectors: Floats) -> None:
             begin += 1
         solve_panel_forward(R, inverses, begin, size, sides)
         write_vectors(sides, vectors[first:])
+    await_turn()

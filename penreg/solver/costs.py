@@ -15,10 +15,13 @@ CALL = 3e-5
 FLOP = 1e-11
 
 
+#: Factoring a Hessian of more variables may keep Ctrl-C waiting.
+LARGEST_QUICK_HESSIAN = 1500
+
+
 def has_long_kernels(matrix: Matrix, outputs: int) -> bool:
-    """Say whether one product or factorization may keep Ctrl-C waiting."""
-    n, p = matrix.shape
-    return min(4 * n, p) * outputs > 1000 and not matrix.passes_are_costly
+    """Say whether a problem usually needs such a Hessian."""
+    return min(matrix.shape) * outputs > LARGEST_QUICK_HESSIAN and not matrix.passes_are_costly
 
 
 # Hessians

@@ -49,6 +49,7 @@ from penreg.simd.panels import (
     unscale,
     write_vectors,
 )
+from penreg.simd.turns import await_turn, give_up_turn
 from penreg.simd.vectors import LANES, filled, store_some
 from penreg.solver.losses.sources import STEP, Source, Step
 
@@ -230,6 +231,7 @@ def _evaluate(
     gradients: Floats,
 ) -> None:
     """`coefficients` and `gradients` have a row for each model and output."""
+    give_up_turn()
     dense, begins, places, data, lines_are_rows = matrix
     shape, centre, scale, y, weights, offset = objective
     outputs, n = y.shape
@@ -274,6 +276,7 @@ def _evaluate(
         standardize(sums[at], centre, scale, 1, sums[at])
         write_vectors(sums[at], gradients[first * outputs + at % outputs :: outputs])
         store_some(losses, first, get(totals, batch), len(losses) - first)
+    await_turn()
 
 
 @routine(record_type(_ShortSparse, types.intp, _STORED, _OBJECTIVE, _SPACE), STEP)

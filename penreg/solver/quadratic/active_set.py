@@ -40,6 +40,7 @@ from penreg.simd.triangles import (
     solve_forward,
     solve_panel_forward,
 )
+from penreg.simd.turns import await_turn, give_up_turn
 from penreg.simd.vectors import LANES
 
 #: As `Plan.ridge`: factor each problem with its own l2.
@@ -529,6 +530,7 @@ def minimize_quadratics(
     Damping, and any ridge beyond the problem's own, shrink towards the centre and not towards 0.
     So they vanish once the centre is the minimizer.
     """
+    give_up_turn()
     count, size = points.shape
     known = len(quadratics.centres)
     work = _work_in(space)
@@ -564,3 +566,4 @@ def minimize_quadratics(
         _start_at(cholesky, weights, work, ridge, x)
         tolerance = quadratics.strengths.tolerances[row]
         _minimize(cholesky, weights, work, remainder, tolerance, most_rounds, x)
+    await_turn()

@@ -28,6 +28,7 @@ from penreg.penalties.sweeps import evaluate, has_groups, is_curved
 from penreg.penalties.weights import Sweep
 from penreg.simd.compiled import OUT_MATRIX, call, in_place_kernel, inlined, routine
 from penreg.simd.panels import clear, get, put, read_panel
+from penreg.simd.turns import await_turn, give_up_turn
 from penreg.simd.vectors import any_lane, filled, larger, where
 from penreg.solver.losses.sources import Source, Step
 from penreg.solver.quadratic.low_rank import LowRank, correct_step, fill_rest_of_change
@@ -294,6 +295,7 @@ class _Routines(NamedTuple):
 def _run(
     routines: _Routines, state: State, operands: Any, low_rank: LowRank, until: float, most: int
 ) -> tuple[int, bool]:
+    give_up_turn()
     panels = state.panels
     step = Step(panels.trial, panels.step, panels.centre_gradient, panels.step_change)
     count = 0
@@ -309,6 +311,7 @@ def _run(
             call(routines.advance, (state, panels.step_change))
         is_far = any_lane(get(state.lanes.violation, 0) > until * get(state.lanes.goal, 0))
         count += 1
+    await_turn()
     return count, is_far
 
 

@@ -13,6 +13,7 @@ from penreg.penalties.lasso import clipped
 from penreg.penalties.weights import Weights
 from penreg.simd.compiled import in_place_kernel, subroutine
 from penreg.simd.panels import add_to, clear, entries, get, put, read_panel, write_vectors
+from penreg.simd.turns import await_turn, give_up_turn
 from penreg.simd.vectors import filled, larger, lesser
 
 TINY = 1e-300
@@ -151,6 +152,7 @@ def _expand(state: State, output: int) -> None:
 @in_place_kernel
 def start(state: State, row_weights: Floats, centres: Floats, gradients: Floats) -> None:
     """Start at the centres. Each array has a row for each lambda, in the order of the panels."""
+    give_up_turn()
     by_row = state.by_row
     read_panel(centres.T, 0, state.by_column.x)
     read_panel(gradients.T, 0, state.by_column.linear)
@@ -165,6 +167,7 @@ def start(state: State, row_weights: Floats, centres: Floats, gradients: Floats)
     for variable in range(centres.shape[1]):
         put(state.by_column.before, variable, get(state.by_column.x, variable))
     put(state.lanes.violation, 0, filled(np.inf))
+    await_turn()
 
 
 @in_place_kernel

@@ -16,6 +16,7 @@ from penreg.arrays import Floats
 from penreg.penalties.lasso import clipped, soft_threshold
 from penreg.simd.compiled import in_place_kernel, inlined, pinned, subroutine
 from penreg.simd.panels import add_to, entries, get, put
+from penreg.simd.turns import await_turn, give_up_turn
 from penreg.simd.vectors import any_lane, filled, larger, lesser, where
 from penreg.solver.quadratic.descent.state import State
 
@@ -259,6 +260,7 @@ def _extrapolate(state: State) -> None:
 @in_place_kernel
 def run(state: State, most: int) -> tuple[int, bool]:
     """Sweep until each lane is within its goal; return how often, and whether one is not."""
+    give_up_turn()
     lanes = state.lanes
     count = 0
     is_far = True
@@ -277,4 +279,5 @@ def run(state: State, most: int) -> tuple[int, bool]:
                     _shift_classes(state, j)
         is_far = any_lane(get(lanes.violation, 0) > get(lanes.goal, 0))
         count += 1
+    await_turn()
     return count, is_far
