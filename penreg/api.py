@@ -12,6 +12,7 @@ from penreg.errors import PenregError
 from penreg.formula import Function, caller_functions
 from penreg.inputs.arrays import encode_arrays
 from penreg.inputs.options import Options, require_flag
+from penreg.parallel import limited_threads
 from penreg.results.imputed import pose_imputed
 from penreg.results.path import Path
 from penreg.results.posing import pose_design, pose_formula
@@ -103,7 +104,8 @@ def fit_formula(
         functions=functions,
     )
     pose = pose_imputed if isinstance(data, list | tuple) else pose_formula
-    return Path._solved(pose(specification, data, weights))
+    with limited_threads():
+        return Path._solved(pose(specification, data, weights))
 
 
 @explains_arguments()
@@ -142,4 +144,5 @@ def fit_xy(call: _ArrayCall) -> Path:
         call.strata,
     )
     frame = snapshot(call.X) if isinstance(call.X, pd.DataFrame) else None
-    return Path._solved(pose_design(Specification(text, options), *encoded, frame))
+    with limited_threads():
+        return Path._solved(pose_design(Specification(text, options), *encoded, frame))

@@ -4,6 +4,7 @@ It is padded to whole blocks of eight rows. Each entry of a matrix that multipli
 instruction, and the matrix is read where it lies; BLAS would spend longer on repacking it.
 """
 
+import ctypes
 from collections.abc import Callable
 from typing import Any
 
@@ -48,7 +49,9 @@ def blocks_in(length: int) -> int:
 def aligned_rows(make: Callable[[int], Floats], rows: int) -> Floats:
     """Return rows of lanes from `np.zeros` or `np.empty`, none of them across two cache lines."""
     space = make((rows + 1) * LANES)
-    skip = -space.ctypes.data // ITEM_BYTES % LANES
+    # Several times quicker than `space.ctypes.data`.
+    address = ctypes.addressof(ctypes.c_char.from_buffer(space))
+    skip = -address // ITEM_BYTES % LANES
     return space[skip : skip + rows * LANES].reshape(rows, LANES)
 
 

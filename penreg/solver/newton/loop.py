@@ -9,19 +9,15 @@ Invariant: a lambda counts as solved only by its exact gradient. So the model ma
 or an upper bound, which costs only iterations.
 """
 
-from functools import partial
-
 import numpy as np
 
 from penreg.arrays import Floats
-from penreg.parallel import check_cancelled, interruptibly
+from penreg.parallel import check_cancelled
 from penreg.penalties import PosedPenalty, Strengths
 from penreg.solver import costs
 from penreg.solver.losses.base import Loss
 from penreg.solver.newton.search import Search, Standing, Trials, new_search, review
 from penreg.solver.newton.upkeep import ModelKind, Upkeep, best_kind
-from penreg.solver.quadratic.factored import Factored
-from penreg.solver.quadratic.iterated import Grouped
 from penreg.solver.quadratic.model import QuadraticModel, Task
 
 #: As an effort: use a Hessian whenever one fits.
@@ -148,9 +144,7 @@ class Newton:
         assert self._model is not None
         check_cancelled()
         count = standing.n_unsolved
-        propose = partial(self._model.propose, task, count, known, is_cautious)
-        is_large = len(self.loss.variables) > costs.LARGEST_QUICK_HESSIAN
-        interruptibly(is_large and isinstance(self._model, Factored | Grouped), propose)
+        self._model.propose(task, count, known, is_cautious)
         if standing.n_shortened:
             task.trials[task.is_shortened] = task.centres[task.is_shortened]
         trials = self.trials_at(task.trials[:count])

@@ -156,7 +156,7 @@ class PathLoop:
         history = self._history
         starts = history.starts_on(variables, len(lambdas))
         guesses = None
-        if self._gains_from_guesses(newton, len(lambdas)):
+        if history.has_a_slope() and self._gains_from_guesses(newton, len(lambdas)):
             guesses = history.guesses(lambdas, variables, newton.penalty)
         front = history.front
         if not history.is_front_exact or np.count_nonzero(starts[0] != front.x[variables]):

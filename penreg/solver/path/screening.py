@@ -64,7 +64,7 @@ class History:
         self.starts = self.starts[:1]
         self.missed = NO_GROUPS
 
-    def _has_a_slope(self) -> bool:
+    def has_a_slope(self) -> bool:
         return self.front.lam * _LEAST_LAMBDA_RATIO < self.behind.lam
 
     def in_use(self, penalty: PosedPenalty) -> Mask:
@@ -90,7 +90,7 @@ class History:
         """
         front = self.front
         gradient = front.gradient
-        if self._has_a_slope():
+        if self.has_a_slope():
             reach = (front.lam - lambdas[-1]) / (self.behind.lam - front.lam)
             gradient = gradient + reach * (gradient - self.behind.gradient)
         scores = penalty.entry_shares(gradient, l1[-1])
@@ -100,13 +100,11 @@ class History:
             scores[self.missed] += scores.max() + 2
         return scores
 
-    def guesses(self, lambdas: Floats, variables: Indices, penalty: PosedPenalty) -> Floats | None:
+    def guesses(self, lambdas: Floats, variables: Indices, penalty: PosedPenalty) -> Floats:
         """Extend the path on a working set, within the bounds.
 
         A guess may cross 0. Held there alone, it would put the predictors far off the path.
         """
-        if not self._has_a_slope():
-            return None
         # A lasso is linear in lambda, and a fit near separation in its log; the root lies between.
         front_root = self.front.lam**0.5
         reaches = (np.sqrt(lambdas) - front_root) / (front_root - self.behind.lam**0.5)

@@ -3,8 +3,9 @@
 import numpy as np
 
 from penreg.arrays import Floats
+from penreg.parallel import interruptibly
 from penreg.penalties import PosedPenalty, Strengths
-from penreg.simd.compiled import pinned
+from penreg.simd.compiled import Function, pinned
 from penreg.solver import costs
 from penreg.solver.losses.base import Loss
 from penreg.solver.quadratic.active_set import (
@@ -29,6 +30,10 @@ _MOST_LINEARIZATIONS = 1000
 
 _minimize_convex = pinned(minimize_quadratics)
 _minimize_concave = pinned(minimize_quadratics)
+
+
+def _aside(minimize: Function) -> Function:
+    return lambda *arguments: interruptibly(True, lambda: minimize(*arguments))
 
 
 class Factored(QuadraticModel):
@@ -59,6 +64,8 @@ class Factored(QuadraticModel):
         self._backwards = known == count and not self._backwards
         linearizations = 0 if is_cautious else _MOST_LINEARIZATIONS
         minimize = _minimize_concave if self._remainder else _minimize_convex
+        if task.trials.shape[1] > costs.LARGEST_QUICK_HESSIAN:
+            minimize = _aside(minimize)
         if self._space is None or len(self._space.targets) < count:
             self._space = new_space(task.trials.shape[1], count, bool(self._remainder))
         minimize(
@@ -106,5 +113,6 @@ def solve_positive(system: Floats, side: Floats) -> Floats:
     """Solve a positive semidefinite system, where a Cholesky factorization would fail."""
     solution = np.zeros(len(side))
     unpenalized = GramLasso(system, np.zeros(len(side)), _DAMPING_OF_A_SYSTEM * system.diagonal())
-    unpenalized.minimize(-side, 0.0, 0.0, solution)
+    is_long = len(side) > costs.LARGEST_QUICK_HESSIAN
+    interruptibly(is_long, lambda: unpenalized.minimize(-side, 0.0, 0.0, solution))
     return solution
