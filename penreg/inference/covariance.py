@@ -19,6 +19,8 @@ from penreg.inference.few_clusters import Clusters
 
 # A row that is fitted by itself has a residual of 0, which says nothing of its variance.
 _LEAST_RESIDUAL_SHARE = 0.01
+# A sandwich so many times the model's error rests on a few noisy rows, and is itself noisy.
+_CLEARLY_LARGER = 1.5
 # A joint test holds a score for each row or cluster and column. On more, it is the model's.
 _MOST_ENTRIES = 2**27
 
@@ -36,6 +38,8 @@ class Sandwich(NamedTuple):
     df: Floats
     #: For a joint test.
     covariance: Floats | None
+    #: The effective number of scores that make up each variance.
+    observed_df: Floats
 
 
 def _can_be_misspecified(fit: Expansion) -> bool:
@@ -145,17 +149,21 @@ class Covariance:
         """Read the influences of one term's `size` estimates. None is for the model's errors."""
         variances = np.empty(size)
         df = np.empty(size)
+        observed_df = np.empty(size)
         held = []
         for k, influence in enumerate(influences):
             if self.is_robust:
                 scores, df[k] = self._scores(influence)
-                variances[k] = scores @ scores
+                squares = scores**2
+                variances[k] = squares.sum()
+                squares /= variances[k] or 1.0
+                observed_df[k] = 1 / (squares @ squares) if variances[k] else np.inf
                 if 1 < size <= _MOST_ENTRIES / len(scores):
                     held.append(scores)
         if not self.is_robust:
             return None
         stacked = np.array(held)
-        return Sandwich(np.sqrt(variances), df, stacked @ stacked.T if held else None)
+        return Sandwich(np.sqrt(variances), df, stacked @ stacked.T if held else None, observed_df)
 
     def block(
         self, columns: Indices, values: Floats, inverse: Floats, sandwich: Sandwich | None
@@ -166,10 +174,14 @@ class Covariance:
         if sandwich is None:
             df = np.full(len(columns), self._df)
             return Block(columns, values, errors, df, covariance, self._df)
+        df = sandwich.df
+        if self._cov is None and self._clusters is None:
+            is_uneven = sandwich.errors > _CLEARLY_LARGER * errors
+            df = np.where(is_uneven, np.minimum(df, sandwich.observed_df), df)
         errors = sandwich.errors if self._cov else np.maximum(errors, sandwich.errors)
         if len(columns) == 1:
-            return Block(columns, values, errors, sandwich.df, errors[None] ** 2, sandwich.df[0])
-        model = Block(columns, values, errors, sandwich.df, covariance, self._df)
+            return Block(columns, values, errors, df, errors[None] ** 2, df[0])
+        model = Block(columns, values, errors, df, covariance, self._df)
         if sandwich.covariance is None:
             return model
         return self._with_joint_sandwich(model, sandwich.covariance)

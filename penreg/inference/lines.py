@@ -23,6 +23,8 @@ _FARTHEST_MOVE = 30.0
 _MOST_NEWTON_STEPS = 64
 _SCANNED_SHARES = np.array([0, 1 / 64, 1 / 16, 1 / 4, 1 / 2, 1])
 _SEARCH_TOLERANCE = 1e-3
+# Of the log likelihood. Less is under one standard error.
+_LEAST_TESTED_GAIN = 0.5
 
 
 class Line:
@@ -58,9 +60,15 @@ class Line:
             if is_near and abs(np.log(information / self.information)) < _MOST_DRIFT:
                 return length, end, information
         length = _minimum_between(0.0, farthest, self._loss)
-        if self._start.is_on_link:
-            length = _minimum_between(-position, length, self._firths_loss)
-        return length, *self._at(length)
+        if not self._start.is_on_link:
+            return length, *self._at(length)
+        length = _minimum_between(-position, length, self._firths_loss)
+        end, information = self._at(length)
+        # Two events in ten rows look clearer to Wald's test than to the likelihood ratio.
+        gain = self._loss(-position) - self._loss(length)
+        if gain > _LEAST_TESTED_GAIN:
+            information = min(information, 2 * self._scale * gain / (length + position) ** 2)
+        return length, end, information
 
     def _at(self, length: float) -> tuple[Expansion, float]:
         end = self._start.moved(length * self._values)

@@ -80,6 +80,8 @@ class Step:
         self._is_aliased = is_aliased(null_space)
         axes = variables.lines(root.T * scales[self.active], self.active)
         self.covariance = Covariance(fit, axes, root.shape[1], request)
+        # A baseline hazard or thresholds overfit with the selected columns, which narrows errors.
+        self._overfit = 1.0 if fit.family.is_sum_over_rows else n_rows / (n_rows - root.shape[1])
         if self.is_exact:
             root, null_space = inverse_root(self._cosines.among(np.arange(size)))
             self._exact_residuals = root @ root.T * ~is_aliased(null_space)[:, None]
@@ -166,7 +168,7 @@ class Step:
                 length, end, information = line.step(self._point[j] / gain)
                 values[k] = self._units[j] * (self._point[j] + gain * length)
                 gain *= self._units[j]
-                variances[k] = gain**2 / information
+                variances[k] = self._overfit * gain**2 / information
                 is_fitted = bool(self._point[j]) or self._is_free[j]
                 yield Influence(on_rows * (gain / information), end, is_fitted)
 

@@ -54,3 +54,10 @@ def test_a_few_rows_without_events_show_no_effect(family, n_noise):
     row = first_row(events([0] * 5), family, n_noise)
     assert -3 < row["estimate"] < 0.01
     assert row["p_value"] > 0.5
+
+
+def test_among_noise_columns_two_events_are_no_clearer_than_their_likelihood_ratio():
+    y = events([1, 1, 0, 0, 0])
+    alone = sm.GLM(y, sm.add_constant(MARK), sm.families.Binomial()).fit()
+    row = first_row(y, "binomial", 30)
+    assert 2.5 < row["estimate"] / row["se"] < 1.1 * np.sqrt(alone.null_deviance - alone.deviance)

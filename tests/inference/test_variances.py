@@ -111,3 +111,12 @@ def test_a_binomial_that_statsmodels_has_used_is_as_good_as_new(link):
     assert got.table.equals(expected.table)
     assert got.inference().to_frame().equals(expected.inference().to_frame())
     assert len(used.n) == 30
+
+
+def test_an_error_that_a_few_noisy_rows_decide_has_few_degrees_of_freedom():
+    rng = np.random.default_rng(0)
+    is_treated = 1.0 * (np.arange(300) < 10)
+    y = rng.normal(size=300) * (1 + 5 * is_treated)
+    row = penreg.fit_xy(is_treated[:, None], y).inference().to_frame().loc["x0"]
+    # These are the quantiles of t on 20 and on 2 degrees of freedom.
+    assert 2.08 < (row["upper"] - row["estimate"]) / row["se"] < 4.3
