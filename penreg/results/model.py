@@ -135,11 +135,11 @@ class Model:
 
     @property
     def variances(self) -> pd.Series:
-        """The variance of each random intercept and, if the family has one, the "Residual"."""
+        """A Series of each random intercept's variance on the link's scale, and any "Residual"."""
         return self._levels.named_variances(self._description.encoder)
 
     def level_effects(self, factor: str) -> pd.Series:
-        """Return the fixed effect or the random intercept of each level, on the link's scale."""
+        """Return a Series by level of fixed effects or random intercepts, on the link's scale."""
         return self._levels.of_factor(self._description.encoder, factor)
 
     @property
@@ -151,9 +151,11 @@ class Model:
 
     @explains_arguments()
     def coef(self, *, standardized: bool = False) -> pd.Series | pd.DataFrame:
-        """Return the coefficients in the data's units, intercept first; a column per output.
+        """Return the coefficients in the data's units, on the scale of the link.
 
-        With `standardized`, slopes are per standard deviation and the intercept is at the means.
+        The result is a Series by column, with any intercept first, or a frame with a column per
+        output. With `standardized`, slopes are per standard deviation and the intercept is at the
+        means.
         """
         description = self._description
         values = description.table(*self._coefficients.on_scale(standardized), standardized)

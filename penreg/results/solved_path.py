@@ -183,7 +183,10 @@ class SolvedPath:
 
     @property
     def table(self) -> pd.DataFrame:
-        """A row per lambda. `kkt` is the worst violation of optimality, as a share of lambda."""
+        """A row per `lambda`, with `nonzero`, `df`, `deviance_explained` (a share) and `kkt`.
+
+        `kkt` is the worst violation of optimality, as a share of lambda.
+        """
         solutions = self._solutions
         return pd.DataFrame(
             {
@@ -339,7 +342,7 @@ class SolvedPath:
         return fitted.make_model(self._description, problem, solution, df, gamma, chosen_by)
 
     def criteria(self, *names: str) -> pd.DataFrame:
-        """Return information criteria along the path: those named, or all.
+        """Return a row per `lambda`, with `df` and the information criteria named, or all.
 
         A default grid is continued for as long as one of them may still improve.
         """
