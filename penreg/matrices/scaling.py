@@ -29,9 +29,9 @@ class Scaling:
     inverse_scale: Floats
     basis: Sparse | None = None
 
-    @classmethod
-    def identity(cls, columns: int) -> "Scaling":
-        return cls(np.zeros(columns), np.ones(columns))
+    @staticmethod
+    def identity(columns: int) -> "Scaling":
+        return _Identity(np.zeros(columns), np.ones(columns))
 
     @property
     def width(self) -> int:
@@ -146,6 +146,13 @@ class Scaling:
         lines = Stored(begins=ends, places=places, data=entries, lines_are_rows=False)
         basis = Sparse(lines, (len(lengths), len(counts)))
         return replace(self, basis=basis), groups[order[is_kept[1:]]]
+
+
+class _Identity(Scaling):
+    """That of a working copy, whose columns are standardized already."""
+
+    def unscaled(self, coefficients: Floats) -> tuple[Floats, Floats]:
+        return coefficients[:, 0], coefficients[:, 1:]
 
 
 def _slots_by_size(begins: Indices, sizes: Indices) -> Iterator[Indices]:

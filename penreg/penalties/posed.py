@@ -66,6 +66,7 @@ class PosedPenalty:
         self.units = weights.units
         self.n_groups = len(weights.starts) - 1
         self.has_groups = self.n_groups < len(weights.lasso)
+        self._inverse_lasso: Floats | None = None
         self.norm = kind.norm if self.has_groups else LASSO
 
     @classmethod
@@ -169,8 +170,12 @@ class PosedPenalty:
         return self._over_thresholds(self.dual_norms(gradient, l1), l1)
 
     def _over_thresholds(self, by_group: Floats, l1: float) -> Floats:
-        lasso = self.of_groups(self.lasso)
-        return by_group / np.where(lasso > 0, l1 * lasso, np.inf)
+        if self._inverse_lasso is None:
+            lasso = self.of_groups(self.lasso)
+            self._inverse_lasso = 1 / np.where(lasso > 0, lasso, np.inf)
+        by_group *= self._inverse_lasso
+        by_group *= 1 / l1
+        return by_group
 
     def first_entry(self, gradient: Floats) -> float:
         """Return the l1 below which some penalized group leaves 0, at this gradient."""

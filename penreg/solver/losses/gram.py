@@ -37,7 +37,10 @@ class GramLoss(Loss):
     def hessian(self, point: Floats, rough: bool = False) -> Floats:
         if self.outputs == 1:
             return self.gram
-        return np.kron(self.gram, np.eye(self.outputs)).astype(float, copy=False)
+        hessian = np.zeros((len(self.targets), len(self.targets)))
+        for output in range(self.outputs):
+            hessian[output :: self.outputs, output :: self.outputs] = self.gram
+        return hessian
 
     def true_source(self) -> Source:
         return hessian_source(self.gram, self.outputs)

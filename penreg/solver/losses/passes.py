@@ -84,7 +84,7 @@ class _Space(NamedTuple):
     gradients: Floats
 
 
-class _ShortSparse(NamedTuple):
+class _Small(NamedTuple):
     loss: int
     matrix: Stored
     objective: _Objective
@@ -143,9 +143,9 @@ class OnePass:
     def source(self) -> Source | None:
         """Return the true gradient on panels, for variables that are every output of every column.
 
-        That is for a sparse matrix so short that the copies around a pass cost as much as it does.
+        That is for a matrix so small that the copies around a pass cost as much as it does.
         """
-        if not (self._whole and self._matrix.matrix.is_sparse) or self._matrix.scaling.basis:
+        if not self._whole or self._matrix.scaling.basis:
             return None
         n, width = self._matrix.shape
         outputs = len(self._objective.y)
@@ -155,7 +155,7 @@ class OnePass:
             return rows.reshape(outputs, -1, LANES)
 
         space = _Space(coefficients=panels(width), eta=panels(n), gradients=panels(width))
-        operands = _ShortSparse(self._loss(), self._whole, self._objective, space)
+        operands = _Small(self._loss(), self._whole, self._objective, space)
         return Source(_change_in_gradient(), operands)
 
 
@@ -279,8 +279,8 @@ def _evaluate(
     await_turn()
 
 
-@routine(record_type(_ShortSparse, types.intp, _STORED, _OBJECTIVE, _SPACE), STEP)
-def _change_in_gradient(operands: _ShortSparse, step: Step) -> None:
+@routine(record_type(_Small, types.intp, _STORED, _OBJECTIVE, _SPACE), STEP)
+def _change_in_gradient(operands: _Small, step: Step) -> None:
     loss, matrix, objective, space = operands
     centre = objective.centre
     scale = objective.inverse_scale

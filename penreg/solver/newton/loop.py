@@ -29,6 +29,8 @@ _PATIENCE = 60
 _PATIENCE_IF_CONCAVE = 300
 # Past this many shortened steps, the lambdas of a batch are too far apart to share a model.
 _MOST_SHORTENINGS = 1
+# Within this multiple of the tolerance, a step may be rejected for rounding alone.
+_FAR = 100
 # A loss with a corner is widened by this factor at a time.
 _WIDENING = 3.0
 _MOST_WIDENINGS = 10
@@ -164,7 +166,8 @@ class Newton:
                 return
             # From the first step on, every lambda has a point of its own.
             known = standing.n_unsolved
-            n_shortenings += standing.n_shortened > 0
+            if standing.n_shortened and (is_concave or standing.furthest > _FAR):
+                n_shortenings += 1
             if len(search.points) > 1 and n_shortenings > _MOST_SHORTENINGS:
                 self.has_given_up = True
                 self.forget_model()
