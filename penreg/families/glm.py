@@ -116,7 +116,9 @@ class Glm(Family):
         step = 1e-6 * (np.abs(eta) + 1e-3 * np.abs(eta).mean()) + 1e-10 * (eta == 0)
         with np.errstate(all="ignore"):
             slope, expected = self._slopes(eta, outcome.y)
-            observed = (self._slopes(eta + step, outcome.y)[0] - slope) / step
+            change = self._slopes(eta + step, outcome.y)[0] - slope
+            # Where all predictors are next to 0, the step is too short to show above rounding.
+            observed = np.where(np.abs(change) > 1e-13 * np.abs(slope), change / step, expected)
             # Where the loss is not convex, a share of the expected curvature keeps steps downhill.
             weights = np.fmax(observed, 0.05 * expected)[0] * outcome.weights
         return Curvature([(np.where(np.isfinite(weights), weights, 0), ONE_OUTPUT)])
