@@ -246,9 +246,14 @@ class Family(ABC):
         """Return the curvature at one (outputs, rows) predictor, in at most `rank` averages."""
 
     def row_weights(self, eta: Floats, outcome: Outcome) -> Floats:
-        """Return each row's weight in the curvature, or the expected counts of its classes."""
-        weights, _ = next(iter(self.curvature(eta, outcome, 1).terms))
-        return weights
+        """Return each row's weight in the curvature, or the expected counts of its classes.
+
+        Both those and `eta` are (models, outputs, rows), and `eta` may be overwritten.
+        """
+        for of_model in eta:
+            weights, _ = next(iter(self.curvature(of_model, outcome, 1).terms))
+            of_model[:] = weights
+        return eta
 
     @abstractmethod
     def mean(self, eta: Floats) -> Floats:

@@ -138,8 +138,15 @@ class Binomial(TwoClasses):
         return SignedMargins(self, outcome, 1.0 * (outcome.y[0] == 1) - (outcome.y[0] == 0))
 
     def curvature(self, eta: Floats, outcome: Outcome, rank: int) -> Curvature:
-        small = exponentiate(-np.abs(eta[0]))
-        return Curvature([(outcome.weights * small / (1 + small) ** 2, ONE_OUTPUT)])
+        return Curvature([(self.row_weights(eta[None].copy(), outcome)[0, 0], ONE_OUTPUT)])
+
+    def row_weights(self, eta: Floats, outcome: Outcome) -> Floats:
+        odds = exponentiate(np.copysign(eta, -1, out=eta))
+        divisors = odds + 1
+        divisors *= divisors
+        odds /= divisors
+        odds *= outcome.weights
+        return odds
 
     def mean(self, eta: Floats) -> Floats:
         return 1 / (1 + np.exp(np.minimum(-eta, 700)))

@@ -130,8 +130,9 @@ class Multinomial(Family):
         return Curvature(pairs())
 
     def row_weights(self, eta: Floats, outcome: Outcome) -> Floats:
-        odds = exponentiate(eta - eta.max(axis=0))
-        odds *= outcome.weights / odds.sum(axis=0)
+        eta -= eta.max(axis=1, keepdims=True)
+        odds = exponentiate(eta)
+        odds *= outcome.weights / odds.sum(axis=1, keepdims=True)
         return odds
 
     def mean(self, eta: Floats) -> Floats:

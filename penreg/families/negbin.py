@@ -9,7 +9,7 @@ from scipy.special import betaln, digamma
 
 from penreg.arrays import Floats
 from penreg.errors import require_number
-from penreg.families.base import ONE_OUTPUT, Curvature, Outcome, outcome_of
+from penreg.families.base import ONE_OUTPUT, Curvature, Family, Outcome, outcome_of
 from penreg.families.binomial import negative_entropy
 from penreg.families.kernels import compiled_loss, exponentiate
 from penreg.families.poisson import Poisson
@@ -137,6 +137,10 @@ class NegativeBinomial(Poisson):
         small = exponentiate(-np.abs(eta[0] - np.log(self._theta)))
         curvatures = (outcome.y[0] + self._theta) * small / (1 + small) ** 2
         return Curvature([(outcome.weights * curvatures, ONE_OUTPUT)])
+
+    def row_weights(self, eta: Floats, outcome: Outcome) -> Floats:
+        """Those of its own curvature, and not the Poisson's."""
+        return Family.row_weights(self, eta, outcome)
 
     def information(self, eta: Floats, outcome: Outcome) -> Floats:
         return outcome.weights / (exponentiate(-eta[0]) + 1 / self._theta)

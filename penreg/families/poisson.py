@@ -66,7 +66,10 @@ class Poisson(Family):
         return SignedMargins(self, outcome, -1.0 * (outcome.y[0] == 0))
 
     def curvature(self, eta: Floats, outcome: Outcome, rank: int) -> Curvature:
-        return Curvature([(outcome.weights * exponentiate(eta[0].copy()), ONE_OUTPUT)])
+        return Curvature([(self.row_weights(eta[None].copy(), outcome)[0, 0], ONE_OUTPUT)])
+
+    def row_weights(self, eta: Floats, outcome: Outcome) -> Floats:
+        return np.multiply(exponentiate(eta), outcome.weights, out=eta)
 
     def mean(self, eta: Floats) -> Floats:
         return np.exp(eta)

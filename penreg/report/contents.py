@@ -63,7 +63,10 @@ def leading_number(fact: str) -> str:
 
 
 def _by_column(details: Sequence[tuple[str, str]]) -> str:
-    return first_few([f"{shorten(name, 40)} ({detail})" for name, detail in details], _FACT_ROOM)
+    # No more than this many can fit, and sparse data may have thousands of constant columns.
+    most = _FACT_ROOM // 4
+    shown = [f"{shorten(name, 40)} ({detail})" for name, detail in details[:most]]
+    return first_few(shown + [name for name, _ in details[most:]], _FACT_ROOM)
 
 
 def counts_by_column(counts: Mapping[str, int]) -> str:

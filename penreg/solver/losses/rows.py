@@ -174,10 +174,9 @@ class RowLoss(Loss):
         """Return `Family.row_weights` at each point, with the outputs end to end."""
         if self.is_quadratic:
             return np.tile(self.outcome.weights, (len(points), 1))
-        eta = self.predictors(points)
-        for of_point in eta:
-            of_point[:] = self.family.row_weights(of_point, self.outcome)
-        return eta.reshape(len(points), -1)
+        return self.family.row_weights(self.predictors(points), self.outcome).reshape(
+            len(points), -1
+        )
 
     def true_source(self) -> Source | None:
         return self._pass.source() if self._pass and self.coordinates.is_whole else None

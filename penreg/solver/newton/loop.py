@@ -28,9 +28,8 @@ _PATIENCE = 60
 # Where a local minimum vanishes, the violation grows for much of the way to the next.
 _PATIENCE_IF_CONCAVE = 300
 # Past this many shortened steps, the lambdas of a batch are too far apart to share a model.
-_MOST_SHORTENINGS = 1
-# Within this multiple of the tolerance, a step may be rejected for rounding alone.
-_FAR = 100
+_MOST_SHORTENINGS = 3
+_MOST_SHORTENINGS_IF_CONCAVE = 1
 # A loss with a corner is widened by this factor at a time.
 _WIDENING = 3.0
 _MOST_WIDENINGS = 10
@@ -156,6 +155,7 @@ class Newton:
         """Step until all are solved or the search stalls. `known` is as `propose` takes it."""
         is_concave = not self.penalty.kind.is_convex
         patience = _PATIENCE_IF_CONCAVE if is_concave else _PATIENCE
+        most_shortenings = _MOST_SHORTENINGS_IF_CONCAVE if is_concave else _MOST_SHORTENINGS
         watch = _StallWatch(standing.n_unsolved)
         upkeep = Upkeep(self.loss, self.penalty, self.kind(known), standing.n_unsolved)
         is_cautious = False
@@ -166,9 +166,8 @@ class Newton:
                 return
             # From the first step on, every lambda has a point of its own.
             known = standing.n_unsolved
-            if standing.n_shortened and (is_concave or standing.furthest > _FAR):
-                n_shortenings += 1
-            if len(search.points) > 1 and n_shortenings > _MOST_SHORTENINGS:
+            n_shortenings += standing.n_shortened > 0
+            if len(search.points) > 1 and n_shortenings > most_shortenings:
                 self.has_given_up = True
                 self.forget_model()
                 return

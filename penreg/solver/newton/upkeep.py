@@ -43,6 +43,9 @@ def best_kind(loss: Loss, penalty: PosedPenalty, count: int, effort: float) -> M
         assert isinstance(loss, RowLoss)
         implicit: ModelKind = Descent
         usual = costs.USUAL_SWEEPS * costs.sweep(loss.matrix.matrix, loss.outputs)
+        if not loss.family.is_sum_over_rows:
+            # Row weights alone leave out much of its curvature.
+            usual *= 3
         explicit = hessian_budget(loss, penalty, count) / 2
     else:
         implicit = MatrixFree
