@@ -21,7 +21,8 @@ LARGEST_QUICK_HESSIAN = 1500
 
 def has_long_kernels(matrix: Matrix, outputs: int) -> bool:
     """Say whether a problem usually needs such a Hessian."""
-    return min(matrix.shape) * outputs > LARGEST_QUICK_HESSIAN and not matrix.passes_are_costly
+    is_dense = isinstance(matrix, Dense)
+    return is_dense and min(matrix.shape) * outputs > LARGEST_QUICK_HESSIAN
 
 
 # Hessians
@@ -180,8 +181,6 @@ BATCH_SPAN = 4.5
 LONG_BATCH_SPAN = 10.0
 #: Up to this many variables, one batch on cross-products takes the whole path.
 LARGEST_GRAM_IN_ONE_BATCH = 100
-#: On fewer entries than this, the calls cost more than the arithmetic.
-FEW_ENTRIES = 2**14
 #: Past this many rows, a loss that needs all rows at once takes fewer lambdas at a time.
 MANY_ROWS = 2**14
 #: With this many rows for each column, the curvature changes slowly along the path.
@@ -191,6 +190,11 @@ MOST_DOUBTFUL_SHARE = 0.1
 #: A standardized copy of so few entries is made without a second thought.
 ENTRIES_WORTH_COPYING = 2**17
 SMALL_WORKING_COPY = 2**20
+
+
+def has_few_entries(matrix: Matrix, outputs: int) -> bool:
+    """Say whether the calls cost more than the arithmetic. A sparse entry counts as four."""
+    return matrix.stored * outputs * (4 if matrix.is_sparse else 1) < 2**14
 
 
 def lambdas_in_a_costly_pass(matrix: Matrix, outputs: int) -> int:

@@ -107,7 +107,7 @@ class PathLoop:
         elif not self._penalty.kind.is_convex:
             # The start decides the local minimum, so batches are short.
             most = LANES
-        elif matrix.stored * problem.outputs < costs.FEW_ENTRIES:
+        elif costs.has_few_entries(matrix, problem.outputs):
             most = 3 * LANES
             span = costs.LONG_BATCH_SPAN
         elif self._working is None and problem.outputs == 1 and not matrix.is_sparse:
