@@ -59,10 +59,18 @@ class Covariance:
     """The errors around one fit, as `request.cov` and `request.clusters` ask.
 
     `axes` are batches of `rank` lines in all, which span the fitted columns and have the identity
-    as their information. They are read only if a sandwich is needed.
+    as their information. They are read only if a sandwich is needed, as it is by default where
+    the fit `is_overfitted`.
     """
 
-    def __init__(self, fit: Expansion, axes: Iterable[Floats], rank: int, request: Request) -> None:
+    def __init__(
+        self,
+        fit: Expansion,
+        axes: Iterable[Floats],
+        rank: int,
+        request: Request,
+        is_overfitted: bool = False,
+    ) -> None:
         self._fit = fit
         self._cov = request.cov
         clusters = request.clusters
@@ -77,7 +85,8 @@ class Covariance:
             n_left = min(n_left, max(random[0].n_levels - 1, 1))
         self._df = n_left if fit.family.has_dispersion else np.inf
         self.is_robust = request.cov == "robust" or (
-            request.cov is None and (self._is_clustered or _can_be_misspecified(fit))
+            request.cov is None
+            and (self._is_clustered or is_overfitted or _can_be_misspecified(fit))
         )
         self._clusters = None
         if not self.is_robust:

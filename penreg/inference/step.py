@@ -79,9 +79,12 @@ class Step:
         self._inverse = root @ root.T
         self._is_aliased = is_aliased(null_space)
         axes = variables.lines(root.T * scales[self.active], self.active)
-        self.covariance = Covariance(fit, axes, root.shape[1], request)
+        has_baseline = not fit.family.is_sum_over_rows
+        self.covariance = Covariance(fit, axes, root.shape[1], request, is_overfitted=has_baseline)
         # A baseline hazard or thresholds overfit with the selected columns, which narrows errors.
-        self._overfit = 1.0 if fit.family.is_sum_over_rows else n_rows / (n_rows - root.shape[1])
+        # They widen as HC3's would.
+        left = 1 - root.shape[1] / n_rows if has_baseline else 1.0
+        self._overfit = 1 / left**2
         if self.is_exact:
             root, null_space = inverse_root(self._cosines.among(np.arange(size)))
             self._exact_residuals = root @ root.T * ~is_aliased(null_space)[:, None]
