@@ -97,7 +97,7 @@ print(prostate.inference("split"))
 
 # %% [markdown]
 # Each table says what it estimates and what it assumes. The manual has more on
-# [inference](../docs/inference.md), and its [measured coverage](../docs/reference/simulations.md).
+# [inference](../docs/inference.md), and its [measured coverage](../docs/reference/coverage.md).
 #
 # Next: [wide data, large data and saved models](../docs/vignettes/large_data.md).
 
