@@ -265,7 +265,7 @@ def main() -> None:
         type=Path,
         const=PAGE,
         metavar="PAGE",
-        help="put the table in PAGE (default: docs/performance.md)",
+        help="put the table in PAGE (default: benchmarks/results.md)",
     )
     options = parser.parse_args()
     rows = [["Measurement", "Measured", "At most", "Target"]]

@@ -1,4 +1,4 @@
-"""Write the tables and the plot of a benchmark run into the docs."""
+"""Write benchmark runs as a figure and a short table in the docs, and in full in results.md."""
 
 import argparse
 import json
@@ -6,14 +6,27 @@ import re
 import shlex
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from statistics import geometric_mean
 
 import numpy as np
 
 from benchmarks import verdicts
 from benchmarks.verdicts import TASKS, TOOLS, Record
 
-PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
-FIGURE = "figures/benchmark.png"
+#: The page with the full tables.
+PAGE = Path(__file__).parent / "results.md"
+SUMMARY = Path(__file__).parents[1] / "docs" / "performance.md"
+FIGURE = SUMMARY.parent / "figures" / "benchmark.png"
+KINDS = {
+    "core": "Tall and wide",
+    "families": "Other families",
+    "designs": "Other dense columns",
+    "options": "Ridge, groups, bounds",
+    "sparse": "Sparse",
+    "formula": "Formulas",
+    "real": "Real data",
+    "cliffs": "Many levels, words, square",
+}
 
 
 def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -45,45 +58,60 @@ def task_table(records: list[Record]) -> str:
     return markdown_table(["Workload", *TOOLS, "Lead", "Memory / X"], rows)
 
 
-def report(results: Record) -> str:
+def full_report(results: Record) -> str:
     records = results["records"]
     command = shlex.join(["python", "-m", "benchmarks.run", *results["arguments"]])
     peers = "; ".join(f"{name} {version}" for name, version in results["peers"].items())
     parts = [f"Measured by `{command}` on {results['machine']}. Peers: {peers}."]
     if results["peers_reused"]:
         parts.append("**For tuning only: the peers were timed in another run.**")
-    parts += [
-        "\n".join(f"- {line}" for line in verdicts.mean_lines(records)),
-        f"![penreg's lead over the fastest peer on each workload]({FIGURE})",
-        "The lead is the fastest peer's time over penreg's, in bold where it misses its target. "
-        "In brackets is the worst KKT violation, as a share of lambda, at 12 or more lambdas "
-        'spread along the path. A peer marked ">" was stopped at that time, and one marked "-" is '
-        "absent or has no path solver for the model. Memory is penreg's peak beyond the data. "
-        "Where penreg is given a formula and a frame, the peers are given the finished matrix.",
-    ]
+    parts.append("\n".join(f"- {line}" for line in verdicts.mean_lines(records)))
     for task, title in TASKS.items():
         if chosen := [record for record in records if record["task"] == task]:
             parts += [f"### {title}", task_table(chosen)]
-    missed = "\n".join(f"- {line}" for line in verdicts.miss_lines(records))
-    return "\n\n".join([*parts, "### Missed targets", missed or "None."])
+    missed = "\n".join(f"- {line}" for line in verdicts.miss_lines(records, but_for_leads=True))
+    return "\n\n".join([*parts, "### Other missed targets", missed or "None."])
 
 
-def plot_leads(records: list[Record], file: Path) -> None:
+def by_kind(records: list[Record], label: str) -> dict[str, list[Record]]:
+    """Return the records that have a lead under each kind's name, and last all of them."""
+    timed = [record for record in records if verdicts.ratio(record)]
+    kinds: dict[str, list[Record]] = {}
+    for record in timed:
+        name = KINDS[record["suite"]] if label == "chosen" else f"Random: {record['suite']}"
+        kinds.setdefault(name, []).append(record)
+    return kinds | {f"All {label}": timed}
+
+
+def leads(records: list[Record], task: str) -> list[float]:
+    return [verdicts.ratio(record) or 0 for record in records if record["task"] == task]
+
+
+def summary_table(kinds: dict[str, list[Record]]) -> str:
+    rows = []
+    for name, records in kinds.items():
+        row = [name, str(len(leads(records, "path")))]
+        for task in TASKS:
+            row += [f"{summary(leads(records, task)):.2g}x" for summary in (geometric_mean, min)]
+        rows.append([f"**{cell}**" for cell in row] if name.startswith("All") else row)
+    return markdown_table(["Kind", "Workloads", "Paths", "Worst", "10-fold CV", "Worst"], rows)
+
+
+def plot_leads(kinds: dict[str, list[Record]], file: Path) -> None:
     from matplotlib.figure import Figure
 
-    records = [record for record in records if verdicts.ratio(record)]
-    rows = {name: k for k, name in enumerate(dict.fromkeys(r["workload"] for r in records))}
-    figure = Figure(figsize=(9, 1.3 + 0.19 * len(rows)), layout="constrained")
+    kinds = {name: records for name, records in kinds.items() if not name.startswith("All")}
+    figure = Figure(figsize=(8, 1.2 + 0.32 * len(kinds)), layout="constrained")
     ax = figure.subplots()
-    for (task, title), marker in zip(TASKS.items(), "oD", strict=True):
-        chosen = [record for record in records if record["task"] == task]
-        leads = np.array([verdicts.ratio(record) for record in chosen])
-        ax.plot(leads, [rows[r["workload"]] for r in chosen], marker, markersize=5, label=title)
+    for (task, title), marker, shift in zip(TASKS.items(), "oD", (-0.16, 0.16), strict=True):
+        by_row = [leads(records, task) for records in kinds.values()]
+        heights = np.repeat(np.arange(len(kinds)) + shift, list(map(len, by_row)))
+        ax.plot(np.concatenate(by_row), heights, marker, markersize=4, alpha=0.7, label=title)
     ax.axvline(1, color="black", linewidth=1)
     ax.set_xscale("log", base=2)
     ax.xaxis.set_major_formatter("{x:g}x")
-    ax.set_yticks(range(len(rows)), list(rows), fontsize=8)
-    ax.set(xlabel="Fastest peer's time over penreg's", ylim=(len(rows) - 0.4, -0.6))
+    ax.set_yticks(range(len(kinds)), list(kinds))
+    ax.set(xlabel="Fastest peer's time over penreg's", ylim=(len(kinds) - 0.4, -0.6))
     ax.grid(color="0.9")
     ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
     figure.savefig(file, dpi=120)
@@ -91,15 +119,15 @@ def plot_leads(records: list[Record], file: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.render", description=__doc__)
-    parser.add_argument("file", type=Path, help="written by benchmarks.run --out")
-    parser.add_argument("--page", type=Path, default=PAGE, help="default: docs/performance.md")
-    options = parser.parse_args()
-    results = json.loads(options.file.read_text())
-    figure = options.page.parent / FIGURE
-    figure.parent.mkdir(parents=True, exist_ok=True)
-    plot_leads(results["records"], figure)
-    write_section(options.page, "benchmark", report(results))
-    print(f"Wrote {options.page} and {figure}")
+    parser.add_argument("chosen", type=Path, help="written by benchmarks.run --suite all --out")
+    parser.add_argument("random", type=Path, help="written by benchmarks.run --draws N --out")
+    kinds: dict[str, list[Record]] = {}
+    for label, file in vars(parser.parse_args()).items():
+        results = json.loads(file.read_text())
+        write_section(PAGE, label, full_report(results))
+        kinds |= by_kind(results["records"], label)
+    plot_leads(kinds, FIGURE)
+    write_section(SUMMARY, "leads", summary_table(kinds))
 
 
 if __name__ == "__main__":

@@ -41,12 +41,12 @@ def is_too_slow(record: Record) -> bool:
     return lead is not None and lead < ratio_target(record)
 
 
-def misses(record: Record) -> list[str]:
+def misses(record: Record, but_for_leads: bool) -> list[str]:
     ours, lead = record["tools"]["penreg"], ratio(record)
     if "error" in ours:
         return [f"failed: {ours['error']}"]
     found = []
-    if is_too_slow(record):
+    if is_too_slow(record) and not but_for_leads:
         found.append(f"{lead:.2f}x the speed of the fastest peer, target {ratio_target(record)}x")
     if not ours.get("kkt", 0) <= TOLERANCE:
         found.append(f"KKT violation {ours['kkt']:.2e}, target {TOLERANCE:.0e}")
@@ -77,8 +77,12 @@ def mean_lines(records: list[Record]) -> list[str]:
     return lines
 
 
-def miss_lines(records: list[Record]) -> list[str]:
-    return [f"{r['workload']} ({r['task']}): {miss}" for r in records for miss in misses(r)]
+def miss_lines(records: list[Record], but_for_leads: bool = False) -> list[str]:
+    return [
+        f"{record['workload']} ({record['task']}): {miss}"
+        for record in records
+        for miss in misses(record, but_for_leads)
+    ]
 
 
 def worst_lines(records: list[Record]) -> list[str]:
