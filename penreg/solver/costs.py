@@ -38,7 +38,9 @@ LEAST_HESSIAN_WORTH_ROUNDING = 3 * CALL
 MOST_NEW_SHARE_OF_A_GRAM = 0.5
 
 
-def cross_products_pay(matrix: Matrix, n_variables: int, least_ratio: float) -> bool:
+def cross_products_pay(
+    matrix: Matrix, n_variables: int, has_groups: bool, least_ratio: float = 0.0
+) -> bool:
     """Say whether squared error should be solved from the products of all columns.
 
     `least_ratio` is the path's last lambda as a share of its first.
@@ -50,8 +52,8 @@ def cross_products_pay(matrix: Matrix, n_variables: int, least_ratio: float) -> 
     if matrix.is_sparse:
         return n_variables <= 300 or n_variables**2 <= min(matrix.stored, 1500**2)
     is_tall = n_variables <= n or matrix.split_by_rows
-    # Then all products cost less than the calls that working sets would take.
-    is_small = n_variables <= max(LARGEST_GRAM_IN_ONE_BATCH, min(4 * n, 600))
+    # Then all products cost less than the calls that a lasso's working sets would take.
+    is_small = n_variables <= max(LARGEST_GRAM_IN_ONE_BATCH, 0 if has_groups else min(4 * n, 600))
     return (is_tall or is_small) and n_variables <= LARGEST_HESSIAN
 
 

@@ -26,6 +26,8 @@ from penreg.solver.quadratic.model import QuadraticModel, Task, goals, hessian_b
 
 # A run of disjoint columns is taken for a factor if it covers this share of the rows.
 _LEAST_COVER = 0.5
+# Below this share, it is the centre that has become better than the point.
+_LEAST_SHARE_MET = 0.05
 
 
 def _has_constant(loss: RowLoss, penalty: PosedPenalty) -> bool:
@@ -137,8 +139,11 @@ class Descent(QuadraticModel):
         points = self._in_order(task.centres[rows])
         start(self._state, row_weights, points, self._in_order(task.gradients[rows]))
         del row_weights
-        count = 0
-        is_far = True
+        count, _ = sweeps.run(self._state, 1)
+        # Where columns nearly repeat, a sweep meets less of a violation than it leaves behind.
+        shares_met = lanes.violation[used] / task.violations[rows]
+        lanes.goal[used] *= shares_met.clip(_LEAST_SHARE_MET, 1)
+        is_far = bool((lanes.violation > lanes.goal).any())
         while is_far and count < self._most_sweeps:
             check_cancelled()
             at_once = min(costs.steps_in_a_run(self._sweep_cost), self._most_sweeps - count)
