@@ -8,7 +8,7 @@ from penreg.errors import PenregError, listing, require_choice, suggestion
 from penreg.families.base import Family, Nuisance, Outcome
 from penreg.families.binomial import Binomial
 from penreg.families.conditional import ConditionalLogit
-from penreg.families.cox import Cox, Survival
+from penreg.families.cox import Cox
 from penreg.families.fine_gray import FineGray
 from penreg.families.gamma import Gamma
 from penreg.families.gaussian import Gaussian, MultiGaussian
@@ -20,6 +20,7 @@ from penreg.families.ordinal import Ordinal
 from penreg.families.poisson import Poisson
 from penreg.families.quantile import Quantile
 from penreg.families.response import Response
+from penreg.families.survival import Survival
 from penreg.families.tweedie import Tweedie
 
 __all__ = [

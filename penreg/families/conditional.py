@@ -24,8 +24,8 @@ from penreg.families.base import (
     outcome_of,
 )
 from penreg.families.conditional_sums import SortedSets, evaluate_sets
-from penreg.families.cox import Survival
 from penreg.families.response import Response
+from penreg.families.survival import Survival
 from penreg.reading.entries import Entries
 from penreg.reading.levels import as_factor
 

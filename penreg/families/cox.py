@@ -2,14 +2,13 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
-from penreg.arrays import Floats, Indices, Mask
+from penreg.arrays import Floats, Indices
 from penreg.errors import PenregError, listing
 from penreg.families.base import (
     LEAST_GAIN,
@@ -23,7 +22,7 @@ from penreg.families.base import (
 from penreg.families.baseline import Baseline
 from penreg.families.kernels import exponentiate
 from penreg.families.response import Response, as_label
-from penreg.families.risk_sets import RiskSets
+from penreg.families.survival import Events, RiskMargins, Survival
 from penreg.families.ties import less_those_gone, spare, sum_over_ties
 from penreg.families.times import with_ties_restored
 from penreg.reading.levels import as_factor
@@ -37,6 +36,9 @@ _WIDEST_SPAN = 1300.0
 _BAND = 600.0
 _LEAST_LOG_TOTAL = -640.0
 _MOST_ENTRIES_IN_BANDS = 2**24
+# A default path ends when so many steps together add less than this share to what it explains.
+_STEPS_JUDGED = 4
+_LEAST_GAIN_OF_THOSE = 100 * LEAST_GAIN
 _NOT_NUMBERS = (
     "Give times as numbers, such as (end - start).dt.days, and the status as 0/1 or False/True."
 )
@@ -48,103 +50,6 @@ class _Bands(NamedTuple):
     risks: Floats
     hazards: Floats
     log_denominators: Floats
-
-
-class Events:
-    """The events of positive weight, in order of time, and the ties among them."""
-
-    def __init__(self, survival: "Survival", risk_sets: RiskSets) -> None:
-        is_event = survival.is_event
-        self.risk_sets = risk_sets
-        rows = np.flatnonzero(is_event)
-        self.rows = rows[np.argsort(self.risk_sets.last[rows], kind="stable")]
-        self.time = self.risk_sets.last[self.rows] - 1
-        ties = np.bincount(self.time)
-        self.begins = np.append(0, np.cumsum(ties))
-        self.are_tied = len(ties) < len(rows)
-        self.observed = survival.weights * is_event
-        self.weight_of_time = self.by_time(survival.weights[self.rows])
-        self.mean_weight = (self.weight_of_time / ties)[self.time]
-        #: Under Efron, the share of its tied rows that each event no longer sees at risk.
-        self.gone = (np.arange(len(rows)) - self.begins[self.time]) / ties[self.time]
-
-    def by_time(self, per_event: Floats) -> Floats:
-        return np.add.reduceat(per_event, self.begins[:-1], axis=-1)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Survival(Outcome):
-    """`y` is the status; `strata` numbers each row's stratum among `stratum_names`.
-
-    In a stack, each stratum has a number for each frame, so that no risk set or tie mixes frames.
-    """
-
-    start: Floats | None
-    stop: Floats
-    strata: Indices
-    stratum_names: tuple[Any, ...] | None = field(default=None)
-
-    def __getitem__(self, rows: Any) -> Self:
-        start = None if self.start is None else self.start[rows]
-        part = super().__getitem__(rows)
-        return replace(part, start=start, stop=self.stop[rows], strata=self.strata[rows])
-
-    def as_stack(self, n_frames: int) -> Self:
-        frames = np.repeat(np.arange(n_frames), len(self.strata) // n_frames)
-        return replace(super().as_stack(n_frames), strata=self.strata * n_frames + frames)
-
-    def of_frame(self, frame: int) -> Self:
-        if self.n_frames == 1:
-            return self
-        part = super().of_frame(frame)
-        return replace(part, strata=part.strata // self.n_frames)
-
-    def balanced_by(self) -> Indices:
-        return self.y[0].astype(np.intp)
-
-    @property
-    def is_event(self) -> Mask:
-        return (self.y[0] > 0) & (self.weights > 0)
-
-    @property
-    def is_censored(self) -> Mask:
-        return self.y[0] == 0
-
-    def strata_labels(self) -> pd.Categorical | None:
-        if self.stratum_names is None:
-            return None
-        return pd.Categorical.from_codes(self.strata // self.n_frames, pd.Index(self.stratum_names))
-
-    @cached_property
-    def events(self) -> Events:
-        return Events(self, RiskSets(self.start, self.stop, self.strata, self.is_event))
-
-
-@dataclass(frozen=True)
-class RiskMargins(Margins):
-    """The predictor of each event, less that of any row at risk with it."""
-
-    survival: Survival
-
-    def tightest(self, eta: Floats) -> tuple[Indices, Indices]:
-        events = self.survival.events
-        counted = np.where(self.survival.weights > 0, eta[0], -np.inf)
-        return events.rows, events.risk_sets.highest_at_risk(counted)[events.time]
-
-    def row_signs(self) -> Floats | None:
-        return -1.0 * (self.survival.y[0] == 0)
-
-    def total(self) -> Floats:
-        events = self.survival.events
-        is_counted = (self.survival.weights[None] > 0).astype(float)
-        hazards = np.diff(events.begins) / events.risk_sets.total_at_risk(is_counted)
-        return (events.observed > 0) - is_counted * events.risk_sets.exposure(hazards)
-
-    def least_slope(self, eta: Floats) -> float:
-        """A margin's slope is its event's weight times the other row's share of the risk."""
-        is_counted = self.survival.weights > 0
-        least_weight = self.survival.weights[is_counted].min()
-        return float(least_weight**1.5 * np.exp(-np.ptp(eta[0, is_counted])))
 
 
 @dataclass(frozen=True)
@@ -195,10 +100,12 @@ class Cox(Family):
                 "Surv(time, status)."
             )
         start, stop = _checked_times(response, entry[0] if entry else None, stop, status)
-        strata, names = np.zeros(len(stop), dtype=np.intp), None
+        strata = np.zeros(len(stop), dtype=np.intp)
+        names = None
         if response.survival.strata is not None:
             factor = pd.Categorical(response.survival.strata)
-            strata, names = factor.codes.astype(np.intp), tuple(factor.categories.tolist())
+            strata = factor.codes.astype(np.intp)
+            names = tuple(factor.categories.tolist())
             response.refuse(strata < 0, "is missing", "Give every row a stratum.", "strata")
         shared = vars(outcome_of(response, status[None]))
         return Survival(**shared, start=start, stop=stop, strata=strata, stratum_names=names)
@@ -228,15 +135,15 @@ class Cox(Family):
 
     def facts(self, outcome: Any, name: str) -> list[tuple[str, str]]:
         facts = [("Events", f"{outcome.count(outcome.is_event):,}")]
-        return (
-            facts + [("Strata", listing(outcome.stratum_names))] if outcome.stratum_names else facts
-        )
+        if outcome.stratum_names:
+            facts.append(("Strata", listing(outcome.stratum_names)))
+        return facts
 
     def start(self, outcome: Outcome) -> Floats:
         return np.zeros(1)
 
     def _gone(self, events: Events) -> Floats:
-        return events.gone * (self.ties == "efron")
+        return events.gone if self.ties == "efron" else np.zeros(len(events.gone))
 
     def _denominators(self, risks: Floats, events: Events) -> Floats:
         """Return the total risk that each event competes with."""
@@ -361,7 +268,8 @@ class Cox(Family):
         return np.exp(eta)
 
     def nuisance(self, eta: Floats, outcome: Any) -> Baseline:
-        events, centre = outcome.events, np.median(eta[0, outcome.weights > 0])
+        events = outcome.events
+        centre = np.median(eta[0, outcome.weights > 0])
         risks = exponentiate(eta - centre) * outcome.weights
         hazards = events.by_time(events.mean_weight / self._denominators(risks, events))[0]
         strata = np.arange(1, len(outcome.stratum_names or [0]))
@@ -372,7 +280,8 @@ class Cox(Family):
         return Baseline(centre.item(), outcome.stratum_names, curves, follow_up)
 
     def has_levelled(self, explained: Sequence[float]) -> bool:
-        return explained[-1] - explained[-5] < 100 * LEAST_GAIN * explained[-1]
+        gain = explained[-1] - explained[-1 - _STEPS_JUDGED]
+        return gain < _LEAST_GAIN_OF_THOSE * explained[-1]
 
 
 def _refuse_competing_risks(response: Response) -> None:

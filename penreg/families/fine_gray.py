@@ -19,9 +19,10 @@ from penreg.design import Design
 from penreg.errors import PenregError, listing, suggestion
 from penreg.families.base import Margins
 from penreg.families.baseline import Baseline
-from penreg.families.cox import MOST_STATUSES, Cox, Events, RiskMargins, Survival
+from penreg.families.cox import MOST_STATUSES, Cox
 from penreg.families.response import Response, as_label
 from penreg.families.risk_sets import RiskSets, spread
+from penreg.families.survival import Events, RiskMargins, Survival
 from penreg.reading.levels import as_factor, label_of
 
 _MEANS_CENSORED = re.compile(r"0|none|alive|no event|event.free|(?:right.)?cens\w*", re.IGNORECASE)

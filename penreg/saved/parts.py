@@ -70,7 +70,7 @@ PLACES = RESULTS | {
     "Paired": "penreg.matrices.paired:Paired",
     "Problem": "penreg.solver.problem.posed:Problem",
     "Sparse": "penreg.matrices.sparse:Sparse",
-    "Survival": "penreg.families.cox:Survival",
+    "Survival": "penreg.families.survival:Survival",
     "Training": "penreg.results.training:Training",
     "TrainingFrame": "penreg.inputs.dask_frames:TrainingFrame",
     "Weightless": "penreg.design:Weightless",
