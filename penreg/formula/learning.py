@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Mapping
-from types import MappingProxyType
 from typing import Any, cast
 
 import numpy as np
@@ -17,7 +16,6 @@ from penreg.formula.coding import Block, Plain, code_terms
 from penreg.formula.encoder import Encoder, Rows
 from penreg.formula.functions import Function
 from penreg.formula.margins import has_margins, learn_margins
-from penreg.formula.origins import with_origins
 from penreg.formula.problems import Problems
 from penreg.formula.recipe import Recipe
 from penreg.formula.roles import Roles
@@ -25,65 +23,14 @@ from penreg.formula.table import Table, as_frame
 from penreg.formula.terms import Part, Term, by_degree, parts_of
 from penreg.formula.values import Factor, Value, gaps_in
 from penreg.formula.variables import MISSING_LEVEL, Variable
-from penreg.formula.weightless_levels import with_weightless_levels
 from penreg.formula.weights import read_weights, rows_without_trials, weightless_rows
 
 MISSING_CHOICES = ("drop", "mean", "raise")
-_NO_FUNCTIONS: Mapping[str, Function] = MappingProxyType({})
 _ALWAYS_SCANNED_ENTRIES = 2**18
 _COLUMNS_TRIED_FOR_TOTALS = 4
 
 #: Raises if the response of a design, given with its name, cannot be fitted.
 ResponseCheck = Callable[[Design, str], None] | None
-
-
-def encode(
-    formula: str,
-    data: Any,
-    *,
-    weights: Any = None,
-    contrasts: str = "treatment",
-    missing: str | None = None,
-    functions: Mapping[str, Function] = _NO_FUNCTIONS,
-    assume_finite: bool = False,
-    check_response: ResponseCheck = None,
-    n_frames: int = 1,
-    hierarchy: bool = False,
-    reads_counts: bool = False,
-) -> tuple[Encoder, Design, Omissions]:
-    """Learn how to encode `data`, and encode it.
-
-    `weights` is a column name or one value per row. With `assume_finite`, large numeric columns
-    may reach the design unscanned: if it holds NaN or inf, call again without. With
-    `reads_counts`, the columns of `cbind` count trials, and a row without any has no weight.
-
-    One error reports every problem. If there is any, `check_response` may add its own.
-    """
-    frame = as_frame(data)
-    learner = Learner(
-        formula,
-        frame,
-        weights,
-        contrasts,
-        missing,
-        functions,
-        assume_finite,
-        check_response,
-        n_frames,
-        reads_counts,
-    )
-    encoder = learner.encoder
-    if hierarchy:
-        encoder = Encoder(with_origins(encoder.recipe, learner.rows.moments))
-    design = encoder.assemble(learner.rows, learner.weights)
-    design = design.with_weightless_rows(learner.index, learner.is_weightless)
-    plain = encoder.recipe.plain
-    if isinstance(design.X, np.ndarray) and not (plain and learner.table.holds(plain[0], design.X)):
-        design = dataclasses.replace(design, is_own_copy=True)
-    learner.warn_of_dropped_rows()
-    if design.weightless:
-        encoder = with_weightless_levels(encoder, [frame.iloc[learner.is_weightless]])
-    return encoder, design, learner.omissions
 
 
 class Learner:

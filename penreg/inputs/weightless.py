@@ -8,9 +8,9 @@ import pandas as pd
 from penreg.arrays import Indices
 from penreg.design import Design, require_weight
 from penreg.formula import as_frame
-from penreg.formula.learning import weightless_rows
 from penreg.formula.recipe import Recipe
 from penreg.formula.table import Table
+from penreg.formula.weights import weightless_rows
 from penreg.inputs.kept_rows import without_zero_weights
 from penreg.inputs.lazy import is_dask
 from penreg.inputs.per_row import weights_of_rows, with_weights

@@ -9,8 +9,9 @@ import pandas as pd
 
 from penreg.errors import PenregError
 from penreg.formula import Encoder
-from penreg.formula.learning import Learner, read_weights
+from penreg.formula.learning import Learner
 from penreg.formula.table import Table
+from penreg.formula.weights import read_weights
 from penreg.inputs.imputed import matched_frames, require_same_text, rows_that_differ
 from penreg.report.contents import counts_by_column
 from penreg.results.posing import Posed, pose_formula
