@@ -13,7 +13,7 @@ from penreg.parallel import single_threaded_blas, thread_count
 from penreg.results.clusters import groups_of_fit
 from penreg.results.model import Model
 from penreg.results.plan import Plan
-from penreg.results.solved_path import SolvedPath
+from penreg.results.reported_path import ReportedPath
 from penreg.results.training import Training
 from penreg.selection import measures, scorers
 from penreg.selection.cross_validate import GAMMAS, Candidates
@@ -22,7 +22,7 @@ from penreg.selection.folds import DEFAULT_FOLDS, Splits, split_by
 from penreg.selection.validator import Scheme, held_out_curves
 from penreg.solver import refit
 
-AnyPath = TypeVar("AnyPath", bound=SolvedPath)
+AnyPath = TypeVar("AnyPath", bound=ReportedPath)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -108,7 +108,9 @@ def run_folds(
     n_jobs: int | None,
     times: Any = None,
 ) -> FoldRun[AnyPath]:
-    problem, training, options = path._problem(reads_rows=True), path._training, path._options
+    problem = path._problem(reads_rows=True)
+    training = path._training
+    options = path._options
     measure = _read_measure(measure, times, path)
     n_threads = thread_count(n_jobs)
     people = problem.outcome.of_frame(0)
@@ -135,7 +137,7 @@ def run_folds(
     return FoldRun(name, paths, curves, alphas is not None, default, plan)
 
 
-def _read_measure(given: Any, times: Any, path: SolvedPath) -> scorers.Measure:
+def _read_measure(given: Any, times: Any, path: ReportedPath) -> scorers.Measure:
     problem = path._problem(reads_rows=True)
     measure = scorers.read_measure(given, times, problem.family, problem.outcome)
     if isinstance(measure, scorers.OwnMeasure) and measure is not given:
@@ -165,7 +167,7 @@ def _without_impossible_choices(curves: Curves, paths: dict[float, AnyPath]) -> 
         curves = replace(curves, means=means)
 
 
-def _default_rule(curves: Curves, path: SolvedPath) -> str:
+def _default_rule(curves: Curves, path: ReportedPath) -> str:
     """Return "1se", unless its model is empty although the signal is plain.
 
     That happens when folds differ widely in their loss, as they do with rare claims.

@@ -9,13 +9,13 @@ from penreg.parallel import limited_threads
 from penreg.results.cross_validation import CrossValidation
 from penreg.results.fold_runs import run_folds
 from penreg.results.inference import Inference, run_inference
-from penreg.results.solved_path import SolvedPath
+from penreg.results.reported_path import ReportedPath
 from penreg.results.stability import Stability, run_stability
 from penreg.selection.folds import DEFAULT_FOLDS
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Path(SolvedPath):
+class Path(ReportedPath):
     """Solutions at decreasing lambdas. `at` gives any one of them, or one in between."""
 
     @explains_arguments()

@@ -20,7 +20,7 @@ from penreg.results.fold_runs import FoldRun, run_folds
 from penreg.results.held_out import predicted_rows
 from penreg.results.model import Model
 from penreg.results.plan import InnerFolds, Plan, Rounds
-from penreg.results.solved_path import SolvedPath
+from penreg.results.reported_path import ReportedPath
 from penreg.selection import scorers
 from penreg.selection.censoring import checked_times
 
@@ -46,7 +46,7 @@ class Procedure:
         return cls(run, lam, run._bare_model(lam), run._plan, times)
 
     @property
-    def path(self) -> SolvedPath:
+    def path(self) -> ReportedPath:
         return self.run.path
 
     @property
@@ -91,7 +91,7 @@ class Procedure:
             path = path._refitted(outcome=outcome)
         return self._chosen(path, folds, rng)
 
-    def _chosen(self, path: SolvedPath, inner: InnerFolds, rng: np.random.Generator) -> Model:
+    def _chosen(self, path: ReportedPath, inner: InnerFolds, rng: np.random.Generator) -> Model:
         if self._has_given_lambda and not self._compares_curves:
             return path._bare_model(self.lam)
         alphas = list(self.run._paths) if self.run._compares_alphas else None
