@@ -11,13 +11,10 @@ Invariant: the point is feasible, and `Cholesky` factors the Hessian of exactly 
 It is kept from one problem to the next, so the cost hardly depends on correlation.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
-from penreg.arrays import Floats, Indices, Mask
-from penreg.penalties import Strengths
-from penreg.penalties.concave import SCRATCH_ROWS, SIZES, SLOPES, THRESHOLDS, evaluate_remainder
+from penreg.arrays import Floats
+from penreg.penalties.concave import SIZES, SLOPES, THRESHOLDS, evaluate_remainder
 from penreg.penalties.lasso import clipped, least_subgradient
 from penreg.penalties.weights import Weights
 from penreg.simd.blocks import add_block
@@ -26,22 +23,27 @@ from penreg.simd.loops import add_multiple, dot
 from penreg.simd.panels import (
     add_product,
     add_to,
-    aligned_rows,
     clear,
     get,
     read_panel,
-    zero_panels,
 )
 from penreg.simd.triangles import (
     append_column,
     delete_column,
-    packed_rows,
     solve_block_back,
     solve_forward,
     solve_panel_forward,
 )
 from penreg.simd.turns import await_turn, give_up_turn
 from penreg.simd.vectors import LANES
+from penreg.solver.quadratic.active_set_state import (
+    Cholesky,
+    Plan,
+    Quadratics,
+    Remainder,
+    Space,
+    Work,
+)
 
 #: As `Plan.ridge`: factor each problem with its own l2.
 EACH_OWN_RIDGE = -1.0
@@ -63,125 +65,11 @@ _ROUNDING = 1e-12
 _MOST_CENTRES_ONE_BY_ONE = 2
 
 
-class Cholesky(NamedTuple):
-    """`root.T @ root` is the Hessian of `members[: size[0]]`, plus damping and a ridge.
-
-    That ridge, `ridge[0]`, need only be near the true one: the rest goes into the linear term.
-    """
-
-    hessian: Floats
-    damping: Floats
-    #: Packed as in `simd.triangles`, with 1 over each diagonal entry in `inverses`.
-    root: Floats
-    inverses: Floats
-    members: Indices
-    is_member: Mask
-    size: Indices
-    ridge: Floats
-
-
-class Space(NamedTuple):
-    """The memory of a `_Work`, and for the targets of several problems."""
-
-    vectors: Floats
-    panels: Floats
-    is_far: Mask
-    freed: Indices
-    scratch: Floats
-    targets: Floats
-
-
-class Quadratics(NamedTuple):
-    """A problem for each lambda: the loss's expansion about a centre, and the penalty's strength.
-
-    A problem without a centre of its own shares the last, and starts from the solution before it.
-    """
-
-    strengths: Strengths
-    #: At each centre. A variable at 0 is not looked at if it is several of these from entering.
-    violations: Floats
-    centres: Floats
-    gradients: Floats
-
-
-class Plan(NamedTuple):
-    #: The l2 that the Cholesky factor holds.
-    ridge: float
-    backwards: bool
-    #: Whether the model is the loss itself, so that its minimizer is worth any number of rounds.
-    is_true: bool
-
-
-class Remainder(NamedTuple):
-    """A concave remainder. Where None stands in its place, the code for it is not compiled."""
-
-    address: int
-    #: How often its tangent may be renewed.
-    linearizations: int
-
-
-class _Work(NamedTuple):
-    """One problem: minimize `x @ H @ x / 2 - target @ x + thresholds @ |x|`."""
-
-    #: Less the part of the variables that are held at a bound.
-    target: Floats
-    thresholds: Floats
-    #: The side of 0 that each free variable keeps to; 0 if it has no threshold.
-    signs: Floats
-    #: The quadratic's slope in each held variable.
-    slopes: Floats
-    #: The point with its held variables at 0.
-    free_part: Floats
-    is_far: Mask
-    #: The held variables that should move, and by how much each slope passes its threshold.
-    freed: Indices
-    excesses: Floats
-    #: These three are in the order of the members: the forward solution, the minimizer over the
-    #: free variables, and where each of them must stop on the way there.
-    forward: Floats
-    goal: Floats
-    stops: Floats
-    #: The remainder's slopes: those that `target` allows for, here, and at the previous point.
-    tangent: Floats
-    remainder_slopes: Floats
-    earlier_slopes: Floats
-    rotations: Floats
-    panel: Floats
-    scratch: Floats
-
-
-def empty_cholesky(hessian: Floats, damping: Floats) -> Cholesky:
-    size = len(hessian)
-    return Cholesky(
-        hessian,
-        damping,
-        root=aligned_rows(np.zeros, packed_rows(size)),
-        inverses=np.zeros(size + LANES),
-        members=np.empty(size, dtype=np.intp),
-        is_member=np.zeros(size, dtype=bool),
-        size=np.zeros(1, dtype=np.intp),
-        ridge=np.zeros(1),
-    )
-
-
-def new_space(size: int, count: int, has_remainder: bool) -> Space:
-    """Return the space for `count` problems with centres of their own."""
-    panels = zero_panels(4, size + 2 * LANES)
-    return Space(
-        vectors=panels[2:].reshape(2 * LANES, -1),
-        panels=panels[:2],
-        is_far=np.empty(size, dtype=bool),
-        freed=np.empty(size, dtype=np.intp),
-        scratch=np.empty((SCRATCH_ROWS, size if has_remainder else 0)),
-        targets=np.empty((count, size)),
-    )
-
-
 @inlined
-def _work_in(space: Space) -> _Work:
+def _work_in(space: Space) -> Work:
     size = len(space.freed)
     vectors = space.vectors
-    return _Work(
+    return Work(
         target=vectors[0, :size],
         thresholds=vectors[1, :size],
         signs=vectors[2, :size],
@@ -209,7 +97,7 @@ def _added_diagonal(cholesky: Cholesky, weights: Weights, j: int) -> float:
 
 @subroutine
 def _free(
-    cholesky: Cholesky, weights: Weights, work: _Work, count: int, x: Floats, may_swap: bool
+    cholesky: Cholesky, weights: Weights, work: Work, count: int, x: Floats, may_swap: bool
 ) -> None:
     """Free the first `count` of `work.freed`, eight at a time.
 
@@ -253,7 +141,7 @@ def _free(
 
 
 @subroutine
-def _hold(cholesky: Cholesky, work: _Work, position: int) -> None:
+def _hold(cholesky: Cholesky, work: Work, position: int) -> None:
     """Take the member at this position out of the free variables."""
     size = cholesky.size[0]
     delete_column(cholesky.root, cholesky.inverses, size, position, work.forward, work.rotations)
@@ -264,7 +152,7 @@ def _hold(cholesky: Cholesky, work: _Work, position: int) -> None:
 
 
 @subroutine
-def _find_goal(cholesky: Cholesky, weights: Weights, work: _Work, x: Floats) -> tuple[int, float]:
+def _find_goal(cholesky: Cholesky, weights: Weights, work: Work, x: Floats) -> tuple[int, float]:
     """Solve back for the goal and the stops; return the first position solved, and the step length.
 
     A variable that cannot move at all ends the solve early. Such variables have just been freed, so
@@ -291,7 +179,7 @@ def _find_goal(cholesky: Cholesky, weights: Weights, work: _Work, x: Floats) -> 
 
 
 @subroutine
-def _descend(cholesky: Cholesky, weights: Weights, work: _Work, x: Floats, solved: int) -> None:
+def _descend(cholesky: Cholesky, weights: Weights, work: Work, x: Floats, solved: int) -> None:
     """Minimize over the free variables, holding each that reaches 0 or a bound on the way.
 
     The forward solution is still right for the first `solved` of them.
@@ -323,7 +211,7 @@ def _descend(cholesky: Cholesky, weights: Weights, work: _Work, x: Floats, solve
 
 
 @subroutine
-def _find_remainder_slopes(weights: Weights, work: _Work, remainder: int, x: Floats) -> None:
+def _find_remainder_slopes(weights: Weights, work: Work, remainder: int, x: Floats) -> None:
     """Fill `work.remainder_slopes` with the remainder's gradient."""
     scratch = work.scratch
     for j in range(len(x)):
@@ -335,7 +223,7 @@ def _find_remainder_slopes(weights: Weights, work: _Work, remainder: int, x: Flo
 
 
 @subroutine
-def _set_tangent(work: _Work, momentum: float) -> None:
+def _set_tangent(work: Work, momentum: float) -> None:
     """Put a tangent in the target: the remainder's slopes, plus `momentum` of their change."""
     slopes = work.remainder_slopes
     for j in range(len(slopes)):
@@ -350,7 +238,7 @@ def _set_tangent(work: _Work, momentum: float) -> None:
 def _follow_remainder(
     cholesky: Cholesky,
     weights: Weights,
-    work: _Work,
+    work: Work,
     remainder: int,
     most: int,
     slack: float,
@@ -379,7 +267,7 @@ def _follow_remainder(
 
 
 @subroutine
-def _find_slopes(cholesky: Cholesky, weights: Weights, work: _Work, x: Floats) -> None:
+def _find_slopes(cholesky: Cholesky, weights: Weights, work: Work, x: Floats) -> None:
     """Find the quadratic's slope in each held variable, by whichever way reads fewer rows."""
     free_part = work.free_part
     n_near = 0
@@ -400,7 +288,7 @@ def _find_slopes(cholesky: Cholesky, weights: Weights, work: _Work, x: Floats) -
 
 @subroutine
 def _list_violators(
-    cholesky: Cholesky, weights: Weights, work: _Work, slack: float, x: Floats
+    cholesky: Cholesky, weights: Weights, work: Work, slack: float, x: Floats
 ) -> int:
     """List the held variables that should move in `work.freed`, worst first; return how many."""
     most = min(len(x), _MOST_FREED + cholesky.size[0] // 2)
@@ -431,7 +319,7 @@ def _list_violators(
 
 
 @subroutine
-def _start_at(cholesky: Cholesky, weights: Weights, work: _Work, ridge: float, x: Floats) -> None:
+def _start_at(cholesky: Cholesky, weights: Weights, work: Work, ridge: float, x: Floats) -> None:
     """Make the free variables those of `x`, with this ridge in their Cholesky factor."""
     for position in range(cholesky.size[0] - 1, -1, -1):
         j = cholesky.members[position]
@@ -455,7 +343,7 @@ def _start_at(cholesky: Cholesky, weights: Weights, work: _Work, ridge: float, x
 def _minimize(
     cholesky: Cholesky,
     weights: Weights,
-    work: _Work,
+    work: Work,
     remainder: Remainder | None,
     tolerance: float,
     most_rounds: int,

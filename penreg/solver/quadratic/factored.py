@@ -8,14 +8,13 @@ from penreg.penalties import PosedPenalty, Strengths
 from penreg.simd.compiled import Function, pinned
 from penreg.solver import costs
 from penreg.solver.losses.base import Loss
-from penreg.solver.quadratic.active_set import (
-    EACH_OWN_RIDGE,
+from penreg.solver.quadratic.active_set import EACH_OWN_RIDGE, minimize_quadratics
+from penreg.solver.quadratic.active_set_state import (
     Plan,
     Quadratics,
     Remainder,
     Space,
     empty_cholesky,
-    minimize_quadratics,
     new_space,
 )
 from penreg.solver.quadratic.model import QuadraticModel, Task, positive
