@@ -16,8 +16,8 @@ from penreg.solver import Problem
 _MOST_NAMED = 20
 _SPARE_ROWS = 5
 _ON_WEAK_CONTROLS = (
-    "The controls of the plug-in lambda left confounding, so weaker predictors of the treatment "
-    "were added. Where many controls matter a little, compare with method='debiased'."
+    "The controls of the plug-in lambda seem to have left confounding, so weaker predictors of the "
+    "treatment were added. Where many controls matter a little, compare with method='debiased'."
 )
 _ON_SEPARATION = (
     "The data show separation: some rows can be predicted perfectly. The estimates are those of "
@@ -78,9 +78,7 @@ def _selected_and_fitted(
     controls, lassos = select_controls(problem, treatments, is_candidate, request.clusters)
     columns = np.union1d(treatments, controls.columns)
     found = _last_fit(problem, columns, request)
-    is_left_out = is_candidate.copy()
-    is_left_out[columns] = False
-    if not leaves_confounding(problem, columns, is_left_out, lassos, found.blocks, request):
+    if not leaves_confounding(problem, columns, is_candidate, lassos, found.blocks, request):
         return controls, found
     weak = np.setdiff1d(weak_controls(problem, lassos, len(columns)), columns)
     return controls._replace(weak=weak), _last_fit(problem, np.union1d(columns, weak), request)

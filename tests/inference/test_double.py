@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 from problems import FAMILIES, columns, has_many_outputs, over_families, simulated
 from reference.adapter import fit_problem
 from reference.make_hdmpy import CASES, draw
-from scipy import sparse, special
+from scipy import signal, sparse, special
 
 import penreg
 from penreg import PenregError
@@ -238,3 +238,17 @@ def test_many_weak_confounders_bring_more_controls(family):
     found = result.to_frame().loc["x60"]
     assert found["lower"] < 0 < found["upper"]
     assert path.inference("double", terms="x60", cov="model").selected == result.selected
+
+
+def test_intervals_cover_on_wide_data_with_many_weak_confounders():
+    """The controls of the plug-in lambda alone cover under half of the time here."""
+    rng = np.random.default_rng(0)
+    covers = []
+    for _ in range(40):
+        X = signal.lfilter([np.sqrt(0.75)], [1, -0.5], rng.normal(size=(200, 400)))
+        confounding = X @ (1 / np.arange(1, 401))
+        treatment, y = confounding + rng.normal(size=(2, 200))
+        path = penreg.fit_xy(np.column_stack([X, treatment]), y, n_lambdas=1)
+        found = path.inference("double", terms="x400").to_frame().loc["x400"]
+        covers.append(found["lower"] < 0 < found["upper"])
+    assert np.mean(covers) >= 0.85
