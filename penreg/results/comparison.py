@@ -1,6 +1,6 @@
 """`penreg.table`: read each kind of result into a column, and choose and name the rows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -229,7 +229,7 @@ def _of_inference(result: Inference) -> Entry:
         rows,
         level=result.level,
         ratio_name=result._ratio_name,
-        references=dict(result._references),
+        references=_references_of(frame.index, dict(result._references)),
         remarks=remarks,
     )
 
@@ -272,8 +272,8 @@ def _require_ratios(entries: list[tuple[str, Entry]]) -> None:
     if lacking or not any(one.ratio_name for _, one in entries):
         raise PenregError(
             "exponentiate=True needs coefficients that are logs of odds, rate or hazard ratios, "
-            f"and {listing(dict.fromkeys(lacking or dict(entries)))} has none that is known to be. "
-            "Leave exponentiate out, or give that result a table of its own."
+            f"and those of {listing(dict.fromkeys(lacking or dict(entries)))} are not known to be. "
+            "Leave exponentiate out, or put only the results with ratios in this table."
         )
 
 
@@ -294,13 +294,18 @@ def _covered_rows(terms: Any, rows: list[str]) -> list[str]:
     return list(dict.fromkeys(covered))
 
 
-def _with_only(rows: list[str], entry: Entry) -> Entry:
+def _references_of(rows: Iterable[str], references: Mapping[str, str]) -> dict[str, str]:
+    """Return the reference levels of the factors that have a row."""
     names = {name for row in rows for name in covering_names(row)}
+    return {name: level for name, level in references.items() if name in names}
+
+
+def _with_only(rows: list[str], entry: Entry) -> Entry:
     return replace(
         entry,
         coefficients=entry.coefficients[entry.coefficients.index.isin(rows)],
         others=entry.others[entry.others.index.isin(rows)],
-        references={name: level for name, level in entry.references.items() if name in names},
+        references=_references_of(rows, entry.references),
     )
 
 
