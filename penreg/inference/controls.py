@@ -17,6 +17,7 @@ from penreg.families.gaussian import Gaussian
 from penreg.inference.estimates import plain
 from penreg.inference.refit import values_of
 from penreg.selection.plugin import PlugIn, plug_in
+from penreg.selection.plugin_by_products import is_served, plug_in_by_products
 from penreg.selection.score_noise import slopes_and_information, unpenalized_levels
 from penreg.solver import CrossProducts, Problem, pose
 
@@ -64,7 +65,7 @@ def select_controls(
     for column in treatments.tolist():
         outcome = _as_response(problem, column, weights)
         posed = pose(problem.matrix, outcome, Gaussian(), settings, _products_for(problem, column))
-        lassos.append(plug_in(posed, clusters))
+        lassos.append(_plug_in(posed, clusters))
     for_treatments = np.unique(np.concatenate([lasso.solution.columns for lasso in lassos]))
     for_response = for_response[is_candidate[for_response]]
     return Controls(forced, for_response, for_treatments[is_candidate[for_treatments]]), lassos
@@ -81,8 +82,16 @@ def _for_response(
         factors[treatments] = factors[is_penalized].mean()
     settings = plain(problem, factors)
     posed = pose(problem.matrix, problem.outcome, problem.family, settings, problem.products)
-    found = plug_in(posed, clusters)
+    found = _plug_in(posed, clusters)
+    if problem.family.is_quadratic and not problem.outcome.groupings:
+        return found.solution.columns, problem.outcome.weights
     return found.solution.columns, slopes_and_information(posed, found.refitted)[1]
+
+
+def _plug_in(problem: Problem, clusters: Indices | None) -> PlugIn:
+    if clusters is None and is_served(problem):
+        return plug_in_by_products(problem)
+    return plug_in(problem, clusters)
 
 
 def _as_response(problem: Problem, column: int, weights: Floats) -> Outcome:

@@ -16,12 +16,13 @@ import numpy as np
 from penreg.arrays import Floats, Indices, Mask
 from penreg.inference.blocks import Block
 from penreg.inference.estimates import Request, plain
+from penreg.inference.expansion import reciprocal
 from penreg.inference.refit import refit, values_of
 from penreg.matrices.dense import Dense
 from penreg.matrices.standardized import Standardized
 from penreg.selection.plugin import PlugIn
 from penreg.selection.score_noise import slopes_and_information
-from penreg.solver import Problem, pose, solve
+from penreg.solver import CrossProducts, Problem, pose, solve
 
 # The bias must be both beyond doubt and, in standard errors, large enough to matter.
 _LEVEL = 0.002
@@ -47,14 +48,19 @@ def leaves_confounding(
     is_left_out[columns] = False
     if not is_left_out.any():
         return False
+    terms = [columns.searchsorted(block.columns) for block in blocks]
+    if problem.products is not None and problem.settings.intercept:
+        # As a rule this settles it, and no row is read.
+        moved = _moved_by_products(problem.products, columns, is_left_out, lassos)
+        if not _has_moved(moved, terms, blocks):
+            return False
     kept = values_of(problem.matrix, columns)
     values = np.column_stack([kept, *(_weighted_sum(lasso, is_left_out) for lasso in lassos)])
     everything = np.arange(values.shape[1])
     settings = replace(plain(problem, None), names=("",) * len(everything))
     extended = pose(Dense.near_zero(values), problem.outcome, problem.family, settings)
-    terms = [columns.searchsorted(block.columns) for block in blocks]
-    terms += list(everything[len(columns) :, None])
-    found = refit(extended, everything, replace(request, terms=terms)).blocks
+    with_sums = [*terms, *everything[len(columns) :, None]]
+    found = refit(extended, everything, replace(request, terms=with_sums)).blocks
 
     of_sums = [block for block in found if block.columns[0] >= len(columns)]
     level = _level(problem, columns, is_candidate) / len(lassos)
@@ -63,10 +69,33 @@ def leaves_confounding(
     moved = np.full(len(everything), np.nan)
     for block in found:
         moved[block.columns] = block.values
-    shifts = [
-        abs(moved[at] - one.values) / one.errors for at, one in zip(terms, blocks, strict=False)
-    ]
-    return bool((np.concatenate(shifts) > _LEAST_SHIFT).any())
+    return _has_moved(moved, terms, blocks)
+
+
+def _has_moved(moved: Floats, terms: list[Indices], blocks: list[Block]) -> bool:
+    return any(
+        (abs(moved[at] - block.values) > _LEAST_SHIFT * block.errors).any()
+        for at, block in zip(terms, blocks, strict=True)
+    )
+
+
+def _moved_by_products(
+    products: CrossProducts, columns: Indices, is_left_out: Mask, lassos: list[PlugIn]
+) -> Floats:
+    """Return the least squares slopes of `columns`, and then of each lasso's weighted sum."""
+    # Each regressor is a combination of [1, X, y]. The ones are the last.
+    regressors = np.zeros((len(columns) + len(lassos) + 1, len(products.sums)))
+    regressors[np.arange(len(columns)), 1 + columns] = 1
+    regressors[-1, 0] = 1
+    for row, lasso in enumerate(lassos, len(columns)):
+        own = lasso.problem
+        scores = own.point_at(np.inf, own.as_points(lasso.refitted)[0]).gradient[1:]
+        regressors[row, products.of_x] = scores * own.scaling.inverse_scale * is_left_out
+    crossed = regressors @ products.sums
+    gram = crossed @ regressors.T
+    scales = np.sqrt(reciprocal(gram.diagonal()))
+    gram *= np.outer(scales, scales)
+    return scales * np.linalg.lstsq(gram, crossed[:, -1] * scales, rcond=None)[0]
 
 
 def _level(problem: Problem, columns: Indices, is_candidate: Mask) -> float:

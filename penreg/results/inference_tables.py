@@ -59,7 +59,7 @@ def estimates_frame(
     if adjust is not None:
         columns["p_adjusted"] = _adjusted(np.where(shown == INTERCEPT, np.nan, p_values), adjust)
     labels = [INTERCEPT_NAME if j == INTERCEPT else names[j] for j in shown.tolist()]
-    return pd.DataFrame(columns, index=labels)
+    return pd.DataFrame(np.column_stack(list(columns.values())), labels, list(columns))
 
 
 def _adjusted(p_values: Floats, adjust: str) -> Floats:
@@ -115,6 +115,12 @@ def _clearest(p_values: Floats, is_candidate: Mask, is_first: Mask, most: int) -
     return rows[order[: max(most, np.count_nonzero(is_first[rows]))]]
 
 
+def _is_among(frame: pd.DataFrame, names: Collection[str]) -> Mask:
+    """On a small table, `Index.isin` would take as long as the fit."""
+    wanted = set(names)
+    return np.array([name in wanted for name in frame.index.tolist()], dtype=bool)
+
+
 def _footer(n_cut: int, noun: str, others: list[str], has_forced: bool, remedy: str) -> str:
     hidden = [f"{counted(n_cut, noun)} with larger p-values", *others] if n_cut else others
     if not hidden:
@@ -133,14 +139,15 @@ def estimates_table(
     forced: Collection[str],
     curves: Collection[str],
 ) -> list[report.Table]:
-    is_curve = frame.index.isin(list(curves))
-    is_missing = frame["estimate"].isna().to_numpy() & ~is_curve
+    estimates, errors, _, _, p_values, *_ = frame.to_numpy().T
+    is_curve = _is_among(frame, curves)
+    is_missing = np.isnan(estimates) & ~is_curve
     is_candidate = ~(is_curve | is_missing)
     if is_curve.all():
         return []
-    is_forced = frame.index.isin(forced)
-    is_first = is_forced | (frame.index == INTERCEPT_NAME)
-    shown = _clearest(frame["p_value"].to_numpy(), is_candidate, is_first, _MOST_PRINTED)
+    is_forced = _is_among(frame, forced)
+    is_first = is_forced | _is_among(frame, [INTERCEPT_NAME])
+    shown = _clearest(p_values, is_candidate, is_first, _MOST_PRINTED)
     others = []
     if is_curve.any():
         others.append(f"{counted(int(is_curve.sum()), 'column')} of smooths")
@@ -151,7 +158,7 @@ def estimates_table(
     intervals = f"with {level * 100:.4g}% intervals"
     caption = f"Coefficients, {intervals}"
     if ratio_name is not None:
-        logs = {name: frame[name].to_numpy() for name in ("estimate", "se")}
+        logs = {"estimate": estimates, "se": errors}
         frame = pd.DataFrame(logs | _ratio_columns(frame, ratio_name), frame.index)
         caption = f"Coefficients, and {ratio_name.replace('_', ' ')}s {intervals}"
     return [report.Table(frame, caption, main=True, shown=shown, footer=footer)]
@@ -161,10 +168,10 @@ def tests_table(
     tests: pd.DataFrame, forced: Collection[str], curves: Mapping[str, str]
 ) -> list[report.Table]:
     """Return the table of the terms that the coefficients' own tests do not settle."""
-    is_joint = (tests["df"] > 1).to_numpy() | tests.index.isin(list(curves.values()))
+    is_joint = (tests["df"].to_numpy() > 1) | _is_among(tests, curves.values())
     if not is_joint.any():
         return []
-    is_forced = tests.index.isin(forced)
+    is_forced = _is_among(tests, forced)
     p_values = tests["p_value"].to_numpy()
     shown = _clearest(p_values, is_joint, is_forced, _MOST_TESTS_PRINTED)
     n_cut = int(is_joint.sum()) - len(shown)

@@ -18,6 +18,8 @@ from scipy import signal, sparse, special
 
 import penreg
 from penreg import PenregError
+from penreg.selection.plugin import plug_in
+from penreg.selection.plugin_by_products import is_served, plug_in_by_products
 
 HDMPY = json.loads((Path(__file__).parents[1] / "reference" / "hdmpy.json").read_text())
 
@@ -215,6 +217,35 @@ def test_the_result_prints_pickles_and_goes_into_a_table():
 def test_what_has_no_answer_is_refused(formula, terms, message):
     with pytest.raises(PenregError, match=message):
         double(f"gaussian ~ {formula}", confounded(), terms)
+
+
+def test_a_table_gives_the_reference_level_of_a_treatment_and_not_of_a_control():
+    data = confounded()
+    data["arm"] = np.where(data["d"] > 0, "new", "control")
+    data["sex"] = np.where(data["x1"] > 0, "male", "female")
+    table = str(penreg.table([double("gaussian ~ arm + sex + x0", data, "arm")]))
+    assert "Reference levels: arm = control." in " ".join(table.split())
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_rounds_on_cross_products_are_those_of_the_solver(seed):
+    data = confounded(60 + 100 * seed, p=80, seed=seed)
+    data["gaussian"] += data.filter(regex="^x").to_numpy() @ (1 / np.arange(1, 81))
+    data["x2"] += 1e4
+    data["x3"] = 1.0
+    controls = " + ".join(f"x{j}" for j in range(80))
+    factors = {"x4": 0.3, "x5": np.inf}
+    formula = f"gaussian ~ {controls} + offset(w)"
+    problem = penreg.fit(formula, data, weights="w", penalty_factor=factors)._problem()
+    assert is_served(problem)
+    found = plug_in_by_products(problem)
+    expected = plug_in(problem, None)
+    assert_allclose(found.solution.lambdas, expected.solution.lambdas, rtol=1e-6)
+    assert_allclose(found.problem.penalty.lasso, expected.problem.penalty.lasso, rtol=1e-6)
+    assert found.solution.sizes == expected.solution.sizes
+    assert_allclose(found.solution.slopes, expected.solution.slopes, atol=1e-4)
+    assert_allclose(found.refitted.slopes, expected.refitted.slopes, rtol=1e-6)
+    assert_allclose(found.refitted.intercepts, expected.refitted.intercepts, rtol=1e-6)
 
 
 def test_an_interaction_can_be_a_treatment():
