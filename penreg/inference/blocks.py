@@ -37,6 +37,12 @@ class Block:
     covariance: Floats
     #: NaN if there are too few clusters for a joint test.
     joint_df: float
+    #: What the joint test takes for the values, if their own searches spoil their differences.
+    coherent: Floats | None = None
+
+    @property
+    def tested(self) -> Floats:
+        return self.values if self.coherent is None else self.coherent
 
     def test(self) -> JointTest:
         variances = self.covariance.diagonal()
@@ -46,7 +52,7 @@ class Block:
         rank = root.shape[1]
         if not rank or np.isnan(self.joint_df):
             return JointTest(rank, np.nan, np.nan)
-        statistic = float(np.sum((self.values * scales @ root) ** 2))
+        statistic = float(np.sum((self.tested * scales @ root) ** 2))
         if self.joint_df == np.inf:
             return JointTest(rank, statistic, special.chdtrc(rank, statistic))
         return JointTest(rank, statistic, special.fdtrc(rank, self.joint_df, statistic / rank))

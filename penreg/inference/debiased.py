@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from penreg.arrays import Floats
+from penreg.arrays import Floats, Indices
+from penreg.errors import listing
 from penreg.inference.blocks import Block
 from penreg.inference.estimates import FOLDS, Estimates, Request, best_by_cv, grid, plain
 from penreg.inference.step import Step
@@ -25,10 +26,17 @@ def _lasso(problem: Problem, factors: Floats | None) -> Problem:
     return pose(problem.matrix, problem.outcome, problem.family, settings, problem.products)
 
 
-def _with_earlier(block: Block, earlier: Floats) -> Block:
+def _with_earlier(block: Block, earlier: Block | None, selected: Indices) -> Block:
     """In theory the start does not matter. Where it does, that widens the errors."""
-    spreads = np.nan_to_num(block.values - earlier[block.columns]) * _DOUBTED_SHARE
+    if earlier is None:
+        return block
+    moves = np.nan_to_num(block.values - earlier.values) * np.isin(block.columns, selected)
+    spreads = moves * _DOUBTED_SHARE
     covariance = block.covariance + np.diag(spreads**2)
+    if block.coherent is not None:
+        # These columns move together, which casts no doubt on their differences.
+        together = np.nan_to_num(block.tested - earlier.tested) * _DOUBTED_SHARE
+        covariance = block.covariance + np.outer(together, together)
     return replace(block, errors=np.hypot(block.errors, spreads), covariance=covariance)
 
 
@@ -47,16 +55,20 @@ def _steps(problem: Problem, request: Request) -> tuple[Step, list[Block]]:
     shares = np.interp(clarities, [_UNCLEAR, _CLEAR], [1, _EASED])
     if (shares == 1).all():
         return step, step.blocks(request.terms)
-    earlier = np.full(len(shares), np.nan)
-    selected = np.intersect1d(start.columns, np.concatenate(request.terms))
-    for block in step.blocks(list(selected[:, None])):
-        earlier[block.columns] = block.values
+    selected = start.columns
+    is_selected = np.zeros(len(shares) + 1, dtype=bool)
+    is_selected[selected] = True
+    terms = [term for term in request.terms if is_selected[term].any()]
+    earlier = {tuple(block.columns): block for block in step.blocks(terms)}
     del step
     factors = 1.0 if lasso.settings.factors is None else lasso.settings.factors
     eased = _lasso(problem, factors * shares)
     start = best_by_cv(eased, lambdas[lambdas > start.lambdas[0] / 2], most, request.tuning)
     step = Step(eased, start, request, clarities > _CLEAR)
-    return step, [_with_earlier(block, earlier) for block in step.blocks(request.terms)]
+    return step, [
+        _with_earlier(block, earlier.get(tuple(block.columns)), selected)
+        for block in step.blocks(request.terms)
+    ]
 
 
 def debias(problem: Problem, request: Request) -> Estimates:
@@ -73,6 +85,10 @@ def debias(problem: Problem, request: Request) -> Estimates:
         notes.append(
             "With so many columns the intervals are approximate, and very small p-values more so."
         )
+    stopped = [j for block in blocks for j in block.columns[block.values == 0]]
+    if stopped and not problem.family.is_quadratic:
+        names = listing(problem.settings.names[j] for j in dict.fromkeys(stopped))
+        notes.append(f"Shown as no effect: {names}. Too few events tell which way each points.")
     facts = [
         ("Method", method),
         ("Estimates", "Each column's coefficient in the model with all columns, unshrunk."),

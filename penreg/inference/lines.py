@@ -91,8 +91,10 @@ def _minimum_between(begin: float, end: float, function: Callable[[float], float
 
     points = begin + (end - begin) * _SCANNED_SHARES
     with np.errstate(invalid="ignore", over="ignore"):
-        best = int(np.argmin([function(point) for point in points]))
+        values = [function(point) for point in points]
+        best = int(np.argmin(values))
         around = points[max(best - 1, 0) : best + 2]
         options = {"xatol": _SEARCH_TOLERANCE * np.ptp(around)}
         found = minimize_scalar(function, bounds=(around.min(), around.max()), options=options)
-    return float(found.x)
+    # Brent's method only comes near an end.
+    return begin if values[0] <= found.fun else float(found.x)

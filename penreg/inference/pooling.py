@@ -97,15 +97,14 @@ def _notes(frames: Sequence[Estimates]) -> list[str]:
 def _pooled_block(blocks: Sequence[Block]) -> Block:
     n_frames = len(blocks)
     values = np.array([block.values for block in blocks])
-    deviations = values - values.mean(axis=0)
-    # The second factor allows for the error in the mean of so few frames.
-    between = deviations.T @ deviations / (n_frames - 1) * (1 + 1 / n_frames)
+    tested = np.array([block.tested for block in blocks])
+    between = _between(values)
     within = np.mean([block.errors**2 for block in blocks], axis=0)
     complete_df = _harmonic_mean([block.df for block in blocks])
     df = _barnard_rubin(between.diagonal() / within, complete_df, n_frames)
 
     covariance = np.mean([block.covariance for block in blocks], axis=0)
-    rank, increase = _mean_increase(between, covariance)
+    rank, increase = _mean_increase(_between(tested), covariance)
     complete_joint_df = float(_harmonic_mean([block.joint_df for block in blocks]))
     return Block(
         blocks[0].columns,
@@ -114,7 +113,15 @@ def _pooled_block(blocks: Sequence[Block]) -> Block:
         df,
         (1 + increase) * covariance,
         _joint_df(increase, complete_joint_df, n_frames, rank),
+        tested.mean(axis=0),
     )
+
+
+def _between(values: Floats) -> Floats:
+    n_frames = len(values)
+    deviations = values - values.mean(axis=0)
+    # The second factor allows for the error in the mean of so few frames.
+    return np.asarray(deviations.T @ deviations / (n_frames - 1) * (1 + 1 / n_frames))
 
 
 def _harmonic_mean(df: Sequence[Any]) -> Floats:

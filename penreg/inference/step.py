@@ -7,8 +7,9 @@ from quadratic along that step, `lines` corrects its length.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -38,6 +39,19 @@ _ROWS_PER_COLUMN_IF_EXACT = 10
 _ROWS_READ = 30
 _COLUMNS_PER_TASK = 128
 _LEAST_SHARE_IN_CORNER = 0.6
+# A correlation of two estimates. Levels of equal size have 0.5.
+_MOSTLY_SHARED = 0.8
+
+
+class _Steps(NamedTuple):
+    """For each column of a term: its coefficient in the lasso, and the way on from there."""
+
+    starts: Floats
+    scores: Floats
+    #: The information of each direction with its own column.
+    overlaps: Floats
+    #: A sparse row of coefficients for each column, if there are several.
+    directions: Any
 
 
 def _is_in_few_rows(fit: Expansion) -> bool:
@@ -140,36 +154,77 @@ class Step:
         scores = residuals @ self._scores
         is_known = overlaps >= LEAST_VARIANCE
         projected = projected[np.flatnonzero(is_known)]
-        values = chain.from_iterable(
-            self._variables.lines(projected.multiply(self._scales).tocsr())
-        )
-        lines = zip(values, scores[is_known], overlaps[is_known], strict=True)
+        lines = self._lines(projected)
+        scores = scores[is_known]
+        overlaps = overlaps[is_known]
         blocks = []
         begin = 0
         for term in terms:
             kept = term[is_known[begin : begin + len(term)]]
             first = np.count_nonzero(is_known[:begin])
             begin += len(term)
-            if len(kept):
-                directions = projected[first : first + len(kept)] if len(kept) > 1 else None
-                blocks.append(self._block(kept, islice(lines, len(kept)), directions))
+            if not len(kept):
+                continue
+            own = slice(first, first + len(kept))
+            directions = projected[own] if len(kept) > 1 else None
+            steps = _Steps(self._point[kept], scores[own], overlaps[own], directions)
+            block = self._block(kept, steps, islice(lines, len(kept)))
+            if directions is not None and not self._fit.family.is_quadratic:
+                block = self._with_test_of_contrasts(block, kept, steps)
+            blocks.append(block)
         return blocks
 
-    def _block(
-        self, positions: Indices, lines: Iterator[tuple[Floats, float, float]], directions: Any
-    ) -> Block:
-        """Each of `lines` comes with its score, and its information with its own column."""
+    def _lines(self, directions: Any) -> Iterator[Floats]:
+        return chain.from_iterable(self._variables.lines(directions.multiply(self._scales).tocsr()))
+
+    def _products(self, directions: Any) -> Floats:
+        support = np.unique(directions.indices)
+        dense = directions[:, support].toarray()
+        return np.asarray(dense @ self._cosines.among(support) @ dense.T)
+
+    def _with_test_of_contrasts(self, block: Block, positions: Indices, steps: _Steps) -> Block:
+        """Test a term from its best known column, if the others share most of its error.
+
+        They do where the reference level is rare. Each search then stops where those few rows
+        have it stop, and loses what the other levels say of each other.
+        """
+        from scipy import sparse
+
+        products = self._products(steps.directions)
+        sizes = np.sqrt(products.diagonal())
+        gains = self._units[positions] / steps.overlaps
+        best = np.argmin(gains * sizes)
+        is_shared = np.abs(products[best]) > _MOSTLY_SHARED * sizes * sizes[best]
+        is_shared[best] = False
+        if not is_shared.any():
+            return block
+        # Each such direction loses its projection on the best one.
+        mixing = np.eye(len(positions))
+        mixing[is_shared, best] = -products[is_shared, best] / products[best, best]
+        contrasts = steps._replace(
+            starts=mixing @ (steps.starts * steps.overlaps) / steps.overlaps,
+            scores=mixing @ steps.scores,
+            directions=sparse.csr_array(mixing) @ steps.directions,
+        )
+        found = self._block(positions, contrasts, self._lines(contrasts.directions))
+        back = np.linalg.inv(mixing) * np.outer(gains, 1 / gains)
+        covariance = back @ found.covariance @ back.T
+        coherent = back @ found.values
+        return replace(block, coherent=coherent, covariance=covariance, joint_df=found.joint_df)
+
+    def _block(self, positions: Indices, steps: _Steps, lines: Iterator[Floats]) -> Block:
         values = np.empty(len(positions))
         variances = np.empty(len(positions))
 
         def influences() -> Iterator[Influence]:
-            for k, (on_rows, score, overlap) in enumerate(lines):
+            for k, on_rows in enumerate(lines):
                 j = positions[k]
+                start = steps.starts[k]
                 # What the coefficient gains for each unit of length.
-                gain = self._variables.fit.along(on_rows) / overlap
-                line = Line(self._fit, on_rows, score, self.covariance.scale)
-                length, end, information = line.step(self._point[j] / gain)
-                values[k] = self._units[j] * (self._point[j] + gain * length)
+                gain = self._variables.fit.along(on_rows) / steps.overlaps[k]
+                line = Line(self._fit, on_rows, steps.scores[k], self.covariance.scale)
+                length, end, information = line.step(start / gain)
+                values[k] = self._units[j] * (start + gain * length)
                 gain *= self._units[j]
                 variances[k] = self._overfit * gain**2 / information
                 is_fitted = bool(self._point[j]) or self._is_free[j]
@@ -177,10 +232,8 @@ class Step:
 
         sandwich = self.covariance.sandwich(influences(), len(positions))
         inverse = np.sqrt(np.outer(variances, variances))
-        if directions is not None:
-            support = np.unique(directions.indices)
-            dense = directions[:, support].toarray()
-            products = dense @ self._cosines.among(support) @ dense.T
+        if steps.directions is not None:
+            products = self._products(steps.directions)
             inverse *= products / np.sqrt(np.outer(products.diagonal(), products.diagonal()))
         return self.covariance.block(self.columns[positions], values, inverse, sandwich)
 

@@ -1,6 +1,7 @@
 """Columns that mark a few rows, along which the loss is far from quadratic."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.api as sm
 
@@ -61,3 +62,27 @@ def test_among_noise_columns_two_events_are_no_clearer_than_their_likelihood_rat
     alone = sm.GLM(y, sm.add_constant(MARK), sm.families.Binomial()).fit()
     row = first_row(y, "binomial", 30)
     assert 2.5 < row["estimate"] / row["se"] < 1.1 * np.sqrt(alone.null_deviance - alone.deviance)
+
+
+@pytest.mark.parametrize(("seed", "n_frames"), [(0, 1), (1, 1), (2, 1), (3, 2)])
+def test_a_rare_reference_level_leaves_a_joint_test_most_of_its_evidence(seed, n_frames):
+    rng = np.random.default_rng(seed)
+    data = pd.DataFrame(rng.normal(size=(300, 40))).add_prefix("x")
+    data["g"] = rng.choice(list("bcd"), 300)
+    data["y"] = (rng.logistic(size=300) < data["x0"] + 1.2 * (data["g"] == "c") - 1.2).astype(int)
+    data.loc[:2, ["g", "y"]] = ["a", 0]
+    true_model = sm.Logit.from_formula("y ~ g + x0", data[3:]).fit(disp=False)
+    expected = true_model.wald_test_terms(scalar=True).table.loc["g", "statistic"]
+
+    given = data if n_frames == 1 else [data] * n_frames
+    result = penreg.fit("y ~ .", given, family="binomial", n_lambdas=1).inference(terms="g")
+
+    assert "debiased" in result.title
+    assert expected / 2 < result.by_term().loc["g", "statistic"] < 1.5 * expected
+
+
+def test_a_debiased_estimate_that_stops_at_zero_is_zero_and_is_named():
+    X = np.column_stack([MARK, np.random.default_rng(0).normal(size=(1005, 10))])
+    result = penreg.fit_xy(X, events([0] * 5), family="binomial", n_lambdas=1).inference()
+    assert result.to_frame().loc["x0", "estimate"] == 0
+    assert any(note.startswith("Shown as no effect: 'x0'.") for note in result.notes)
