@@ -58,6 +58,7 @@ _ADVICE: dict[str, str] = {
     "alpha": "The lasso's share is fit(..., alpha=...), and the strength is path.at(lam).",
     "lam": "Lambdas are fitted by fit(..., lambdas=...), and one is chosen by path.at(lam).",
     "offset": "Put it in the formula, as in 'y ~ x + offset(log(years))', or give it to fit_xy.",
+    "exposure": "Its log is an offset, as in 'y ~ x + offset(log(years))'.",
     "intercept": "To leave the intercept out, end the formula with '- 1'.",
     "strata": "Put it in the formula: 'Surv(time, status) ~ x + strata(g)'.",
     "groups": "Put it in the formula, as in 'y ~ x + cluster(id)', or give cv(groups=...).",

@@ -44,6 +44,7 @@ def calls():
         ("fit", "gamma", "penreg.MCP(concavity=...)"),
         ("path.cv", "cluster", "called 'groups'"),
         ("fit", "wieghts", "Did you mean 'weights'"),
+        ("fit", "exposure", "offset(log(years))"),
         ("fit_xy", "fit_intercept", "called 'intercept'"),
         ("fit_xy", "penalty.factor", "called 'penalty_factor'"),
         ("fit_xy", "sample_weight", "called 'weights'"),

@@ -49,6 +49,7 @@ BAD_FITS = {
     "not positive in row 0": {"y": row, "family": "gamma"},
     "log link cannot give": {"y": -time, "family": sm.families.Gaussian(sm.families.links.Log())},
     "Logistic regression is 'binomial'": {"family": "logistic"},
+    "allow for overdispersion": {"family": "quasipoisson"},
     "needs a survival response": {"family": "cox"},
     "no events": {"y": Surv(time, 0 * event)},
     "negative time in row 0": {"y": Surv(row - 1, event)},

@@ -102,6 +102,11 @@ def choose_family(family: Any, ties: Any = "efron") -> Family:
         kind = BinaryGlm.of if isinstance(family, families.Binomial) else Glm
         return kind(copy.deepcopy(family))
     hint = " Logistic regression is 'binomial'." if "logi" in str(family).lower() else ""
+    if "quasi" in str(family).lower():
+        hint = (
+            " A quasi family has the coefficients of 'poisson' or 'binomial', and the errors of "
+            "inference() allow for overdispersion. To model that in counts, use 'negbin'."
+        )
     if not hint and isinstance(family, str):
         hint = suggestion(family, BY_NAME)
     raise PenregError(
