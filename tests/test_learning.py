@@ -87,3 +87,11 @@ def test_the_plot_has_a_solid_and_a_dashed_line_of_one_colour_per_formula(data):
 def test_bad_input_is_named(data, formulas, options, message):
     with pytest.raises(PenregError, match=message):
         penreg.learning_curve(formulas, data, **options)
+
+
+def test_under_hierarchy_the_curve_does_not_depend_on_the_origin_of_a_column(data):
+    near = data.assign(y=data["y"] + 2 * data["a"] * data["b"])
+    far = near.assign(a=near["a"] + 1e6, b=near["b"] + 2000)
+    options = {"hierarchy": True, "lam": 0.02, "sizes": [120], "folds": 3}
+    curves = [penreg.learning_curve("y ~ a * b", one, **options).table for one in (near, far)]
+    pd.testing.assert_frame_equal(*curves, rtol=1e-3)

@@ -39,6 +39,12 @@ class Posed(NamedTuple):
     problem: Problem
 
 
+def encoding_for(options: Options) -> dict[str, Any]:
+    """Return the arguments of `encode` that follow from the penalty and the family."""
+    family = choose_family(options.family, options.ties)
+    return {"hierarchy": options.hierarchy, "reads_counts": "class" in family.measures}
+
+
 def pose_formula(
     specification: Specification, data: Any, weights: Any, written_for: Layout | None = None
 ) -> Posed:
@@ -69,8 +75,7 @@ def pose_formula(
                 functions=specification.functions,
                 assume_finite=assume_finite,
                 check_response=check_response,
-                hierarchy=options.hierarchy,
-                reads_counts="class" in choose_family(options.family, options.ties).measures,
+                **encoding_for(options),
             )
         # An encoding that drops a row for a gap has scanned every column, and given its warning.
         has_gaps = bool(omissions.incomplete_rows or omissions.empty_rows)

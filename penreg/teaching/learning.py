@@ -19,7 +19,7 @@ from penreg.randomness import generator
 from penreg.reading.numbers import refuse_times
 from penreg.report.text import counted
 from penreg.results.path import Path
-from penreg.results.posing import pose_design
+from penreg.results.posing import encoding_for, pose_design
 from penreg.results.refitting import reposed
 from penreg.results.specification import Specification
 from penreg.selection import measures
@@ -159,8 +159,11 @@ def learning_curve(
             A sample also takes the rest of its last cluster or matched set.
         options: Passed to `penreg.fit`, such as `alpha` or `family`.
     """
-    functions, frame, settled = caller_functions(1), as_frame(data), _options(lam, options)
+    functions = caller_functions(1)
+    frame = as_frame(data)
+    settled = _options(lam, options)
     how = {"weights": weights, "contrasts": contrasts, "missing": settled.missing}
+    how |= encoding_for(settled)
     candidates = {
         label: _Candidate(*encode(formula, frame, functions=functions, **how), settled, frame)
         for label, formula in _labelled(formulas).items()
