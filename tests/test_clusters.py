@@ -213,3 +213,8 @@ def test_spaces_and_accents_make_no_new_group(paths, visits):
 def test_lists_are_no_labels(paths, argument):
     with pytest.raises(PenregError, match=f"{argument} holds a list"):
         paths[1].cv(**{argument: pd.Series([[k % 3] for k in range(120)])})
+
+
+@pytest.mark.parametrize("cov, units", [(None, "clusters"), ("model", "rows")])
+def test_a_table_says_which_units_its_errors_take_to_be_independent(paths, cov, units):
+    assert f"the {units} are independent" in dict(paths[0].inference(cov=cov).facts)["Assumes"]

@@ -62,7 +62,9 @@ class Request:
 
     @property
     def independence(self) -> str:
-        return f"the {'rows' if self.clusters is None else 'clusters'} are independent"
+        """The model's errors take no account of clusters."""
+        is_clustered = self.clusters is not None and self.cov != "model"
+        return f"the {'clusters' if is_clustered else 'rows'} are independent"
 
     def on_rows(self, rows: Indices) -> "Request":
         if self.clusters is None:

@@ -7,7 +7,7 @@ import numpy as np
 from penreg.arrays import Indices
 from penreg.errors import require_number
 from penreg.inputs.options import Options
-from penreg.results.clusters import groups_of_fit
+from penreg.results.clusters import cluster_codes
 from penreg.results.training import Training
 from penreg.selection.false_discoveries import with_rate
 from penreg.selection.plugin import plug_in
@@ -24,8 +24,9 @@ class Choice(NamedTuple):
 def clusters_of(groups: Any, training: Training, problem: Problem) -> Indices | None:
     """Number the sets of rows that are not independent: groups, clusters or matched sets."""
     people = problem.outcome.of_frame(0)
-    labels = groups_of_fit(groups, training, people)
-    codes = people.kept_together() if labels is None else labels.codes.astype(int)
+    codes = cluster_codes(groups, training, people)
+    if codes is None:
+        codes = people.kept_together()
     return None if codes is None else np.tile(codes, problem.outcome.n_frames)
 
 

@@ -3,8 +3,10 @@
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from penreg.arrays import Indices
 from penreg.design import Design
 from penreg.errors import PenregError
 from penreg.families import Outcome
@@ -58,6 +60,19 @@ def groups_of_fit(given: Any, training: Training, outcome: Outcome) -> pd.Catego
     if given is None:
         return outcome.clusters
     return _holding(outcome.clusters, training.labels("groups", given, in_order=False))
+
+
+def cluster_codes(given: Any, training: Training, people: Outcome) -> Indices | None:
+    """Number the `groups_of_fit`, as the units that a variance takes to be independent."""
+    labels = groups_of_fit(given, training, people)
+    if labels is None:
+        return None
+    if len(labels.categories) < 2:
+        raise PenregError("groups puts all rows in one cluster. Clustered errors need several.")
+    sets = people.kept_together()
+    if sets is not None and not lie_within(sets, labels):
+        raise PenregError("groups parts the rows of a matched set. Give them one label.")
+    return labels.codes.astype(np.intp)
 
 
 def groups_of_new_rows(

@@ -11,19 +11,19 @@ from penreg.arguments import explains_arguments
 from penreg.arrays import Indices
 from penreg.design import Layout
 from penreg.errors import PenregError, require_choice, require_number
+from penreg.groupings import positions_by_code
 from penreg.inference.blocks import INTERCEPT
 from penreg.inference.estimates import Estimates, Request, Tuning
 from penreg.inference.methods import METHODS, choose_method
 from penreg.inputs.columns import columns_named
 from penreg.parallel import single_threaded_blas, thread_count
 from penreg.randomness import generator
-from penreg.reading.levels import lie_within
 from penreg.report.text import capitalized
 from penreg.results import inference_tables as tables
-from penreg.results.clusters import groups_of_fit
+from penreg.results.clusters import cluster_codes
 from penreg.results.shapes import is_shown_apart
 from penreg.results.solved_path import SolvedPath
-from penreg.solver import Problem, Settings
+from penreg.solver import Settings
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -128,7 +128,7 @@ def run_inference(
         require_choice("cov", cov, ("model", "robust"))
     problem = path._problem(reads_rows=True)
     blocks = _wanted(terms, layout, problem.settings)
-    clusters = _clusters(groups, path, problem)
+    clusters = cluster_codes(groups, path._training, problem.outcome.of_frame(0))
     tuning = Tuning(generator(seed), thread_count(n_jobs), path._options.progress, clusters)
     request = Request(layout, list(blocks.values()), terms is not None, cov, tuning)
     method = choose_method(problem, request, method)
@@ -139,31 +139,14 @@ def run_inference(
     return _summarized(path, found, blocks, method, level, adjust)
 
 
-def _clusters(groups: Any, path: SolvedPath, problem: Problem) -> Indices | None:
-    people = problem.outcome.of_frame(0)
-    labels = groups_of_fit(groups, path._training, people)
-    if labels is None:
-        return None
-    if len(labels.categories) < 2:
-        raise PenregError("groups puts all rows in one cluster. Clustered errors need several.")
-    sets = people.kept_together()
-    if sets is not None and not lie_within(sets, labels):
-        raise PenregError("groups parts the rows of a matched set. Give them one label.")
-    return labels.codes.astype(np.intp)
-
-
-def _members(numbers: Indices, columns: Indices) -> list[Indices]:
-    """Return the columns that have each number."""
-    order = np.argsort(numbers, kind="stable")
-    return np.split(columns[order], np.cumsum(np.bincount(numbers))[:-1])
-
-
 def _user_groups(layout: Layout, settings: Settings) -> dict[str, Indices]:
     """Return the groups of the option `group`, unless they are terms and have no other name."""
     if settings.groups is None or settings.are_groups_implied or settings.hierarchy:
         return {}
     groups = {}
-    for number, columns in enumerate(_members(settings.groups, settings.column_of_copy)):
+    column_of_copy = settings.column_of_copy
+    for number, copies in enumerate(positions_by_code(settings.groups, settings.groups.max() + 1)):
+        columns = column_of_copy[copies]
         terms = np.unique(layout.term_of_column[columns])
         if layout.is_shaped[terms].any() or not len(columns):
             continue
@@ -188,7 +171,7 @@ def _wanted(terms: Any, layout: Layout, settings: Settings) -> dict[str, Indices
             else:
                 is_wanted[groups[name] if name in groups else find(name)] = True
         if not is_wanted.any():
-            raise PenregError("terms names no column. Name some terms, or leave it out for all.")
+            raise PenregError("terms names no column. Name a predictor, or leave it out for all.")
     groups = {name: columns for name, columns in groups.items() if is_wanted[columns].all()}
     is_grouped = np.zeros(len(is_wanted), dtype=bool)
     for columns in groups.values():
@@ -200,7 +183,8 @@ def _wanted(terms: Any, layout: Layout, settings: Settings) -> dict[str, Indices
     wanted = np.flatnonzero(is_wanted)
     used, numbers = np.unique(layout.term_of_column[wanted], return_inverse=True)
     sizes = np.bincount(layout.term_of_column)
-    for term, columns in zip(used.tolist(), _members(numbers, wanted), strict=True):
+    for term, places in zip(used.tolist(), positions_by_code(numbers, len(used)), strict=True):
+        columns = wanted[places]
         if len(columns) < sizes[term]:
             blocks[" + ".join(layout.columns[j] for j in columns)] = columns
         elif len(columns) > 1 or not is_grouped[columns[0]]:

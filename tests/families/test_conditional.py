@@ -236,6 +236,7 @@ def test_separation_is_judged_within_sets():
     (lambda: fit().at(0.1).assess(MATCHED.drop(columns="set")), "need theirs"),
     (lambda: fit().at(0.1).predict(MATCHED, type="class"), "'probability'"),
     (lambda: fit().inference(groups=np.arange(len(MATCHED)) % 7), "parts the rows of a matched"),
+    (lambda: fit().at(fdr=0.1, groups=np.arange(len(MATCHED)) % 7), "parts the rows of a matched"),
     (lambda: fit(dd.from_pandas(MATCHED, npartitions=2)), "not supported on tall Dask"),
     (lambda: PenalizedClassifier(formula=FORMULA).fit(MATCHED, MATCHED.case), "no strata"),
 ])  # fmt: skip
