@@ -59,18 +59,22 @@ def interruptibly(is_long: bool, work: Callable[[], Result]) -> Result:
     """
     if not is_long or _this_thread.abandoned is not None:
         return work()
-    inherited = vars(_this_thread).copy()
+    cancelled = _this_thread.cancelled
+    limit = _this_thread.limit
     abandoned = threading.Event()
     future: Future[Result] = Future()
 
-    def work_aside() -> None:
-        vars(_this_thread).update(inherited, abandoned=abandoned)
-        _settle(future, work)
+    def work_aside() -> Result:
+        _this_thread.cancelled = cancelled
+        _this_thread.abandoned = abandoned
+        # Some BLAS libraries have a setting for each thread.
+        with limited_threads(limit):
+            return work()
 
     # A daemon does not hold up the end of the program.
     in_context = contextvars.copy_context().run
     try:
-        threading.Thread(target=in_context, args=(work_aside,), daemon=True).start()
+        threading.Thread(target=in_context, args=(_settle, future, work_aside), daemon=True).start()
     except RuntimeError:  # The system has no thread to give.
         return work()
     try:

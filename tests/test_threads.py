@@ -6,13 +6,14 @@ import sys
 import textwrap
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import nullcontext
 
 import pytest
 from problems import simulated
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import penreg
-from penreg import parallel
+from penreg import blas, parallel
 from penreg.parallel import free_threads, limited_threads, thread_map
 
 needs_cores = pytest.mark.skipif(parallel.CORES < 2, reason="needs two cores")
@@ -204,3 +205,20 @@ def test_long_work_keeps_its_limit_on_threads_and_passes_on_its_error():
         assert parallel.interruptibly(True, free_threads) == 1
     with pytest.raises(ZeroDivisionError):
         parallel.interruptibly(True, lambda: 1 / 0)
+
+
+class BlasWithASettingForEachThread(threading.local):
+    internal_api = "openblas"
+    num_threads = 4
+
+    def set_num_threads(self, count):
+        self.num_threads = count
+
+
+def test_long_work_holds_the_blas_of_its_own_thread_to_one(monkeypatch):
+    library = BlasWithASettingForEachThread()
+    monkeypatch.setattr(blas._controller(), "lib_controllers", [library])
+    monkeypatch.setattr(blas, "_ownership", nullcontext)
+    with limited_threads():
+        assert parallel.interruptibly(True, lambda: library.num_threads) == 1
+    assert library.num_threads == 4
