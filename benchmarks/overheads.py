@@ -19,10 +19,10 @@ import penreg
 from benchmarks import data
 from benchmarks.measuring import describe_machine, peak_bytes, seconds, warm_seconds
 from benchmarks.render import PAGE, markdown_table, write_section
+from benchmarks.verdicts import SPARE_BYTES
 from benchmarks.workloads import Job, Workload, make_job
 
 ROOT = Path(__file__).parents[1]
-SPARE_BYTES = 16e6
 
 
 class Figure(NamedTuple):

@@ -15,7 +15,9 @@ from benchmarks import data
 FOLDS = 10
 GROUP_SIZE = 5
 N_LAMBDAS = 100
-SPARSE_NAMES = {"word counts": "word counts", "rare binary": "rare binary"}
+SPARSE_KINDS = ("word counts", "rare binary")
+#: The left side of a formula, where the response has several columns.
+LEFT_SIDES = {"cox": "Surv(y, y2)", "mgaussian": "cbind(y, y2, y3)"}
 #: What a workload's name says of a field that is not at its default.
 UNUSUAL_FIELDS = {
     "alpha": "alpha {:g}",
@@ -55,7 +57,8 @@ class Workload:
         else:
             words[0] += f" {self.n:,} x {self.p:,}"
             if self.density:
-                words.append(f"{SPARSE_NAMES.get(self.columns, 'sparse')} {self.density:.1%}")
+                kind = self.columns if self.columns in SPARSE_KINDS else "sparse"
+                words.append(f"{kind} {self.density:.1%}")
             else:
                 words.append(f"factors of {self.levels} levels" if self.levels else self.columns)
         usual = Workload(self.family)
@@ -92,8 +95,7 @@ class Job:
         if self.frame is None:
             return fit_problem(self.problem, **options)
         options |= family_arguments(self.problem.family)
-        left = "Surv(y, y2)" if self.problem.family == "cox" else "y"
-        left = "cbind(y, y2, y3)" if self.problem.family == "mgaussian" else left
+        left = LEFT_SIDES.get(self.problem.family, "y")
         return penreg.fit(f"{left} ~ .", self.frame, alpha=self.problem.alpha, **options)
 
     def run(self, task: str, lambdas: np.ndarray) -> Any:

@@ -36,6 +36,10 @@ LARGEST_REFACTORED_PER_LAMBDA = 100
 LEAST_HESSIAN_WORTH_ROUNDING = 3 * CALL
 #: Cross-products are extended, and not made afresh, while at most this share of columns is new.
 MOST_NEW_SHARE_OF_A_GRAM = 0.5
+# A short path leaves most columns out, and a dozen checks then cost less than their products.
+_END_OF_A_SHORT_PATH = 0.02
+_LARGEST_GRAM_OF_A_SHORT_PATH = 1500
+_LARGEST_GRAM_IF_WIDE = 600
 
 
 def cross_products_pay(
@@ -46,14 +50,16 @@ def cross_products_pay(
     `least_ratio` is the path's last lambda as a share of its first.
     """
     n = matrix.shape[0]
-    # A short path leaves most columns out, and a dozen checks then cost less than their products.
-    if least_ratio >= 0.02 and n_variables > 1500 and not matrix.passes_are_costly:
+    is_short = least_ratio >= _END_OF_A_SHORT_PATH
+    if is_short and n_variables > _LARGEST_GRAM_OF_A_SHORT_PATH and not matrix.passes_are_costly:
         return False
     if matrix.is_sparse:
         return n_variables <= 300 or n_variables**2 <= min(matrix.stored, 1500**2)
     is_tall = n_variables <= n or matrix.split_by_rows
     # Then all products cost less than the calls that a lasso's working sets would take.
-    is_small = n_variables <= max(LARGEST_GRAM_IN_ONE_BATCH, 0 if has_groups else min(4 * n, 600))
+    is_small = n_variables <= max(
+        LARGEST_GRAM_IN_ONE_BATCH, 0 if has_groups else min(4 * n, _LARGEST_GRAM_IF_WIDE)
+    )
     return (is_tall or is_small) and n_variables <= LARGEST_HESSIAN
 
 
@@ -116,6 +122,8 @@ EVALUATIONS_IF_MATRIX_FREE = 16
 #: A batch usually takes so many sweeps, and each of its steps starts at the cost of a few more.
 USUAL_SWEEPS = 40
 SWEEPS_TO_START = 5
+#: Where rows are compared with each other, their own weights leave out much of the curvature.
+SWEEPS_FACTOR_IF_COMPARED = 3
 #: Making the 16-bit copies of a working set, and what they gain in each product.
 EVALUATIONS_TO_ROUND = 20
 SPEEDUP_BY_ROUNDING = 3
@@ -168,7 +176,7 @@ def steps_before_review(budget: float, step: float) -> int:
 
 
 def steps_in_a_run(step: float, may_have_low_rank: bool = False) -> int:
-    """Return how many conjugate steps to take in one call, between which Ctrl-C gets through."""
+    """Return how many steps or sweeps to take in one call, between which Ctrl-C gets through."""
     steps = 1 + 0.1 / step
     if may_have_low_rank:
         # By then, a search for the low-rank part would have cost no more.

@@ -44,8 +44,7 @@ def best_kind(loss: Loss, penalty: PosedPenalty, count: int, effort: float) -> M
         implicit: ModelKind = Descent
         usual = costs.USUAL_SWEEPS * costs.sweep(loss.matrix.matrix, loss.outputs)
         if not loss.family.is_sum_over_rows:
-            # Row weights alone leave out much of its curvature.
-            usual *= 3
+            usual *= costs.SWEEPS_FACTOR_IF_COMPARED
         explicit = hessian_budget(loss, penalty, count) / 2
     else:
         implicit = MatrixFree

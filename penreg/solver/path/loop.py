@@ -84,6 +84,7 @@ class PathLoop:
             if self._newton is not None and self._newton.has_given_up:
                 self._most_that_share = 1
             elif self._newton is not None and self._most_that_share <= LANES:
+                # Until batches are long again, each starts with a Hessian of its own.
                 self._newton.forget_model()
             if has_advanced:
                 yield batch
