@@ -23,6 +23,12 @@ Part = str | Node
 Term = Part | tuple[Part, ...]
 Terms = dict[Term, None]
 
+# Calls that give a column its main effect in another form.
+_CODINGS = (
+    *("C", "factor", "as.factor", "ordered", "as.ordered", "relevel", "cut"),
+    *("ns", "bs", "poly", "scale", "center"),
+)
+
 
 def parts_of(term: Term) -> tuple[Part, ...]:
     return term if isinstance(term, tuple) else (term,)
@@ -59,6 +65,8 @@ class Expansion:
         self.whole: dict[str, Node] = {}
         shapes = added_calls(right, *SHAPES)
         self._shaped_by_name = {column for call in shapes for column in column_of(call)}
+        recoded = (column for call in added_calls(right, *_CODINGS) for column in column_of(call))
+        self._recoded = set(map(table.find, recoded))
         self.has_dot = False
         self.terms = self._sum(right, adding=True)
         for name, node in self._idle.items():
@@ -67,15 +75,19 @@ class Expansion:
                     f"{name!r} is subtracted before '.' adds it, so it would stay in the model. "
                     "Subtract it last."
                 )
-        if self.smoothed:
-            self._keep_straight()
+        if self.smoothed or self.whole:
+            self._keep_own_terms()
 
-    def _keep_straight(self) -> None:
-        """In `age + s(.)`, age is straight. Its smooth would repeat the line, and confound it."""
+    def _keep_own_terms(self) -> None:
+        """Beside `age` or `C(stage)`, the term from `s(.)` would repeat it, and confound it."""
         crossed = set(_parts_in({term: None for term in self.terms if type(term) is tuple}))
         for call, name in self.smoothed.items():
-            if name in self.named and name in self.terms and crossed.isdisjoint({call, name}):
+            is_straight = name in self.named and name in self.terms
+            if (is_straight or name in self._recoded) and crossed.isdisjoint({call, name}):
                 self.terms.pop(call, None)
+        for name in (self.whole.keys() & self._recoded) - crossed - self.named.keys():
+            self.terms.pop(name, None)
+            del self.whole[name]
 
     def _sum(self, node: Node, adding: bool) -> Terms:
         is_sum = node.kind == "chain" and node.value[0] in ("+", "-")

@@ -209,6 +209,15 @@ def test_the_dot_expands_to_each_column_once(data, right, terms):
     assert penreg.fit(f"y ~ {right}", data, lambdas=[0]).at(0).selected == terms
 
 
+@pytest.mark.parametrize("own", ["ns(a, 3)", "scale(a)", "C(k)", "relevel(g, 'q')"])
+def test_the_dot_does_not_repeat_a_column_that_has_a_term_in_another_form(data, own):
+    rows = data.assign(k=np.resize([0, 1, 2], N))
+    result = penreg.fit(f"y ~ {own} + s(., df=3)", rows, n_lambdas=1).inference()
+    assert len(result.by_term()) == len(rows.columns) - 1
+    assert own in result.by_term().index
+    assert result.to_frame()["estimate"].notna().all()
+
+
 def test_the_dot_passes_over_and_reports_what_the_plain_dot_does(data):
     rows = data.assign(empty=np.nan, id=[f"row {k}" for k in range(N)], c=np.r_[np.inf, data.c[1:]])
     with pytest.raises(PenregError, match=r"(?s)like an identifier.*y ~ s\(\. - c - id\)"):
