@@ -251,6 +251,10 @@ class Options(PenaltyOptions, _FamilyAndGrid):
             ~(factors >= 0), layout, "penalty_factor must be 0 or more (inf excludes a column)"
         )
         if not ((factors > 0) & (factors < np.inf)).any():
+            lambdas = self._given_lambdas()
+            if lambdas is not None and not lambdas.any() and (factors == 0).any():
+                # At lambda 0, only the exclusions matter.
+                return np.where(factors == 0, 1.0, np.inf)
             raise PenregError(
                 "penalty_factor leaves no column to penalize: all are 0 or inf. For an unpenalized "
                 "fit, use lambdas=[0]."

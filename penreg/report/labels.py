@@ -1,7 +1,7 @@
 """Give rows the names that a reader knows, from a dict by column, term or variable."""
 
 import re
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -17,12 +17,18 @@ _NAME = re.compile(rf"{_QUOTED}|(?<![\w.])[^\W\d][\w.]*+(?!\s*(?:\(|=[^=]))")
 _AS_IT_IS = re.compile(r"(?:C|factor|as\.factor|relevel|s|steps)\((`[^`]*`|[\w.]+)(?:,.*)?\)")
 
 
-def _factors(name: str) -> Iterator[tuple[str, str | None]]:
-    """Split "log(a):g[T.u]" into ("log(a)", None) and ("g", "u")."""
+def _factors(name: str, unsplit: Sequence[str] = ()) -> Iterator[tuple[str, str | None]]:
+    """Split "log(a):g[T.u]" into ("log(a)", None) and ("g", "u").
+
+    `unsplit` are names that hold a colon or brackets of their own.
+    """
     start = 0
     position = 0
     depth = 0
     while token := _TOKEN.match(name, position):
+        if position == start and (length := _leading_name(name[start:], unsplit)):
+            position += length
+            continue
         if depth == 0 and (level := _LEVEL.match(name, position)):
             yield name[start:position], level[1]
             start = position = level.end() + 1
@@ -34,6 +40,12 @@ def _factors(name: str) -> Iterator[tuple[str, str | None]]:
         position = token.end()
     if start < len(name):
         yield name[start:], None
+
+
+def _leading_name(text: str, names: Sequence[str]) -> int:
+    """Return the length of the longest of `names` that is the first variable of `text`, or 0."""
+    lengths = (len(name) for name in names if f"{text}:".startswith((f"{name}:", f"{name}[")))
+    return max(lengths, default=0)
 
 
 def covering_names(name: str) -> set[str]:
@@ -54,6 +66,10 @@ class Labels:
             )
         pairs = () if labels is None else labels.items()
         self._labels = {str(name): str(label) for name, label in pairs}
+        # A name that ends in a level is a column's, and is no variable.
+        self._unsplit = [
+            name for name in self._labels if re.search(r"[:\[()]", name) and "[T." not in name
+        ]
         self._seen: set[str] = set()
 
     def __bool__(self) -> bool:
@@ -67,7 +83,7 @@ class Labels:
         whole = str(name)
         if (label := self._find(whole)) is not None:
             return label
-        factors = list(_factors(whole))
+        factors = list(_factors(whole, self._unsplit))
         renamed = [(self._of_variable(variable), level) for variable, level in factors]
         if renamed == factors:
             return name

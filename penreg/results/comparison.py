@@ -205,7 +205,9 @@ def _of_inference(result: Inference) -> Entry:
     remarks = []
     if "p_adjusted" in frame:
         frame["p_value"] = frame["p_adjusted"]
-        remarks.append("p-values are adjusted for multiple tests, and intervals are not.")
+        has_joint = result._tests is not None and (result._tests["df"] > 1).any()
+        others = "intervals and joint tests" if has_joint else "intervals"
+        remarks.append(f"p-values are adjusted for multiple tests, and {others} are not.")
     facts = _shared_facts(result.facts)
     facts["Method"] = capitalized(result.title.removeprefix("Inference by ").removeprefix("the "))
     if result._response is not None:
@@ -224,6 +226,8 @@ def _of_inference(result: Inference) -> Entry:
     if rows.index.isin(list(curves)).any():
         rows = _with_smooths_as_tests(rows, curves, result.by_term()["p_value"])
         remarks.append("a smooth shows the p-value of its joint test.")
+    if result._tests is not None:
+        rows = _with_joint_tests(rows, result._tests.drop(index=curves.values(), errors="ignore"))
     return Entry(
         facts,
         rows,
@@ -245,6 +249,17 @@ def _with_smooths_as_tests(
     rows.loc[is_curve, "p_value"] = of_terms.to_numpy()
     rows.loc[is_curve, "word"] = [_p_value_word(p_value) for p_value in of_terms]
     return rows[~rows.index.duplicated()]
+
+
+def _with_joint_tests(rows: pd.DataFrame, tests: pd.DataFrame) -> pd.DataFrame:
+    """Add a row for each term of several columns, named as if it were one more level."""
+    p_values = tests.loc[tests["df"] > 1, "p_value"]
+    if p_values.empty:
+        return rows
+    terms = {name for row in rows.index for name in covering_names(row)}
+    p_values = p_values[p_values.index.isin(terms)].add_suffix("[joint test]")
+    words = [_p_value_word(p_value) for p_value in p_values]
+    return pd.concat([rows, rows_of(p_values * np.nan, p_value=p_values, word=words)])
 
 
 def _p_value_word(p_value: float) -> str:

@@ -112,7 +112,12 @@ def test_a_cox_model_with_smooths_has_a_table_of_hazard_ratios(n_rows):
     assert f"{ratios.loc['g[T.v]', 'upper']:.2f}"[:-1] in str(result)
     assert "hazard_ratio" in str(result)
     side_by_side = penreg.table({"Cox": result}, exponentiate=True)
-    assert side_by_side.to_frame().index.tolist() == [*names_in(ax), "s(a)", "s(b)"]
+    assert side_by_side.to_frame().index.tolist() == [
+        *names_in(ax),
+        "g[joint test]",
+        "s(a)",
+        "s(b)",
+    ]
     assert f"p = {result.by_term().loc['s(b)', 'p_value']:.3f}" in str(side_by_side)
     assert names_in(ax) == ["g[T.v]", "g[T.w]", "g[T.x]"]
     assert ax.get_xscale() == "log" and ax.get_xlabel().startswith("Hazard ratio")
@@ -131,3 +136,11 @@ def test_a_forced_term_is_shown_however_unclear():
 
     assert f"\n{vaguest} " in str(result)
     assert names_in(result.plot(Figure().subplots(), most=3))[0] == vaguest
+
+
+def test_every_term_can_be_forced_in_at_lambda_zero():
+    factors = {"a": 0, "g": 0, "b": np.inf}
+    path = penreg.fit("y ~ a + g + b", DATA, penalty_factor=factors, lambdas=[0])
+    expected = smf.ols("y ~ a + g", DATA).fit().params
+    assert_allclose(path.coef(0)[expected.index], expected, atol=1e-5)
+    assert_allclose(path.inference().to_frame()["estimate"][expected.index], expected, atol=1e-5)

@@ -76,7 +76,7 @@ def test_each_result_has_its_own_numbers_and_row_count(path, data):
     assert rows["Rows"] == ["1,200", "1,200", "500"]
     assert "Response" not in rows
     frame = summary.to_frame()
-    assert frame["Lasso", "estimate"].to_dict() == cv.coef().to_dict()
+    assert frame["Lasso", "estimate"].dropna().to_dict() == cv.coef().to_dict()
     assert frame["OLS", "p_value"].dropna().to_dict() == fewer.pvalues.to_dict()
     assert str(pickle.loads(pickle.dumps(summary))) == str(summary)
 
@@ -332,3 +332,24 @@ def test_what_is_no_result_is_explained(path, data):
         penreg.table(emptied)
     with pytest.raises(PenregError, match="empty"):
         penreg.table({})
+
+
+def test_a_term_of_several_columns_has_a_row_for_its_joint_test(data):
+    formula = "event ~ a + g + ns(noise, 3) + b * site"
+    inference = penreg.fit(formula, data, family="binomial", n_lambdas=1).inference()
+    p_values = inference.by_term()["p_value"]
+    summary = penreg.table(inference, exponentiate=True, labels={"g": "Group"})
+    rows = cells(summary)
+    assert rows["Group: joint test"] == ["p < 0.001"]
+    assert rows["ns(noise, 3)[joint test]"] == [f"p = {p_values['ns(noise, 3)']:.3f}"]
+    assert rows["b:site[joint test]"] == [f"p = {p_values['b:site']:.3f}"]
+    assert "a[joint test]" not in rows
+    only_g = penreg.table(inference, terms="g").to_frame()
+    assert only_g.index.tolist() == ["g[T.v]", "g[T.w]", "g[joint test]"]
+
+
+@pytest.mark.parametrize("name", ["Arm: A|B", "arm [2]", "1) arm"])
+def test_a_label_reaches_the_levels_of_a_factor_whose_name_has_punctuation(data, name):
+    model = penreg.fit(f"y ~ a * `{name}`", data.rename(columns={"g": name})).at(0)
+    rows = cells(penreg.table(model, labels={name: "Arm"}))
+    assert {"Arm: v", "Arm: w", "a × Arm: v"} <= rows.keys()
