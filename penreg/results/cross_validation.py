@@ -140,9 +140,11 @@ class CrossValidation(FoldRun[AnyPath]):
     @property
     def folds(self) -> pd.Series | pd.DataFrame:
         """The fold that last holds out each row of the data, NaN if none; a column per repeat."""
-        training, results = self.path._training, []
+        training = self.path._training
+        used = np.flatnonzero(training.kept)
+        results = []
         for folds in self._curves.rounds:
-            codes, used = np.full(len(training.kept), -1), np.flatnonzero(training.kept)
+            codes = np.full(len(training.kept), -1)
             for code, fold in enumerate(folds):
                 codes[used[fold.test]] = code
             labels = pd.Series([fold.label for fold in folds], name="fold")
@@ -183,8 +185,9 @@ class CrossValidation(FoldRun[AnyPath]):
             row = int(rows[0])
         if type in added_types:
             return list(from_nuisances(self.path, self._curves, Choice(curve, row), type, times))
-        path, results = self.path, []
-        problem, training = path._problem(reads_rows=True), path._training
+        path = self.path
+        problem = path._problem(reads_rows=True)
+        training = path._training
         is_completed = problem.family.needs_nuisance(type)
         width = len(problem.outcome.classes or ()) if is_completed else problem.outputs
         outside_folds = np.full((len(training.kept), width), np.nan)
@@ -192,6 +195,7 @@ class CrossValidation(FoldRun[AnyPath]):
             candidates = self._curves.candidates[curve]
             model = path.at(float(candidates.lambdas[row]), gamma=candidates.gamma)
             fill_weightless_rows(outside_folds, model, training, type)
+        results = []
         for eta in self._curves.predictors(problem, Choice(curve, row), is_completed):
             values = outside_folds.copy()
             with np.errstate(over="ignore"):
@@ -247,7 +251,7 @@ class CrossValidation(FoldRun[AnyPath]):
         """Return `Model.assess` of the whole procedure, on rows that took no part in it.
 
         Each resample learns the encoding again, fits, cross-validates as this result did, and takes
-        the model at `lam`. `method="nested"` holds out folds like this result's, `repeats` times
+        the model at `lam`. `method="nested"` holds out ten folds (or your own), `repeats` times
         (once by default). "bootstrap" subtracts the optimism found in `repeats` resamples (200).
         """
         require_choice("method", method, validation.METHODS)
@@ -265,7 +269,8 @@ class CrossValidation(FoldRun[AnyPath]):
 
     def summary(self) -> report.Summary:
         """Return the choices, and their coefficients on both scales."""
-        curves, description = self._curves, self.path._description
+        curves = self._curves
+        description = self.path._description
         models = {f"lambda_{rule}": self._bare_model(rule) for rule in self._shown_rules}
         choices = self._rows([curves.choice(rule) for rule in self._shown_rules])
         choices = choices.set_axis(list(models))
@@ -279,7 +284,7 @@ class CrossValidation(FoldRun[AnyPath]):
             best = self._rows([curves.best_of(alpha) for alpha in self._paths])
             tables.insert(0, report.Table(best, "Best model at each alpha", show_index=False))
         facts = [("Cross-validation", curves.scheme), ("Measure", scorers.label_of(self._measure))]
-        relaxed = "relaxed " * self.path._options.relax
+        relaxed = "relaxed " if self.path._options.relax else ""
         title = f"Cross-validated {relaxed}{description.penalty_name(self.alpha)}"
         return report.Summary(title, [*description.facts, *facts], tables, self._notes(models))
 
@@ -298,7 +303,8 @@ class CrossValidation(FoldRun[AnyPath]):
 
     def _notes_on_grid(self, best: Model) -> list[str]:
         """Say where limits that the user has set keep the best model from being found."""
-        lambdas, options = self.path.lambdas, self.path._options
+        lambdas = self.path.lambdas
+        options = self.path._options
         solutions = self.path._solutions
         if len(lambdas) == 1:
             return []
@@ -320,7 +326,9 @@ class CrossValidation(FoldRun[AnyPath]):
 
     def plot(self, *, train: bool = False, ax: "Axes | None" = None) -> "Axes":
         """Plot the held-out error with its standard error; `train` adds the training error."""
-        curves, path, first = self._curves, self.path, self._curves.best.curve
+        curves = self._curves
+        path = self.path
+        first = curves.best.curve
         shown = [
             k
             for k, one in enumerate(curves.candidates)

@@ -126,9 +126,10 @@ def _footer(n_cut: int, noun: str, others: list[str], has_forced: bool, remedy: 
     if not hidden:
         return ""
     order = ""
-    if n_cut:
-        order = "Forced-in terms first, then" if has_forced else "Smallest p-values first. "
-        order += " the smallest p-values. " if has_forced else ""
+    if n_cut and has_forced:
+        order = "Forced-in terms first, then the smallest p-values. "
+    elif n_cut:
+        order = "Smallest p-values first. "
     return f"{order}Not shown: {' and '.join(hidden)}; {remedy} has every row."
 
 

@@ -57,9 +57,8 @@ def cross_products_pay(
         return n_variables <= 300 or n_variables**2 <= min(matrix.stored, 1500**2)
     is_tall = n_variables <= n or matrix.split_by_rows
     # Then all products cost less than the calls that a lasso's working sets would take.
-    is_small = n_variables <= max(
-        LARGEST_GRAM_IN_ONE_BATCH, 0 if has_groups else min(4 * n, _LARGEST_GRAM_IF_WIDE)
-    )
+    most_if_wide = 0 if has_groups else min(4 * n, _LARGEST_GRAM_IF_WIDE)
+    is_small = n_variables <= max(LARGEST_GRAM_IN_ONE_BATCH, most_if_wide)
     return (is_tall or is_small) and n_variables <= LARGEST_HESSIAN
 
 
