@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Collection
-from typing import Any, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from penreg.errors import PenregError, listing, suggestion
 
@@ -74,9 +74,33 @@ _ADVICE: dict[str, str] = {
     "standardize_response": "Use family=penreg.MultiGaussian(standardize_response=True).",
     "keep": "The held-out predictions are always there: cv.out_of_fold().",
     "interval": "It rests on held-out errors: path.cv().predict(new, interval=0.9).",
+    "exponentiate": "Ratios come from to_frame(exponentiate=True) and penreg.table.",
     "exact": "A lambda off the grid is always solved for. Leave it out.",
     **dict.fromkeys(("maxit", "max_iter"), "A fit runs until it meets tol. Leave it out."),
 }
+
+
+# Where to find a method that only some results have.
+_METHODS_ELSEWHERE: dict[str, str] = {
+    **{
+        name: f"It belongs to the path that fit returns: path.{name}(), or cv.path.{name}()."
+        for name in ("inference", "stability")
+    },
+    "validate": "It repeats the choice of lambda too, so call path.cv().validate().",
+}
+
+
+class ExplainsMethods:
+    """A result that says which other result has a method that it lacks."""
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            if name in _METHODS_ELSEWHERE:
+                fault = f"A {type(self).__name__} has no {name}()."
+                raise AttributeError(f"{fault} {_METHODS_ELSEWHERE[name]}")
+            # This raises the first error again, which may be a property's own.
+            return object.__getattribute__(self, name)
 
 
 class UnknownArgument(PenregError, TypeError):

@@ -121,3 +121,18 @@ def test_a_function_that_fails_on_one_row_is_quoted():
 def test_fixests_pair_of_fixed_effects_is_told_our_spelling():
     with pytest.raises(penreg.PenregError, match="For each pair of levels, write g:h"):
         penreg.fit("lpsa ~ age | svi^gleason", DATA)
+
+
+def test_a_method_of_another_result_is_pointed_to():
+    path = penreg.fit("lpsa ~ lcavol + age", DATA)
+    cv = path.cv()
+    for result in cv, cv.at():
+        with pytest.raises(AttributeError, match=r"cv\.path\.inference\(\)"):
+            result.inference()
+    with pytest.raises(AttributeError, match=r"path\.cv\(\)\.validate\(\)"):
+        path.validate()
+    with pytest.raises(AttributeError, match="Only family='negbin'"):
+        _ = cv.theta
+    with pytest.raises(penreg.PenregError, match=r"to_frame\(exponentiate=True\)"):
+        path.inference(exponentiate=True)
+    assert str(path.inference().summary()) == str(path.inference())

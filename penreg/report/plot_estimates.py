@@ -62,6 +62,7 @@ def plot_intervals(
     most: int = 30,
     always: Collection[str] = (),
     are_logs: bool = False,
+    remark: str = "",
     ax: Axes | None = None,
 ) -> Axes:
     """Plot `estimate` from `lower` to `upper`, filled where the interval excludes no effect.
@@ -69,17 +70,18 @@ def plot_intervals(
     Of more than `most` rows, those in `always` are shown, and the clearest. Values that `are_logs`
     are shown as ratios, on a log axis.
     """
-    remark = ""
     is_kept = frame.index.isin(always)
     most = max(most, int(is_kept.sum()))
     if len(frame) > most:
         which = "the forced-in and the clearest" if is_kept.any() else "the clearest"
-        remark = f"Showing {most:,} of {len(frame):,} rows: {which}."
+        remark = f"Showing {most:,} of {len(frame):,} rows: {which}. {remark}".strip()
         strength = (frame["estimate"].abs() / (frame["upper"] - frame["lower"])).to_numpy(float)
         frame = frame.iloc[np.argsort(-np.where(is_kept, np.inf, strength), kind="stable")[:most]]
-    values = frame[["estimate", "lower", "upper"]].to_numpy(float).T
+    values = frame[["estimate", "lower", "upper"]].to_numpy(float, copy=True).T
     is_clear = (values[1] > 0) | (values[2] < 0)
     if are_logs:
+        # An interval can be cut short, but a point would then be in the wrong place.
+        values[0, np.abs(values[0]) > _FARTHEST_LOG] = np.nan
         values = np.exp(values.clip(-_FARTHEST_LOG, _FARTHEST_LOG))
     estimate, lower, upper = values
     ax = _row_axes(ax, frame.index, xlabel, remark, 0.22, no_effect=1.0 if are_logs else 0.0)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from penreg import report
-from penreg.arguments import explains_arguments
+from penreg.arguments import ExplainsMethods, explains_arguments
 from penreg.arrays import Floats
 from penreg.errors import PenregError, require_choice, require_number
 from penreg.parallel import limited_threads
@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 
 @offers_model_methods
 @dataclass(frozen=True, repr=False, eq=False)
-class CrossValidation(FoldRun[AnyPath]):
+class CrossValidation(FoldRun[AnyPath], ExplainsMethods):
     """Held-out error at each lambda.
 
     `lambda_min` has the best mean. `lambda_1se` is the largest within one standard error of it,

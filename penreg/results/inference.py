@@ -1,5 +1,6 @@
 """Intervals and p-values for the coefficients, as a table that states what they mean."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +19,7 @@ from penreg.inference.methods import METHODS, choose_method
 from penreg.inputs.columns import columns_named
 from penreg.parallel import single_threaded_blas, thread_count
 from penreg.randomness import generator
-from penreg.report.text import capitalized
+from penreg.report.text import capitalized, counted
 from penreg.results import inference_tables as tables
 from penreg.results.clusters import cluster_codes
 from penreg.results.shapes import is_shown_apart
@@ -88,13 +89,25 @@ class Inference(report.Summary):
             raise PenregError("This result is from penreg 0.1.0. Run inference() again.")
         return self._tests.copy()
 
+    def summary(self) -> "Inference":
+        """Return this result, which is its own summary."""
+        return self
+
+    @explains_arguments()
     def plot(self, ax: "Axes | None" = None, *, most: int = 30) -> "Axes":
         """Plot the estimates with their intervals, as ratios where the link has them.
 
-        Of more than `most`, those that are forced in are shown, and the clearest.
+        Of more than `most`, those that are forced in are shown, and the clearest. A curve has no
+        one estimate, and is left out.
         """
         frame = self.to_frame().dropna(subset="estimate")
+        smooths = {term for column, term in self._curves if column in frame.index}
         frame = frame.drop(index=[tables.INTERCEPT_NAME, *dict(self._curves)], errors="ignore")
+        if frame.empty:
+            raise PenregError(
+                "There is no coefficient to plot. For smooths, by_term() has their tests, and a "
+                "model's plot_effect() draws them."
+            )
         what = capitalized((self._ratio_name or "coefficient").replace("_", " "))
         return report.plot_intervals(
             frame,
@@ -102,6 +115,7 @@ class Inference(report.Summary):
             most=most,
             always=self._forced,
             are_logs=self._ratio_name is not None,
+            remark=f"Not shown: {counted(len(smooths), 'smooth')}." if smooths else "",
             ax=ax,
         )
 
@@ -192,6 +206,15 @@ def _wanted(terms: Any, layout: Layout, settings: Settings) -> dict[str, Indices
     return blocks | groups
 
 
+def _notes_on_gaps(facts: Sequence[tuple[str, str]]) -> list[str]:
+    if "Imputed" not in dict(facts):
+        return []
+    return [
+        "Filled gaps count as if they were measured, which can bias estimates and intervals. To "
+        "allow for them, fit a list of multiply imputed frames."
+    ]
+
+
 def _summarized(
     path: SolvedPath,
     found: Estimates,
@@ -205,7 +228,8 @@ def _summarized(
     ratio_name = description.family.ratio_name
     is_curve = is_shown_apart(layout)
     for term in layout.shaped.values():
-        is_curve[term.columns] &= term.kind != "steps"
+        # A smooth of one column, as that of a 0/1 variable is, has a slope to report.
+        is_curve[term.columns] &= term.kind != "steps" and is_curve[term.columns].size > 1
     curves = {
         layout.columns[j]: layout.terms[layout.term_of_column[j]] for j in np.flatnonzero(is_curve)
     }
@@ -226,7 +250,7 @@ def _summarized(
         found.title,
         [*description.facts, *found.facts, *tables.adjustment_facts(frame, adjust)],
         printed,
-        found.notes,
+        [*found.notes, *_notes_on_gaps(description.facts)],
         method,
         level,
         rows if found.rows is None else rows[found.rows],

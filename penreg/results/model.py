@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from penreg import report
-from penreg.arguments import explains_arguments
+from penreg.arguments import ExplainsMethods, explains_arguments
 from penreg.arrays import Floats, Indices
 from penreg.assessing.predictions import Predictions
 from penreg.design import Design
@@ -70,7 +70,7 @@ class Coefficients:
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Model:
+class Model(ExplainsMethods):
     """The fit at one lambda, from `at` or `penreg.load`. It holds no training rows.
 
     Attributes:

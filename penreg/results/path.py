@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from penreg.arguments import explains_arguments
+from penreg.arguments import ExplainsMethods, explains_arguments
 from penreg.parallel import limited_threads
 from penreg.results.cross_validation import CrossValidation
 from penreg.results.fold_runs import run_folds
@@ -15,7 +15,7 @@ from penreg.selection.folds import DEFAULT_FOLDS
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Path(ReportedPath):
+class Path(ReportedPath, ExplainsMethods):
     """Solutions at decreasing lambdas. `at` gives any one of them, or one in between."""
 
     @explains_arguments()
@@ -62,6 +62,7 @@ class Path(ReportedPath):
         with limited_threads(n_jobs):
             return run_stability(self, fits, n_features, threshold, groups, seed, n_jobs)
 
+    @explains_arguments()
     def inference(
         self,
         method: str | None = None,

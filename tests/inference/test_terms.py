@@ -144,3 +144,38 @@ def test_every_term_can_be_forced_in_at_lambda_zero():
     expected = smf.ols("y ~ a + g", DATA).fit().params
     assert_allclose(path.coef(0)[expected.index], expected, atol=1e-5)
     assert_allclose(path.inference().to_frame()["estimate"][expected.index], expected, atol=1e-5)
+
+
+def test_a_smooth_of_a_yes_or_no_has_its_ratio_and_interval():
+    rows = DATA.assign(flag=(DATA["b"] > 0).astype(int))
+    path = penreg.fit("case ~ s(flag) + s(a, df=3)", rows, family="binomial")
+    result = path.inference()
+    plain = penreg.fit("case ~ flag + s(a, df=3)", rows, family="binomial").inference()
+    expected = plain.to_frame().loc["flag"]
+
+    table = penreg.table({"Model": path.at(0), "Inference": result}).to_frame()
+    ax = result.plot(Figure().subplots())
+
+    assert table.index.tolist() == ["Intercept", "s(flag)", "s(a, df=3)"]
+    assert_allclose(table.loc["s(flag)", "Inference"][expected.index], expected, atol=1e-5)
+    assert names_in(ax) == ["s(flag)"]
+    assert "Not shown: 1 smooth." in [text.get_text() for text in ax.texts]
+
+
+def test_a_plot_of_curves_alone_is_refused():
+    with pytest.raises(penreg.PenregError, match="plot_effect"):
+        penreg.fit("y ~ s(a)", DATA).inference().plot()
+
+
+def test_a_ratio_beyond_the_axis_gets_no_point():
+    rows = DATA.assign(tiny=DATA["y"] / 1000)
+    result = penreg.fit("Surv(time, time > 0) ~ tiny + b", rows).inference()
+    points = result.plot(Figure().subplots()).collections[0].get_offsets()
+    assert result.to_frame().loc["tiny", "estimate"] > 30
+    assert np.ma.getmaskarray(points)[:, 0].tolist() == [True, False]
+
+
+def test_filled_gaps_are_noted():
+    rows = DATA.assign(b=DATA["b"].mask(DATA["c"] > 1))
+    assert "multiply imputed" in penreg.fit("y ~ a + b", rows, missing="mean").inference().notes[0]
+    assert not penreg.fit("y ~ a + c", rows, missing="mean").inference().notes
