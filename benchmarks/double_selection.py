@@ -59,6 +59,9 @@ CASES = {
     "Weak confounders, 1,000 x 50": Case(n_rows=1000, n_controls=50, decay=1.0),
     "Weak confounders, 300 x 100": Case(decay=1.0),
     "Weak confounders, 200 x 400": Case(n_rows=200, n_controls=400, decay=1.0),
+    "Weak confounders, panel of 50": Case(n_rows=500, n_clusters=50, is_panel=True, decay=1.0),
+    "Weak confounders, logistic": Case("binomial", 500, decay=1.0),
+    "Weak confounders, Poisson": Case("poisson", decay=1.0),
 }
 
 

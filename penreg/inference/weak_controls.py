@@ -4,9 +4,9 @@ Those bias its estimate (Wuthrich and Zhu 2023). Its theory allows further contr
 added where the data show that bias. The test for it is one more column in the last fit: the sum of
 the controls that were left out, each weighted by its product with the treatment's residual.
 
-That test has little power on wide data. But the theory needs s log(p) to be small beside the root
-of n, for s of p controls that matter. Where the lassos keep far too many for that, sparsity loses
-the benefit of the doubt, and slight evidence of bias is enough.
+That test has little power unless rows far outnumber columns. But where the lassos keep more than a
+handful of controls, more are likely to lie just under the threshold. Slight evidence is then
+enough, since needless controls only widen the interval.
 """
 
 from dataclasses import replace
@@ -27,9 +27,9 @@ from penreg.solver import CrossProducts, Problem, pose, solve
 # The bias must be both beyond doubt and, in standard errors, large enough to matter.
 _LEVEL = 0.002
 _LEAST_SHIFT = 0.5
-#: Of s log(p) / sqrt(n). In simulations, effects that decay as 1/j^2 give about 1, and as 1/j 3.5.
-_MOST_CROWDING = 2.5
-_LEVEL_IF_CROWDED = 0.3
+#: In simulations, the lassos keep about 3 controls if effects decay as 1/j^2, and 8 to 13 as 1/j.
+_FEW_CONTROLS = 5
+_LEVEL_IF_MANY = 0.3
 #: Of the plug-in lambda. The last admits a column at about 1.4 standard errors.
 _SHARES = np.geomspace(1, 0.35, 10)
 _ROWS_PER_CONTROL = 4
@@ -63,8 +63,8 @@ def leaves_confounding(
     found = refit(extended, everything, replace(request, terms=with_sums)).blocks
 
     of_sums = [block for block in found if block.columns[0] >= len(columns)]
-    level = _level(problem, columns, is_candidate) / len(lassos)
-    if not any(block.test().p_value < level for block in of_sums):
+    level = _LEVEL_IF_MANY if np.count_nonzero(is_candidate[columns]) > _FEW_CONTROLS else _LEVEL
+    if not any(block.test().p_value < level / len(lassos) for block in of_sums):
         return False
     moved = np.full(len(everything), np.nan)
     for block in found:
@@ -98,18 +98,6 @@ def _moved_by_products(
     return scales * np.linalg.lstsq(gram, crossed[:, -1] * scales, rcond=None)[0]
 
 
-def _level(problem: Problem, columns: Indices, is_candidate: Mask) -> float:
-    n_selected = np.count_nonzero(is_candidate[columns])
-    crowding = n_selected * np.log(np.count_nonzero(is_candidate))
-    is_crowded = crowding > _MOST_CROWDING * np.sqrt(_informative_rows(problem))
-    return _LEVEL_IF_CROWDED if is_crowded else _LEVEL
-
-
-def _informative_rows(problem: Problem) -> float:
-    outcome = problem.outcome if problem.fixed is None else problem.fixed.outcome
-    return min(problem.family.informative_rows(outcome), problem.rows_used() - problem.fixed_df)
-
-
 def _weighted_sum(lasso: PlugIn, is_left_out: Mask) -> Floats:
     columns = Standardized(lasso.problem.matrix, lasso.problem.scaling)
     slopes = slopes_and_information(lasso.problem, lasso.refitted)[0]
@@ -118,7 +106,9 @@ def _weighted_sum(lasso: PlugIn, is_left_out: Mask) -> Floats:
 
 def weak_controls(problem: Problem, lassos: list[PlugIn], n_kept: int) -> Indices:
     """Return what the treatments' lassos select at a much lower lambda, as the rows allow."""
-    room = max(int(_informative_rows(problem) / _ROWS_PER_CONTROL - n_kept) // len(lassos), 0)
+    outcome = problem.outcome if problem.fixed is None else problem.fixed.outcome
+    n_rows = min(problem.family.informative_rows(outcome), problem.rows_used() - problem.fixed_df)
+    room = max(int(n_rows / _ROWS_PER_CONTROL - n_kept) // len(lassos), 0)
     found = []
     for lasso in lassos:
         most = int(lasso.solution.sizes[0]) + room
