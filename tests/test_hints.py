@@ -136,3 +136,10 @@ def test_a_method_of_another_result_is_pointed_to():
     with pytest.raises(penreg.PenregError, match=r"to_frame\(exponentiate=True\)"):
         path.inference(exponentiate=True)
     assert str(path.inference().summary()) == str(path.inference())
+
+
+def test_a_list_of_rows_or_a_generator_of_frames_is_told_what_to_make_of_it():
+    with pytest.raises(penreg.PenregError, match=r"pandas\.DataFrame\(rows\)"):
+        penreg.fit("lpsa ~ age", DATA).predict([{"age": 60}, {"age": 70}], 0.01)
+    with pytest.raises(penreg.PenregError, match=r"list\(frames\)"):
+        penreg.fit("lpsa ~ age", (DATA for _ in range(2)))

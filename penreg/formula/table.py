@@ -42,6 +42,7 @@ def as_frame(data: Any) -> pd.DataFrame:
     if hasattr(data, "to_pandas") and isinstance(frame := data.to_pandas(), pd.DataFrame):
         return frame
     remedy = {
+        "generator": " For imputed frames, use list(frames).",
         "ndarray": " For arrays, use fit_xy.",
         "Series": " For one row of a frame, use frame.iloc[[i]].",
         "list": " Only fit takes a list of imputed frames: give one at a time.",
@@ -49,6 +50,8 @@ def as_frame(data: Any) -> pd.DataFrame:
         "str": " Read a file with pandas.read_csv first.",
     }
     kind = type(data).__name__
+    if isinstance(data, list) and data and isinstance(data[0], Mapping):
+        remedy[kind] = " For a list of rows, use pandas.DataFrame(rows)."
     raise PenregError(
         "The data must be a pandas or Polars data frame, an Arrow table or a dict of columns, "
         f"not {kind}.{remedy.get(kind, '')}"

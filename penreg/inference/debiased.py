@@ -88,7 +88,7 @@ def debias(problem: Problem, request: Request) -> Estimates:
     stopped = [j for block in blocks for j in block.columns[block.values == 0]]
     if stopped and not problem.family.is_quadratic:
         names = listing(problem.settings.names[j] for j in dict.fromkeys(stopped))
-        notes.append(f"Shown as no effect: {names}. Too few events tell which way each points.")
+        notes.append(f"Shown as no effect: {names}. Each has too few events to tell its sign.")
     facts = [
         ("Method", method),
         ("Estimates", "Each column's coefficient in the model with all columns, unshrunk."),

@@ -225,7 +225,7 @@ def _of_inference(result: Inference) -> Entry:
     curves = dict(result._curves)
     if rows.index.isin(list(curves)).any():
         rows = _with_smooths_as_tests(rows, curves, result.by_term()["p_value"])
-        remarks.append("a smooth shows the p-value of its joint test.")
+        remarks.append("a curve shows the p-value of its joint test.")
     if result._tests is not None:
         rows = _with_joint_tests(rows, result._tests.drop(index=curves.values(), errors="ignore"))
     return Entry(

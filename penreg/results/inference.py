@@ -1,6 +1,6 @@
 """Intervals and p-values for the coefficients, as a table that states what they mean."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +19,7 @@ from penreg.inference.methods import METHODS, choose_method
 from penreg.inputs.columns import columns_named
 from penreg.parallel import single_threaded_blas, thread_count
 from penreg.randomness import generator
+from penreg.report.labels import Labels
 from penreg.report.text import capitalized, counted
 from penreg.results import inference_tables as tables
 from penreg.results.clusters import cluster_codes
@@ -94,11 +95,13 @@ class Inference(report.Summary):
         return self
 
     @explains_arguments()
-    def plot(self, ax: "Axes | None" = None, *, most: int = 30) -> "Axes":
+    def plot(
+        self, ax: "Axes | None" = None, *, most: int = 30, labels: Mapping[str, str] | None = None
+    ) -> "Axes":
         """Plot the estimates with their intervals, as ratios where the link has them.
 
         Of more than `most`, those that are forced in are shown, and the clearest. A curve has no
-        one estimate, and is left out.
+        one estimate, and is left out. `labels` renames the rows, as in `penreg.table`.
         """
         frame = self.to_frame().dropna(subset="estimate")
         smooths = {term for column, term in self._curves if column in frame.index}
@@ -109,11 +112,15 @@ class Inference(report.Summary):
                 "model's plot_effect() draws them."
             )
         what = capitalized((self._ratio_name or "coefficient").replace("_", " "))
+        names = Labels(labels)
+        always = [names(name) for name in frame.index.intersection(list(self._forced))]
+        frame = frame.rename(index=names)
+        names.warn_if_unused()
         return report.plot_intervals(
             frame,
             xlabel=f"{what}, with its {self.level * 100:.4g}% interval",
             most=most,
-            always=self._forced,
+            always=always,
             are_logs=self._ratio_name is not None,
             remark=f"Not shown: {counted(len(smooths), 'smooth')}." if smooths else "",
             ax=ax,

@@ -179,3 +179,9 @@ def test_filled_gaps_are_noted():
     rows = DATA.assign(b=DATA["b"].mask(DATA["c"] > 1))
     assert "multiply imputed" in penreg.fit("y ~ a + b", rows, missing="mean").inference().notes[0]
     assert not penreg.fit("y ~ a + c", rows, missing="mean").inference().notes
+
+
+def test_labels_rename_the_rows_of_a_plot_and_the_forced_ones_stay():
+    result = penreg.fit("y ~ b + g", DATA, penalty_factor={"b": 0}).inference()
+    ax = result.plot(Figure().subplots(), most=2, labels={"b": "Dose", "g": "Group"})
+    assert names_in(ax) == ["Dose", "Group: w"]
