@@ -168,15 +168,17 @@ def script() -> Iterator[Figure]:
 def compiling() -> Iterator[Figure]:
     for family, response in [("gaussian", "lpsa"), ("binomial", "svi")]:
         code = f"""
-            import time, penreg
-            start = time.perf_counter()
-            penreg.fit("{response} ~ . - train", penreg.datasets.prostate(), family="{family}")
-            print(time.perf_counter() - start)
+            import penreg
+            data = penreg.datasets.prostate()
+            path = penreg.fit("{response} ~ . - train", data, family="{family}")
+            print(path.cv().summary())
         """
         with tempfile.TemporaryDirectory() as cache:
-            first = float(run_python(code, NUMBA_CACHE_DIR=cache))
+            first = seconds(partial(run_python, code, NUMBA_CACHE_DIR=cache))
+            second = seconds(partial(run_python, code, NUMBA_CACHE_DIR=cache))
             saves = run_python(code, NUMBA_CACHE_DIR=cache, NUMBA_DEBUG_CACHE="1")
-        yield Figure(f"First {family} fit ever, with compiling", first, 15, " s")
+        what = f"First {family} script ever ({first:.1f} s) over the second"
+        yield Figure(what, first / second, 6, "x")
         yield Figure("Kernels that a second process compiles", saves.count("data saved"), 0, "")
 
 

@@ -50,7 +50,7 @@ def aligned_rows(make: Callable[[int], Floats], rows: int) -> Floats:
     """Return rows of lanes from `np.zeros` or `np.empty`, none of them across two cache lines."""
     space = make((rows + 1) * LANES)
     # Several times quicker than `space.ctypes.data`.
-    address = ctypes.addressof(ctypes.c_char.from_buffer(space))
+    address = ctypes.addressof(ctypes.c_char.from_buffer(space.data))
     skip = -address // ITEM_BYTES % LANES
     return space[skip : skip + rows * LANES].reshape(rows, LANES)
 

@@ -243,9 +243,11 @@ def working_copy_pays(matrix: Matrix, width: int, n_columns: int) -> bool:
 
 def largest_working_share(matrix: Matrix, width: int, may_copy: bool) -> float:
     """Return the share of the variables up to which a working set pays for its checks."""
+    if matrix.is_sparse:
+        return 0.5
     if matrix.shape[0] < 4 * width and may_copy:
         return 0.8
-    if not matrix.is_sparse and matrix.stored > SMALL_WORKING_COPY:
+    if matrix.stored > SMALL_WORKING_COPY:
         # Folds hold a copy each, and two while it grows.
         return 1 / 3
     return 0.5

@@ -83,11 +83,15 @@ class PathLoop:
             self._most_that_share = min(2 * self._most_that_share, len(self._lambdas))
             if self._newton is not None and self._newton.has_given_up:
                 self._most_that_share = 1
-            elif self._newton is not None and self._most_that_share <= LANES:
+            elif self._newton is not None and self._is_recovering():
                 # Until batches are long again, each starts with a Hessian of its own.
                 self._newton.forget_model()
             if has_advanced:
                 yield batch
+
+    def _is_recovering(self) -> bool:
+        """Say whether batches are still short after a split. Each then gets a fresh model."""
+        return self._most_that_share < min(2 * LANES, len(self._lambdas))
 
     def _batch_size(self, position: int) -> int:
         problem = self._problem
