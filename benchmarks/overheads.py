@@ -129,7 +129,7 @@ def sparse_memory() -> Iterator[Figure]:
         import numpy as np, penreg
         from benchmarks import data
         rng = np.random.default_rng(0)
-        X = data.draw_sparse(100_000, 100_000, 5e-4, rng)
+        X = data.draw_sparse("normal", 100_000, 100_000, 5e-4, rng)
         penreg.fit_xy(X, X[:, :1000] @ rng.normal(size=1000) + rng.normal(size=100_000))
     """)
     yield Figure("Process memory, sparse 100,000 x 100,000, 5 million nonzeros", peak, 1.5, " GB")
