@@ -191,7 +191,7 @@ def _number_format(row: Any, digits: int, are_ratios: bool) -> Callable[[float],
         is_tiny = decimals > most and 0 < abs(value) < _SMALLEST_FIXED
         if is_tiny or abs(value) >= _LARGEST_FIXED:
             return f"{value:.{n_significant}e}"
-        return f"{value:.{min(decimals, most)}f}"
+        return f"{value:z.{min(decimals, most)}f}"
 
     return written
 
