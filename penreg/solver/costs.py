@@ -121,6 +121,8 @@ EVALUATIONS_IF_MATRIX_FREE = 16
 #: A batch usually takes so many sweeps, and each of its steps starts at the cost of a few more.
 USUAL_SWEEPS = 40
 SWEEPS_TO_START = 5
+#: Sweeps crawl near separation, where a batch needs several Hessians too.
+HESSIANS_IF_SWEEPS_CRAWL = 4
 #: Where rows are compared with each other, their own weights leave out much of the curvature.
 SWEEPS_FACTOR_IF_COMPARED = 3
 #: Making the 16-bit copies of a working set, and what they gain in each product.

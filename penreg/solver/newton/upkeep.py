@@ -67,6 +67,8 @@ class Upkeep:
         self._free_iterations = 1 if loss.is_quadratic or is_matrix_free else costs.USUAL_ITERATIONS
         #: What matrix-free steps may still cost before a Hessian would have been cheaper.
         self._hessian_budget = hessian_budget(loss, penalty, count) if is_matrix_free else np.inf
+        if kind is Descent and not loss.is_quadratic and Descent.is_exact_for(loss):
+            self._hessian_budget *= costs.HESSIANS_IF_SWEEPS_CRAWL
         self._on_this_model = 0.0
         self._on_last_iteration = 0.0
         self._n_remakes = 0

@@ -15,7 +15,7 @@ import numpy as np
 from penreg.arrays import Floats, Indices, Mask
 from penreg.penalties import PosedPenalty, Strengths
 from penreg.penalties.weights import Weights
-from penreg.simd.compiled import call, in_place_kernel
+from penreg.simd.compiled import call, in_place_kernel, pinned
 from penreg.simd.vectors import LANES
 from penreg.solver import costs
 from penreg.solver.losses.base import Loss
@@ -108,6 +108,7 @@ class Checker:
         return Verdict(gradients, violations, missed), first_faults == count
 
 
+@pinned
 @in_place_kernel
 def _find_faults(
     dual_norms: int,

@@ -18,6 +18,7 @@ To keep a step's data in cache, two panels change roles within `_advance`:
     `_centres_to_steps`     next trial - centre    nothing
 """
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,7 +27,15 @@ from penreg.arrays import Floats
 from penreg.penalties.group import first_of, members
 from penreg.penalties.sweeps import evaluate, has_groups, is_curved
 from penreg.penalties.weights import Sweep
-from penreg.simd.compiled import OUT_MATRIX, call, in_place_kernel, inlined, routine
+from penreg.simd.compiled import (
+    OUT_MATRIX,
+    Function,
+    call,
+    in_place_kernel,
+    inlined,
+    pinned,
+    routine,
+)
 from penreg.simd.panels import clear, get, put, read_panel
 from penreg.simd.turns import await_turn, give_up_turn
 from penreg.simd.vectors import any_lane, filled, larger, where
@@ -315,6 +324,11 @@ def _run(
     return count, is_far
 
 
+@functools.cache
+def _run_on(kind_of_operands: type) -> Function:
+    return pinned(_run)
+
+
 def run(
     state: State, source: Source | None, low_rank: LowRank, until: float, most: int
 ) -> tuple[int, bool]:
@@ -326,4 +340,4 @@ def run(
     routines = _Routines(_advance(), source.address, 0, 0)
     if len(low_rank.vectors):
         routines = _Routines(_advance(), source.address, fill_rest_of_change(), correct_step())
-    return _run(routines, state, source.operands, low_rank, until, most)
+    return _run_on(type(source.operands))(routines, state, source.operands, low_rank, until, most)

@@ -67,10 +67,13 @@ class Descent(QuadraticModel):
         return _has_constant(loss, penalty) or not scaling.centre.any()
 
     @classmethod
-    def memory(cls, loss: Loss) -> int:
+    def is_exact_for(cls, loss: Loss) -> bool:
         """Where rows are compared with each other, their own weights are only an upper bound."""
-        assert isinstance(loss, RowLoss)
-        return 1 if loss.family.is_sum_over_rows else super().memory(loss)
+        return isinstance(loss, RowLoss) and loss.family.is_sum_over_rows
+
+    @classmethod
+    def memory(cls, loss: Loss) -> int:
+        return 1 if cls.is_exact_for(loss) else super().memory(loss)
 
     def __init__(self, loss: Loss, penalty: PosedPenalty, point: Floats, rough: bool) -> None:
         assert isinstance(loss, RowLoss) and isinstance(loss.matrix.matrix, Sparse)
