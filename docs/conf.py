@@ -12,7 +12,13 @@ import penreg
 project = "penreg"
 release = penreg.__version__
 root_doc = "README"
-include_patterns = ["README.md", "CHANGELOG.md", "docs/**", "tests/reference/README.md"]
+include_patterns = [
+    "README.md",
+    "CHANGELOG.md",
+    "docs/**",
+    "benchmarks/results.md",
+    "tests/reference/README.md",
+]
 
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 myst_heading_anchors = 4

@@ -105,7 +105,6 @@ def test_the_site_fails_to_build_on_each_kind_of_broken_link(tmp_path):
 
 def test_no_page_is_long():
     lengths = {name_of(page): len(read(page).split()) for page in PAGES}
-    del lengths["docs/performance.md"]
 
     assert not {page: words for page, words in lengths.items() if words > MOST_WORDS}
 
