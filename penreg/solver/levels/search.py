@@ -14,7 +14,7 @@ import numpy as np
 from penreg.arrays import Floats, Mask
 from penreg.parallel import check_cancelled
 from penreg.solver.levels.objective import LevelObjective
-from penreg.solver.levels.system import LevelSystem
+from penreg.solver.levels.system import LevelSystem, column_dots
 
 _MOST_STEPS = 200
 _MOST_HALVINGS = 30
@@ -34,10 +34,6 @@ class _Step(NamedTuple):
     change: Floats
     #: Of the product of the two; 0 for a predictor that has not moved.
     reciprocal: Floats
-
-
-def _dots(left: Floats, right: Floats) -> Floats:
-    return np.einsum("lk,lk->k", left, right)
 
 
 class LevelSearch:
@@ -67,7 +63,7 @@ class LevelSearch:
         for count in range(1, _MOST_STEPS):
             check_cancelled()
             steps = self._directions(system, diagonals)
-            gains = -_dots(steps, self._gradients)
+            gains = -column_dots(steps, self._gradients)
             # One step is always taken, so that a search that goes on gets ever closer.
             is_open = self._is_finite & ~(np.abs(gains) <= (goal if count > 1 else 0))
             if not is_open.any():
@@ -121,11 +117,11 @@ class LevelSearch:
         sides = -self._gradients
         amounts = []
         for step, change, reciprocal in reversed(self._steps):
-            amounts.append(reciprocal * _dots(step, sides))
+            amounts.append(reciprocal * column_dots(step, sides))
             sides -= amounts[-1] * change
         directions = system.solve(sides, diagonals, _PRECISION_OF_A_STEP)
         for (step, change, reciprocal), amount in zip(self._steps, amounts[::-1], strict=True):
-            directions += (amount - reciprocal * _dots(change, directions)) * step
+            directions += (amount - reciprocal * column_dots(change, directions)) * step
         return directions
 
     def _move(self, steps: Floats, gains: Floats, is_open: Mask) -> bool:
@@ -139,7 +135,7 @@ class LevelSearch:
             values, gradients = objective.evaluate(self._eta, trials)
             rises = values - self._values
             # A change that drowns in rounding shows in the slopes at the two ends.
-            is_level = (rises <= noise) & (is_negligible | (_dots(steps, gradients) < gains))
+            is_level = (rises <= noise) & (is_negligible | (column_dots(steps, gradients) < gains))
             is_refused = is_open & ~((rises < -noise) | is_level)
             if not is_refused.any():
                 break
@@ -153,7 +149,7 @@ class LevelSearch:
             self._steps.clear()
         else:
             changes = gradients - self._gradients
-            products = _dots(steps, changes)
+            products = column_dots(steps, changes)
             is_curved = (products > 0) & ~is_negligible
             self._steps.append(_Step(steps, changes, np.where(is_curved, 1 / products, 0)))
         self.effects = trials

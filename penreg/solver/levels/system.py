@@ -37,7 +37,7 @@ def _reciprocal(values: Floats) -> Floats:
     return np.reciprocal(values, where=values > 0, out=np.zeros(values.shape))
 
 
-def _dots(left: Floats, right: Floats) -> Floats:
+def column_dots(left: Floats, right: Floats) -> Floats:
     return np.einsum("lk,lk->k", left, right)
 
 
@@ -86,7 +86,7 @@ class _Iterated:
         solution = np.zeros(sides.shape)
         residuals = sides.copy()
         directions = self._preconditioner * residuals
-        sizes = _dots(residuals, directions)
+        sizes = column_dots(residuals, directions)
         goals = precision**2 * sizes
         for _ in range(_MOST_STEPS):
             is_open = sizes > goals
@@ -94,12 +94,12 @@ class _Iterated:
                 return solution
             check_cancelled()
             changes = self._times(directions)
-            lengths = is_open * sizes * _reciprocal(_dots(directions, changes))
+            lengths = is_open * sizes * _reciprocal(column_dots(directions, changes))
             solution += lengths * directions
             residuals -= lengths * changes
             scaled = self._preconditioner * residuals
             earlier = sizes
-            sizes = _dots(residuals, scaled)
+            sizes = column_dots(residuals, scaled)
             directions = scaled + sizes * _reciprocal(earlier) * directions
         raise PenregError(
             "The effects of the levels cannot be solved for: too few rows link the levels of one "
