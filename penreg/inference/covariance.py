@@ -128,7 +128,8 @@ class Covariance:
         reason += "as one observation."
         if self._clusters is not None:
             unit = "clusters" if self._is_clustered else "matched sets"
-            sandwich = f"clustered (CR3) estimate, on {self._clusters.count:,} {unit}"
+            correction = "CR3" if self._clusters.is_jackknife else "too large for CR3"
+            sandwich = f"clustered ({correction}) estimate, on {self._clusters.count:,} {unit}"
             reason = "with Satterthwaite's degrees of freedom."
         larger = "" if self._cov else "larger of the model's and the "
         return f"The {larger}{sandwich}, {reason}"

@@ -33,7 +33,8 @@ class Clusters:
         #: Times a line's whitened values, what each row's score lacks.
         self._lost = np.zeros(len(codes))
         self._factor = 1.0
-        if len(codes) * rank > _MOST_ENTRIES:
+        self.is_jackknife = len(codes) * rank <= _MOST_ENTRIES
+        if not self.is_jackknife:
             self._hat_roots = np.zeros((len(codes), 0))
             self._factor = self.count / (self.count - 1)
             return

@@ -87,6 +87,21 @@ def test_clustered_errors_are_the_jackknifes_with_bell_and_mccaffreys_degrees_of
     assert_allclose(frame["upper"] - frame["estimate"], stats.t.ppf(0.975, df) * frame["se"])
 
 
+def test_a_design_too_large_for_the_jackknife_gets_a_scaled_sandwich_and_says_so(monkeypatch):
+    X, y, groups = clustered()
+    path = penreg.fit_xy(X, y)
+    assert "(CR3)" in str(path.inference(groups=groups))
+
+    monkeypatch.setattr("penreg.inference.few_clusters._MOST_ENTRIES", 0)
+    result = path.inference(groups=groups, cov="robust")
+    clustering = {"groups": groups, "use_correction": False}
+    plain = sm.OLS(y, sm.add_constant(X)).fit(cov_type="cluster", cov_kwds=clustering)
+    n_clusters = len(np.unique(groups))
+
+    assert_allclose(result.to_frame()["se"], plain.bse * n_clusters / (n_clusters - 1), rtol=1e-6)
+    assert "too large for CR3" in str(result)
+
+
 def test_a_treatment_of_one_cluster_gets_under_two_degrees_of_freedom():
     X, y, groups = clustered()
     X[:, 1] = groups == 1
