@@ -199,9 +199,12 @@ def test_a_pickle_of_dask_data_that_changed_after_the_fit_refuses_to_read_it(tmp
 
 
 def test_pickling_a_model_imports_no_large_library():
+    # SciPy 1.15's own modules import scipy.sparse.
     code = (
-        "import pickle, sys, penreg\n"
-        "before = {'dask', 'sklearn', 'scipy.sparse'} & set(sys.modules)\n"
+        "import pickle, sys, scipy.special\n"
+        "by_scipy = set(sys.modules)\n"
+        "import penreg\n"
+        "before = {'dask', 'sklearn', 'scipy.sparse'} & set(sys.modules) - by_scipy\n"
         "pickle.loads(pickle.dumps(penreg.fit_xy([[0], [1], [3]], [0, 1, 2])))\n"
         "print(sorted(before | {'dask', 'sklearn'} & set(sys.modules)))"
     )
