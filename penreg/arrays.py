@@ -1,4 +1,4 @@
-"""Names for the array types that every layer passes around."""
+"""The array types that every layer passes around, and the arithmetic that they share."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -6,3 +6,8 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
 Mask = NDArray[np.bool_]
+
+
+def reciprocal(values: Floats) -> Floats:
+    """Return 1 / values, and 0 where a value is not positive, as in a generalized inverse."""
+    return np.reciprocal(values, where=values > 0, out=np.zeros(values.shape))

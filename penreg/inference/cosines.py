@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from penreg.arrays import Floats, Indices
-from penreg.inference.expansion import Variables, reciprocal
+from penreg.arrays import Floats, Indices, reciprocal
+from penreg.inference.expansion import Variables
 
 
 class Cosines:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from penreg.arrays import Floats, Indices, Mask
+from penreg.arrays import Floats, Indices, Mask, reciprocal
 from penreg.errors import PenregError, listing
 from penreg.families.dispersion import dispersion_at
 from penreg.matrices.standardized import Standardized
@@ -40,10 +40,6 @@ def inverse_root(cosines: Floats) -> tuple[Floats, Floats]:
 def is_aliased(null_space: Floats) -> Mask:
     """Flag the columns that the others explain completely."""
     return np.asarray((null_space**2).sum(axis=1) > 1e-8)
-
-
-def reciprocal(values: Floats) -> Floats:
-    return np.reciprocal(values, where=values > 0, out=np.zeros(values.shape))
 
 
 def _step_lengths(lines: Floats, farthest: float) -> Floats:

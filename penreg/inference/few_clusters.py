@@ -10,8 +10,8 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from penreg.arrays import Floats, Indices
-from penreg.inference.expansion import Expansion, reciprocal
+from penreg.arrays import Floats, Indices, reciprocal
+from penreg.inference.expansion import Expansion
 
 # A cluster that keeps less than this share of a direction's variance is fitted exactly along it.
 _LEAST_RESIDUAL_SHARE = 1e-6

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from penreg.arrays import Floats, Indices, Mask
+from penreg.arrays import Floats, Indices, Mask, reciprocal
 from penreg.errors import PenregError, listing
 from penreg.inference import firth
 from penreg.inference.blocks import INTERCEPT, Block
 from penreg.inference.covariance import Covariance, Influence
 from penreg.inference.estimates import Request, plain
-from penreg.inference.expansion import Expansion, Variables, inverse_root, is_aliased, reciprocal
+from penreg.inference.expansion import Expansion, Variables, inverse_root, is_aliased
 from penreg.matrices.base import Matrix
 from penreg.matrices.dense import Dense
 from penreg.solver import Problem, Solutions, pose, solve

@@ -13,10 +13,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from penreg.arrays import Floats, Indices, Mask
+from penreg.arrays import Floats, Indices, Mask, reciprocal
 from penreg.inference.blocks import Block
 from penreg.inference.estimates import Request, plain
-from penreg.inference.expansion import reciprocal
 from penreg.inference.refit import refit, values_of
 from penreg.matrices.dense import Dense
 from penreg.matrices.standardized import Standardized

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from penreg.arrays import Floats
+from penreg.arrays import Floats, reciprocal
 from penreg.errors import PenregError
 from penreg.matrices.base import Matrix
 from penreg.matrices.dense import Dense
@@ -30,11 +30,6 @@ _EXACT = 1e-11
 _MOST_STEPS = 20_000
 # Where there is no inverse, so many random vectors estimate a trace (Hutchinson 1989).
 _PROBES = 32
-
-
-def _reciprocal(values: Floats) -> Floats:
-    """A level without rows has no curvature, and gets no effect."""
-    return np.reciprocal(values, where=values > 0, out=np.zeros(values.shape))
 
 
 def column_dots(left: Floats, right: Floats) -> Floats:
@@ -57,7 +52,7 @@ class _Inverted:
     """A generalized inverse of the Schur complement."""
 
     def __init__(self, complement: Floats, diagonal: Floats) -> None:
-        roots = np.sqrt(_reciprocal(diagonal))
+        roots = np.sqrt(reciprocal(diagonal))
         scales = np.outer(roots, roots)
         self.inverse, self.rank = generalized_inverse(complement * scales, _LEAST_PIVOT)
         self.inverse *= scales
@@ -76,7 +71,7 @@ class _Iterated:
         diagonal = among.diagonal() + ridge
         self._added = (ridge + _DAMPING * diagonal)[:, None]
         left = np.maximum(diagonal - inverse @ across.power(2), _LEAST_PRECONDITIONER * diagonal)
-        self._preconditioner = _reciprocal(left)[:, None]
+        self._preconditioner = reciprocal(left)[:, None]
 
     def _times(self, vectors: Floats) -> Floats:
         eliminated = self._across.T @ (self._inverse * (self._across @ vectors))
@@ -94,13 +89,13 @@ class _Iterated:
                 return solution
             check_cancelled()
             changes = self._times(directions)
-            lengths = is_open * sizes * _reciprocal(column_dots(directions, changes))
+            lengths = is_open * sizes * reciprocal(column_dots(directions, changes))
             solution += lengths * directions
             residuals -= lengths * changes
             scaled = self._preconditioner * residuals
             earlier = sizes
             sizes = column_dots(residuals, scaled)
-            directions = scaled + sizes * _reciprocal(earlier) * directions
+            directions = scaled + sizes * reciprocal(earlier) * directions
         raise PenregError(
             "The effects of the levels cannot be solved for: too few rows link the levels of one "
             "factor with those of another. Leave a factor out, or merge its rare levels."
@@ -120,7 +115,7 @@ class LevelSystem:
         self._split = split = indicators.n_in_largest
         n_others = indicators.n_levels - split
         self.diagonal = indicators.totals(weights) + ridge
-        self._inverse = _reciprocal(self.diagonal[:split])
+        self._inverse = reciprocal(self.diagonal[:split])
         is_dense = costs.dense_table_pays(split, n_others, len(weights))
         self._across: Any = UnstoredTable(indicators, weights)
         if is_used_often or not is_dense:
@@ -176,7 +171,7 @@ class LevelSystem:
         inverses = self._inverse[:, None]
         if diagonals is not None:
             solution *= self.diagonal[:split].sum() / diagonals.sum(axis=0)
-            inverses = _reciprocal(diagonals)
+            inverses = reciprocal(diagonals)
         solution[:split] += inverses * sides[:split]
         return solution
 
