@@ -246,7 +246,7 @@ class Family(ABC):
         """Return the curvature at one (outputs, rows) predictor, in at most `rank` averages."""
 
     def row_weights(self, eta: Floats, outcome: Outcome) -> Floats:
-        """Return each row's weight in the curvature, or the expected counts of its classes.
+        """Return each row's weight in the curvature, or the probabilities of its classes.
 
         Both those and `eta` are (models, outputs, rows), and `eta` may be overwritten.
         """

@@ -247,6 +247,12 @@ class Cox(Family):
         averages /= np.sqrt(np.bincount(bins, events.mean_weight))[:, None]
         return Curvature([(expected, ONE_OUTPUT)], averages)
 
+    def row_weights(self, eta: Floats, outcome: Any) -> Floats:
+        """Each row's expected number of events."""
+        self.evaluate(eta, outcome)
+        eta += outcome.events.observed
+        return np.maximum(eta, 0, out=eta)
+
     def score_residuals(self, eta: Floats, outcome: Any, lines: Floats) -> Floats:
         """Lin and Wei's (1989): a row's event and its time at risk, against each set's average."""
         events = outcome.events

@@ -132,7 +132,7 @@ class Multinomial(Family):
     def row_weights(self, eta: Floats, outcome: Outcome) -> Floats:
         eta -= eta.max(axis=1, keepdims=True)
         odds = exponentiate(eta)
-        odds *= outcome.weights / odds.sum(axis=1, keepdims=True)
+        odds *= 1 / odds.sum(axis=1, keepdims=True)
         return odds
 
     def mean(self, eta: Floats) -> Floats:

@@ -25,7 +25,7 @@ from penreg.simd.compiled import (
 from penreg.simd.panels import get, new_panels, put, read_panel
 from penreg.simd.triangles import triangular
 from penreg.simd.turns import await_turn, give_up_turn
-from penreg.simd.vectors import ITEM_BYTES, LANES, load, load_some, store, store_some
+from penreg.simd.vectors import ITEM_BYTES, LANES, filled, load, load_some, store, store_some
 
 # The rows that are packed at a time, and how many of their panels stay in cache together.
 _DEPTH = 128
@@ -87,7 +87,7 @@ def _unpack(sums: Any, unit: float, block: Floats, gram: Floats) -> None:
         for j in range(0, i + 1, LANES):
             square = sums[triangular(i // width) + j // width]
             for row in range(LANES):
-                values = unit * load(square, (i % width + row) * width + j % width)
+                values = unit * filled(load(square, (i % width + row) * width + j % width))
                 put(block, row, values)
                 if i + row < size:
                     store_some(gram, (i + row) * size + j, values, size - j)

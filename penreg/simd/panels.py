@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from penreg.arrays import Floats, Indices
+from penreg.arrays import Floats, Indices, Singles
 from penreg.simd.blocks import add_block, transpose
 from penreg.simd.compiled import (
     ANY_MATRIX,
@@ -60,6 +60,12 @@ def zero_panels(count: int, rows: int) -> Floats:
     # An odd number of blocks keeps the panels from competing for the same cache sets.
     length = ((rows // LANES + 1) | 1) * LANES if rows else 0
     return aligned_rows(np.zeros, count * length).reshape(count, length, LANES)
+
+
+def single_panels(count: int, rows: int) -> Singles:
+    """Return panels as `zero_panels` does, in float32."""
+    doubles = zero_panels(count, (rows + 1) // 2)
+    return doubles.view(np.float32).reshape(count, 2 * doubles.shape[1], LANES)
 
 
 @allocator

@@ -1,6 +1,7 @@
-"""The type of eight float64 lanes, with arithmetic. LLVM maps it to the registers that there are.
+"""The types of eight lanes, with arithmetic. LLVM maps them to the registers that there are.
 
 Operators and comparisons work lane by lane, in the order written, and a scalar stands for eight.
+Lanes are float64 unless they come from `singles` or a float32 panel. The two kinds do not mix.
 """
 
 import operator
@@ -18,6 +19,7 @@ LANES = 8
 #: The bytes of a float64, by which strides become positions.
 ITEM_BYTES = 8
 DOUBLES = ir.VectorType(ir.DoubleType(), LANES)
+_FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _BITS = ir.VectorType(ir.IntType(64), LANES)
 WORDS = ir.VectorType(ir.IntType(32), LANES)
 # The layout of a float64.
@@ -30,13 +32,15 @@ class _Lanes(types.Type):
 
 
 _NUMBERS = _Lanes("lanes")
+_SINGLES = _Lanes("single lanes")
 _FLAGS = _Lanes("lane flags")
+_ENTRY_TYPES = {_NUMBERS: types.float64, _SINGLES: types.float32, _FLAGS: types.boolean}
 
 
 @register_model(_Lanes)
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Any) -> None:
-        element = ir.IntType(1) if kind == _FLAGS else ir.DoubleType()
+        element = manager[_ENTRY_TYPES[kind]].get_value_type()
         super().__init__(manager, kind, ir.VectorType(element, LANES))
 
 
@@ -57,19 +61,36 @@ def llvm(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     return builder.call(function, arguments)
 
 
-def _lowering(emit: Callable[..., Any]) -> Any:
+def _kind_among(kinds: Any) -> Any:
+    """Return the type of the lanes that hold numbers, or float64's if none does."""
+    return _SINGLES if _SINGLES in kinds else _NUMBERS
+
+
+def _lowering(emit: Callable[..., Any], kind: Any = None) -> Any:
     """Return numba's code generator for `emit`, which gets each plain number in all lanes."""
 
     def generate(context: Any, builder: Any, signature: Any, given: Any) -> Any:
+        entry = _ENTRY_TYPES[kind or _kind_among(signature.args)]
         values = [
             value
-            if isinstance(kind, _Lanes | types.Boolean)
-            else repeated(builder, context.cast(builder, value, kind, types.float64))
-            for value, kind in zip(given, signature.args, strict=True)
+            if isinstance(own, _Lanes | types.Boolean)
+            else repeated(builder, context.cast(builder, value, own, entry))
+            for value, own in zip(given, signature.args, strict=True)
         ]
         return emit(builder, *values)
 
     return generate
+
+
+def _converted(builder: Any, values: Any, vector: Any) -> Any:
+    if values.type == vector:
+        return values
+    return (builder.fpext if vector == DOUBLES else builder.fptrunc)(values, vector)
+
+
+def _absolute(builder: Any, values: Any) -> Any:
+    bits = 64 if values.type == DOUBLES else 32
+    return llvm(builder, f"fabs.v8f{bits}", values.type, values)
 
 
 def _define_unary(function: Any, emit: Callable[..., Any]) -> None:
@@ -84,10 +105,8 @@ def _define_binary(function: Any, emit: Callable[..., Any], result: Any = None) 
     """Without a `result`, it has the type of its operands."""
 
     def typer(a: Any, b: Any) -> Any:
-        for kind in (a, b):
-            if isinstance(kind, _Lanes):
-                return result or kind
-        return None
+        kinds = {kind for kind in (a, b) if isinstance(kind, _Lanes)}
+        return (result or kinds.pop()) if len(kinds) == 1 else None
 
     type_callable(function)(lambda context: typer)
     for kinds in [(_Lanes, _Lanes), (_Lanes, types.Number), (types.Number, _Lanes)]:
@@ -110,12 +129,13 @@ for _name, _symbol in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "=="}
 _define_binary(operator.and_, lambda builder, a, b: builder.and_(a, b))
 _define_binary(operator.or_, lambda builder, a, b: builder.or_(a, b))
 _define_unary(operator.neg, lambda builder, a: builder.fneg(a))
-_define_unary(abs, lambda builder, a: llvm(builder, "fabs.v8f64", DOUBLES, a))
+_define_unary(abs, _absolute)
 
 
 def _lanewise(emit: Callable[..., Any], result: Any = _NUMBERS) -> Any:
     """Return an intrinsic, given a function of an IR builder and one vector."""
-    return intrinsic(lambda context, a: (result(a), _lowering(emit)))
+    kind = _kind_among([result])
+    return intrinsic(lambda context, a: (result(a), _lowering(emit, kind)))
 
 
 def _elementwise(emit: Callable[..., Any]) -> Any:
@@ -126,7 +146,7 @@ def _elementwise(emit: Callable[..., Any]) -> Any:
 
     def typed(*kinds: Any) -> Any:
         if any(isinstance(kind, _Lanes) for kind in kinds):
-            return _NUMBERS(*kinds), _lowering(emit)
+            return _kind_among(kinds)(*kinds), _lowering(emit)
         plain = [kind if isinstance(kind, types.Boolean) else types.float64 for kind in kinds]
         return types.float64(*plain), on_numbers
 
@@ -158,8 +178,10 @@ def _any(builder: Any, flags: Any) -> Any:
     return llvm(builder, "vector.reduce.or.v8i1", ir.IntType(1), flags)
 
 
-#: `filled(scalar)` has it in every lane.
-filled: Any = _lanewise(lambda builder, a: a)
+#: `filled(scalar)` has it in every lane, and `singles` does the same in float32. Given lanes, each
+#: converts them to its own precision.
+filled: Any = _lanewise(lambda builder, a: _converted(builder, a, DOUBLES))
+singles: Any = _lanewise(lambda builder, a: _converted(builder, a, _FLOATS), _SINGLES)
 #: These three also take plain numbers, so that one formula serves both.
 where: Any = _elementwise(lambda builder, flags, a, b: builder.select(flags, a, b))
 #: Both give their second argument where either is NaN.
@@ -226,18 +248,20 @@ class Memory:
 
     def load(self, position: Any) -> Any:
         values = self._builder.load(self.pointer(position), align=1)
-        if self._kind.dtype == types.float32:
-            return self._builder.fpext(values, DOUBLES)
         if self._kind.dtype == types.int32:
             return self._builder.sitofp(values, DOUBLES)
         return values
 
     def store(self, position: Any, values: Any) -> None:
-        if self._kind.dtype == types.float32:
-            values = self._builder.fptrunc(values, ir.VectorType(self._entry, LANES))
         if self._kind.dtype == types.int32:
             values = self._builder.fptosi(values, WORDS)
+        else:
+            values = _converted(self._builder, values, ir.VectorType(self._entry, LANES))
         self._builder.store(values, self.pointer(position), align=1)
+
+
+def _lanes_of(array: Any) -> Any:
+    return _SINGLES if array.dtype == types.float32 else _NUMBERS
 
 
 def loader(step: int) -> Any:
@@ -248,7 +272,7 @@ def loader(step: int) -> Any:
         position = builder.mul(index, index.type(step), flags=["nsw"])
         return Memory(context, builder, signature.args[0], array).load(position)
 
-    return intrinsic(lambda context, array, index: (_NUMBERS(array, types.intp), generate))
+    return intrinsic(lambda context, array, index: (_lanes_of(array)(array, types.intp), generate))
 
 
 def storer(step: int, adds: bool = False) -> Any:
@@ -263,7 +287,8 @@ def storer(step: int, adds: bool = False) -> Any:
         memory.store(position, values)
 
     def typed(context: Any, array: Any, index: Any, values: Any) -> Any:
-        return types.void(array, types.intp, _NUMBERS), generate
+        kind = _lanes_of(array) if adds else _kind_among([values])
+        return types.void(array, types.intp, kind), generate
 
     return intrinsic(typed)
 
@@ -307,7 +332,7 @@ def _prefetch(typing_context: Any, array: Any, position: Any) -> Any:
 
 
 #: `load(array, start)` reads eight neighbours in memory, and `store` writes them.
-#: Both convert to and from float32 or int32.
+#: An int32 is read as a float64, and what is written is converted to the type of the array.
 load: Any = loader(1)
 store: Any = storer(1)
 #: `load_some(array, start, begin, end)` reads only those lanes, and has 0 in the others.

@@ -12,7 +12,8 @@ from scipy import sparse
 
 from penreg.matrices.sparse import Sparse
 from penreg.solver import costs
-from penreg.solver.quadratic.descent.model import Descent, _order_and_blocks
+from penreg.solver.quadratic.descent.columns import order_and_blocks
+from penreg.solver.quadratic.descent.model import Descent
 
 LEVELS = 61
 WIDTH = 2 * (LEVELS - 1) + 1
@@ -76,6 +77,6 @@ def test_any_number_of_classes_is_solved_on_word_counts(seed, n_classes, alpha, 
 
 def test_each_factor_is_one_block_and_a_number_is_alone():
     matrix = Sparse.of(sparse.csc_array(factors_and_a_number()))
-    order, blocks = _order_and_blocks(matrix, has_constant=True)
+    order, blocks = order_and_blocks(matrix, has_constant=True)
     found = sorted(sorted(block.tolist()) for block in np.split(order, blocks[1:-1]))
     assert found == [list(range(LEVELS - 1)), [LEVELS - 1], list(range(LEVELS, WIDTH))]

@@ -172,8 +172,6 @@ class RowLoss(Loss):
 
     def row_weights(self, points: Floats) -> Floats:
         """Return `Family.row_weights` at each point, with the outputs end to end."""
-        if self.is_quadratic:
-            return np.tile(self.outcome.weights, (len(points), 1))
         return self.family.row_weights(self.predictors(points), self.outcome).reshape(
             len(points), -1
         )

@@ -2,32 +2,27 @@
 
 import numpy as np
 
-from penreg.arrays import Floats, Indices
+from penreg.arrays import Floats
 from penreg.matrices.sparse import Sparse
 from penreg.parallel import check_cancelled
 from penreg.penalties import PosedPenalty
-from penreg.simd.panels import zero_panels
+from penreg.simd.panels import single_panels, zero_panels
 from penreg.simd.vectors import LANES
 from penreg.solver import costs
 from penreg.solver.losses.base import Loss
 from penreg.solver.losses.rows import RowLoss
-from penreg.solver.quadratic.descent import sweeps
+from penreg.solver.quadratic.descent import sweeps, transfer
+from penreg.solver.quadratic.descent.columns import arranged
 from penreg.solver.quadratic.descent.state import (
+    HUGE,
     ByColumn,
     ByRow,
-    Columns,
+    Classes,
     Lanes,
     State,
-    finish,
-    number_disjoint_runs,
-    start,
+    Variables,
 )
 from penreg.solver.quadratic.model import QuadraticModel, Task, goals, hessian_budget
-
-# A run of disjoint columns is taken for a factor if it covers this share of the rows.
-_LEAST_COVER = 0.5
-# Below this share, it is the centre that has become better than the point.
-_LEAST_SHARE_MET = 0.05
 
 
 def _has_constant(loss: RowLoss, penalty: PosedPenalty) -> bool:
@@ -36,20 +31,10 @@ def _has_constant(loss: RowLoss, penalty: PosedPenalty) -> bool:
     return not loss.family.has_intercept or (has_intercepts and penalty.lower[0] < 0)
 
 
-def _order_and_blocks(matrix: Sparse, has_constant: bool) -> tuple[Indices, Indices]:
-    """Return the order in which to sweep the columns, and where in it each block begins."""
-    n, p = matrix.shape
-    lines = matrix.by_columns()
-    lengths = np.diff(lines.begins)
-    runs = np.empty(p, dtype=np.intp)
-    number_disjoint_runs(lines.begins, lines.places, np.full(n, -1, dtype=np.intp), runs)
-    is_factor = has_constant & (np.bincount(runs, lengths) > _LEAST_COVER * n)
-    factors = np.where(is_factor[runs], runs, -1)
-    # With columns of one length together, the processor predicts where each ends.
-    order = np.lexsort((lengths, factors))
-    factors = factors[order]
-    is_first = (factors < 0) | (np.diff(factors, prepend=-1) > 0)
-    return order, np.append(np.flatnonzero(is_first), p)
+def _classes(weights: Floats, outputs: int) -> Classes:
+    n = len(weights) if outputs > 1 else 0
+    chances, eta = single_panels(2, outputs * n)
+    return Classes(chances, eta, single_panels(1, n)[0], weights[:n].astype(np.float32))
 
 
 class Descent(QuadraticModel):
@@ -78,51 +63,41 @@ class Descent(QuadraticModel):
     def __init__(self, loss: Loss, penalty: PosedPenalty, point: Floats, rough: bool) -> None:
         assert isinstance(loss, RowLoss) and isinstance(loss.matrix.matrix, Sparse)
         self._loss = loss
+        matrix = loss.matrix.matrix
         n, width = loss.matrix.shape
-        outputs = loss.outputs
+        size = loss.outputs * width
         has_constant = bool(_has_constant(loss, penalty))
-        order, blocks = _order_and_blocks(loss.matrix.matrix, has_constant)
-        lines = loss.matrix.matrix.columns(order).lines
-        columns = Columns(
-            begins=np.append(0, lines.begins),
-            rows=lines.places,
-            data=lines.data,
-            centre=np.append(0, loss.matrix.scaling.centre[order]),
-            scale=np.append(1, loss.matrix.scaling.inverse_scale[order]),
-            blocks=1 + blocks,
-            n_rows=n,
-            outputs=outputs,
-            has_constant=has_constant,
-        )
-        place_of_column = np.zeros(width, dtype=np.intp)
-        place_of_column[1 + order] = np.arange(1, width)
+        columns, place_of_column = arranged(matrix, loss.matrix.scaling, loss.outputs, has_constant)
         column_of_variable, output_of_variable = loss.coordinates.columns_and_outputs()
-        self._places = output_of_variable * width + place_of_column[column_of_variable]
-        self._size = outputs * width
+        places = output_of_variable * width + place_of_column[column_of_variable]
+        self._frame = transfer.Frame(
+            places, penalty.weights, *zero_panels(2, size), *np.zeros((3, LANES))
+        )
+        self._spare = zero_panels(1, transfer.ROWS_AT_ONCE)[0]
 
-        table = [penalty.lasso, penalty.ridge, penalty.lower, penalty.upper, penalty.units]
-        in_order = PosedPenalty.of(np.arange(self._size + 1), self._in_order(np.array(table)))
-        row_weights, eta, eta_before = zero_panels(3, outputs * n)
-        if outputs > 1:
-            chances = zero_panels(1, outputs * n)[0]
-            mean = zero_panels(1, n)[0]
-        else:
-            chances, mean = zero_panels(2, 0)
+        is_used = penalty.lower < penalty.upper
+        is_bounded = (penalty.lower > -np.inf) | (penalty.upper < np.inf)
+        variables = Variables(
+            is_used=np.zeros(size, dtype=bool),
+            units=np.zeros(size, dtype=np.float32),
+            has_bounds=bool((is_used & is_bounded).any()),
+        )
+        variables.is_used[places] = is_used
+        variables.units[places] = np.minimum(penalty.units / penalty.units[0], HUGE)
         self._state = State(
             columns,
-            in_order.weights,
-            ByColumn(*zero_panels(len(ByColumn._fields), self._size)),
-            ByRow(row_weights, eta, eta_before, chances, mean),
-            Lanes(*np.zeros((len(Lanes._fields), LANES))),
+            variables,
+            ByColumn(*single_panels(len(ByColumn._fields), size)),
+            ByRow(single_panels(1, 2 * n)[0], single_panels(1, loss.outputs * n)[0]),
+            _classes(loss.outcome.weights, loss.outputs),
+            Lanes(*np.zeros((len(Lanes._fields), LANES), dtype=np.float32)),
         )
-        self._sweep_cost = costs.sweep(loss.matrix.matrix, outputs)
+        if loss.is_quadratic:
+            weights = np.broadcast_to(np.ascontiguousarray(loss.outcome.weights), (LANES, n))
+            transfer.read_weights(weights, 1.0, False, self._spare, self._state.by_row.pairs)
+        self._sweep_cost = costs.sweep(matrix, loss.outputs)
         budget = hessian_budget(loss, penalty, LANES)
         self._most_sweeps = costs.steps_before_review(budget, self._sweep_cost)
-
-    def _in_order(self, rows: Floats) -> Floats:
-        ordered = np.zeros((len(rows), self._size))
-        ordered[:, self._places] = rows
-        return ordered
 
     def propose(self, task: Task, count: int, known: int, is_cautious: bool) -> None:
         n_sweeps = 0
@@ -130,28 +105,32 @@ class Descent(QuadraticModel):
             n_sweeps += self._propose(task, slice(first, min(first + LANES, count)))
         self.step_cost = n_sweeps * self._sweep_cost / count
 
+    def _weigh_rows(self, points: Floats) -> float:
+        """Give each lane the row weights of its point; return what a weight of 1 stands for."""
+        if self._loss.is_quadratic:
+            return 1.0
+        weights = self._loss.row_weights(points)
+        if self._loss.outputs > 1:
+            transfer.read_weights(weights, 1.0, True, self._spare, self._state.classes.chances)
+            return 1.0
+        unit = float(weights[0].sum()) or 1.0
+        transfer.read_weights(weights, unit, False, self._spare, self._state.by_row.pairs)
+        return unit
+
     def _propose(self, task: Task, rows: slice) -> int:
         """Fill in up to eight trials, and return the sweeps that this has cost."""
-        lanes = self._state.lanes
-        used = slice(rows.stop - rows.start)
-        lanes.l1[used] = task.strengths.l1[rows]
-        lanes.l2[used] = task.strengths.l2[rows]
-        lanes.goal.fill(np.inf)
-        lanes.goal[used] = goals(task, rows, self._loss.is_quadratic)
-        row_weights = self._loss.row_weights(task.trials[rows])
-        points = self._in_order(task.centres[rows])
-        start(self._state, row_weights, points, self._in_order(task.gradients[rows]))
-        del row_weights
-        count, _ = sweeps.run(self._state, 1)
-        # Where columns nearly repeat, a sweep meets less of a violation than it leaves behind.
-        shares_met = lanes.violation[used] / task.violations[rows]
-        lanes.goal[used] *= shares_met.clip(_LEAST_SHARE_MET, 1)
-        is_far = bool((lanes.violation > lanes.goal).any())
+        trials = task.trials[rows]
+        unit = self._weigh_rows(trials)
+        transfer.start(self._state, self._frame, task, rows.start, len(trials), unit)
+        goal = self._state.lanes.goal
+        goal.fill(np.inf)
+        goal[: len(trials)] = goals(task, rows, self._loss.is_quadratic) / task.violations[rows]
+        count = 0
+        is_far = True
         while is_far and count < self._most_sweeps:
             check_cancelled()
             at_once = min(costs.steps_in_a_run(self._sweep_cost), self._most_sweeps - count)
             more, is_far = sweeps.run(self._state, at_once)
             count += more
-        finish(self._state, points)
-        task.trials[rows] = points[:, self._places]
+        transfer.finish(self._state, self._frame, trials, unit)
         return count + costs.SWEEPS_TO_START

@@ -4,149 +4,249 @@ Source: the sweeps of Friedman, Hastie and Tibshirani (2010), section 3. A facto
 row, so they are solved together with the constant; one by one, that would take a sweep for each
 level. Between sweeps, a line search goes on along the last move (Polyak 1964).
 
-Invariant: a sweep ends at a point that is feasible and has exact zeros, and `ByRow.eta` is the
-columns times the way from the centre to `ByColumn.x`.
+Invariant: a sweep ends at a point that is feasible and has exact zeros, and `eta` is the columns
+times the steps.
 """
 
 from typing import Any
 
 import numpy as np
 
-from penreg.arrays import Floats
-from penreg.penalties.lasso import clipped, soft_threshold
+from penreg.arrays import Singles
+from penreg.penalties.lasso import clipped
 from penreg.simd.compiled import in_place_kernel, inlined, pinned, subroutine
-from penreg.simd.panels import add_to, entries, get, put
+from penreg.simd.panels import add_to, clear, entries, get, put
 from penreg.simd.turns import await_turn, give_up_turn
-from penreg.simd.vectors import any_lane, filled, larger, lesser, where
-from penreg.solver.quadratic.descent.state import State
+from penreg.simd.vectors import any_lane, filled, larger, lesser, singles, where
+from penreg.solver.quadratic.descent.state import HUGE, TINY, State
 
-_TINY = 1e-300
+# A curvature that is found by subtraction keeps at least this share of what it was.
+_LEAST_SHARE = 1e-6
+# No column has less curvature than this share of the constant's.
+_LEAST_CURVATURE = 1e-12
 # A search for the constant ends at this share of its first slope, or of the goal.
 _SLACK = 0.1
 _MOST_SEARCH_STEPS = 12
+# If the first sweep meets less of the violation, the centre has become better than the point.
+_LEAST_SHARE_MET = 0.05
+# The line search compares squares, which in float32 drown at about this share of the first sweep's.
+_REACHABLE_SHARE = 1e-3
 # Exact line searches fall into cycles, as in steepest descent; going a little too far breaks those.
 _OVERSHOOT = 1.3
-# More would blow up the rounding error between `eta` and `x`.
+# More would blow up the rounding error between `eta` and the steps.
 _MOST_MOMENTUM = 2.0
 
 
 @inlined
-def _minimizer(state: State, variable: Any, slope: Any) -> Any:
-    weights = state.weights
-    by_column = state.by_column
-    unshrunk = get(by_column.curvatures, variable) * get(by_column.x, variable) - slope
-    shrunk = soft_threshold(unshrunk, get(state.lanes.l1, 0) * weights.lasso[variable])
-    x = shrunk * get(by_column.inverses, variable)
-    return clipped(x, weights.lower[variable], weights.upper[variable])
+def _weight(state: State, row: Any) -> Any:
+    return get(state.by_row.pairs, 2 * np.intp(row))
 
 
 @inlined
-def _step_of_constant(state: State, constant: int, begin: int, end: int) -> Any:
-    """Return the constant's best step, if the dummies of a factor follow it.
+def _eta(state: State, row: Any) -> Any:
+    return get(state.by_row.pairs, 2 * np.intp(row) + 1)
 
-    The slope in that step is piecewise linear, and Newton's method finds its root within a bracket.
+
+@inlined
+def _set_eta(state: State, row: Any, eta: Any) -> None:
+    put(state.by_row.pairs, 2 * np.intp(row) + 1, eta)
+
+
+@inlined
+def _chance(state: State, at: Any) -> tuple[Any, Any]:
+    """Return a class's probability, and that of all others."""
+    stored = get(state.classes.chances, at)
+    return where(stored > 0, stored, stored + 1.0), where(stored > 0, 1.0 - stored, -stored)
+
+
+@subroutine
+def _find_curvatures(state: State, constant: int) -> None:
+    """Sum those of one output in float64, as equal terms would all be rounded the same way."""
+    columns = state.columns
+    by_column = state.by_column
+    total = filled(0)
+    for i in range(columns.n_rows):
+        total += filled(_weight(state, i))
+    total = larger(total, TINY)
+    inverse_total = 1.0 / total if columns.has_constant else filled(0)
+    put(by_column.curvatures, constant, total)
+    put(by_column.inverses, constant, inverse_total)
+    for block in range(len(columns.blocks) - 1):
+        is_alone = columns.blocks[block + 1] == columns.blocks[block] + 1
+        for j in range(columns.blocks[block], columns.blocks[block + 1]):
+            variable = constant + j
+            if not state.variables.is_used[variable]:
+                continue
+            sums = squares = filled(0)
+            for at in entries(columns.begins, j):
+                weighted = columns.data[at] * filled(_weight(state, columns.rows[at]))
+                sums += weighted
+                squares += weighted * columns.data[at]
+            curvature = larger(squares, _LEAST_CURVATURE * total)
+            if is_alone:
+                # The constant follows each of its steps.
+                centred = curvature - sums * (sums * inverse_total)
+                curvature = larger(centred, _LEAST_SHARE * curvature)
+            put(by_column.sums, variable, sums)
+            put(by_column.curvatures, variable, curvature)
+            with_ridge = singles(curvature) + get(by_column.ridges, variable)
+            put(by_column.inverses, variable, 1.0 / with_ridge)
+
+
+@inlined
+def _product(state: State, j: Any) -> Any:
+    """Return a column times the weighted `eta`."""
+    columns = state.columns
+    product = singles(0)
+    for at in entries(columns.begins, j):
+        row = columns.rows[at]
+        product += columns.data[at] * (_weight(state, row) * _eta(state, row))
+    return product
+
+
+@inlined
+def _minimizer(state: State, variable: Any, change: Any) -> Any:
+    """Return a variable's best step, given how much all steps have changed its slope."""
+    by_column = state.by_column
+    pull = get(by_column.curvatures, variable) * get(by_column.steps, variable) - change
+    inverse = get(by_column.inverses, variable)
+    if_above = (pull - get(by_column.slopes_above, variable)) * inverse
+    if_below = (pull - get(by_column.slopes_below, variable)) * inverse
+    step = clipped(get(by_column.to_zero, variable), if_above, if_below)
+    if state.variables.has_bounds:
+        step = clipped(step, get(by_column.to_lower, variable), get(by_column.to_upper, variable))
+    return step
+
+
+@inlined
+def _move(state: State, variable: Any, j: Any, change: Any) -> Any:
+    """Move a variable to its minimizer, and return by how much."""
+    columns = state.columns
+    step = _minimizer(state, variable, change)
+    move = step - get(state.by_column.steps, variable)
+    if any_lane(abs(move) > 0):
+        put(state.by_column.steps, variable, step)
+        for at in entries(columns.begins, j):
+            row = columns.rows[at]
+            _set_eta(state, row, _eta(state, row) + columns.data[at] * move)
+    return move
+
+
+@inlined
+def _slope_removed(state: State, variable: Any, move: Any) -> Any:
+    by_column = state.by_column
+    return move * (get(by_column.curvatures, variable) + get(by_column.ridges, variable))
+
+
+@inlined
+def _move_of_constant(state: State, constant: Any, begin: Any, end: Any) -> Any:
+    """Return the constant's best move, if the dummies of a factor follow it.
+
+    The slope in that move is piecewise linear, and Newton's method finds its root within a bracket.
     """
-    weights = state.weights
     by_column = state.by_column
     total = get(by_column.curvatures, constant)
     least_curvature = total * (_SLACK / (end - begin))
-    goal = get(state.lanes.goal, 0) * (_SLACK / weights.units[constant])
-    step = filled(0)
-    low = filled(-np.inf)
-    high = filled(np.inf)
+    goal = get(state.lanes.goal, 0) * _SLACK
+    move = singles(0)
+    low = singles(-np.inf)
+    high = singles(np.inf)
     for turn in range(_MOST_SEARCH_STEPS):
-        slope = total * step
+        slope = total * move
         curvature = total
-        for variable in range(np.uintp(constant + begin), np.uintp(constant + end)):
+        for variable in range(constant + begin, constant + end):
             sums = get(by_column.sums, variable)
-            x = _minimizer(state, variable, get(by_column.slopes, variable) + sums * step)
-            slope += sums * (x - get(by_column.x, variable))
-            is_free = (abs(x) > 0) & (x > weights.lower[variable]) & (x < weights.upper[variable])
-            curvature -= where(is_free, sums * (sums * get(by_column.inverses, variable)), 0.0)
+            step = _minimizer(state, variable, get(by_column.changes, variable) + sums * move)
+            slope += sums * (step - get(by_column.steps, variable))
+            is_held = step == get(by_column.to_zero, variable)
+            if state.variables.has_bounds:
+                is_held = is_held | (step == get(by_column.to_lower, variable))
+                is_held = is_held | (step == get(by_column.to_upper, variable))
+            curvature -= where(is_held, 0.0, sums * (sums * get(by_column.inverses, variable)))
         is_open = abs(slope) > goal
         if not any_lane(is_open):
             break
         if turn == 0:
             goal = larger(goal, _SLACK * abs(slope))
-        low = where(slope < 0, step, low)
-        high = where(slope > 0, step, high)
-        newton = step - slope / larger(curvature, least_curvature)
+        low = where(slope < 0, move, low)
+        high = where(slope > 0, move, high)
+        newton = move - slope / larger(curvature, least_curvature)
         in_bracket = where((newton >= low) & (newton <= high), newton, (low + high) * 0.5)
-        step = where(is_open, in_bracket, step)
-    return step
+        move = where(is_open, in_bracket, move)
+    return move
 
 
 @subroutine
-def _sweep(state: State, output: int) -> None:
-    """Minimize over each block of one output in turn, and raise the lanes' violations."""
-    columns = state.columns
-    weights = state.weights
+def _sweep(state: State, constant: Any, weighted_eta: Any) -> Any:
+    """Minimize over each block of one output in turn; return the constant's move.
+
+    `eta` lacks that move. `weighted_eta` is its sum over the rows.
+    """
+    blocks = state.columns.blocks
     by_column = state.by_column
-    constant = output * len(columns.scale)
-    row_weights = state.by_row.weights[output * columns.n_rows :]
-    eta = state.by_row.eta[output * columns.n_rows :]
+    is_used, units, _ = state.variables
     total = get(by_column.curvatures, constant)
     inverse_total = get(by_column.inverses, constant)
-    shift = get(by_column.x, constant)
+    shift = -(get(by_column.slopes_above, constant) + weighted_eta) * inverse_total
+    violation = larger(get(state.lanes.violation, 0), abs(shift) * total)
 
-    constant_slope = get(by_column.linear, constant) + total * shift
-    for i in range(columns.n_rows):
-        constant_slope += get(row_weights, i) * get(eta, i)
-    step = -constant_slope * inverse_total
-    shift += step
-    violation = larger(get(state.lanes.violation, 0), abs(step) * total * weights.units[constant])
+    for block in range(np.uintp(len(blocks) - 1)):
+        begin = np.uintp(blocks[block])
+        end = np.uintp(blocks[block + np.uintp(1)])
+        if end == begin + np.uintp(1):
+            variable = constant + begin
+            if is_used[variable]:
+                sums = get(by_column.sums, variable)
+                move = _move(state, variable, begin, _product(state, begin) + sums * shift)
+                shift -= move * (sums * inverse_total)
+                removed = _slope_removed(state, variable, move)
+                violation = larger(violation, abs(removed) * units[variable])
+            continue
 
-    for block in range(len(columns.blocks) - 1):
-        begin = columns.blocks[np.uintp(block)]
-        end = columns.blocks[np.uintp(block + 1)]
-        for j in range(np.uintp(begin), np.uintp(end)):
-            variable = np.uintp(constant) + j
-            products = filled(0)
-            if weights.lower[variable] < weights.upper[variable]:
-                for at in entries(columns.begins, j):
-                    row = columns.rows[at]
-                    products += columns.data[at] * (get(row_weights, row) * get(eta, row))
-            slope = get(by_column.linear, variable) + get(by_column.sums, variable) * shift
-            put(by_column.slopes, variable, slope + columns.scale[j] * products)
-
-        further = _step_of_constant(state, constant, begin, end) if end > begin + 1 else filled(0)
+        for j in range(begin, end):
+            variable = constant + j
+            if is_used[variable]:
+                change = _product(state, j) + get(by_column.sums, variable) * shift
+                put(by_column.changes, variable, change)
+        further = _move_of_constant(state, constant, begin, end)
         constant_slope = total * further
-        for j in range(np.uintp(begin), np.uintp(end)):
-            variable = np.uintp(constant) + j
+        for j in range(begin, end):
+            variable = constant + j
             sums = get(by_column.sums, variable)
-            x = _minimizer(state, variable, get(by_column.slopes, variable) + sums * further)
-            step = x - get(by_column.x, variable)
-            put(by_column.x, variable, x)
-            if any_lane(abs(step) > 0):
-                unscaled = step * columns.scale[j]
-                for at in entries(columns.begins, j):
-                    add_to(eta, columns.rows[at], columns.data[at] * unscaled)
-            constant_slope += sums * step
-            ridge = get(state.lanes.l2, 0) * weights.ridge[variable]
-            removed = step * (get(by_column.curvatures, variable) + ridge) + sums * further
-            violation = larger(violation, abs(removed) * weights.units[variable])
+            move = _move(state, variable, j, get(by_column.changes, variable) + sums * further)
+            constant_slope += sums * move
+            removed = _slope_removed(state, variable, move) + sums * further
+            violation = larger(violation, abs(removed) * units[variable])
         shift += further - constant_slope * inverse_total
-    put(by_column.x, constant, shift)
+    add_to(by_column.steps, constant, shift)
     put(state.lanes.violation, 0, violation)
+    return shift
 
 
 @subroutine
-def _sweep_class(state: State, output: int) -> None:
+def _sweep_class(state: State, output: int, is_first: bool) -> None:
     """Under softmax, a class feels its predictor less the mean of the other classes'."""
     n = state.columns.n_rows
-    chances = state.by_row.chances[output * n :]
-    eta = state.by_row.eta[output * n :]
-    mean = state.by_row.mean
-    constant = output * len(state.columns.scale)
-    shift = get(state.by_column.x, constant)
+    first = output * n
+    _, eta, mean, weights = state.classes
+    weighted_eta = singles(0)
     for i in range(n):
-        add_to(mean, i, -get(chances, i) * get(eta, i))
-        add_to(eta, i, -(get(mean, i) / (1.0 - get(chances, i)) + shift))
-    _sweep(state, output)
-    shift = get(state.by_column.x, constant)
+        chance, of_others = _chance(state, first + i)
+        weight = weights[np.uintp(i)] * chance * of_others
+        felt = (get(eta, first + i) - get(mean, i)) / of_others
+        put(state.by_row.pairs, 2 * i, weight)
+        _set_eta(state, i, felt)
+        weighted_eta += weight * felt
+    constant = output * len(state.columns.means)
+    if is_first:
+        _find_curvatures(state, constant)
+    shift = _sweep(state, np.uintp(constant), weighted_eta)
     for i in range(n):
-        add_to(eta, i, get(mean, i) / (1.0 - get(chances, i)) + shift)
-        add_to(mean, i, get(chances, i) * get(eta, i))
+        chance, of_others = _chance(state, first + i)
+        felt_before = (get(eta, first + i) - get(mean, i)) / of_others
+        move = (_eta(state, i) - felt_before) + shift
+        add_to(eta, first + i, move)
+        add_to(mean, i, chance * move)
 
 
 @subroutine
@@ -156,57 +256,80 @@ def _shift_classes(state: State, j: int) -> None:
     Softmax cannot see that, so single steps would creep there. It is a median, of the coefficients
     and of the roots that the ridge gives between each two (Li and Osher 2009).
     """
-    weights = state.weights
-    x = state.by_column.x
+    steps = state.by_column.steps
+    to_zero = state.by_column.to_zero
     outputs = state.columns.outputs
-    width = len(state.columns.scale)
-    lowest = filled(-np.inf)
-    highest = filled(np.inf)
-    mean = filled(0)
-    for variable in range(j, outputs * width, width):
-        lowest = larger(lowest, get(x, variable) - weights.upper[np.uintp(variable)])
-        highest = lesser(highest, get(x, variable) - weights.lower[np.uintp(variable)])
-        mean += get(x, variable) * (1 / outputs)
-    ridge = get(state.lanes.l2, 0) * (weights.ridge[j] * outputs)
-    spacing = get(state.lanes.l1, 0) * weights.lasso[j] / (ridge + _TINY)
+    width = len(state.columns.means)
+    variables = range(j, outputs * width, width)
+    lowest = singles(-np.inf)
+    highest = singles(np.inf)
+    mean = singles(0)
+    for variable in variables:
+        if not state.variables.is_used[variable]:
+            return
+        mean += (get(steps, variable) - get(to_zero, variable)) * (1 / outputs)
+        if state.variables.has_bounds:
+            lowest = larger(lowest, get(steps, variable) - get(state.by_column.to_upper, variable))
+            highest = lesser(
+                highest, get(steps, variable) - get(state.by_column.to_lower, variable)
+            )
+    ridge = get(state.by_column.ridges, j) * outputs
+    threshold = (get(state.by_column.slopes_above, j) - get(state.by_column.slopes_below, j)) * 0.5
+    spacing = lesser(threshold / (ridge + TINY), HUGE)
     best = mean - spacing * outputs
-    for variable in range(j, outputs * width, width):
-        below_less_above = filled(-outputs)
-        for other in range(j, outputs * width, width):
-            below_less_above += where(get(x, other) < get(x, variable), 2.0, 0.0)
+    for variable in variables:
+        x = get(steps, variable) - get(to_zero, variable)
+        below_less_above = singles(-outputs)
+        for other in variables:
+            is_below = get(steps, other) - get(to_zero, other) < x
+            below_less_above += where(is_below, singles(2), 0.0)
         is_flat = (below_less_above == 0) & (ridge == 0)
         root = where(is_flat, 0.0, mean - spacing * below_less_above)
-        best = larger(best, lesser(get(x, variable), root))
+        best = larger(best, lesser(x, root))
     best = clipped(best, lowest, highest)
-    for variable in range(j, outputs * width, width):
-        add_to(x, variable, -best)
+    for variable in variables:
+        is_emptied = get(steps, variable) - get(to_zero, variable) == best
+        put(steps, variable, where(is_emptied, get(to_zero, variable), get(steps, variable) - best))
 
 
-@subroutine
-def _along_move_in_rows(state: State) -> tuple[Any, Any]:
+@inlined
+def _along_move_of_one(state: State) -> tuple[Any, Any]:
     """Return the slope and the curvature of the loss's quadratic part along the last move."""
-    by_row = state.by_row
+    pending = get(state.lanes.pending, 0)
+    slope = curvature = singles(0)
+    for i in range(state.columns.n_rows):
+        now = _eta(state, i) + pending
+        move = now - get(state.by_row.before, i)
+        weighted = _weight(state, i) * move
+        slope += weighted * now
+        curvature += weighted * move
+    return slope, curvature
+
+
+@inlined
+def _along_move_of_classes(state: State) -> tuple[Any, Any]:
+    """Do the same under softmax, and centre each row's `eta`."""
+    _, eta, mean, weights = state.classes
     n = state.columns.n_rows
-    outputs = state.columns.outputs
-    slope = curvature = filled(0)
-    if outputs == 1:
-        shift = get(state.by_column.x, 0)
-        move_of_shift = shift - get(state.by_column.before, 0)
-        for i in range(n):
-            move = get(by_row.eta, i) - get(by_row.before, i) + move_of_shift
-            weighted = get(by_row.weights, i) * move
-            slope += weighted * (get(by_row.eta, i) + shift)
-            curvature += weighted * move
-        return slope, curvature
+    slope = curvature = singles(0)
     for i in range(n):
-        mean_move = filled(0)
-        for at in range(i, outputs * n, n):
-            mean_move += get(by_row.chances, at) * (get(by_row.eta, at) - get(by_row.before, at))
-        for at in range(i, outputs * n, n):
-            move = get(by_row.eta, at) - get(by_row.before, at) - mean_move
-            weighted = get(by_row.weights, at) / (1.0 - get(by_row.chances, at)) * move
-            slope += weighted * (get(by_row.eta, at) - get(by_row.mean, i))
-            curvature += weighted * move
+        # A class that is nearly certain has a tiny `eta`, which needs the mean to more digits.
+        rest_of_mean = singles(0)
+        for output in range(state.columns.outputs):
+            at = output * n + i
+            rest_of_mean += _chance(state, at)[0] * (get(eta, at) - get(mean, i))
+        row_slope = row_curvature = singles(0)
+        for output in range(state.columns.outputs):
+            at = output * n + i
+            now = (get(eta, at) - get(mean, i)) - rest_of_mean
+            put(eta, at, now)
+            move = now - get(state.by_row.before, at)
+            weighted = _chance(state, at)[0] * move
+            row_slope += weighted * now
+            row_curvature += weighted * move
+        put(mean, i, singles(0))
+        slope += weights[np.uintp(i)] * row_slope
+        curvature += weights[np.uintp(i)] * row_curvature
     return slope, curvature
 
 
@@ -215,14 +338,20 @@ def _momentum(state: State) -> Any:
     """Return how many times to repeat the last move."""
     by_column = state.by_column
     lanes = state.lanes
-    slope, curvature = _along_move_in_rows(state)
-    for variable in range(np.uintp(len(state.weights.lasso))):
-        x = get(by_column.x, variable)
-        move = x - get(by_column.before, variable)
-        ridge = get(lanes.l2, 0) * state.weights.ridge[variable]
-        threshold = get(lanes.l1, 0) * state.weights.lasso[variable]
-        outward = where(x > 0, move, where(x < 0, -move, abs(move)))
-        slope += (get(by_column.linear, variable) + ridge * x) * move + threshold * outward
+    if state.columns.outputs == 1:
+        slope, curvature = _along_move_of_one(state)
+    else:
+        slope, curvature = _along_move_of_classes(state)
+    for variable in range(np.uintp(len(state.variables.units))):
+        step = get(by_column.steps, variable)
+        move = step - get(by_column.before, variable)
+        to_zero = get(by_column.to_zero, variable)
+        is_above = (step > to_zero) | ((step == to_zero) & (move > 0))
+        linear = where(
+            is_above, get(by_column.slopes_above, variable), get(by_column.slopes_below, variable)
+        )
+        ridge = get(by_column.ridges, variable)
+        slope += (linear + ridge * step) * move
         curvature += ridge * move * move
     # The move of a lane that has long been solved is only rounding error.
     is_moving = (curvature > 0) & (get(lanes.violation, 0) > _SLACK * get(lanes.goal, 0))
@@ -230,30 +359,44 @@ def _momentum(state: State) -> Any:
 
 
 @inlined
-def _repeat_move(panel: Floats, before: Floats, at: int, momentum: Any) -> None:
-    now = get(panel, at)
-    put(panel, at, now + momentum * (now - get(before, at)))
+def _ahead(before: Singles, at: int, now: Any, momentum: Any) -> Any:
+    """Return where the last move leads if it goes on, and note where it ended."""
+    ahead = now + momentum * (now - get(before, at))
     put(before, at, now)
+    return ahead
 
 
 @subroutine
-def _extrapolate(state: State) -> None:
-    by_row = state.by_row
+def _extrapolate(state: State) -> Any:
+    """Go on along the last move. With one output, return the sum of the weighted `eta`."""
+    steps = state.by_column.steps
     n = state.columns.n_rows
-    outputs = state.columns.outputs
     momentum = _momentum(state)
-    for variable in range(len(state.weights.lasso)):
-        _repeat_move(state.by_column.x, state.by_column.before, variable, momentum)
-    if outputs == 1:
-        for i in range(n):
-            _repeat_move(by_row.eta, by_row.before, i, momentum)
-        return
+    for at in range(len(state.variables.units)):
+        put(steps, at, _ahead(state.by_column.before, at, get(steps, at), momentum))
+    weighted_eta = singles(0)
+    if state.columns.outputs > 1:
+        eta = state.classes.eta
+        for at in range(state.columns.outputs * n):
+            put(eta, at, _ahead(state.by_row.before, at, get(eta, at), momentum))
+        return weighted_eta
+    pending = get(state.lanes.pending, 0)
     for i in range(n):
-        mean = filled(0)
-        for at in range(i, outputs * n, n):
-            _repeat_move(by_row.eta, by_row.before, at, momentum)
-            mean += get(by_row.chances, at) * get(by_row.eta, at)
-        put(by_row.mean, i, mean)
+        ahead = _ahead(state.by_row.before, i, _eta(state, i) + pending, momentum)
+        _set_eta(state, i, ahead)
+        weighted_eta += _weight(state, i) * ahead
+    return weighted_eta
+
+
+@subroutine
+def _go_to_centre(state: State) -> None:
+    clear(state.by_column.steps)
+    clear(state.by_column.before)
+    clear(state.by_row.before)
+    clear(state.classes.eta)
+    clear(state.classes.mean)
+    for i in range(state.columns.n_rows):
+        _set_eta(state, i, singles(0))
 
 
 @pinned
@@ -265,19 +408,29 @@ def run(state: State, most: int) -> tuple[int, bool]:
     count = 0
     is_far = True
     while is_far and count < most:
-        has_swept = lanes.violation[0] < np.inf
-        if has_swept:
-            _extrapolate(state)
-        put(lanes.violation, 0, filled(0))
+        is_first = lanes.violation[0] == np.inf
+        weighted_eta = singles(0)
+        if is_first:
+            _go_to_centre(state)
+        else:
+            weighted_eta = _extrapolate(state)
+        put(lanes.violation, 0, singles(0))
         if state.columns.outputs == 1:
-            _sweep(state, 0)
+            if is_first:
+                _find_curvatures(state, 0)
+            put(lanes.pending, 0, _sweep(state, np.uintp(0), weighted_eta))
         else:
             for output in range(state.columns.outputs):
-                _sweep_class(state, output)
-            for j in range(1, len(state.columns.scale)):
-                if state.weights.lasso[j] > 0:
-                    _shift_classes(state, j)
-        is_far = any_lane(get(lanes.violation, 0) > get(lanes.goal, 0))
+                _sweep_class(state, output, is_first)
+            for j in range(1, len(state.columns.means)):
+                _shift_classes(state, j)
+        violation = lesser(get(lanes.violation, 0), HUGE)
+        put(lanes.violation, 0, violation)
+        if is_first:
+            # Where columns nearly repeat, a sweep meets less of a violation than it leaves behind.
+            goal = get(lanes.goal, 0) * clipped(violation, _LEAST_SHARE_MET, 1.0)
+            put(lanes.goal, 0, larger(goal, _REACHABLE_SHARE * violation))
+        is_far = any_lane(violation > get(lanes.goal, 0))
         count += 1
     await_turn()
     return count, is_far
