@@ -154,7 +154,7 @@ def active_set_batch(size: int, n_lambdas: int, is_quadratic: bool) -> float:
 def sweep(matrix: Matrix, outputs: int) -> float:
     """Return the cost of a sweep of coordinate descent."""
     n, p = matrix.shape
-    return FLOP * outputs * (200 * matrix.stored + 3000 * p + 500 * n)
+    return FLOP * outputs * (100 * matrix.stored + 1500 * p + 250 * n)
 
 
 def conjugate_step_on_hessian(size: int, copies: int) -> float:

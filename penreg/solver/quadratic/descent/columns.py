@@ -1,4 +1,4 @@
-"""Arrange sparse columns for sweeps: scaled, in float32, and with each factor's dummies together."""
+"""Arrange sparse columns for sweeps: scaled, in float32, and with a factor's dummies together."""
 
 from typing import Any
 
