@@ -25,7 +25,7 @@ from penreg.simd.compiled import (
 from penreg.simd.panels import get, new_panels, put, read_panel
 from penreg.simd.triangles import triangular
 from penreg.simd.turns import await_turn, give_up_turn
-from penreg.simd.vectors import ITEM_BYTES, LANES, filled, load, load_some, store, store_some
+from penreg.simd.vectors import ITEM_BYTES, LANES, filled, load, load_some, prefetch, store, store_some
 
 # The rows that are packed at a time, and how many of their panels stay in cache together.
 _DEPTH = 128
@@ -65,9 +65,20 @@ def _read_columns(
 
 
 @inlined
-def _add_squares(packed: Any, depth: int, size: int, sums: Any) -> None:
+def _prefetch_column(X: Floats, j: int) -> None:
+    """The processor foresees the next rows of a few columns, but not those of many."""
+    if j < X.shape[1] and X.strides[0] == ITEM_BYTES:
+        for i in range(0, len(X), LANES):
+            prefetch(X, j * (X.strides[1] // ITEM_BYTES) + i)
+
+
+@inlined
+def _add_squares(packed: Any, depth: int, size: int, sums: Any, next_rows: Floats) -> None:
     """Add the product of each two packed panels to its square in the lower triangle."""
     width = packed.shape[2]
+    n_blocks = triangular(len(packed)) * (width // LANES)
+    columns_per_block = (size + n_blocks - 1) // n_blocks
+    n_fetched = 0
     for begin in range(0, len(packed), _PANELS_IN_CACHE):
         end = min(begin + _PANELS_IN_CACHE, len(packed))
         for right in range(end):
@@ -75,6 +86,9 @@ def _add_squares(packed: Any, depth: int, size: int, sums: Any) -> None:
                 square = sums[triangular(left) + right]
                 columns = packed[left, :depth].T
                 for first in range(0, min(width, size - left * width), LANES):
+                    for j in range(n_fetched, n_fetched + columns_per_block):
+                        _prefetch_column(next_rows, j)
+                    n_fetched += columns_per_block
                     add_block(columns, first, packed[right], square, 0)
 
 
@@ -125,7 +139,7 @@ def _gram_in(precision: Any) -> Any:
                 lane = first % width
                 for i in range(len(rows)):
                     store(target, i * width + lane, roots[i] * get(panel, i))
-            _add_squares(packed, len(rows), size, sums)
+            _add_squares(packed, len(rows), size, sums, X[begin + _DEPTH : begin + 2 * _DEPTH])
         _unpack(sums, unit, panel, gram)
         await_turn()
 

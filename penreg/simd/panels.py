@@ -102,10 +102,14 @@ def read_panel(matrix: Floats, first: int, panel: Floats) -> None:
         return
     for i in range(0, n, LANES):
         for lane in range(LANES):
-            at = (first + lane) * column_step + i
-            n_entries = n - i if 0 <= first + lane < p else 0
-            prefetch(matrix, at + LANES * column_step)
-            put(panel, i + lane, load_some(matrix, at, 0, n_entries))
+            # Even a prefetch or an empty load is slow where no memory lies.
+            column = first + lane
+            values = filled(0)
+            if 0 <= column < p:
+                values = load_some(matrix, column * column_step + i, 0, n - i)
+            if 0 <= column + LANES < p:
+                prefetch(matrix, (column + LANES) * column_step + i)
+            put(panel, i + lane, values)
         transpose(panel, i)
 
 
