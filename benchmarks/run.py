@@ -184,7 +184,7 @@ def print_row(task: str, cells: list[str], lead: str, memory: str) -> None:
 
 def chosen_workloads(options: argparse.Namespace) -> list[tuple[str, Workload]]:
     if options.draws:
-        drawn = draw_workloads(options.draws, options.seed)
+        drawn = draw_workloads(options.draws, options.seed, options.scale)
         return [(kind_of(one), one) for one in drawn if options.only in one.name]
     return [
         (suite, workload.reshaped(options.seed) if options.reshape else workload)
@@ -213,6 +213,7 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.run", description=__doc__)
     parser.add_argument("--suite", choices=[*SUITES, "all"], default="core")
     parser.add_argument("--draws", type=int, help="search for losses in so many random workloads")
+    parser.add_argument("--scale", type=float, default=1, help="draw so many times the cells")
     parser.add_argument("--only", default="", metavar="TEXT", help="workloads whose name has TEXT")
     parser.add_argument("--task", choices=verdicts.TASKS, help="default: both")
     parser.add_argument("--seed", type=int, default=0)

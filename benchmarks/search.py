@@ -18,7 +18,7 @@ GROUP_SIZES = {3: 2, 5: 2, 10: 2, 40: 1}
 ROWS_PER_COLUMN = (0.02, 500)
 ROWS_PER_COLUMN_IF_SQUARE = (0.5, 2)
 SQUARE_SHARE = 0.35
-# These sizes give a peer some tenths of a second for a path.
+# These sizes give a peer some hundredths of a second for a path.
 DENSE_ENTRIES = (2e4, 6e5)
 SQUARE_ENTRIES = (1e4, 1.5e5)
 SPARSE_CELLS = (2e5, 4e6)
@@ -42,17 +42,17 @@ def _between(rng: np.random.Generator, ends: tuple[float, float]) -> float:
     return float(np.exp(rng.uniform(*np.log(ends))))
 
 
-def _shape(rng: np.random.Generator, is_dense: bool) -> dict[str, int]:
+def _shape(rng: np.random.Generator, is_dense: bool, scale: float) -> dict[str, int]:
     is_square = rng.random() < SQUARE_SHARE
     rows_per_column = _between(rng, ROWS_PER_COLUMN_IF_SQUARE if is_square else ROWS_PER_COLUMN)
     dense_entries = SQUARE_ENTRIES if is_square else DENSE_ENTRIES
-    cells = _between(rng, dense_entries if is_dense else SPARSE_CELLS)
+    cells = scale * _between(rng, dense_entries if is_dense else SPARSE_CELLS)
     n = max(FEWEST_ROWS, round((cells * rows_per_column) ** 0.5))
     return {"n": n, "p": round(n / rows_per_column)}
 
 
-def _numbers(rng: np.random.Generator, family: str, alpha: float) -> dict[str, Any]:
-    fields: dict[str, Any] = {**_shape(rng, is_dense=True), "columns": _pick(rng, DENSE_COLUMNS)}
+def _numbers(rng: np.random.Generator, family: str, alpha: float, scale: float) -> dict[str, Any]:
+    fields: dict[str, Any] = {**_shape(rng, True, scale), "columns": _pick(rng, DENSE_COLUMNS)}
     # These are the families in which a peer has penreg's group lasso.
     may_group = family in ("gaussian", "binomial", "poisson") and alpha == 1
     if may_group and rng.random() < GROUP_SHARE:
@@ -62,28 +62,30 @@ def _numbers(rng: np.random.Generator, family: str, alpha: float) -> dict[str, A
     return fields | {"options": ("formula",) if rng.random() < FORMULA_SHARE else ()}
 
 
-def _factors(rng: np.random.Generator) -> dict[str, Any]:
-    levels = round(_between(rng, LEVELS))
-    n = round(levels * _between(rng, ROWS_PER_LEVEL))
+def _factors(rng: np.random.Generator, scale: float) -> dict[str, Any]:
+    levels = round(scale**0.5 * _between(rng, LEVELS))
+    n = round(levels * scale**0.5 * _between(rng, ROWS_PER_LEVEL))
     options = ("only factors", "formula") if rng.random() < 0.5 else ("formula",)
-    n = int(np.clip(n, 2 * FEWEST_ROWS, MOST_ROWS_WITH_FACTORS))
+    n = int(np.clip(n, 2 * FEWEST_ROWS, scale * MOST_ROWS_WITH_FACTORS))
     return {"n": n, "p": int(rng.integers(2, 7)), "levels": levels, "options": options}
 
 
-def _sparse(rng: np.random.Generator, columns: str) -> dict[str, Any]:
-    shape = _shape(rng, is_dense=False)
+def _sparse(rng: np.random.Generator, columns: str, scale: float) -> dict[str, Any]:
+    shape = _shape(rng, False, scale)
     density = min(_between(rng, ENTRIES_IN_A_SPARSE_ROW) / shape["p"], 0.1)
     return {**shape, "columns": columns, "density": round(density, 4)}
 
 
-def _workload(rng: np.random.Generator) -> Workload:
+def _workload(rng: np.random.Generator, scale: float) -> Workload:
     family = _pick(rng, FAMILIES)
     alpha = _pick(rng, ALPHAS)
     terms = _pick(rng, TERMS)
     if terms == "numbers":
-        design = _numbers(rng, family, alpha)
+        design = _numbers(rng, family, alpha, scale)
+    elif terms == "factors":
+        design = _factors(rng, scale)
     else:
-        design = _factors(rng) if terms == "factors" else _sparse(rng, terms)
+        design = _sparse(rng, terms, scale)
     n_lambdas, least_ratio = _pick(rng, GRIDS)
     return Workload(
         family,
@@ -96,9 +98,10 @@ def _workload(rng: np.random.Generator) -> Workload:
     )
 
 
-def draw_workloads(count: int, seed: int) -> list[Workload]:
+def draw_workloads(count: int, seed: int, scale: float = 1.0) -> list[Workload]:
+    """Return workloads that have about `scale` times the usual number of cells."""
     rng = np.random.default_rng(seed)
-    return [_workload(rng) for _ in range(count)]
+    return [_workload(rng, scale) for _ in range(count)]
 
 
 def kind_of(workload: Workload) -> str:
