@@ -25,7 +25,16 @@ from penreg.simd.compiled import (
 from penreg.simd.panels import get, new_panels, put, read_panel
 from penreg.simd.triangles import triangular
 from penreg.simd.turns import await_turn, give_up_turn
-from penreg.simd.vectors import ITEM_BYTES, LANES, filled, load, load_some, prefetch, store, store_some
+from penreg.simd.vectors import (
+    ITEM_BYTES,
+    LANES,
+    filled,
+    load,
+    load_some,
+    prefetch,
+    store,
+    store_some,
+)
 
 # The rows that are packed at a time, and how many of their panels stay in cache together.
 _DEPTH = 128

@@ -116,25 +116,22 @@ def row_evaluation(matrix: Matrix, n_points: int, outputs: int, is_compiled: boo
 #: The iterations that a batch takes with a fresh Hessian, and the fewest that a model is kept for.
 USUAL_ITERATIONS = 2
 LEAST_ITERATIONS_A_MODEL = 2.5
-#: Conjugate steps for a batch cost about as much as this many evaluations of its loss.
-EVALUATIONS_IF_MATRIX_FREE = 16
-#: A batch usually takes so many sweeps, and each of its steps starts at the cost of a few more.
-USUAL_SWEEPS = 40
+#: Before its first sweep, a proposal costs as much as a few of them.
 SWEEPS_TO_START = 5
 #: Sweeps crawl near separation, where a batch needs several Hessians too.
 HESSIANS_IF_SWEEPS_CRAWL = 4
-#: Where rows are compared with each other, their own weights leave out much of the curvature.
-SWEEPS_FACTOR_IF_COMPARED = 3
-#: Making the 16-bit copies of a working set, and what they gain in each product.
-EVALUATIONS_TO_ROUND = 20
+#: What the 16-bit copies of a working set gain in each product.
 SPEEDUP_BY_ROUNDING = 3
 
 
-def explicit_batch(hessian: float, size: int, n_lambdas: int, has_groups: bool) -> float:
-    """Return the cost of solving a batch with a Hessian, given that of making it."""
-    if has_groups:
-        return hessian + 130 * FLOP * n_lambdas * size**2
-    return factorization(hessian, size) / 2 if hessian else 0.0
+def usual_steps(is_ridge: bool, has_kinks: bool) -> int:
+    """Return the steps to expect of a batch. Conjugate ones stumble on the kinks of a lasso."""
+    return 10 if is_ridge else 120 if has_kinks else 40
+
+
+def is_nearly_square(matrix: Matrix) -> bool:
+    """A copy of it then takes about the room of the Hessian that it spares."""
+    return max(matrix.shape) <= 3 * min(matrix.shape)
 
 
 def hessian_pays_for_pairs(matrix: Matrix, size: int) -> bool:
@@ -157,9 +154,13 @@ def sweep(matrix: Matrix, outputs: int) -> float:
     return FLOP * outputs * (100 * matrix.stored + 1500 * p + 250 * n)
 
 
-def conjugate_step_on_hessian(size: int, copies: int) -> float:
+def hessian_product(size: int, copies: int) -> float:
     """The Hessian may consist of several `copies` of a smaller one."""
-    return FLOP * LANES * size * (2.5 * size / copies + 150)
+    return CALL / 3 + 2.5 * FLOP * LANES * size**2 / copies
+
+
+def conjugate_step(product: float, size: int) -> float:
+    return product + 150 * FLOP * LANES * size
 
 
 def group_newton_step(n_free: float) -> float:

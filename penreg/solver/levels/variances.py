@@ -20,7 +20,8 @@ from penreg.penalties import PosedPenalty, Strengths
 from penreg.simd.vectors import LANES
 from penreg.solver.levels.loss import ProfiledLoss
 from penreg.solver.levels.objective import LevelObjective
-from penreg.solver.newton.loop import WITH_HESSIAN, Newton
+from penreg.solver.newton.loop import Newton
+from penreg.solver.newton.upkeep import Experience
 
 _MOST_COLUMNS = 1000
 # The fit leaves this share of the rows spare, and at least so many.
@@ -208,7 +209,7 @@ class VarianceSearch:
         scale = self._objective.loss_scale
         tolerance = _FIT_TOLERANCE * np.sqrt(scale * self._curvature)
         strengths = Strengths.of_one(0.0, _LIGHT_RIDGE * self._curvature / self._n, tolerance)
-        newton = Newton(loss, penalty, _ROUNDING * scale, WITH_HESSIAN)
+        newton = Newton(loss, penalty, _ROUNDING * scale, Experience(needs_hessian=True))
         self._x[variables] = newton.minimize(strengths, self._x[None, variables]).points[0]
         return self._x[variables]
 

@@ -27,9 +27,16 @@ class Loss(ABC):
     def diagonal(self, point: Floats) -> Floats:
         """Return about the Hessian's diagonal."""
 
-    def rounded_source(self, point: Floats) -> Source | None:
-        """Return quick and rough products with the Hessian, if this loss has them."""
-        return None
+    def can_be_rounded(self) -> bool:
+        return False
+
+    def rounded_source(self) -> Source:
+        """Return quick and rough products with the Hessian, if the loss `can_be_rounded`."""
+        raise NotImplementedError
+
+    def curve_at(self, source: Source, points: Floats) -> None:
+        """Give each lane of a rounded source the Hessian at one of these points."""
+        raise NotImplementedError
 
     def true_source(self) -> Source | None:
         """Return exact changes in the gradient, if there is a quicker way than `evaluate`."""

@@ -27,6 +27,8 @@ class _RoundedHessian(NamedTuple):
     by_rows: _Copy
     by_columns: _Copy
     n_columns: int
+    n_rows: int
+    #: A panel, so that each lambda has the curvature of its own point.
     weights: Floats
     outputs: int
     #: Space to work in: a rounded panel with room for its sums, and two plain panels.
@@ -38,7 +40,16 @@ class _RoundedHessian(NamedTuple):
 _COPY = record_type(_Copy, ROUNDED_PANELS, VECTOR)
 _PAIRS = types.Array(types.int32, 2, "C")
 _ROUNDED_HESSIAN = record_type(
-    _RoundedHessian, _COPY, _COPY, types.intp, VECTOR, types.intp, _PAIRS, OUT_MATRIX, OUT_MATRIX
+    _RoundedHessian,
+    _COPY,
+    _COPY,
+    types.intp,
+    types.intp,
+    OUT_MATRIX,
+    types.intp,
+    _PAIRS,
+    OUT_MATRIX,
+    OUT_MATRIX,
 )
 
 
@@ -46,6 +57,7 @@ def rounded_source(copy: Dense, weights: Floats, outputs: int) -> Source:
     """The variables are every output of the ones and of every column of a standardized copy.
 
     Only in such a copy are a row's entries on one scale, so that rows can be rounded too.
+    `weights` is a panel, which may be changed between products.
     """
     n, p = copy.shape
     rows = Rounded(Dense(copy.values.T))
@@ -54,7 +66,8 @@ def rounded_source(copy: Dense, weights: Floats, outputs: int) -> Source:
         by_rows=_Copy(rows.panels, rows.units),
         by_columns=_Copy(columns.panels, columns.units),
         n_columns=p,
-        weights=np.array(weights),
+        n_rows=n,
+        weights=weights,
         outputs=outputs,
         pairs=np.empty((max(n, p) // 2 + 1 + WIDTH, LANES), dtype=np.int32),
         eta=aligned_rows(np.zeros, n + 2 * WIDTH),
@@ -75,7 +88,7 @@ def _multiply(copy: _Copy, pairs: Any, given: Floats, length: int, out: Floats) 
 
 @routine(_ROUNDED_HESSIAN, STEP)
 def _product(hessian: _RoundedHessian, step: Step) -> None:
-    n = len(hessian.weights)
+    n = hessian.n_rows
     p = hessian.n_columns
     outputs = hessian.outputs
     eta = hessian.eta
@@ -87,7 +100,7 @@ def _product(hessian: _RoundedHessian, step: Step) -> None:
         intercepts = get(step.step, k)
         sums = filled(0)
         for i in range(n):
-            weighted = hessian.weights[i] * (get(eta, i) + intercepts)
+            weighted = get(hessian.weights, i) * (get(eta, i) + intercepts)
             put(eta, i, weighted)
             sums += weighted
         _multiply(hessian.by_columns, hessian.pairs, eta, n, slopes)

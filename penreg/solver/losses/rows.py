@@ -12,6 +12,7 @@ from penreg.matrices.dense import Dense
 from penreg.matrices.gram import square_of
 from penreg.matrices.standardized import Standardized, positions_in
 from penreg.matrices.within_sets import gram_within
+from penreg.simd.vectors import LANES
 from penreg.solver import costs
 from penreg.solver.losses.base import Loss
 from penreg.solver.losses.coordinates import Coordinates, add_by_output, is_first_of_run
@@ -157,13 +158,23 @@ class RowLoss(Loss):
         (squares,) = self._sum(_diagonal, self.coordinates.coefficients(point[None]))
         return self.coordinates.of_variables(squares)[0]
 
-    def rounded_source(self, point: Floats) -> Source | None:
+    def can_be_rounded(self) -> bool:
         storage = self.matrix.matrix
         has_weights = self.family.is_sum_over_rows and (self.is_quadratic or self.outputs == 1)
-        is_copy = self.matrix.copied is not None and self.coordinates.is_whole
-        if not (has_weights and is_copy and isinstance(storage, Dense)):
-            return None
-        return rounded_source(storage, self.row_curvatures(point), self.outputs)
+        may_copy = self.matrix.copied is not None or costs.is_nearly_square(storage)
+        return has_weights and may_copy and self.coordinates.is_whole and isinstance(storage, Dense)
+
+    def rounded_source(self) -> Source:
+        matrix = self.matrix
+        if matrix.copied is None:
+            matrix = matrix.columns(np.arange(matrix.shape[1]))
+        assert isinstance(matrix.matrix, Dense)
+        weights = self.outcome.weights[:, None].repeat(LANES, axis=1)
+        return rounded_source(matrix.matrix, weights, self.outputs)
+
+    def curve_at(self, source: Source, points: Floats) -> None:
+        if not self.is_quadratic:
+            source.operands.weights[:, : len(points)] = self.row_weights(points).T
 
     def row_curvatures(self, point: Floats) -> Floats:
         """Return the weight of each row in the Hessian, for a family that has only one a row."""

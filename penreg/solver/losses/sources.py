@@ -28,7 +28,7 @@ class Source(NamedTuple):
     """The address of a routine of `(operands, step)`, and the record that is its `operands`."""
 
     address: int
-    operands: tuple[Any, ...]
+    operands: Any
 
 
 class _Hessian(NamedTuple):

@@ -17,11 +17,8 @@ from penreg.penalties import PosedPenalty, Strengths
 from penreg.solver import costs
 from penreg.solver.losses.base import Loss
 from penreg.solver.newton.search import Search, Standing, Trials, new_search, review
-from penreg.solver.newton.upkeep import ModelKind, Upkeep, best_kind
+from penreg.solver.newton.upkeep import Experience, ModelKind, Upkeep
 from penreg.solver.quadratic.model import QuadraticModel, Task
-
-#: As an effort: use a Hessian whenever one fits.
-WITH_HESSIAN = np.inf
 
 # A search has stalled when this many iterations have not halved a violation.
 _PATIENCE = 60
@@ -53,29 +50,26 @@ class _StallWatch:
 
 class Newton:
     def __init__(
-        self, loss: Loss, penalty: PosedPenalty, noise: float, effort: float = 0.0
+        self, loss: Loss, penalty: PosedPenalty, noise: float, experience: Experience
     ) -> None:
         """`noise` is the rounding error of the loss."""
         self.loss = loss
         self.penalty = penalty
-        #: In evaluations of the loss, what steps without a Hessian cost when they proved too slow.
-        self.effort = effort
+        self.experience = experience
         #: Whether the last search left lambdas unsolved that may do better one at a time.
         self.has_given_up = False
         self._noise = noise
         self._model: QuadraticModel | None = None
-        self._best_kinds: dict[tuple[int, float], ModelKind] = {}
+        self._kind: ModelKind | None = None
         #: Rough seconds of the iterations that a fresh model would not have needed.
         self._wasted = 0.0
 
-    def kind(self, count: int) -> ModelKind:
-        """Return the kind of model that a batch of `count` lambdas would use."""
-        if self._model is not None:
-            return type(self._model)
-        key = (count, self.effort)
-        if key not in self._best_kinds:
-            self._best_kinds[key] = best_kind(self.loss, self.penalty, count, self.effort)
-        return self._best_kinds[key]
+    def prepare(self, count: int) -> ModelKind:
+        """Choose the kind of model for the next search, which has `count` lambdas."""
+        self._kind = self.experience.best_kind(self.loss, self.penalty, count)
+        if type(self._model) is not self._kind:
+            self.forget_model()
+        return self._kind
 
     def forget_model(self) -> None:
         self._model = None
@@ -103,7 +97,7 @@ class Newton:
         is_solved = search.violations[0] <= strengths.tolerances[0]
         if is_solved or not n_widenings or (loss := self.loss.widened(_WIDENING)) is None:
             return search
-        wider = Newton(loss, self.penalty, self._noise, self.effort)
+        wider = Newton(loss, self.penalty, self._noise, self.experience)
         self.forget_model()
         start = wider._search(strengths, search.points)
         start = wider._through_wider_losses(start, n_widenings - 1)
@@ -115,7 +109,7 @@ class Newton:
     ) -> Search:
         count = len(strengths.l1)
         self.has_given_up = False
-        kind = self.kind(count)
+        kind = self._kind or self.prepare(count)
         search, task = new_search(strengths, self.penalty, kind.memory(self.loss))
         first = self._first_trials(kind, starts, guesses)
         standing = review(search, task, self.penalty, count, first, self._noise)
@@ -125,7 +119,9 @@ class Newton:
             middle = first.points[-1] if guesses is None else guesses[count // 2]
             self._remake(kind, middle, rough=True)
         with_own_start = int(task.rows[: standing.n_unsolved].searchsorted(len(first.points)))
-        self._iterate(search, task, standing, max(1, with_own_start))
+        upkeep = Upkeep(self.loss, self.penalty, self.experience, kind, standing.n_unsolved)
+        self._iterate(search, task, standing, max(1, with_own_start), upkeep)
+        upkeep.close(self._kind or kind)
         return search
 
     def _first_trials(
@@ -151,17 +147,20 @@ class Newton:
         trials = self.trials_at(task.trials[:count])
         return review(search, task, self.penalty, count, trials, self._noise)
 
-    def _iterate(self, search: Search, task: Task, standing: Standing, known: int) -> None:
+    def _iterate(
+        self, search: Search, task: Task, standing: Standing, known: int, upkeep: Upkeep
+    ) -> None:
         """Step until all are solved or the search stalls. `known` is as `propose` takes it."""
         is_concave = not self.penalty.kind.is_convex
         patience = _PATIENCE_IF_CONCAVE if is_concave else _PATIENCE
         most_shortenings = _MOST_SHORTENINGS_IF_CONCAVE if is_concave else _MOST_SHORTENINGS
         watch = _StallWatch(standing.n_unsolved)
-        upkeep = Upkeep(self.loss, self.penalty, self.kind(known), standing.n_unsolved)
         is_cautious = False
         n_shortenings = 0
         while watch.waited < patience:
             standing = self._step(search, task, standing, known, is_cautious)
+            assert self._model is not None
+            upkeep.note_step(self._model)
             if not standing.n_unsolved:
                 return
             # From the first step on, every lambda has a point of its own.
@@ -180,17 +179,15 @@ class Newton:
             elif not (watch.waited or standing.n_shortened):
                 is_cautious = False
 
-            assert self._model is not None
             self._wasted += upkeep.charge(self._model, standing.n_unsolved)
             if kind := upkeep.due_kind(self._model, standing, watch.waited):
-                if kind is not type(self._model):
-                    self.effort = max(self.effort, upkeep.effort_given_up(len(search.points)))
                 middle = search.points[task.rows[standing.n_unsolved // 2]]
                 self._remake(kind, middle, rough=upkeep.note_remake())
 
     def _remake(self, kind: ModelKind, point: Floats, rough: bool) -> None:
         # The old model goes first, so that two Hessians are never held at once.
         self.forget_model()
+        self._kind = kind
         rough = rough and self.loss.hessian_cost() > costs.LEAST_HESSIAN_WORTH_ROUNDING
         with np.errstate(over="ignore", invalid="ignore"):
             self._model = kind(self.loss, self.penalty, point, rough)

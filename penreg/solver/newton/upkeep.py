@@ -1,15 +1,18 @@
 """Decide which quadratic model a search gets, and when a new one is due.
 
-A model is remade when the iterations that it has wasted would have paid for a new one. So a search
-costs at most about twice what the best choice in hindsight would.
+A batch gets the model whose work is least, if it takes as many steps or Hessians as the last one
+did. A model is remade when the iterations that it has wasted would have paid for a new one. So a
+search costs at most about twice what the best choice in hindsight would.
 """
+
+from dataclasses import dataclass
 
 import numpy as np
 
 from penreg.penalties import PosedPenalty
+from penreg.simd.vectors import LANES
 from penreg.solver import costs
 from penreg.solver.losses.base import Loss
-from penreg.solver.losses.rows import RowLoss
 from penreg.solver.newton.search import Standing
 from penreg.solver.quadratic.descent.model import Descent
 from penreg.solver.quadratic.factored import Factored
@@ -26,55 +29,75 @@ _NEARLY_SOLVED = 8
 _MOST_ROUGH_REMAKES = 2
 
 
-def explicit_kind(loss: Loss, penalty: PosedPenalty) -> ModelKind | None:
-    """Return the kind of model that uses this loss's Hessian, if that is not too large."""
-    if len(loss.variables) > costs.LARGEST_HESSIAN:
-        return None
-    return Grouped if penalty.has_groups else Factored
+@dataclass
+class Experience:
+    """What the last batches have taken, which the next is expected to take too."""
 
+    needs_hessian: bool = False
+    is_ridge: bool = False
+    #: The conjugate steps or sweeps for eight lambdas. None until there have been any.
+    steps: float | None = None
+    hessians: float = 1.0
 
-def best_kind(loss: Loss, penalty: PosedPenalty, count: int, effort: float) -> ModelKind:
-    """Return the kind of model that should solve a batch of `count` lambdas soonest.
+    def best_kind(self, loss: Loss, penalty: PosedPenalty, count: int) -> ModelKind:
+        """Return the kind of model that should solve a batch of `count` lambdas soonest."""
+        implicit: ModelKind = Descent if Descent.serves(loss, penalty) else MatrixFree
+        kinds = self.explicit_kinds(loss, penalty)
+        if self.needs_hessian and kinds:
+            return kinds[0]
+        return min([*kinds, implicit], key=lambda kind: self._cost(kind, loss, penalty, count))
 
-    `effort` is what doing without a Hessian has lately cost, in evaluations of the loss.
-    """
-    evaluation = loss.evaluation_cost(count)
-    if Descent.serves(loss, penalty):
-        assert isinstance(loss, RowLoss)
-        implicit: ModelKind = Descent
-        usual = costs.USUAL_SWEEPS * costs.sweep(loss.matrix.matrix, loss.outputs)
-        if not loss.family.is_sum_over_rows:
-            usual *= costs.SWEEPS_FACTOR_IF_COMPARED
-        explicit = hessian_budget(loss, penalty, count) / 2
-    else:
-        implicit = MatrixFree
-        usual = costs.EVALUATIONS_IF_MATRIX_FREE * evaluation
+    def explicit_kinds(self, loss: Loss, penalty: PosedPenalty) -> list[ModelKind]:
+        """Return the kinds that use this loss's Hessian, the surest first."""
+        if len(loss.variables) > costs.LARGEST_HESSIAN:
+            return []
+        if penalty.has_groups:
+            return [Grouped]
+        return [Factored, Grouped] if self.is_ridge else [Factored]
+
+    def _cost(self, kind: ModelKind, loss: Loss, penalty: PosedPenalty, count: int) -> float:
         size = len(loss.variables)
-        explicit = costs.explicit_batch(loss.hessian_cost(), size, count, penalty.has_groups)
-    if explicit < max(usual, effort * evaluation):
-        return explicit_kind(loss, penalty) or implicit
-    return implicit
+        if kind is Factored:
+            is_exact = loss.is_quadratic and not self.is_ridge
+            solving = costs.active_set_batch(size, count, is_exact)
+            return self.hessians * (costs.factorization(loss.hessian_cost(), size) + solving)
+        steps = self.steps
+        if steps is None:
+            has_kinks = kind is MatrixFree and not (penalty.has_groups or self.is_ridge)
+            steps = self.hessians * costs.usual_steps(self.is_ridge, has_kinks)
+        stepping = -(-count // LANES) * steps * kind.step_cost_on(loss)
+        return stepping + (self.hessians * loss.hessian_cost() if kind is Grouped else 0)
 
 
 class Upkeep:
     """The account, in rough seconds, of what one search has wasted on its models."""
 
-    def __init__(self, loss: Loss, penalty: PosedPenalty, kind: ModelKind, count: int) -> None:
+    def __init__(
+        self, loss: Loss, penalty: PosedPenalty, experience: Experience, kind: ModelKind, count: int
+    ) -> None:
         self._loss = loss
-        self._penalty = penalty
+        self._experience = experience
+        self._n_panels = -(-count // LANES)
+        self._fallbacks = experience.explicit_kinds(loss, penalty)
         is_matrix_free = kind in (MatrixFree, Descent)
         #: Even a fresh model needs this many more iterations, so they are no waste.
         self._free_iterations = 1 if loss.is_quadratic or is_matrix_free else costs.USUAL_ITERATIONS
         #: What matrix-free steps may still cost before a Hessian would have been cheaper.
-        self._hessian_budget = hessian_budget(loss, penalty, count) if is_matrix_free else np.inf
+        self._hessian_budget = np.inf
+        if is_matrix_free:
+            self._hessian_budget = experience.hessians * hessian_budget(loss, penalty, count)
         if kind is Descent and not loss.is_quadratic and Descent.is_exact_for(loss):
             self._hessian_budget *= costs.HESSIANS_IF_SWEEPS_CRAWL
         self._on_this_model = 0.0
         self._on_last_iteration = 0.0
         self._n_remakes = 0
+        self._n_steps = 0.0
+
+    def note_step(self, model: QuadraticModel) -> None:
+        self._n_steps += model.n_steps
 
     def charge(self, model: QuadraticModel, count: int) -> float:
-        """Note an iteration on `count` lambdas, and return what it has wasted."""
+        """Note an iteration that has left `count` lambdas, and return what it has wasted."""
         self._free_iterations -= 1
         waste = 0.0
         if self._free_iterations <= 0:
@@ -88,16 +111,15 @@ class Upkeep:
         """Return the kind of the model to make now, if any. `waited` counts idle iterations."""
         if standing.n_shortened and waited <= _WAIT_FOR_SHORTENING:
             return None
-        has_outrun_a_hessian = isinstance(model, MatrixFree | Descent) and self._hessian_budget < 0
-        if has_outrun_a_hessian and (explicit := explicit_kind(self._loss, self._penalty)):
-            return explicit
+        if self._hessian_budget < 0 and self._fallbacks:
+            self._hessian_budget = np.inf
+            # About as many steps again would have followed.
+            self._n_steps *= 2
+            self._n_remakes = -1
+            return self._fallbacks[0]
         price = max(model.cost, costs.LEAST_ITERATIONS_A_MODEL * self._on_last_iteration)
         is_nearly_solved = standing.furthest <= _NEARLY_SOLVED and waited <= 1
         return type(model) if self._on_this_model > price and not is_nearly_solved else None
-
-    def effort_given_up(self, count: int) -> float:
-        """Return what the search would have cost without a Hessian: twice what it has so far."""
-        return 2 * self._on_this_model / self._loss.evaluation_cost(count)
 
     def note_remake(self) -> bool:
         """Open the account of a new model; return whether that may be in single precision."""
@@ -105,3 +127,10 @@ class Upkeep:
         self._on_this_model = 0.0
         self._free_iterations = 1
         return self._n_remakes <= _MOST_ROUGH_REMAKES
+
+    def close(self, kind: ModelKind) -> None:
+        """Tell the experience what the search has taken, which ended with a model of this kind."""
+        if self._n_steps:
+            self._experience.steps = self._n_steps / self._n_panels
+        if kind in self._fallbacks:
+            self._experience.hessians = 1 + self._n_remakes

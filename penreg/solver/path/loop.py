@@ -16,8 +16,9 @@ from penreg.penalties import Strengths
 from penreg.simd.vectors import LANES
 from penreg.solver import costs
 from penreg.solver.losses.gram import GramLoss
-from penreg.solver.newton.loop import WITH_HESSIAN, Newton
+from penreg.solver.newton.loop import Newton
 from penreg.solver.newton.search import Search, Trials
+from penreg.solver.newton.upkeep import Experience, ModelKind
 from penreg.solver.path.batches import Batch
 from penreg.solver.path.checks import Checker, Verdict
 from penreg.solver.path.screening import History, with_candidates
@@ -54,6 +55,7 @@ class PathLoop:
         # Where the path jumps or its curvature turns quickly, lambdas cannot share a Hessian.
         self._most_that_share = len(lambdas)
         self._newton: Newton | None = None
+        self._experience = Experience(is_ridge=is_ridge)
         #: The groups of the working set; None once it is everything.
         self._working: Mask | None = None
         size = len(self._loss.variables)
@@ -147,13 +149,12 @@ class PathLoop:
         batch = Batch(newton.loss.variables, points, search.losses[solved], accuracies[solved])
         return batch, is_stalled
 
-    def _gains_from_guesses(self, newton: Newton, count: int) -> bool:
+    def _gains_from_guesses(self, kind: ModelKind) -> bool:
         """Without guesses, the active-set method starts each lambda from the one before."""
-        if newton.kind(count).needs_a_guess:
-            return True
-        return self._penalty.kind.is_convex and not self._loss.is_quadratic
+        return kind.needs_a_guess or (self._penalty.kind.is_convex and not self._loss.is_quadratic)
 
     def _search(self, newton: Newton, rows: slice, strengths: Strengths) -> Search:
+        kind = newton.prepare(len(strengths.l1))
         if self._hints is not None:
             return newton.minimize(strengths, self._hints(rows))
         lambdas = self._lambdas[rows]
@@ -161,7 +162,7 @@ class PathLoop:
         history = self._history
         starts = history.starts_on(variables, len(lambdas))
         guesses = None
-        if history.has_a_slope() and self._gains_from_guesses(newton, len(lambdas)):
+        if history.has_a_slope() and self._gains_from_guesses(kind):
             guesses = history.guesses(lambdas, variables, newton.penalty)
         front = history.front
         if not history.is_front_exact or np.count_nonzero(starts[0] != front.x[variables]):
@@ -176,7 +177,7 @@ class PathLoop:
         penalty = self._penalty
         matrix = self._problem.matrix
         if self._working is None:
-            return earlier or Newton(loss, penalty, self._problem.noise)
+            return earlier or Newton(loss, penalty, self._problem.noise, self._experience)
 
         kept = self._forced | self._history.in_use(penalty)
         if not may_drop:
@@ -194,7 +195,6 @@ class PathLoop:
             self._working = working
             loss = loss.part(variables, earlier.loss if earlier else None)
             penalty = penalty.part(working)
-        effort = earlier.effort if earlier else 0.0
         if has_pairs and costs.hessian_pays_for_pairs(matrix, len(loss.variables)):
-            effort = WITH_HESSIAN
-        return Newton(loss, penalty, self._problem.noise, effort)
+            self._experience.needs_hessian = True
+        return Newton(loss, penalty, self._problem.noise, self._experience)

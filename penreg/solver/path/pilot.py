@@ -19,7 +19,8 @@ from penreg.matrices.base import Matrix
 from penreg.penalties import Strengths
 from penreg.solver.levels.loss import ProfiledLoss
 from penreg.solver.losses.rows import RowLoss
-from penreg.solver.newton.loop import WITH_HESSIAN, Newton
+from penreg.solver.newton.loop import Newton
+from penreg.solver.newton.upkeep import Experience
 from penreg.solver.path.loop import PathLoop
 from penreg.solver.problem.posed import Problem
 from penreg.solver.problem.settings import Settings
@@ -77,7 +78,9 @@ def _from_unpenalized(problem: Problem, n_columns: int) -> Family:
     """Separation does no harm here: the fit's means converge, though its coefficients do not."""
     family = problem.family
     settled = max(_SETTLED * problem.settings.tol, _LEAST_CHANGE)
-    newton = Newton(problem.loss, problem.penalty.without_norm(), problem.noise, WITH_HESSIAN)
+    newton = Newton(
+        problem.loss, problem.penalty.without_norm(), problem.noise, Experience(needs_hessian=True)
+    )
     point = problem.null.x[None]
     change = 1.0
     for _ in range(_MOST_TURNS):

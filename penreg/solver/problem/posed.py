@@ -19,8 +19,9 @@ from penreg.solver.levels.posed import Effects, Levels
 from penreg.solver.losses.base import Loss
 from penreg.solver.losses.gram import GramLoss
 from penreg.solver.losses.rows import RowLoss
-from penreg.solver.newton.loop import WITH_HESSIAN, Newton
+from penreg.solver.newton.loop import Newton
 from penreg.solver.newton.search import NO_POINT, Trials
+from penreg.solver.newton.upkeep import Experience
 from penreg.solver.problem import aliasing, separation
 from penreg.solver.problem.cross_products import CrossProducts
 from penreg.solver.problem.settings import Settings
@@ -190,7 +191,7 @@ class Problem(StandardForm):
             if not self.settings.intercept or sizes[intercepts].max() <= _EXACT_START * sizes.max():
                 return Point(np.inf, x, gradient, value)
         penalty = self.penalty.without_norm().part(self.loss.variables < self.outputs)
-        newton = Newton(loss, penalty, _ROUNDING * abs(value))
+        newton = Newton(loss, penalty, _ROUNDING * abs(value), Experience(needs_hessian=True))
         for share in (_ROUGH, _EXACT):
             scale = np.sqrt(abs(value - self.least_loss) * loss.diagonal(start[0]).max())
             search = newton.minimize(_no_strength(share * scale), start)
@@ -298,13 +299,13 @@ class Problem(StandardForm):
         penalty = self.penalty.without_norm().part(is_used)
         loss = self.loss if is_used.all() else self.loss.part(variables, earlier)
         wants_hessian = not self.matrix.is_sparse or len(variables) <= costs.LARGEST_SPARSE_HESSIAN
-        newton = Newton(loss, penalty, self.noise, WITH_HESSIAN if wants_hessian else 0.0)
+        newton = Newton(loss, penalty, self.noise, Experience(needs_hessian=wants_hessian))
         rough = newton.trials_at(start[None, variables])
         if not loss.is_quadratic:
             search = newton.minimize(_no_strength(_ROUGH * self.gradient_scale), rough)
             if search.n_steps[0] != NO_POINT:
                 rough = Trials(search.points, search.losses, search.gradients)
-        share = _EXACT if loss.is_quadratic and newton.effort else _FINE
+        share = _EXACT if loss.is_quadratic and wants_hessian else _FINE
         tolerance = min(self.least_tolerance, share * self.gradient_scale)
         search = newton.minimize(_no_strength(tolerance), rough)
         fit = UnpenalizedFit(loss, search.points[0], search.losses[0], search.violations[0])

@@ -29,17 +29,20 @@ _LIPSCHITZ_IF_CORRELATED = 15.0
 _DIFFERENCE = 1e-6
 
 
+def _copies_in_hessian(loss: Loss) -> int:
+    """Squared error has the same Hessian for each output, and none between them."""
+    return loss.outputs if loss.is_quadratic else 1
+
+
 class _Iterated(QuadraticModel):
     """A quadratic that is minimized roughly, for eight lambdas at a time."""
-
-    #: Rough seconds for one step of all lanes.
-    _product_cost: float
 
     def __init__(self, loss: Loss, penalty: PosedPenalty, diagonal: Floats, is_true: bool) -> None:
         self._loss = loss
         self._penalty = penalty
         self._size = len(diagonal)
         self._is_true = is_true
+        self._product_cost = self.step_cost_on(loss)
         self._state = new_state(
             penalty, np.maximum.reduceat(positive(diagonal), penalty.starts[:-1])
         )
@@ -67,6 +70,7 @@ class _Iterated(QuadraticModel):
             task.trials[rows] = self._state.panels.point[: self._size, : rows.stop - first].T
             self._lipschitz = min(self._state.lanes.lipschitz[0], self._size)
         self.step_cost = spent / count
+        self.n_steps = spent / self._product_cost
 
     def _propose_with_tangents(self, task: Task, count: int, known: int) -> None:
         """Replace the concave remainder by its tangent, which lies above it (Zou and Li 2008)."""
@@ -118,15 +122,18 @@ class _Iterated(QuadraticModel):
 class Grouped(_Iterated):
     """An explicit Hessian, for groups. Where conjugate steps crawl, it also allows Newton's."""
 
+    @classmethod
+    def step_cost_on(cls, loss: Loss) -> float:
+        size = len(loss.variables)
+        return costs.conjugate_step(costs.hessian_product(size, _copies_in_hessian(loss)), size)
+
     def __init__(self, loss: Loss, penalty: PosedPenalty, point: Floats, rough: bool) -> None:
         hessian = loss.hessian(point, rough and not loss.is_quadratic)
         super().__init__(loss, penalty, hessian.diagonal(), loss.is_quadratic)
         self._hessian = hessian
         self.cost = np.inf if loss.is_quadratic else loss.hessian_cost() + costs.CALL
-        # Squared error has the same Hessian for each output, and none between them.
-        copies = loss.outputs if loss.is_quadratic else 1
+        copies = _copies_in_hessian(loss)
         self._source = hessian_source(np.ascontiguousarray(hessian[::copies, ::copies]), copies)
-        self._product_cost = costs.conjugate_step_on_hessian(len(point), copies)
 
     def _times(self, rows: Floats) -> Floats:
         return product(rows, self._hessian.T)
@@ -158,8 +165,15 @@ class MatrixFree(_Iterated):
     def memory(cls, loss: Loss) -> int:
         return 2
 
+    @classmethod
+    def step_cost_on(cls, loss: Loss) -> float:
+        product = loss.evaluation_cost(LANES)
+        if loss.can_be_rounded():
+            product /= costs.SPEEDUP_BY_ROUNDING
+        return costs.conjugate_step(product, len(loss.variables))
+
     def __init__(self, loss: Loss, penalty: PosedPenalty, point: Floats, rough: bool) -> None:
-        rounded = loss.rounded_source(point) if rough else None
+        rounded = loss.rounded_source() if rough and loss.can_be_rounded() else None
         self._is_rounded = rounded is not None
         self._source = rounded or loss.true_source()
         super().__init__(loss, penalty, loss.diagonal(point), loss.is_quadratic or not rounded)
@@ -167,10 +181,6 @@ class MatrixFree(_Iterated):
         # The true gradient of a curved loss has no one Hessian.
         self._may_have_low_rank = loss.is_quadratic or self._is_rounded
         self.cost = np.inf
-        self._product_cost = loss.evaluation_cost(LANES)
-        if rounded:
-            self.cost = costs.EVALUATIONS_TO_ROUND * loss.evaluation_cost(1)
-            self._product_cost /= costs.SPEEDUP_BY_ROUNDING
         budget = hessian_budget(loss, penalty, LANES)
         self._most_steps = costs.steps_before_review(budget, self._product_cost)
 
@@ -180,6 +190,11 @@ class MatrixFree(_Iterated):
             step *= _DIFFERENCE
         gradients = self._loss.evaluate(np.vstack([self._point, self._point + step * rows]))[1]
         return (gradients[1:] - gradients[0]) / step
+
+    def _start(self, task: Task, rows: slice) -> None:
+        super()._start(task, rows)
+        if self._source and self._is_rounded:
+            self._loss.curve_at(self._source, task.trials[rows])
 
     def _fill_change(self, points: Floats, known: Floats) -> Floats:
         """Fill the panel of the step's change with the gradients at one panel, less another."""

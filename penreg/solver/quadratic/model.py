@@ -40,6 +40,8 @@ class QuadraticModel(ABC):
     #: Rough seconds to make it anew, and to propose one trial.
     cost: float
     step_cost = 0.0
+    #: The conjugate steps or sweeps that the last proposal took.
+    n_steps = 0.0
     #: Whether its steps gain from a start that already follows the path.
     needs_a_guess = True
 
@@ -47,6 +49,11 @@ class QuadraticModel(ABC):
     def memory(cls, loss: Loss) -> int:
         """Return how many past steps are worth combining, which is fewer the truer the model."""
         return 2 if loss.is_quadratic else 4
+
+    @classmethod
+    def step_cost_on(cls, loss: Loss) -> float:
+        """Return the rough seconds of one conjugate step or sweep."""
+        raise NotImplementedError
 
     @abstractmethod
     def __init__(self, loss: Loss, penalty: PosedPenalty, point: Floats, rough: bool) -> None:

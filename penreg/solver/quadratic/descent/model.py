@@ -60,6 +60,11 @@ class Descent(QuadraticModel):
     def memory(cls, loss: Loss) -> int:
         return 1 if cls.is_exact_for(loss) else super().memory(loss)
 
+    @classmethod
+    def step_cost_on(cls, loss: Loss) -> float:
+        assert isinstance(loss, RowLoss)
+        return costs.sweep(loss.matrix.matrix, loss.outputs)
+
     def __init__(self, loss: Loss, penalty: PosedPenalty, point: Floats, rough: bool) -> None:
         assert isinstance(loss, RowLoss) and isinstance(loss.matrix.matrix, Sparse)
         self._loss = loss
@@ -95,15 +100,15 @@ class Descent(QuadraticModel):
         if loss.is_quadratic:
             weights = np.broadcast_to(np.ascontiguousarray(loss.outcome.weights), (LANES, n))
             transfer.read_weights(weights, 1.0, False, self._spare, self._state.by_row.pairs)
-        self._sweep_cost = costs.sweep(matrix, loss.outputs)
+        self._sweep_cost = self.step_cost_on(loss)
         budget = hessian_budget(loss, penalty, LANES)
         self._most_sweeps = costs.steps_before_review(budget, self._sweep_cost)
 
     def propose(self, task: Task, count: int, known: int, is_cautious: bool) -> None:
-        n_sweeps = 0
+        self.n_steps = 0
         for first in range(0, count, LANES):
-            n_sweeps += self._propose(task, slice(first, min(first + LANES, count)))
-        self.step_cost = n_sweeps * self._sweep_cost / count
+            self.n_steps += self._propose(task, slice(first, min(first + LANES, count)))
+        self.step_cost = self.n_steps * self._sweep_cost / count
 
     def _weigh_rows(self, points: Floats) -> float:
         """Give each lane the row weights of its point; return what a weight of 1 stands for."""
