@@ -12,15 +12,15 @@ from penreg.families.base import ONE_OUTPUT, Curvature, Family, Margins, Outcome
 from penreg.families.kernels import compiled_loss, exponentiate
 from penreg.families.margins import SignedMargins
 from penreg.families.response import Response
-from penreg.simd.functions import exp, twice_atanh
+from penreg.simd.functions import exp, log1p
 from penreg.simd.panels import get, put
-from penreg.simd.vectors import where
+from penreg.simd.vectors import filled, where
 
 CLASS_MEASURES = ("deviance", "class", "mse", "mae")
 # As in glmnet, one confident miss among held-out rows costs at most 23.
 _LEAST_SCORED_PROBABILITY = 1e-5
-_ROOT_2 = np.sqrt(2)
-_LOG_2 = np.log(2)
+# So many factors of at most 2 cannot overflow.
+_LONGEST_RUN = 512
 
 
 def negative_entropy(shares: Floats) -> Floats:
@@ -94,20 +94,22 @@ def _loss(eta: Floats, y: Floats, weights: Floats, shape: Floats, totals: Floats
         odds = exp(-abs(value))
         total += weights[i] * where(value > 0, 1 - y[0, i], -y[0, i]) * value
         put(eta, i, where(value > 0, odds, -odds))
+    # A run of rows of one weight needs one logarithm: that of the product of their 1 + odds.
+    product_less_1 = filled(0)
+    weight_of_run = 0.0
     for i in range(len(weights)):
+        is_counted = weights[i] > 0
+        if (is_counted & (weights[i] != weight_of_run)) | (i % _LONGEST_RUN == 0):
+            total += weight_of_run * log1p(product_less_1)
+            product_less_1 = filled(0)
+            weight_of_run = weights[i]
         signed_odds = get(eta, i)
         odds = abs(signed_odds)
-        # log(1 + odds) is 2 atanh(odds / (2 + odds)), or log(2) + 2 atanh((odds - 1) / (3 + odds)).
-        halvings = where(odds > _ROOT_2 - 1, 1.0, 0.0)
-        of_chance = 1.0 + odds
-        of_log = (2.0 + halvings) + odds
-        # One division serves both denominators.
-        inverse = 1.0 / (of_chance * of_log)
-        log_term = halvings * _LOG_2 + twice_atanh((odds - halvings) * of_chance * inverse)
-        total += weights[i] * log_term
+        counted_odds = odds * np.float64(is_counted)
+        product_less_1 = product_less_1 * (1.0 + counted_odds) + counted_odds
         residual_if_certain = where(signed_odds > 0, 1 - y[0, i], -y[0, i])
-        put(eta, i, weights[i] * (residual_if_certain - signed_odds * of_log * inverse))
-    put(totals, 0, total)
+        put(eta, i, weights[i] * (residual_if_certain - signed_odds / (1.0 + odds)))
+    put(totals, 0, total + weight_of_run * log1p(product_less_1))
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,8 @@ from penreg.parallel import free_threads
 from penreg.simd.compiled import in_place_kernel
 
 _ENTRIES_WORTH_THREADS = 2**17
+# What a row costs a pass, whatever its entries.
+_ENTRIES_LIKE_A_ROW = 5
 _ENTRIES_AT_ONCE = 2**23
 _SAMPLED_ROWS = 32
 # A tile has enough entries to be worth a walk over the columns.
@@ -124,7 +126,8 @@ class Sparse(Matrix):
         return [(lines._replace(begins=lines.begins[a : b + 1]), slice(a, b)) for a, b in ends]
 
     def _long_row_slices(self) -> list[tuple[Stored, slice]]:
-        threads = free_threads() if self.stored > _ENTRIES_WORTH_THREADS else 1
+        entries = self.stored + _ENTRIES_LIKE_A_ROW * self.shape[0]
+        threads = free_threads() if entries > _ENTRIES_WORTH_THREADS else 1
         return self._row_slices(-(-self.shape[0] // max(threads, self.stored // _ENTRIES_AT_ONCE)))
 
     def sum_over_rows(

@@ -53,3 +53,11 @@ def log(x: Any) -> Any:
     twos = exponent(x * math.sqrt(2))
     rest = x * power_of_two(-twos)
     return twos * math.log(2) + twice_atanh((rest - 1.0) / (rest + 1.0))
+
+
+@inlined
+def log1p(x: Any) -> Any:
+    """Return log(1 + x) for x of 0 or more, with all its digits even if x is tiny."""
+    twos = exponent((x + 1.0) * math.sqrt(2))
+    unit = power_of_two(twos)
+    return twos * math.log(2) + twice_atanh((x + (1.0 - unit)) / (x + (1.0 + unit)))

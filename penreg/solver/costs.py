@@ -54,7 +54,8 @@ def cross_products_pay(
     if is_short and n_variables > _LARGEST_GRAM_OF_A_SHORT_PATH and not matrix.passes_are_costly:
         return False
     if matrix.is_sparse:
-        return n_variables <= 300 or n_variables**2 <= min(matrix.stored, 1500**2)
+        # An entry of the products costs about a tenth of a row's or an entry's part in a pass.
+        return n_variables <= 300 or n_variables**2 <= min(10 * (matrix.stored + n), 1500**2)
     is_tall = n_variables <= n or matrix.split_by_rows
     # Then all products cost less than the calls that a lasso's working sets would take.
     most_if_wide = 0 if has_groups else min(4 * n, _LARGEST_GRAM_IF_WIDE)
@@ -90,9 +91,11 @@ def copy_for_hessian_pays(n_used: int, width: int) -> bool:
     return 1.5 * n_used < width
 
 
-def curvature_rank(matrix: Matrix, size: int) -> int:
+def curvature_rank(matrix: Matrix, size: int, rough: bool = False) -> int:
     """Return how many vectors of averages a family's curvature may hold."""
-    return max(8, min(size, max(2**18, matrix.stored // 8, 2 * size**2) // matrix.shape[0]))
+    # What a rough one leaves out matters only as the variables come near the rows in number.
+    entries = 2 * size**2 if rough else max(2**18, matrix.stored // 8, 2 * size**2)
+    return max(12 if rough else 8, min(size, entries // matrix.shape[0]))
 
 
 # Evaluating the loss

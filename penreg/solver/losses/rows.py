@@ -1,7 +1,7 @@
 """A family's loss on the rows of a matrix, and its derivatives."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -54,7 +54,7 @@ def _hessian(
 ) -> Sums:
     size = len(point)
     coefficients = coordinates.coefficients(point[None])
-    rank = costs.curvature_rank(matrix.matrix, size)
+    rank = costs.curvature_rank(matrix.matrix, size, rough)
     terms, averages = family.curvature(_predictors(matrix, outcome, coefficients)[0], outcome, rank)
     if family.has_intercept_per_set:
         weights, _ = next(iter(terms))
@@ -87,6 +87,17 @@ def _diagonal(matrix: Standardized, outcome: Outcome, family: Family, coefficien
     terms = family.curvature(eta, outcome, 1).terms
     weights = sum(np.outer(mixing.diagonal(), weights) for weights, mixing in terms)
     return (np.array([matrix.squares(row) for row in np.asarray(weights)]),)
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """Some rows' outcome, and where they are among all."""
+
+    outcome: Outcome
+    numbers: range
+
+    def __getitem__(self, rows: slice) -> "_Rows":
+        return _Rows(self.outcome[rows], self.numbers[rows])
 
 
 class RowLoss(Loss):
@@ -182,10 +193,23 @@ class RowLoss(Loss):
         return self.outcome.weights if self.is_quadratic else self.row_weights(point[None])[0]
 
     def row_weights(self, points: Floats) -> Floats:
-        """Return `Family.row_weights` at each point, with the outputs end to end."""
-        return self.family.row_weights(self.predictors(points), self.outcome).reshape(
-            len(points), -1
-        )
+        """Return each row's weight in the curvature at each point, for a family of one output."""
+        return self.family.row_weights(self.predictors(points), self.outcome)[:, 0]
+
+    def hand_row_weights(self, points: Floats, take: Callable[[int, Floats], None]) -> None:
+        """Call `take` with the number of a row, and `Family.row_weights` of some rows from it."""
+        coefficients = self.coordinates.coefficients(points)
+
+        def of_rows(matrix: Standardized, rows: _Rows) -> Sums:
+            eta = _predictors(matrix, rows.outcome, coefficients)
+            take(rows.numbers.start, self.family.row_weights(eta, rows.outcome))
+            return ()
+
+        rows = _Rows(self.outcome, range(self.matrix.shape[0]))
+        if self.family.is_sum_over_rows:
+            self.matrix.sum_over_rows(of_rows, rows)
+        else:
+            of_rows(self.matrix, rows)
 
     def true_source(self) -> Source | None:
         return self._pass.source() if self._pass and self.coordinates.is_whole else None

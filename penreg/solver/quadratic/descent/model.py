@@ -78,7 +78,6 @@ class Descent(QuadraticModel):
         self._frame = transfer.Frame(
             places, penalty.weights, *zero_panels(2, size), *np.zeros((3, LANES))
         )
-        self._spare = zero_panels(1, transfer.ROWS_AT_ONCE)[0]
 
         is_used = penalty.lower < penalty.upper
         is_bounded = (penalty.lower > -np.inf) | (penalty.upper < np.inf)
@@ -97,9 +96,13 @@ class Descent(QuadraticModel):
             _classes(loss.outcome.weights, loss.outputs),
             Lanes(*np.zeros((len(Lanes._fields), LANES), dtype=np.float32)),
         )
+        #: What a row weight of 1 stands for.
+        self._weight_unit = 1.0
+        if not loss.is_quadratic and loss.outputs == 1:
+            self._weight_unit = float(loss.row_weights(point[None]).sum()) or 1.0
         if loss.is_quadratic:
-            weights = np.broadcast_to(np.ascontiguousarray(loss.outcome.weights), (LANES, n))
-            transfer.read_weights(weights, 1.0, False, self._spare, self._state.by_row.pairs)
+            weights = np.ascontiguousarray(loss.outcome.weights)
+            self._take_weights(0, np.broadcast_to(weights, (LANES, 1, n)))
         self._sweep_cost = self.step_cost_on(loss)
         budget = hessian_budget(loss, penalty, LANES)
         self._most_sweeps = costs.steps_before_review(budget, self._sweep_cost)
@@ -110,22 +113,23 @@ class Descent(QuadraticModel):
             self.n_steps += self._propose(task, slice(first, min(first + LANES, count)))
         self.step_cost = self.n_steps * self._sweep_cost / count
 
-    def _weigh_rows(self, points: Floats) -> float:
-        """Give each lane the row weights of its point; return what a weight of 1 stands for."""
-        if self._loss.is_quadratic:
-            return 1.0
-        weights = self._loss.row_weights(points)
-        if self._loss.outputs > 1:
-            transfer.read_weights(weights, 1.0, True, self._spare, self._state.classes.chances)
-            return 1.0
-        unit = float(weights[0].sum()) or 1.0
-        transfer.read_weights(weights, unit, False, self._spare, self._state.by_row.pairs)
-        return unit
+    def _take_weights(self, first: int, weights: Floats) -> None:
+        """Give each lane the weights of some rows, from row `first` on."""
+        state = self._state
+        if self._loss.outputs == 1:
+            pairs = state.by_row.pairs[2 * first :]
+            transfer.read_weights(weights[:, 0], self._weight_unit, False, pairs)
+            return
+        for output in range(self._loss.outputs):
+            chances = state.classes.chances[output * state.columns.n_rows + first :]
+            transfer.read_weights(weights[:, output], 1.0, True, chances)
 
     def _propose(self, task: Task, rows: slice) -> int:
         """Fill in up to eight trials, and return the sweeps that this has cost."""
         trials = task.trials[rows]
-        unit = self._weigh_rows(trials)
+        unit = self._weight_unit
+        if not self._loss.is_quadratic:
+            self._loss.hand_row_weights(trials, self._take_weights)
         transfer.start(self._state, self._frame, task, rows.start, len(trials), unit)
         goal = self._state.lanes.goal
         goal.fill(np.inf)

@@ -10,20 +10,19 @@ from penreg.penalties.lasso import clipped
 from penreg.penalties.weights import Weights
 from penreg.simd.compiled import (
     ANY_MATRIX,
-    OUT_MATRIX,
     in_place_kernel,
     inlined,
     kernel_for,
     pinned,
 )
-from penreg.simd.panels import add_to, get, put, read_panel
+from penreg.simd.panels import add_to, get, new_panels, put, read_panel
 from penreg.simd.vectors import LANES, filled, larger, lesser, singles, where
 from penreg.solver.quadratic.descent.state import HUGE, State
 from penreg.solver.quadratic.model import Task
 
 # Smaller weights would lead to subnormal numbers, which are slow.
 _LEAST_WEIGHT = 1e-16
-ROWS_AT_ONCE = 128
+_ROWS_AT_ONCE = 128
 _OUT_SINGLES = types.Array(types.float32, 2, "C")
 
 
@@ -42,13 +41,12 @@ class Frame(NamedTuple):
     slope_units: Floats
 
 
-@kernel_for(ANY_MATRIX, types.float64, types.boolean, OUT_MATRIX, _OUT_SINGLES)
-def read_weights(
-    weights: Floats, unit: float, are_chances: bool, spare: Floats, out: Singles
-) -> None:
+@kernel_for(ANY_MATRIX, types.float64, types.boolean, _OUT_SINGLES)
+def read_weights(weights: Floats, unit: float, are_chances: bool, out: Singles) -> None:
     """Put up to eight rows of weights in `ByRow.pairs`, or else in `Classes.chances`."""
-    for begin in range(0, weights.shape[1], ROWS_AT_ONCE):
-        some = weights[:, begin : begin + ROWS_AT_ONCE].T
+    spare = new_panels(1, _ROWS_AT_ONCE)[0]
+    for begin in range(0, weights.shape[1], _ROWS_AT_ONCE):
+        some = weights[:, begin : begin + _ROWS_AT_ONCE].T
         read_panel(some, 0, spare)
         for i in range(len(some)):
             weight = larger(get(spare, i) * (1 / unit), _LEAST_WEIGHT)
