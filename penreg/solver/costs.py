@@ -121,8 +121,8 @@ USUAL_ITERATIONS = 2
 LEAST_ITERATIONS_A_MODEL = 2.5
 #: Before its first sweep, a proposal costs as much as a few of them.
 SWEEPS_TO_START = 5
-#: Sweeps crawl near separation, where a batch needs several Hessians too.
-HESSIANS_IF_SWEEPS_CRAWL = 4
+#: A batch that takes so many iterations at its true curvature would take one more Hessian.
+ITERATIONS_A_HESSIAN = 3
 #: What the 16-bit copies of a working set gain in each product.
 SPEEDUP_BY_ROUNDING = 3
 

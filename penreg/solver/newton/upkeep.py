@@ -23,6 +23,8 @@ ModelKind = type[QuadraticModel]
 
 # A row that is being shortened holds off a new model for so many iterations without progress.
 _WAIT_FOR_SHORTENING = 3
+# After so many, it may be the 16-bit copies that hold a search back.
+_WAIT_FOR_ROUNDING = 5
 # With no violation above this multiple of its tolerance, the old Hessian will do for one more step.
 _NEARLY_SOLVED = 8
 # So many models within one batch may be in single precision.
@@ -82,12 +84,10 @@ class Upkeep:
         is_matrix_free = kind in (MatrixFree, Descent)
         #: Even a fresh model needs this many more iterations, so they are no waste.
         self._free_iterations = 1 if loss.is_quadratic or is_matrix_free else costs.USUAL_ITERATIONS
-        #: What matrix-free steps may still cost before a Hessian would have been cheaper.
-        self._hessian_budget = np.inf
-        if is_matrix_free:
-            self._hessian_budget = experience.hessians * hessian_budget(loss, penalty, count)
-        if kind is Descent and not loss.is_quadratic and Descent.is_exact_for(loss):
-            self._hessian_budget *= costs.HESSIANS_IF_SWEEPS_CRAWL
+        #: What matrix-free steps may cost, for each Hessian that would be needed in their place.
+        self._hessian_budget = hessian_budget(loss, penalty, count) if is_matrix_free else np.inf
+        self._hessians = experience.hessians
+        self._n_iterations = 0
         self._on_this_model = 0.0
         self._on_last_iteration = 0.0
         self._n_remakes = 0
@@ -95,6 +95,10 @@ class Upkeep:
 
     def note_step(self, model: QuadraticModel) -> None:
         self._n_steps += model.n_steps
+        self._n_iterations += 1
+        if model.follows_curvature:
+            # Its iterations then show how much the curvature turns, and so would outdate Hessians.
+            self._hessians = max(self._hessians, self._n_iterations / costs.ITERATIONS_A_HESSIAN)
 
     def charge(self, model: QuadraticModel, count: int) -> float:
         """Note an iteration that has left `count` lambdas, and return what it has wasted."""
@@ -104,19 +108,21 @@ class Upkeep:
             waste = self._loss.evaluation_cost(count) + count * model.step_cost
         self._on_last_iteration = waste
         self._on_this_model += waste
-        self._hessian_budget -= waste
         return waste
 
     def due_kind(self, model: QuadraticModel, standing: Standing, waited: int) -> ModelKind | None:
         """Return the kind of the model to make now, if any. `waited` counts idle iterations."""
         if standing.n_shortened and waited <= _WAIT_FOR_SHORTENING:
             return None
-        if self._hessian_budget < 0 and self._fallbacks:
+        if self._on_this_model > self._hessians * self._hessian_budget and self._fallbacks:
             self._hessian_budget = np.inf
             # About as many steps again would have followed.
             self._n_steps *= 2
             self._n_remakes = -1
             return self._fallbacks[0]
+        if model.is_rounded and waited > _WAIT_FOR_ROUNDING:
+            self._n_remakes = _MOST_ROUGH_REMAKES
+            return type(model)
         price = max(model.cost, costs.LEAST_ITERATIONS_A_MODEL * self._on_last_iteration)
         is_nearly_solved = standing.furthest <= _NEARLY_SOLVED and waited <= 1
         return type(model) if self._on_this_model > price and not is_nearly_solved else None
@@ -134,3 +140,5 @@ class Upkeep:
             self._experience.steps = self._n_steps / self._n_panels
         if kind in self._fallbacks:
             self._experience.hessians = 1 + self._n_remakes
+        else:
+            self._experience.hessians = self._hessians

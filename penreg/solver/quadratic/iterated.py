@@ -174,12 +174,13 @@ class MatrixFree(_Iterated):
 
     def __init__(self, loss: Loss, penalty: PosedPenalty, point: Floats, rough: bool) -> None:
         rounded = loss.rounded_source() if rough and loss.can_be_rounded() else None
-        self._is_rounded = rounded is not None
+        self.is_rounded = rounded is not None
+        self.follows_curvature = self.is_rounded and not loss.is_quadratic
         self._source = rounded or loss.true_source()
         super().__init__(loss, penalty, loss.diagonal(point), loss.is_quadratic or not rounded)
         self._point = point.copy()
         # The true gradient of a curved loss has no one Hessian.
-        self._may_have_low_rank = loss.is_quadratic or self._is_rounded
+        self._may_have_low_rank = loss.is_quadratic or self.is_rounded
         self.cost = np.inf
         budget = hessian_budget(loss, penalty, LANES)
         self._most_steps = costs.steps_before_review(budget, self._product_cost)
@@ -193,7 +194,7 @@ class MatrixFree(_Iterated):
 
     def _start(self, task: Task, rows: slice) -> None:
         super()._start(task, rows)
-        if self._source and self._is_rounded:
+        if self._source and self.is_rounded:
             self._loss.curve_at(self._source, task.trials[rows])
 
     def _fill_change(self, points: Floats, known: Floats) -> Floats:
@@ -215,7 +216,7 @@ class MatrixFree(_Iterated):
 
     def _iterate(self, centres: Floats, gradients: Floats) -> float:
         count = 0
-        if self._is_rounded and self._loss.is_quadratic:
+        if self.is_rounded and self._loss.is_quadratic:
             # Rounding errors add up to about the goal. Late on, little way is left to add more.
             count = self._step_until(_DISTANCE_AT_REFRESH)
             panels = self._state.panels

@@ -42,6 +42,10 @@ class QuadraticModel(ABC):
     step_cost = 0.0
     #: The conjugate steps or sweeps that the last proposal took.
     n_steps = 0.0
+    #: Whether each lambda has the true curvature of a loss that is not quadratic, at every step.
+    follows_curvature = False
+    #: Whether its products are with 16-bit copies.
+    is_rounded = False
     #: Whether its steps gain from a start that already follows the path.
     needs_a_guess = True
 

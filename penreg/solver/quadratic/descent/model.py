@@ -68,6 +68,7 @@ class Descent(QuadraticModel):
     def __init__(self, loss: Loss, penalty: PosedPenalty, point: Floats, rough: bool) -> None:
         assert isinstance(loss, RowLoss) and isinstance(loss.matrix.matrix, Sparse)
         self._loss = loss
+        self.follows_curvature = self.is_exact_for(loss) and not loss.is_quadratic
         matrix = loss.matrix.matrix
         n, width = loss.matrix.shape
         size = loss.outputs * width
