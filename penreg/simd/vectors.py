@@ -307,9 +307,15 @@ def _store_some(typing_context: Any, array: Any, start: Any, values: Any, end: A
     def generate(context: Any, builder: Any, signature: Any, given: Any) -> None:
         target, position, lanes, last = given
         memory = Memory(context, builder, array, target)
-        place, flags = memory.masked_pointer(position, last.type(0), last)
-        alignment = ir.IntType(32)(1)
-        llvm(builder, "masked.store.v8f64.p0", ir.VoidType(), lanes, place, alignment, flags)
+        is_whole = builder.icmp_signed(">=", last, last.type(LANES))
+        # On AMD's processors, a masked store takes ten times as long as a plain one.
+        with builder.if_else(is_whole, likely=True) as (if_whole, otherwise):
+            with if_whole:
+                memory.store(position, lanes)
+            with otherwise:
+                place, flags = memory.masked_pointer(position, last.type(0), last)
+                alignment = ir.IntType(32)(1)
+                llvm(builder, "masked.store.v8f64.p0", ir.VoidType(), lanes, place, alignment, flags)
 
     return types.void(array, types.intp, _NUMBERS, types.intp), generate
 
