@@ -25,7 +25,7 @@ from penreg.simd.panels import (
     write_vectors,
 )
 from penreg.simd.turns import await_turn, give_up_turn
-from penreg.simd.vectors import ITEM_BYTES, LANES, filled, load_some, store_some, total
+from penreg.simd.vectors import ITEM_BYTES, LANES, filled, load_some, prefetch, store_some, total
 
 # Beyond these, BLAS is as fast.
 _MOST_VECTORS = 128
@@ -122,6 +122,7 @@ def add_moments(matrix: Floats, weights: Floats, out: Floats) -> None:
                 squares = load_some(out, p + j, 0, p - j)
                 for i in range(begin, min(begin + LANES, n)):
                     values = load_some(matrix, i * row_step + j, 0, p - j)
+                    prefetch(matrix, min(i + LANES, n - 1) * row_step + j)
                     weighted = weights[i] * values
                     sums += weighted
                     squares += weighted * values

@@ -9,10 +9,12 @@ from penreg.arrays import Floats, Indices, Mask
 from penreg.matrices.base import Stored
 from penreg.matrices.products import standardize_products
 from penreg.matrices.sparse import Sparse
+from penreg.parallel import free_threads, thread_map
 
 # A direction of a group with less than this share of its largest variance is rounding error.
 _LEAST_VARIANCE_SHARE = 1e-12
 _ENTRIES_AT_ONCE = 2**18
+_ENTRIES_WORTH_THREADS = 2**13
 
 Covariances = Callable[[Indices], Floats]
 
@@ -130,7 +132,7 @@ class Scaling:
         for slots in _slots_by_size(begins, sizes):
             members = order[slots]
             scales = self.inverse_scale[members][:, None, :]
-            variances, axes = np.linalg.eigh(covariances(members) * scales * scales.swapaxes(1, 2))
+            variances, axes = _principal_axes(covariances(members) * scales * scales.swapaxes(1, 2))
             is_real = variances > _LEAST_VARIANCE_SHARE * variances[:, -1:]
             is_kept[1 + slots] = is_real
             axes = axes.swapaxes(1, 2) / np.sqrt(np.where(is_real, variances, 1))[:, :, None]
@@ -153,6 +155,14 @@ class _Identity(Scaling):
 
     def unscaled(self, coefficients: Floats) -> tuple[Floats, Floats]:
         return coefficients[:, 0], coefficients[:, 1:]
+
+
+def _principal_axes(covariances: Floats) -> tuple[Floats, Floats]:
+    """Return `np.linalg.eigh` of a stack of matrices."""
+    threads = free_threads() if covariances.size > _ENTRIES_WORTH_THREADS else 1
+    parts = thread_map(np.linalg.eigh, np.array_split(covariances, threads))
+    variances, axes = zip(*parts, strict=True)
+    return np.concatenate(variances), np.concatenate(axes)
 
 
 def _slots_by_size(begins: Indices, sizes: Indices) -> Iterator[Indices]:

@@ -315,7 +315,9 @@ def _store_some(typing_context: Any, array: Any, start: Any, values: Any, end: A
             with otherwise:
                 place, flags = memory.masked_pointer(position, last.type(0), last)
                 alignment = ir.IntType(32)(1)
-                llvm(builder, "masked.store.v8f64.p0", ir.VoidType(), lanes, place, alignment, flags)
+                llvm(
+                    builder, "masked.store.v8f64.p0", ir.VoidType(), lanes, place, alignment, flags
+                )
 
     return types.void(array, types.intp, _NUMBERS, types.intp), generate
 

@@ -9,8 +9,8 @@ from penreg.arrays import Floats
 from penreg.matrices.dense import Dense
 from penreg.matrices.rounded import ROUNDED_PANELS, Rounded
 from penreg.simd.blocks import transpose
-from penreg.simd.compiled import OUT_MATRIX, VECTOR, record_type, routine, subroutine
-from penreg.simd.panels import aligned_rows, get, put
+from penreg.simd.compiled import OUT_MATRIX, OUT_PANELS, VECTOR, record_type, routine, subroutine
+from penreg.simd.panels import add_to, aligned_rows, get, put, zero_panels
 from penreg.simd.rounding import WIDTH, multiply_rounded, round_panel
 from penreg.simd.vectors import LANES, filled
 from penreg.solver.losses.sources import STEP, Source, Step
@@ -30,8 +30,9 @@ class _RoundedHessian(NamedTuple):
     n_rows: int
     #: A panel, so that each lambda has the curvature of its own point.
     weights: Floats
-    outputs: int
-    #: Space to work in: a rounded panel with room for its sums, and two plain panels.
+    #: Under softmax, a panel for each class; otherwise they have no rows.
+    chances: Floats
+    #: Space to work in: a rounded panel with room for its sums, one for each output, and one more.
     pairs: Any
     eta: Floats
     slopes: Floats
@@ -46,18 +47,17 @@ _ROUNDED_HESSIAN = record_type(
     types.intp,
     types.intp,
     OUT_MATRIX,
-    types.intp,
+    OUT_PANELS,
     _PAIRS,
-    OUT_MATRIX,
+    OUT_PANELS,
     OUT_MATRIX,
 )
 
 
-def rounded_source(copy: Dense, weights: Floats, outputs: int) -> Source:
+def rounded_source(copy: Dense, weights: Floats, outputs: int, is_softmax: bool) -> Source:
     """The variables are every output of the ones and of every column of a standardized copy.
 
     Only in such a copy are a row's entries on one scale, so that rows can be rounded too.
-    `weights` is a panel, which may be changed between products.
     """
     n, p = copy.shape
     rows = Rounded(Dense(copy.values.T))
@@ -67,10 +67,10 @@ def rounded_source(copy: Dense, weights: Floats, outputs: int) -> Source:
         by_columns=_Copy(columns.panels, columns.units),
         n_columns=p,
         n_rows=n,
-        weights=weights,
-        outputs=outputs,
+        weights=weights[:, None].repeat(LANES, axis=1),
+        chances=zero_panels(outputs, n if is_softmax else 0),
         pairs=np.empty((max(n, p) // 2 + 1 + WIDTH, LANES), dtype=np.int32),
-        eta=aligned_rows(np.zeros, n + 2 * WIDTH),
+        eta=zero_panels(outputs, n + 2 * WIDTH),
         slopes=aligned_rows(np.zeros, p + 2 * WIDTH),
     )
     return Source(_product(), hessian)
@@ -86,24 +86,49 @@ def _multiply(copy: _Copy, pairs: Any, given: Floats, length: int, out: Floats) 
         transpose(out, first)
 
 
+@subroutine
+def _mix_classes(chances: Floats, eta: Floats, n: int) -> None:
+    """Turn the changes in each row's predictors into those in its chances."""
+    for i in range(n):
+        mean = filled(0)
+        for k in range(len(eta)):
+            mean += get(chances[k], i) * get(eta[k], i)
+        for k in range(len(eta)):
+            put(eta[k], i, get(chances[k], i) * (get(eta[k], i) - mean))
+
+
 @routine(_ROUNDED_HESSIAN, STEP)
 def _product(hessian: _RoundedHessian, step: Step) -> None:
     n = hessian.n_rows
     p = hessian.n_columns
-    outputs = hessian.outputs
-    eta = hessian.eta
+    outputs = len(hessian.eta)
     slopes = hessian.slopes
     for k in range(outputs):
+        eta = hessian.eta[k]
         for j in range(p):
             put(slopes, j, get(step.step, (j + 1) * outputs + k))
         _multiply(hessian.by_rows, hessian.pairs, slopes, p, eta)
         intercepts = get(step.step, k)
+        for i in range(n):
+            add_to(eta, i, intercepts)
+    if hessian.chances.size:
+        _mix_classes(hessian.chances, hessian.eta, n)
+    for k in range(outputs):
+        eta = hessian.eta[k]
         sums = filled(0)
         for i in range(n):
-            weighted = get(hessian.weights, i) * (get(eta, i) + intercepts)
+            weighted = get(hessian.weights, i) * get(eta, i)
             put(eta, i, weighted)
             sums += weighted
         _multiply(hessian.by_columns, hessian.pairs, eta, n, slopes)
         put(step.change, k, sums)
         for j in range(p):
             put(step.change, (j + 1) * outputs + k, get(slopes, j))
+
+
+def set_row_weights(source: Source, row_weights: Floats) -> None:
+    """Give the first lanes these `Family.row_weights`."""
+    hessian = source.operands
+    count, outputs, n = row_weights.shape
+    panels = hessian.chances if outputs > 1 else hessian.weights[None]
+    panels[:, :n, :count] = row_weights.transpose(1, 2, 0)

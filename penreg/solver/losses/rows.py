@@ -12,12 +12,11 @@ from penreg.matrices.dense import Dense
 from penreg.matrices.gram import square_of
 from penreg.matrices.standardized import Standardized, positions_in
 from penreg.matrices.within_sets import gram_within
-from penreg.simd.vectors import LANES
 from penreg.solver import costs
 from penreg.solver.losses.base import Loss
 from penreg.solver.losses.coordinates import Coordinates, add_by_output, is_first_of_run
 from penreg.solver.losses.passes import OnePass
-from penreg.solver.losses.rounded_hessian import rounded_source
+from penreg.solver.losses.rounded_hessian import rounded_source, set_row_weights
 from penreg.solver.losses.sources import Source
 
 
@@ -171,7 +170,8 @@ class RowLoss(Loss):
 
     def can_be_rounded(self) -> bool:
         storage = self.matrix.matrix
-        has_weights = self.family.is_sum_over_rows and (self.is_quadratic or self.outputs == 1)
+        has_known_mixing = self.is_quadratic or self.family.ignores_common_shift
+        has_weights = self.family.is_sum_over_rows and (self.outputs == 1 or has_known_mixing)
         may_copy = self.matrix.copied is not None or costs.is_nearly_square(storage)
         return has_weights and may_copy and self.coordinates.is_whole and isinstance(storage, Dense)
 
@@ -180,21 +180,20 @@ class RowLoss(Loss):
         if matrix.copied is None:
             matrix = matrix.columns(np.arange(matrix.shape[1]))
         assert isinstance(matrix.matrix, Dense)
-        weights = self.outcome.weights[:, None].repeat(LANES, axis=1)
-        return rounded_source(matrix.matrix, weights, self.outputs)
+        is_softmax = self.outputs > 1 and not self.is_quadratic
+        return rounded_source(matrix.matrix, self.outcome.weights, self.outputs, is_softmax)
 
     def curve_at(self, source: Source, points: Floats) -> None:
         if not self.is_quadratic:
-            source.operands.weights[:, : len(points)] = self.row_weights(points).T
+            set_row_weights(source, self.row_weights(points))
 
     def row_curvatures(self, point: Floats) -> Floats:
         """Return the weight of each row in the Hessian, for a family that has only one a row."""
         assert self.is_quadratic or self.outputs == 1
-        return self.outcome.weights if self.is_quadratic else self.row_weights(point[None])[0]
+        return self.outcome.weights if self.is_quadratic else self.row_weights(point[None])[0, 0]
 
     def row_weights(self, points: Floats) -> Floats:
-        """Return each row's weight in the curvature at each point, for a family of one output."""
-        return self.family.row_weights(self.predictors(points), self.outcome)[:, 0]
+        return self.family.row_weights(self.predictors(points), self.outcome)
 
     def hand_row_weights(self, points: Floats, take: Callable[[int, Floats], None]) -> None:
         """Call `take` with the number of a row, and `Family.row_weights` of some rows from it."""

@@ -16,7 +16,7 @@ from penreg.solver.losses.base import Loss
 from penreg.solver.newton.search import Standing
 from penreg.solver.quadratic.descent.model import Descent
 from penreg.solver.quadratic.factored import Factored
-from penreg.solver.quadratic.iterated import Grouped, MatrixFree
+from penreg.solver.quadratic.iterated import MatrixFree, OnHessian
 from penreg.solver.quadratic.model import QuadraticModel, hessian_budget
 
 ModelKind = type[QuadraticModel]
@@ -54,8 +54,8 @@ class Experience:
         if len(loss.variables) > costs.LARGEST_HESSIAN:
             return []
         if penalty.has_groups:
-            return [Grouped]
-        return [Factored, Grouped] if self.is_ridge else [Factored]
+            return [OnHessian]
+        return [Factored, OnHessian] if self.is_ridge else [Factored]
 
     def _cost(self, kind: ModelKind, loss: Loss, penalty: PosedPenalty, count: int) -> float:
         size = len(loss.variables)
@@ -68,7 +68,7 @@ class Experience:
             has_kinks = kind is MatrixFree and not (penalty.has_groups or self.is_ridge)
             steps = self.hessians * costs.usual_steps(self.is_ridge, has_kinks)
         stepping = -(-count // LANES) * steps * kind.step_cost_on(loss)
-        return stepping + (self.hessians * loss.hessian_cost() if kind is Grouped else 0)
+        return stepping + (self.hessians * loss.hessian_cost() if kind is OnHessian else 0)
 
 
 class Upkeep:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from penreg.arrays import Floats, Indices
+from penreg.simd.compiled import in_place_kernel
 from penreg.solver.path.shift import identify
 from penreg.solver.problem.posed import Problem, UnpenalizedFit
 from penreg.solver.problem.solutions import Solutions
@@ -31,6 +32,15 @@ class Batch(NamedTuple):
         return Batch(self.variables, self.points[rows], self.losses[rows], self.accuracies[rows])
 
 
+@in_place_kernel
+def _place(points: Floats, places: Indices, out: Floats) -> None:
+    """Copy each column of `points` to its place in `out`, unless that is -1."""
+    for row in range(len(points)):
+        for j in range(len(places)):
+            if places[j] >= 0:
+                out[row, np.uintp(places[j])] = points[row, j]
+
+
 def _joined(problem: Problem, batches: list[Batch]) -> Batch:
     """Return all batches as one. The list is emptied on the way, so that none is held twice."""
     is_used = np.zeros(len(problem.loss.variables), dtype=bool)
@@ -41,16 +51,16 @@ def _joined(problem: Problem, batches: list[Batch]) -> Batch:
     variables = is_used.nonzero()[0]
     count = sum([len(batch.points) for batch in batches])
     whole = Batch(variables, np.zeros((count, len(variables))), np.empty(count), np.empty(count))
+    place_of_variable = np.where(is_used, is_used.cumsum() - 1, -1)
     begin = 0
     while batches:
         batch = batches.pop(0)
         rows = slice(begin, begin + len(batch.points))
-        is_kept = is_used[batch.variables]
-        if len(batch.variables) == len(variables) == np.count_nonzero(is_kept):
-            whole.points[rows] = batch.points
-        else:
-            places = variables.searchsorted(batch.variables[is_kept])
-            whole.points[rows, places] = batch.points[:, is_kept]
+        _place(
+            np.ascontiguousarray(batch.points),
+            place_of_variable[batch.variables],
+            whole.points[rows],
+        )
         whole.losses[rows] = batch.losses
         whole.accuracies[rows] = batch.accuracies
         begin = rows.stop

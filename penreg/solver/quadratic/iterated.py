@@ -119,7 +119,7 @@ class _Iterated(QuadraticModel):
             self._may_have_low_rank = False
 
 
-class Grouped(_Iterated):
+class OnHessian(_Iterated):
     """An explicit Hessian, for groups. Where conjugate steps crawl, it also allows Newton's."""
 
     @classmethod
