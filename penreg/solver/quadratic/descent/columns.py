@@ -1,4 +1,4 @@
-"""Arrange sparse columns for sweeps: scaled, in float32, and with a factor's dummies together."""
+"""Arrange sparse columns for sweeps: scaled, in float32, and with a factor's dummies in blocks."""
 
 from typing import Any
 
@@ -10,49 +10,75 @@ from penreg.matrices.scaling import Scaling
 from penreg.matrices.sparse import Sparse
 from penreg.simd.compiled import in_place_kernel
 from penreg.simd.panels import entries
-from penreg.solver.quadratic.descent.state import Columns
+from penreg.solver.quadratic.descent.state import Blocks, Columns
 
-# A run of disjoint columns is taken for a factor if it covers this share of the rows.
+# Disjoint columns are solved with a leader if they cover this share of its rows.
 _LEAST_COVER = 0.5
 
 
-def order_and_blocks(matrix: Sparse, has_constant: bool) -> tuple[Indices, Indices]:
-    """Return the order in which to sweep the columns, and where in it each block begins."""
+def arranged(
+    matrix: Sparse, scaling: Scaling, outputs: int, has_constant: bool
+) -> tuple[Columns, Indices, Indices]:
+    """Return the columns, where each of the matrix's own is among them, and where factors begin.
+
+    The ones come first, then the columns that are alone, and then each factor.
+    """
     n, p = matrix.shape
     lines = matrix.by_columns()
     lengths = lines.begins[1:] - lines.begins[:-1]
     runs = np.empty(p, dtype=np.intp)
     _number_disjoint_runs(lines.begins, lines.places, np.full(n, -1, dtype=np.int32), runs)
-    is_factor = has_constant & (np.bincount(runs, lengths) > _LEAST_COVER * n)
-    factors = np.where(is_factor[runs], runs, -1)
+    sizes = np.bincount(runs)
+    is_factor = has_constant & (sizes > 1) & (np.bincount(runs, lengths) > _LEAST_COVER * n)
     # With columns of one length together, the processor predicts where each ends.
-    order = np.lexsort((lengths, factors))
-    factors = factors[order]
-    is_first = np.ones(p + 1, dtype=bool)
-    is_first[1:-1] = (factors[1:] < 0) | (factors[1:] > factors[:-1])
-    return order, is_first.nonzero()[0]
-
-
-def arranged(
-    matrix: Sparse, scaling: Scaling, outputs: int, has_constant: bool
-) -> tuple[Columns, Indices]:
-    """Return the columns, and where each of the matrix's own is among them, the ones first."""
-    order, blocks = order_and_blocks(matrix, has_constant)
-    width = 1 + len(order)
+    order = np.lexsort((lengths, np.where(is_factor[runs], runs, -1)))
+    sizes = sizes[is_factor]
+    n_alone = p - int(sizes.sum())
     columns = Columns(
-        begins=np.zeros(width + 1, dtype=np.intp),
+        begins=np.zeros(p + 2, dtype=np.intp),
         rows=np.empty(matrix.stored, dtype=np.int32),
         data=np.empty(matrix.stored, dtype=np.float32),
-        means=np.zeros(width),
-        blocks=1 + blocks,
-        n_rows=matrix.shape[0],
+        means=np.zeros(p + 1),
+        n_alone=n_alone,
+        n_rows=n,
         outputs=outputs,
         has_constant=has_constant,
     )
-    _copy(matrix.by_columns(), scaling.centre, scaling.inverse_scale, order, columns)
-    places = np.zeros(width, dtype=np.intp)
-    places[1 + order] = np.arange(1, width)
-    return columns, places
+    _copy(lines, scaling.centre, scaling.inverse_scale, order, columns)
+    places = np.zeros(p + 1, dtype=np.intp)
+    places[1 + order] = np.arange(1, p + 1)
+    return columns, places, np.append(1 + n_alone, sizes).cumsum()
+
+
+def blocks_of(columns: Columns, factor_begins: Indices, may_nest: bool) -> Blocks:
+    """Return a block for each dummy that a finer factor is nested in, and then for each factor."""
+    n_factors = len(factor_begins) - 1
+    members = [np.arange(factor_begins[0], factor_begins[-1])]
+    leaders = [np.zeros(n_factors, dtype=np.intp)]
+    sizes = [factor_begins[1:] - factor_begins[:-1]]
+    for factor in range(n_factors if may_nest and n_factors > 1 else 0):
+        children, parents = _nested_in(columns, factor_begins, factor)
+        if len(children):
+            leading, counts = np.unique(parents, return_counts=True)
+            members.insert(0, children[np.argsort(parents, kind="stable")])
+            leaders.insert(0, leading)
+            sizes.insert(0, counts)
+    begins = np.concatenate([[0], *sizes]).cumsum(dtype=np.intp)
+    return Blocks(np.concatenate(leaders), begins, np.concatenate(members))
+
+
+def _nested_in(columns: Columns, factor_begins: Indices, factor: int) -> tuple[Indices, Indices]:
+    """Return the columns of the finest factor that lie within dummies of this one, and in which."""
+    first, end = factor_begins[factor : factor + 2]
+    parents = np.zeros(len(columns.means), dtype=np.intp)
+    _find_parents(columns, first, end, np.zeros(columns.n_rows, dtype=np.int32), parents)
+    finest = np.add.reduceat(parents > 0, factor_begins[:-1], dtype=np.intp).argmax()
+    children = np.arange(factor_begins[finest], factor_begins[finest + 1])
+    parents = parents[children]
+    lengths = columns.begins[1:] - columns.begins[:-1]
+    is_covered = np.bincount(parents, lengths[children], len(lengths)) > _LEAST_COVER * lengths
+    is_kept = (parents > 0) & is_covered[parents]
+    return children[is_kept], parents[is_kept]
 
 
 @in_place_kernel
@@ -67,6 +93,26 @@ def _number_disjoint_runs(begins: Indices, rows: Any, run_of_row: Any, runs: Ind
         runs[j] = run
         for at in entries(begins, j):
             run_of_row[rows[at]] = run
+
+
+@in_place_kernel
+def _find_parents(columns: Columns, first: int, end: int, owners: Any, parents: Indices) -> None:
+    """Note the dummy among the columns `first:end` that has all rows of each other column."""
+    begins, rows, data = columns[:3]
+    for j in range(first, end):
+        is_dummy = True
+        for at in entries(begins, j):
+            is_dummy &= data[at] == data[begins[j]]
+        for at in entries(begins, j):
+            owners[rows[at]] = j if is_dummy else 0
+    for j in range(1 + columns.n_alone, len(parents)):
+        if first <= j < end or begins[j] == begins[j + 1]:
+            continue
+        parents[j] = owners[rows[begins[j]]]
+        for at in entries(begins, j):
+            if owners[rows[at]] != parents[j]:
+                parents[j] = 0
+                break
 
 
 @in_place_kernel

@@ -12,7 +12,7 @@ from penreg.solver import costs
 from penreg.solver.losses.base import Loss
 from penreg.solver.losses.rows import RowLoss
 from penreg.solver.quadratic.descent import sweeps, transfer
-from penreg.solver.quadratic.descent.columns import arranged
+from penreg.solver.quadratic.descent.columns import arranged, blocks_of
 from penreg.solver.quadratic.descent.state import (
     HUGE,
     ByColumn,
@@ -73,7 +73,9 @@ class Descent(QuadraticModel):
         n, width = loss.matrix.shape
         size = loss.outputs * width
         has_constant = bool(_has_constant(loss, penalty))
-        columns, place_of_column = arranged(matrix, loss.matrix.scaling, loss.outputs, has_constant)
+        columns, place_of_column, factor_begins = arranged(
+            matrix, loss.matrix.scaling, loss.outputs, has_constant
+        )
         column_of_variable, output_of_variable = loss.coordinates.columns_and_outputs()
         places = output_of_variable * width + place_of_column[column_of_variable]
         self._frame = transfer.Frame(
@@ -91,6 +93,7 @@ class Descent(QuadraticModel):
         variables.units[places] = np.minimum(penalty.units / penalty.units[0], HUGE)
         self._state = State(
             columns,
+            blocks_of(columns, factor_begins, may_nest=not variables.has_bounds),
             variables,
             ByColumn(*single_panels(len(ByColumn._fields), size)),
             ByRow(single_panels(1, 2 * n)[0], single_panels(1, loss.outputs * n)[0]),

@@ -24,11 +24,22 @@ class Columns(NamedTuple):
     data: Singles
     #: What would have to be subtracted from each column, to make it the loss's own.
     means: Floats
-    #: Block b is the columns `blocks[b] : blocks[b + 1]`: one alone, or the dummies of a factor.
-    blocks: Indices
+    #: So many columns after the constant are in no factor.
+    n_alone: int
     n_rows: int
     outputs: int
     has_constant: bool
+
+
+class Blocks(NamedTuple):
+    """Block b has the columns `members[begins[b] : begins[b + 1]]`, which share no row.
+
+    Its leader has one value in all their rows: it is the constant, or a dummy of a coarser factor.
+    """
+
+    leaders: Indices
+    begins: Indices
+    members: Indices
 
 
 class Variables(NamedTuple):
@@ -55,7 +66,7 @@ class ByColumn(NamedTuple):
     to_zero: Singles
     to_lower: Singles
     to_upper: Singles
-    #: How much the steps had changed the loss's slope, when a factor was reached.
+    #: How much the steps had changed the loss's slope, when its block was reached.
     changes: Singles
     #: The Hessian's entry with the constant; its diagonal; the ridge; and 1 over those two.
     sums: Singles
@@ -98,6 +109,7 @@ class Lanes(NamedTuple):
 
 class State(NamedTuple):
     columns: Columns
+    blocks: Blocks
     variables: Variables
     by_column: ByColumn
     by_row: ByRow

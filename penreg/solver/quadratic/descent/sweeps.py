@@ -2,17 +2,18 @@
 
 Source: the sweeps of Friedman, Hastie and Tibshirani (2010), section 3. A factor's dummies share no
 row, so they are solved together with the constant; one by one, that would take a sweep for each
-level. Between sweeps, a line search goes on along the last move (Polyak 1964).
+level. Those of a nested factor or an interaction are also solved with the dummy that they lie in.
+Between sweeps, a line search goes on along the last move (Polyak 1964).
 
 Invariant: a sweep ends at a point that is feasible and has exact zeros, and `eta` is the columns
 times the steps.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from penreg.arrays import Singles
+from penreg.arrays import Indices, Singles
 from penreg.penalties.lasso import clipped
 from penreg.simd.compiled import in_place_kernel, inlined, pinned, subroutine
 from penreg.simd.panels import add_to, clear, entries, get, put
@@ -24,7 +25,7 @@ from penreg.solver.quadratic.descent.state import HUGE, TINY, State
 _LEAST_SHARE = 1e-6
 # No column has less curvature than this share of the constant's.
 _LEAST_CURVATURE = 1e-12
-# A search for the constant ends at this share of its first slope, or of the goal.
+# A search for a leader's move ends at this share of its first slope, or of the goal.
 _SLACK = 0.1
 _MOST_SEARCH_STEPS = 12
 # If the first sweep meets less of the violation, the centre has become better than the point.
@@ -35,6 +36,17 @@ _REACHABLE_SHARE = 1e-3
 _OVERSHOOT = 1.3
 # More would blow up the rounding error between `eta` and the steps.
 _MOST_MOMENTUM = 2.0
+
+
+class _Leader(NamedTuple):
+    """The objective in a move of a block's leader, while its members stay where they are."""
+
+    #: Its value in their rows.
+    height: Any
+    curvature: Any
+    slope_above: Any
+    slope_below: Any
+    to_zero: Any
 
 
 @inlined
@@ -71,26 +83,24 @@ def _find_curvatures(state: State, constant: int) -> None:
     inverse_total = 1.0 / total if columns.has_constant else filled(0)
     put(by_column.curvatures, constant, total)
     put(by_column.inverses, constant, inverse_total)
-    for block in range(len(columns.blocks) - 1):
-        is_alone = columns.blocks[block + 1] == columns.blocks[block] + 1
-        for j in range(columns.blocks[block], columns.blocks[block + 1]):
-            variable = constant + j
-            if not state.variables.is_used[variable]:
-                continue
-            sums = squares = filled(0)
-            for at in entries(columns.begins, j):
-                weighted = columns.data[at] * filled(_weight(state, columns.rows[at]))
-                sums += weighted
-                squares += weighted * columns.data[at]
-            curvature = larger(squares, _LEAST_CURVATURE * total)
-            if is_alone:
-                # The constant follows each of its steps.
-                centred = curvature - sums * (sums * inverse_total)
-                curvature = larger(centred, _LEAST_SHARE * curvature)
-            put(by_column.sums, variable, sums)
-            put(by_column.curvatures, variable, curvature)
-            with_ridge = singles(curvature) + get(by_column.ridges, variable)
-            put(by_column.inverses, variable, 1.0 / with_ridge)
+    for j in range(1, len(columns.means)):
+        variable = constant + j
+        if not state.variables.is_used[variable]:
+            continue
+        sums = squares = filled(0)
+        for at in entries(columns.begins, j):
+            weighted = columns.data[at] * filled(_weight(state, columns.rows[at]))
+            sums += weighted
+            squares += weighted * columns.data[at]
+        curvature = larger(squares, _LEAST_CURVATURE * total)
+        if j <= columns.n_alone:
+            # The constant follows each of its steps.
+            centred = curvature - sums * (sums * inverse_total)
+            curvature = larger(centred, _LEAST_SHARE * curvature)
+        put(by_column.sums, variable, sums)
+        put(by_column.curvatures, variable, curvature)
+        with_ridge = singles(curvature) + get(by_column.ridges, variable)
+        put(by_column.inverses, variable, 1.0 / with_ridge)
 
 
 @inlined
@@ -119,16 +129,21 @@ def _minimizer(state: State, variable: Any, change: Any) -> Any:
 
 
 @inlined
+def _add_to_eta(state: State, j: Any, move: Any) -> None:
+    columns = state.columns
+    for at in entries(columns.begins, j):
+        row = columns.rows[at]
+        _set_eta(state, row, _eta(state, row) + columns.data[at] * move)
+
+
+@inlined
 def _move(state: State, variable: Any, j: Any, change: Any) -> Any:
     """Move a variable to its minimizer, and return by how much."""
-    columns = state.columns
     step = _minimizer(state, variable, change)
     move = step - get(state.by_column.steps, variable)
     if any_lane(abs(move) > 0):
         put(state.by_column.steps, variable, step)
-        for at in entries(columns.begins, j):
-            row = columns.rows[at]
-            _set_eta(state, row, _eta(state, row) + columns.data[at] * move)
+        _add_to_eta(state, j, move)
     return move
 
 
@@ -139,30 +154,55 @@ def _slope_removed(state: State, variable: Any, move: Any) -> Any:
 
 
 @inlined
-def _move_of_constant(state: State, constant: Any, begin: Any, end: Any) -> Any:
-    """Return the constant's best move, if the dummies of a factor follow it.
+def _leader(state: State, constant: Any, j: Any, shift: Any) -> _Leader:
+    by_column = state.by_column
+    variable = constant + j
+    curvature = get(by_column.curvatures, variable)
+    if j == 0:
+        # The constant is at its minimum already.
+        return _Leader(np.float32(1), curvature, singles(0), singles(0), singles(0))
+    step = get(by_column.steps, variable)
+    ridge = get(by_column.ridges, variable)
+    change = _product(state, j) + get(by_column.sums, variable) * shift + ridge * step
+    return _Leader(
+        height=state.columns.data[state.columns.begins[j]],
+        curvature=curvature + ridge,
+        slope_above=get(by_column.slopes_above, variable) + change,
+        slope_below=get(by_column.slopes_below, variable) + change,
+        to_zero=get(by_column.to_zero, variable) - step,
+    )
+
+
+@inlined
+def _move_of_leader(state: State, constant: Any, leader: _Leader, members: Indices) -> Any:
+    """Return the leader's best move, if the members follow it.
 
     The slope in that move is piecewise linear, and Newton's method finds its root within a bracket.
     """
     by_column = state.by_column
-    total = get(by_column.curvatures, constant)
-    least_curvature = total * (_SLACK / (end - begin))
+    least_curvature = leader.curvature * (_SLACK / len(members))
     goal = get(state.lanes.goal, 0) * _SLACK
     move = singles(0)
     low = singles(-np.inf)
     high = singles(np.inf)
     for turn in range(_MOST_SEARCH_STEPS):
-        slope = total * move
-        curvature = total
-        for variable in range(constant + begin, constant + end):
-            sums = get(by_column.sums, variable)
-            step = _minimizer(state, variable, get(by_column.changes, variable) + sums * move)
-            slope += sums * (step - get(by_column.steps, variable))
+        change = leader.curvature * move
+        curvature = leader.curvature
+        for j in members:
+            variable = constant + j
+            shared = get(by_column.sums, variable) * leader.height
+            step = _minimizer(state, variable, get(by_column.changes, variable) + shared * move)
+            change += shared * (step - get(by_column.steps, variable))
             is_held = step == get(by_column.to_zero, variable)
             if state.variables.has_bounds:
                 is_held = is_held | (step == get(by_column.to_lower, variable))
                 is_held = is_held | (step == get(by_column.to_upper, variable))
-            curvature -= where(is_held, 0.0, sums * (sums * get(by_column.inverses, variable)))
+            curvature -= where(is_held, 0.0, shared * (shared * get(by_column.inverses, variable)))
+        curvature = larger(curvature, least_curvature)
+        if_above = move - (leader.slope_above + change) / curvature
+        if_below = move - (leader.slope_below + change) / curvature
+        newton = clipped(leader.to_zero, if_above, if_below)
+        slope = (move - newton) * curvature
         is_open = abs(slope) > goal
         if not any_lane(is_open):
             break
@@ -170,56 +210,70 @@ def _move_of_constant(state: State, constant: Any, begin: Any, end: Any) -> Any:
             goal = larger(goal, _SLACK * abs(slope))
         low = where(slope < 0, move, low)
         high = where(slope > 0, move, high)
-        newton = move - slope / larger(curvature, least_curvature)
         in_bracket = where((newton >= low) & (newton <= high), newton, (low + high) * 0.5)
         move = where(is_open, in_bracket, move)
     return move
 
 
+@inlined
+def _solve_block(state: State, constant: Any, block: int, shift: Any) -> Any:
+    """Minimize over a block and its leader, and then the constant; return the new `shift`."""
+    by_column = state.by_column
+    is_used, units, _ = state.variables
+    leaders, begins, all_members = state.blocks
+    members = all_members[begins[block] : begins[block + 1]]
+    for j in members:
+        variable = constant + j
+        if is_used[variable]:
+            change = _product(state, j) + get(by_column.sums, variable) * shift
+            put(by_column.changes, variable, change)
+    leading = leaders[block]
+    leader = _leader(state, constant, leading, shift)
+    lead = _move_of_leader(state, constant, leader, members)
+
+    constant_slope = singles(0)
+    if leading > 0:
+        add_to(by_column.steps, constant + leading, lead)
+        _add_to_eta(state, leading, lead)
+        constant_slope = get(by_column.sums, constant + leading) * lead
+    violation = get(state.lanes.violation, 0)
+    for j in members:
+        variable = constant + j
+        sums = get(by_column.sums, variable)
+        by_leader = sums * (lead * leader.height)
+        move = _move(state, variable, j, get(by_column.changes, variable) + by_leader)
+        constant_slope += sums * move
+        removed = _slope_removed(state, variable, move) + by_leader
+        violation = larger(violation, abs(removed) * units[np.uintp(variable)])
+    put(state.lanes.violation, 0, violation)
+    return shift - constant_slope * get(by_column.inverses, constant)
+
+
 @subroutine
-def _sweep(state: State, constant: Any, weighted_eta: Any) -> Any:
-    """Minimize over each block of one output in turn; return the constant's move.
+def _sweep(state: State, constant: int, weighted_eta: Any) -> Any:
+    """Minimize over each column or block of one output in turn; return the constant's move.
 
     `eta` lacks that move. `weighted_eta` is its sum over the rows.
     """
-    blocks = state.columns.blocks
     by_column = state.by_column
     is_used, units, _ = state.variables
-    total = get(by_column.curvatures, constant)
     inverse_total = get(by_column.inverses, constant)
     shift = -(get(by_column.slopes_above, constant) + weighted_eta) * inverse_total
-    violation = larger(get(state.lanes.violation, 0), abs(shift) * total)
-
-    for block in range(np.uintp(len(blocks) - 1)):
-        begin = np.uintp(blocks[block])
-        end = np.uintp(blocks[block + np.uintp(1)])
-        if end == begin + np.uintp(1):
-            variable = constant + begin
-            if is_used[variable]:
-                sums = get(by_column.sums, variable)
-                move = _move(state, variable, begin, _product(state, begin) + sums * shift)
-                shift -= move * (sums * inverse_total)
-                removed = _slope_removed(state, variable, move)
-                violation = larger(violation, abs(removed) * units[variable])
-            continue
-
-        for j in range(begin, end):
-            variable = constant + j
-            if is_used[variable]:
-                change = _product(state, j) + get(by_column.sums, variable) * shift
-                put(by_column.changes, variable, change)
-        further = _move_of_constant(state, constant, begin, end)
-        constant_slope = total * further
-        for j in range(begin, end):
-            variable = constant + j
+    violation = abs(shift) * get(by_column.curvatures, constant)
+    for j in range(1, 1 + state.columns.n_alone):
+        variable = constant + j
+        if is_used[np.uintp(variable)]:
             sums = get(by_column.sums, variable)
-            move = _move(state, variable, j, get(by_column.changes, variable) + sums * further)
-            constant_slope += sums * move
-            removed = _slope_removed(state, variable, move) + sums * further
-            violation = larger(violation, abs(removed) * units[variable])
-        shift += further - constant_slope * inverse_total
+            move = _move(state, variable, j, _product(state, j) + sums * shift)
+            shift -= move * (sums * inverse_total)
+            removed = _slope_removed(state, variable, move)
+            violation = larger(violation, abs(removed) * units[np.uintp(variable)])
+    put(state.lanes.violation, 0, larger(violation, get(state.lanes.violation, 0)))
+    for block in range(len(state.blocks.leaders)):
+        leading = state.blocks.leaders[block]
+        if leading == 0 or is_used[constant + leading]:
+            shift = _solve_block(state, constant, block, shift)
     add_to(by_column.steps, constant, shift)
-    put(state.lanes.violation, 0, violation)
     return shift
 
 
@@ -240,7 +294,7 @@ def _sweep_class(state: State, output: int, is_first: bool) -> None:
     constant = output * len(state.columns.means)
     if is_first:
         _find_curvatures(state, constant)
-    shift = _sweep(state, np.uintp(constant), weighted_eta)
+    shift = _sweep(state, constant, weighted_eta)
     for i in range(n):
         chance, of_others = _chance(state, first + i)
         felt_before = (get(eta, first + i) - get(mean, i)) / of_others
@@ -418,7 +472,7 @@ def run(state: State, most: int) -> tuple[int, bool]:
         if state.columns.outputs == 1:
             if is_first:
                 _find_curvatures(state, 0)
-            put(lanes.pending, 0, _sweep(state, np.uintp(0), weighted_eta))
+            put(lanes.pending, 0, _sweep(state, 0, weighted_eta))
         else:
             for output in range(state.columns.outputs):
                 _sweep_class(state, output, is_first)
