@@ -196,7 +196,7 @@ BATCH_SPAN = 4.5
 LONG_BATCH_SPAN = 10.0
 #: Up to this many variables, one batch on cross-products takes the whole path.
 LARGEST_GRAM_IN_ONE_BATCH = 100
-#: Past this many rows, a loss that needs all rows at once takes fewer lambdas at a time.
+#: Past this many rows, the predictors of a whole batch no longer fit in cache.
 MANY_ROWS = 2**14
 #: With this many rows for each column, the curvature changes slowly along the path.
 ROWS_PER_COLUMN_IF_TALL = 10

@@ -10,9 +10,11 @@ from problems import over_families, simulated, violations
 from reference.adapter import fit_problem
 from scipy import sparse
 
+from penreg.matrices.scaling import Scaling
 from penreg.matrices.sparse import Sparse
 from penreg.solver import costs
-from penreg.solver.quadratic.descent.columns import order_and_blocks
+from penreg.solver.quadratic.descent import sweeps
+from penreg.solver.quadratic.descent.columns import arranged, blocks_of
 from penreg.solver.quadratic.descent.model import Descent
 
 LEVELS = 61
@@ -31,6 +33,13 @@ def factors_and_a_number(n=400, seed=0):
     rng = np.random.default_rng(seed)
     dummies = [np.eye(LEVELS)[rng.permutation(n) % LEVELS, 1:] for _ in range(2)]
     return np.column_stack([dummies[0], rng.normal(3, 2, n), dummies[1]])
+
+
+def nested_factors(n=600, children=4):
+    """Return the dummies of towns, of their counties, and of those counties' states."""
+    towns = np.random.default_rng(0).permutation(n) % (24 * children)
+    factors = (towns, towns // children, towns // (4 * children))
+    return np.column_stack([np.eye(codes.max() + 1)[codes, 1:] for codes in factors])
 
 
 def worst_violation_by_descent(problem, **options):
@@ -75,8 +84,62 @@ def test_any_number_of_classes_is_solved_on_word_counts(seed, n_classes, alpha, 
     assert worst_violation_by_descent(problem, n_lambdas=10, lambda_min_ratio=0.01) < 1.01e-4
 
 
-def test_each_factor_is_one_block_and_a_number_is_alone():
-    matrix = Sparse.of(sparse.csc_array(factors_and_a_number()))
-    order, blocks = order_and_blocks(matrix, has_constant=True)
-    found = sorted(sorted(block.tolist()) for block in np.split(order, blocks[1:-1]))
-    assert found == [list(range(LEVELS - 1)), [LEVELS - 1], list(range(LEVELS, WIDTH))]
+@over_families(["gaussian", "binomial", "poisson", "multinomial"])
+@pytest.mark.parametrize("options", ["plain", "elastic net", "ridge", "no intercept"])
+def test_nested_factors_are_solved(family, options):
+    problem = simulated(family, X=nested_factors(), **OPTIONS[options])
+    assert worst_violation_by_descent(problem, n_lambdas=12, lambda_min_ratio=1e-3) < 1.01e-4
+
+
+def test_nested_factors_take_about_as_few_sweeps_as_one_factor(monkeypatch):
+    counts, run = [], sweeps.run
+    monkeypatch.setattr(sweeps, "run", lambda *given: counts.append(run(*given)) or counts[-1])
+    X = nested_factors(n=3000, children=30)
+    y = X @ np.random.default_rng(0).normal(size=X.shape[1])
+    worst_violation_by_descent(replace(simulated("gaussian", X=X), y=y), n_lambdas=32)
+    # Without leaders, some proposals take over a hundred.
+    assert max(count for count, _ in counts) < 30
+
+
+@pytest.mark.parametrize("unit", [1e-60, 1e60])
+@pytest.mark.parametrize("standardize", [True, False])
+def test_units_beyond_single_precision_are_solved(unit, standardize):
+    X = factors_and_a_number()
+    problem = simulated("gaussian", X=X, standardize=standardize)
+    problem = replace(problem, X=X / unit if standardize else X, y=problem.y * unit)
+    assert worst_violation_by_descent(problem, n_lambdas=12, lambda_min_ratio=0.01) < 1.01e-4
+
+
+@over_families(["gaussian", "binomial", "multinomial"])
+def test_a_tolerance_below_single_precision_is_reached(family):
+    problem = simulated(family, X=factors_and_a_number())
+    options = {"n_lambdas": 8, "lambda_min_ratio": 0.02, "tol": 1e-10}
+    assert worst_violation_by_descent(problem, **options) < 2e-10
+
+
+@over_families(["binomial", "multinomial"])
+def test_the_row_weights_of_many_rows_are_put_together_from_tiles(family, monkeypatch):
+    monkeypatch.setattr(costs, "MANY_ROWS", 0)
+    problem = simulated(family, X=factors_and_a_number(n=9000))
+    assert worst_violation_by_descent(problem, n_lambdas=6, lambda_min_ratio=0.1) < 1.01e-4
+
+
+def blocks_by_leader(X):
+    """Return the sets of the columns of X that each leads. The constant is column -1."""
+    scaling = Scaling.identity(X.shape[1])
+    columns, places, begins = arranged(Sparse.of(sparse.csc_array(X)), scaling, 1, True)
+    blocks = blocks_of(columns, begins, may_nest=True)
+    original = np.argsort(places) - 1
+    members = np.split(original[blocks.members], blocks.begins[1:-1])
+    return sorted(zip(original[blocks.leaders], map(sorted, members), strict=True))
+
+
+def test_each_factor_is_one_block_and_a_number_is_in_none():
+    factors = [(-1, list(range(LEVELS - 1))), (-1, list(range(LEVELS, WIDTH)))]
+    assert blocks_by_leader(factors_and_a_number()) == factors
+
+
+def test_a_dummy_leads_those_that_are_nested_in_it():
+    codes = np.arange(60) % 6
+    X = np.column_stack([np.eye(3)[codes // 2, 1:], np.eye(6)[codes, 1:]])[:, ::-1]
+    assert blocks_by_leader(X) == [(-1, [0, 1, 2, 3, 4]), (-1, [5, 6]), (5, [0, 1]), (6, [2, 3])]

@@ -205,7 +205,7 @@ class RowLoss(Loss):
             return ()
 
         rows = _Rows(self.outcome, range(self.matrix.shape[0]))
-        if self.family.is_sum_over_rows:
+        if self.family.is_sum_over_rows and len(rows.numbers) > costs.MANY_ROWS:
             self.matrix.sum_over_rows(of_rows, rows)
         else:
             of_rows(self.matrix, rows)
