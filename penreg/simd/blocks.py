@@ -17,15 +17,21 @@ _ROW_BITS = 512
 _CACHE_LINE_BYTES = 64
 
 
-def _add_block(typing_context: Any, a: Any, first: Any, b: Any, out: Any, ahead: Any) -> Any:
+def _block_product(row_bits: int) -> Any:
     def generate(context: Any, builder: Any, signature: Any, given: Any) -> None:
         _, _, cpu_features = context.codegen().magic_tuple()
-        # Narrower registers cannot hold eight running sums, so there the rows go in two halves.
-        at_once = LANES if "+avx512f" in cpu_features else LANES // 2
+        # If a row takes two registers, they cannot hold eight running sums. It goes in halves then.
+        fits = "+avx512f" in cpu_features or row_bits < _ROW_BITS
+        at_once = LANES if fits else LANES // 2
+        width = row_bits // signature.args[0].dtype.bitwidth
         for begin in range(0, LANES, at_once):
-            _add_rows(context, builder, signature.args, given, range(begin, begin + at_once))
+            rows = range(begin, begin + at_once)
+            _add_rows(context, builder, signature.args, given, rows, width)
 
-    return types.void(a, types.intp, b, out, types.intp), generate
+    def typed(typing_context: Any, a: Any, first: Any, b: Any, out: Any, ahead: Any) -> Any:
+        return types.void(a, types.intp, b, out, types.intp), generate
+
+    return intrinsic(typed)
 
 
 def _opaque(builder: Any, value: Any) -> Any:
@@ -59,11 +65,10 @@ def _row_offsets(builder: Any, rows: range, last_row: Any, row_stride: Any) -> l
     return offsets
 
 
-def _add_rows(context: Any, builder: Any, kinds: Any, given: Any, rows: range) -> None:
+def _add_rows(context: Any, builder: Any, kinds: Any, given: Any, rows: range, width: int) -> None:
     a, first, b, out, ahead = given
     a_kind, _, b_kind, out_kind, _ = kinds
     number = first.type
-    width = _ROW_BITS // a_kind.dtype.bitwidth
     vector = ir.VectorType(context.get_data_type(a_kind.dtype), width)
     has_pairs = a_kind.dtype == types.int32
     add = builder.add if has_pairs else builder.fadd
@@ -134,6 +139,8 @@ def _transpose(typing_context: Any, panel: Any, first: Any) -> Any:
 #: `add_block(a, first, b, out, ahead)` adds `a[first : first + 8] @ b` to those rows of `out`.
 #: `a` has any strides, and repeats its last row as needed. A row of `b` and `out` is 8 float64, 16
 #: float32 or 16 int32, which in `a` and `b` are pairs of int16. It prefetches `ahead` bytes on.
-add_block: Any = intrinsic(_add_block)
+add_block: Any = _block_product(_ROW_BITS)
+#: The same, for rows of 8 float32.
+add_single_block: Any = _block_product(_ROW_BITS // 2)
 #: `transpose(panel, first)` transposes the block that begins at that row, in place.
 transpose: Any = intrinsic(_transpose)

@@ -37,6 +37,7 @@ SHORT_INDICES = types.Array(types.int32, 1, "C", readonly=True)
 OUT_VECTOR = types.Array(types.float64, 1, "C")
 OUT_PANELS = types.Array(types.float64, 3, "C")
 OUT_MATRIX = types.Array(types.float64, 2, "C")
+OUT_SINGLES = types.Array(types.float32, 2, "C")
 ANY_OUT_MATRIX = types.Array(types.float64, 2, "A")
 
 _OPTIONS: dict[str, Any] = {

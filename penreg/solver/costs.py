@@ -159,7 +159,7 @@ def sweep(matrix: Matrix, outputs: int) -> float:
 
 def hessian_product(size: int, copies: int) -> float:
     """The Hessian may consist of several `copies` of a smaller one."""
-    return CALL / 3 + 2.5 * FLOP * LANES * size**2 / copies
+    return CALL / 3 + 1.2 * FLOP * LANES * size**2 / copies
 
 
 def conjugate_step(product: float, size: int) -> float:

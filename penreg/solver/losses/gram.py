@@ -8,7 +8,6 @@ from penreg.matrices.products import product
 from penreg.solver import costs
 from penreg.solver.losses.base import Loss
 from penreg.solver.losses.coordinates import swapped
-from penreg.solver.losses.sources import Source, hessian_source
 
 
 class GramLoss(Loss):
@@ -41,9 +40,6 @@ class GramLoss(Loss):
         for output in range(self.outputs):
             hessian[output :: self.outputs, output :: self.outputs] = self.gram
         return hessian
-
-    def true_source(self) -> Source:
-        return hessian_source(self.gram, self.outputs)
 
     def diagonal(self, point: Floats) -> Floats:
         return np.repeat(self.gram.diagonal(), self.outputs)

@@ -1,4 +1,4 @@
-"""The models that are minimized by conjugate steps: for groups, and for large working sets."""
+"""The models that are minimized by conjugate steps: for groups, ridges and large working sets."""
 
 import copy
 from abc import abstractmethod
@@ -120,7 +120,7 @@ class _Iterated(QuadraticModel):
 
 
 class OnHessian(_Iterated):
-    """An explicit Hessian, for groups. Where conjugate steps crawl, it also allows Newton's."""
+    """An explicit Hessian, for groups and ridges. Where steps crawl, it also allows Newton's."""
 
     @classmethod
     def step_cost_on(cls, loss: Loss) -> float:
@@ -133,7 +133,7 @@ class OnHessian(_Iterated):
         self._hessian = hessian
         self.cost = np.inf if loss.is_quadratic else loss.hessian_cost() + costs.CALL
         copies = _copies_in_hessian(loss)
-        self._source = hessian_source(np.ascontiguousarray(hessian[::copies, ::copies]), copies)
+        self._source = hessian_source(hessian[::copies, ::copies], copies)
 
     def _times(self, rows: Floats) -> Floats:
         return product(rows, self._hessian.T)

@@ -10,6 +10,7 @@ from penreg.penalties.lasso import clipped
 from penreg.penalties.weights import Weights
 from penreg.simd.compiled import (
     ANY_MATRIX,
+    OUT_SINGLES,
     in_place_kernel,
     inlined,
     kernel_for,
@@ -23,7 +24,6 @@ from penreg.solver.quadratic.model import Task
 # Smaller weights would lead to subnormal numbers, which are slow.
 _LEAST_WEIGHT = 1e-16
 _ROWS_AT_ONCE = 128
-_OUT_SINGLES = types.Array(types.float32, 2, "C")
 
 
 class Frame(NamedTuple):
@@ -41,7 +41,7 @@ class Frame(NamedTuple):
     slope_units: Floats
 
 
-@kernel_for(ANY_MATRIX, types.float64, types.boolean, _OUT_SINGLES)
+@kernel_for(ANY_MATRIX, types.float64, types.boolean, OUT_SINGLES)
 def read_weights(weights: Floats, unit: float, are_chances: bool, out: Singles) -> None:
     """Put up to eight rows of weights in `ByRow.pairs`, or else in `Classes.chances`."""
     spare = new_panels(1, _ROWS_AT_ONCE)[0]
