@@ -3,6 +3,7 @@
 Source: the product is the micro-kernel of Goto and van de Geijn (2008), without their packing.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
@@ -17,13 +18,16 @@ _ROW_BITS = 512
 _CACHE_LINE_BYTES = 64
 
 
-def _block_product(row_bits: int) -> Any:
+def _block_product(width_for: Callable[[int], int]) -> Any:
+    """`width_for` gives the entries in a row of the product, from the bits of one."""
+
     def generate(context: Any, builder: Any, signature: Any, given: Any) -> None:
         _, _, cpu_features = context.codegen().magic_tuple()
+        bits = signature.args[0].dtype.bitwidth
+        width = width_for(bits)
         # If a row takes two registers, they cannot hold eight running sums. It goes in halves then.
-        fits = "+avx512f" in cpu_features or row_bits < _ROW_BITS
+        fits = "+avx512f" in cpu_features or width * bits < _ROW_BITS
         at_once = LANES if fits else LANES // 2
-        width = row_bits // signature.args[0].dtype.bitwidth
         for begin in range(0, LANES, at_once):
             rows = range(begin, begin + at_once)
             _add_rows(context, builder, signature.args, given, rows, width)
@@ -139,8 +143,8 @@ def _transpose(typing_context: Any, panel: Any, first: Any) -> Any:
 #: `add_block(a, first, b, out, ahead)` adds `a[first : first + 8] @ b` to those rows of `out`.
 #: `a` has any strides, and repeats its last row as needed. A row of `b` and `out` is 8 float64, 16
 #: float32 or 16 int32, which in `a` and `b` are pairs of int16. It prefetches `ahead` bytes on.
-add_block: Any = _block_product(_ROW_BITS)
-#: The same, for rows of 8 float32.
-add_single_block: Any = _block_product(_ROW_BITS // 2)
+add_block: Any = _block_product(lambda bits: _ROW_BITS // bits)
+#: The same for panels, whose rows have eight entries in either precision.
+add_panel_block: Any = _block_product(lambda bits: LANES)
 #: `transpose(panel, first)` transposes the block that begins at that row, in place.
 transpose: Any = intrinsic(_transpose)

@@ -11,7 +11,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from penreg.arrays import Floats, Indices
+from penreg.arrays import Floats, Indices, reciprocal
 from penreg.parallel import check_cancelled
 from penreg.simd.vectors import LANES
 from penreg.solver.degrees.curvature import PenaltyCurvature
@@ -68,7 +68,8 @@ def estimated_trace(
     for _ in range(_MOST_STEPS):
         check_cancelled()
         products = system_times(directions)
-        lengths = _ratios(sizes, _dots(directions, products))
+        # A probe that is solved, or has met no curvature, stays where it is.
+        lengths = sizes * reciprocal(_dots(directions, products))
         trace -= float(np.mean(lengths * sizes))
         residuals -= lengths * products
         most_left = float(np.mean(_dots(residuals, least.times(residuals, -1))))
@@ -77,15 +78,10 @@ def estimated_trace(
             break
         scaled = preconditioner.times(residuals, -1)
         new_sizes = _dots(residuals, scaled)
-        directions = scaled + _ratios(new_sizes, sizes) * directions
+        directions = scaled + new_sizes * reciprocal(sizes) * directions
         sizes = new_sizes
     return trace
 
 
 def _dots(left: Floats, right: Floats) -> Floats:
     return np.einsum("ij,ij->i", left, right)[:, None]
-
-
-def _ratios(above: Floats, below: Floats) -> Floats:
-    """A probe that is solved, or has met no curvature, stays where it is."""
-    return np.divide(above, below, out=np.zeros_like(above), where=below > 0)

@@ -188,6 +188,7 @@ class Newton:
         # The old model goes first, so that two Hessians are never held at once.
         self.forget_model()
         self._kind = kind
-        rough = rough and self.loss.hessian_cost() > costs.LEAST_HESSIAN_WORTH_ROUNDING
+        is_costly = self.loss.hessian_cost() > costs.LEAST_HESSIAN_WORTH_ROUNDING
+        rough = rough and (is_costly or self.loss.is_quadratic)
         with np.errstate(over="ignore", invalid="ignore"):
             self._model = kind(self.loss, self.penalty, point, rough)

@@ -23,7 +23,7 @@ ModelKind = type[QuadraticModel]
 
 # A row that is being shortened holds off a new model for so many iterations without progress.
 _WAIT_FOR_SHORTENING = 3
-# After so many, it may be the 16-bit copies that hold a search back.
+# After so many, it may be rounded copies that hold a search back.
 _WAIT_FOR_ROUNDING = 5
 # With no violation above this multiple of its tolerance, the old Hessian will do for one more step.
 _NEARLY_SOLVED = 8

@@ -340,4 +340,5 @@ def run(
     routines = _Routines(_advance(), source.address, 0, 0)
     if len(low_rank.vectors):
         routines = _Routines(_advance(), source.address, fill_rest_of_change(), correct_step())
-    return _run_on(type(source.operands))(routines, state, source.operands, low_rank, until, most)
+    kind_of_operands: type = type(source.operands)
+    return _run_on(kind_of_operands)(routines, state, source.operands, low_rank, until, most)

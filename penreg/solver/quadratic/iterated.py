@@ -133,7 +133,9 @@ class OnHessian(_Iterated):
         self._hessian = hessian
         self.cost = np.inf if loss.is_quadratic else loss.hessian_cost() + costs.CALL
         copies = _copies_in_hessian(loss)
-        self._source = hessian_source(hessian[::copies, ::copies], copies)
+        # Where a concave penalty is flat, rounding would bend a singular Hessian downward.
+        self.is_rounded = rough and penalty.kind.is_convex
+        self._source = hessian_source(hessian[::copies, ::copies], copies, self.is_rounded)
 
     def _times(self, rows: Floats) -> Floats:
         return product(rows, self._hessian.T)

@@ -44,7 +44,7 @@ class QuadraticModel(ABC):
     n_steps = 0.0
     #: Whether each lambda has the true curvature of a loss that is not quadratic, at every step.
     follows_curvature = False
-    #: Whether its products are with 16-bit copies.
+    #: Whether its products are with rounded copies.
     is_rounded = False
     #: Whether its steps gain from a start that already follows the path.
     needs_a_guess = True

@@ -146,4 +146,7 @@ class Descent(QuadraticModel):
             more, is_far = sweeps.run(self._state, at_once)
             count += more
         transfer.finish(self._state, self._frame, trials, unit)
+        if self._loss.is_quadratic and self._state.columns.has_constant:
+            # On centred columns it is known to every digit, so that the residuals add up to 0.
+            trials[:, 0] = task.centres[rows, 0] - task.gradients[rows, 0]
         return count + costs.SWEEPS_TO_START
