@@ -111,8 +111,9 @@ def test_units_beyond_single_precision_are_solved(unit, standardize):
 
 
 @over_families(["gaussian", "binomial", "multinomial"])
-def test_a_tolerance_below_single_precision_is_reached(family):
-    problem = simulated(family, X=factors_and_a_number())
+@pytest.mark.parametrize("alpha", [1.0, 0.3, 0.0])
+def test_a_tolerance_below_single_precision_is_reached(family, alpha):
+    problem = simulated(family, X=factors_and_a_number(), alpha=alpha)
     options = {"n_lambdas": 8, "lambda_min_ratio": 0.02, "tol": 1e-10}
     assert worst_violation_by_descent(problem, **options) < 2e-10
 

@@ -13,6 +13,7 @@ from penreg.penalties import PosedPenalty
 from penreg.simd.vectors import LANES
 from penreg.solver import costs
 from penreg.solver.losses.base import Loss
+from penreg.solver.losses.rows import RowLoss
 from penreg.solver.newton.search import Standing
 from penreg.solver.quadratic.descent.model import Descent
 from penreg.solver.quadratic.factored import Factored
@@ -23,8 +24,9 @@ ModelKind = type[QuadraticModel]
 
 # A row that is being shortened holds off a new model for so many iterations without progress.
 _WAIT_FOR_SHORTENING = 3
-# After so many, it may be rounded copies that hold a search back.
+# After so many, it may be rounded copies that hold a search back, or else the lack of a Hessian.
 _WAIT_FOR_ROUNDING = 5
+_WAIT_FOR_PROGRESS = 15
 # With no violation above this multiple of its tolerance, the old Hessian will do for one more step.
 _NEARLY_SOLVED = 8
 # So many models within one batch may be in single precision.
@@ -67,6 +69,10 @@ class Experience:
         if steps is None:
             has_kinks = kind is MatrixFree and not (penalty.has_groups or self.is_ridge)
             steps = self.hessians * costs.usual_steps(self.is_ridge, has_kinks)
+        is_sparse = isinstance(loss, RowLoss) and loss.matrix.matrix.is_sparse
+        if kind is MatrixFree and is_sparse and not loss.is_quadratic:
+            # These are on the true gradient, so they need not start again with each iteration.
+            steps /= costs.ITERATIONS_A_HESSIAN
         stepping = -(-count // LANES) * steps * kind.step_cost_on(loss)
         return stepping + (self.hessians * loss.hessian_cost() if kind is OnHessian else 0)
 
@@ -114,7 +120,10 @@ class Upkeep:
         """Return the kind of the model to make now, if any. `waited` counts idle iterations."""
         if standing.n_shortened and waited <= _WAIT_FOR_SHORTENING:
             return None
-        if self._on_this_model > self._hessians * self._hessian_budget and self._fallbacks:
+        # A search that stands still may need a Hessian, however soon that is stale.
+        is_moving = model.follows_curvature and waited <= _WAIT_FOR_PROGRESS
+        hessians = 1 + self._hessians if is_moving else 1
+        if self._on_this_model > hessians * self._hessian_budget and self._fallbacks:
             self._hessian_budget = np.inf
             # About as many steps again would have followed.
             self._n_steps *= 2

@@ -72,14 +72,13 @@ class PathLoop:
         """Yield solutions in order, ending early at a lambda that cannot be solved."""
         position = 0
         has_advanced = True
-        # After a stall, a lambda gets one more try: by itself, and with a Hessian if one fits.
+        # After a stall, a lambda gets one more try by itself.
         is_alone = False
         while position < len(self._lambdas):
             count = 1 if is_alone else self._batch_size(position)
             batch, is_stalled = self._solve(slice(position, position + count), has_advanced)
             if is_stalled and is_alone:
                 return
-            self._experience.needs_hessian |= is_stalled
             has_advanced = len(batch.points) > 0
             is_alone = is_stalled or (is_alone and not has_advanced)
             position += len(batch.points)

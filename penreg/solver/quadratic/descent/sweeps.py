@@ -310,36 +310,41 @@ def _shift_classes(state: State, j: int) -> None:
     Softmax cannot see that, so single steps would creep there. It is a median, of the coefficients
     and of the roots that the ridge gives between each two (Li and Osher 2009).
     """
-    steps = state.by_column.steps
-    to_zero = state.by_column.to_zero
+    by_column = state.by_column
+    steps = by_column.steps
+    to_zero = by_column.to_zero
     outputs = state.columns.outputs
     width = len(state.columns.means)
     variables = range(j, outputs * width, width)
+    ridge = get(by_column.ridges, j)
     lowest = singles(-np.inf)
     highest = singles(np.inf)
-    mean = singles(0)
+    # The loss's slopes add up to 0. Unlike the coefficients, these keep the digits of a step.
+    of_ridge = if_all_below = singles(0)
     for variable in variables:
         if not state.variables.is_used[variable]:
             return
-        mean += (get(steps, variable) - get(to_zero, variable)) * (1 / outputs)
+        of_ridge += ridge * get(steps, variable)
+        if_all_below += get(by_column.slopes_below, variable)
         if state.variables.has_bounds:
-            lowest = larger(lowest, get(steps, variable) - get(state.by_column.to_upper, variable))
-            highest = lesser(
-                highest, get(steps, variable) - get(state.by_column.to_lower, variable)
-            )
-    ridge = get(state.by_column.ridges, j) * outputs
-    threshold = (get(state.by_column.slopes_above, j) - get(state.by_column.slopes_below, j)) * 0.5
-    spacing = lesser(threshold / (ridge + TINY), HUGE)
-    best = mean - spacing * outputs
+            lowest = larger(lowest, get(steps, variable) - get(by_column.to_upper, variable))
+            highest = lesser(highest, get(steps, variable) - get(by_column.to_lower, variable))
+    inverse = 1.0 / (ridge * outputs + TINY)
+    best = (if_all_below + of_ridge) * inverse
     for variable in variables:
         x = get(steps, variable) - get(to_zero, variable)
+        slope = of_ridge
         below_less_above = singles(-outputs)
         for other in variables:
             is_below = get(steps, other) - get(to_zero, other) < x
+            slope += where(
+                is_below, get(by_column.slopes_below, other), get(by_column.slopes_above, other)
+            )
             below_less_above += where(is_below, singles(2), 0.0)
         is_flat = (below_less_above == 0) & (ridge == 0)
-        root = where(is_flat, 0.0, mean - spacing * below_less_above)
-        best = larger(best, lesser(x, root))
+        best = larger(best, lesser(x, where(is_flat, 0.0, slope * inverse)))
+    has_norm = get(by_column.slopes_above, j) > get(by_column.slopes_below, j)
+    best = where(has_norm | (ridge > 0), best, 0.0)
     best = clipped(best, lowest, highest)
     for variable in variables:
         is_emptied = get(steps, variable) - get(to_zero, variable) == best
