@@ -122,6 +122,9 @@ def make_job(workload: Workload, seed: int) -> Job:
         if workload.levels:
             has_numbers = "only factors" not in options
             frame = data.draw_frame(workload.n, workload.p, workload.levels, rng, has_numbers)
+            if "nested" in options:
+                # Labels that differ only in their last digit share a level.
+                frame["x1"] = frame["x0"].str[:-1]
             X = data.encode(frame)
             # The peers get the storage that their users would choose.
             X = X.toarray(order="F") if workload.levels < 10 else X
@@ -154,6 +157,7 @@ def make_job(workload: Workload, seed: int) -> Job:
 FORMULA, FORTRAN, RARE = ("formula",), ("Fortran order",), ("5% events",)
 GROUP = ("group",)
 TWO_FACTORS = ("only factors", "effects in one", "formula")
+NESTED = ("only factors", "nested", "formula")
 
 # Outside "core", the fastest peer needs some tenths of a second for a path.
 SUITES = {
@@ -224,6 +228,8 @@ SUITES = {
         Workload("poisson", 5_000, 2, levels=500, effects=250, options=TWO_FACTORS),
         Workload("binomial", 3_000, 2, levels=700, effects=350, options=TWO_FACTORS),
         Workload("gaussian", 6_000, 2, levels=800, effects=400, options=TWO_FACTORS),
+        Workload("gaussian", 20_000, 2, levels=2_000, effects=400, options=NESTED),
+        Workload("binomial", 20_000, 2, levels=2_000, effects=400, options=NESTED),
         Workload("multinomial", 1_000, 900, "rare binary", density=0.01),
         Workload("binomial", 2_000, 1_500, "rare binary", density=0.005),
         Workload("gaussian", 4_000, 10_000, "word counts", density=0.006, effects=300),

@@ -4,6 +4,7 @@ Invariant: a product's error is within the bound that comes with it. If x and v 
 vectors d and e, that is `|x| |e| + |d| |v| + |d| |e|`, by the Cauchy-Schwarz inequality.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -28,8 +29,15 @@ _PANEL_ROWS_AT_ONCE = 2**14
 class Rounded:
     """The columns of a matrix less `centre`, each as whole multiples of its entry of `units`."""
 
-    def __init__(self, matrix: Dense, is_centred: bool = False) -> None:
-        n, p = matrix.shape
+    def __init__(
+        self,
+        shape: tuple[int, int],
+        columns: Callable[[slice], Floats],
+        are_views: bool,
+        is_centred: bool = False,
+    ) -> None:
+        """`columns` gives some of the matrix's. Unless they `are_views`, few are asked at once."""
+        n, p = shape
         n_panels = -(-p // WIDTH)
         n_pairs = -(-n // 2)
         space = aligned_rows(np.empty, n_panels * n_pairs)
@@ -41,11 +49,9 @@ class Rounded:
         def round_some(some: slice) -> float:
             first, last, _ = some.indices(n_panels)
             at = slice(first * WIDTH, last * WIDTH)
-            return _round(
-                matrix.tile(columns=at), is_centred, self.panels[some], centre[at], self.units[at]
-            )
+            return _round(columns(at), is_centred, self.panels[some], centre[at], self.units[at])
 
-        if matrix.is_plain:
+        if are_views:
             pieces = self._pieces()
         else:
             pieces = even_slices(n_panels, 1 + _PANEL_ROWS_AT_ONCE // n)
@@ -56,7 +62,9 @@ class Rounded:
     def of(matrix: Dense) -> "Rounded":
         """Return the matrix's centred copy, which all fits on it share."""
         if matrix.rounded is None:
-            matrix.rounded = Rounded(matrix, is_centred=True)
+            matrix.rounded = Rounded(
+                matrix.shape, lambda at: matrix.tile(columns=at), matrix.is_plain, is_centred=True
+            )
         return matrix.rounded
 
     def _pieces(self) -> list[slice]:

@@ -121,7 +121,7 @@ USUAL_ITERATIONS = 2
 LEAST_ITERATIONS_A_MODEL = 2.5
 #: Before its first sweep, a proposal costs as much as a few of them.
 SWEEPS_TO_START = 5
-#: A batch that takes so many iterations at its true curvature would take one more Hessian.
+#: The iterations that a Hessian usually serves, of a batch whose loss is not quadratic.
 ITERATIONS_A_HESSIAN = 3
 #: What the 16-bit copies of a working set gain in each product.
 SPEEDUP_BY_ROUNDING = 3
@@ -132,9 +132,9 @@ def usual_steps(is_ridge: bool, has_kinks: bool) -> int:
     return 10 if is_ridge else 120 if has_kinks else 40
 
 
-def is_nearly_square(matrix: Matrix) -> bool:
-    """A copy of it then takes about the room of the Hessian that it spares."""
-    return max(matrix.shape) <= 3 * min(matrix.shape)
+def may_round_whole(matrix: Matrix) -> bool:
+    """Say whether two 16-bit copies take no more room than the Hessian that they spare."""
+    return 2 * matrix.stored <= 4 * min(*matrix.shape, LARGEST_HESSIAN) ** 2
 
 
 def hessian_pays_for_pairs(matrix: Matrix, size: int) -> bool:

@@ -51,7 +51,7 @@ def test_a_rounded_product_is_within_its_bound(n, p, order, unit, seed):
     # A vector along a column is the one whose sum comes closest to overflowing.
     vectors = unit * np.vstack([rng.standard_t(2, (9, n)), np.zeros(n), X[:, -1] - X[:, -1].mean()])
 
-    rounded = Rounded(Dense(X), is_centred=True)
+    rounded = Rounded.of(Dense(X))
     products, errors = rounded.products(vectors, centre, scale)
     in_floats = 1e-13 * np.abs(vectors) @ (np.abs(X) + np.abs(centre))
     bounds = np.outer(errors, rounded.units[:p] * scale)
@@ -95,7 +95,7 @@ def test_no_kernel_reads_beyond_the_users_array(order, at_end, shape):
     assert_allclose(matrix.transpose_times(vectors), vectors @ X, atol=1e-9)
     assert_allclose(matrix.times(X[:3]), X[:3] @ X.T, atol=1e-9)
     assert_allclose(matrix.moments(weights)[1], weights @ X**2)
-    rough = Rounded(matrix).products(vectors, np.zeros(p), np.ones(p))[0]
+    rough = Rounded.of(matrix).products(vectors, np.zeros(p), np.ones(p))[0]
     assert_allclose(rough[:, 1:], vectors @ X, atol=0.5)
     last = Dense(matrix.values[:, -some:] if at_end else matrix.values[:, :some])
     gram = last.cross(weights, np.zeros(some), np.ones(some), vectors)
@@ -110,7 +110,7 @@ from penreg.matrices.rounded import Rounded
 rng = np.random.default_rng(0)
 X, vectors, ones = rng.normal(size=(301, 37)), rng.normal(size=(11, 301)), np.ones(37)
 gram = Dense(X).cross(np.ones(301), 0 * ones, ones, vectors[:0], rough=True)
-rough = Rounded(Dense(X)).products(vectors, 0 * ones, ones)[0]
+rough = Rounded.of(Dense(X)).products(vectors, 0 * ones, ones)[0]
 for found, true in [(Dense(X).transpose_times(vectors), vectors @ X), (gram[1:, 1:], X.T @ X),
                     (rough[:, 1:], vectors @ X)]:
     print(np.abs(found - true).max())

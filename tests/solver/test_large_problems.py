@@ -12,6 +12,7 @@ from scipy import sparse, special
 
 from penreg.solver import costs
 from penreg.solver.losses.rows import RowLoss
+from penreg.solver.newton.upkeep import Experience
 from penreg.solver.quadratic import conjugate
 from penreg.solver.quadratic.descent.model import Descent
 from penreg.solver.quadratic.iterated import MatrixFree
@@ -86,6 +87,21 @@ def test_common_factors_in_the_columns_are_found_and_stepped_around(family, opti
     certified(simulated(family, X=X, **options), 1e-7, n_lambdas=10, lambda_min_ratio=0.02)
     found = {len(call.args[2].vectors) for call in spy.call_args_list}
     assert (9 if family == "mgaussian" else 3) in found
+
+
+@over_families(["gaussian", "binomial", "multinomial_grouped"])
+@pytest.mark.parametrize("group", [None, np.arange(420) // 3])
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_a_square_matrix_is_rounded_without_a_copy(family, group, dtype, monkeypatch):
+    monkeypatch.setattr(Experience, "best_kind", lambda *given: MatrixFree)
+    monkeypatch.setattr(costs, "screening_pays", lambda *given: False)
+    spy = watched(monkeypatch, RowLoss, "rounded_source")
+    X = (100 + columns(700, 420)).astype(dtype)
+    problem = simulated(family, X=X.astype(float), alpha=0.5, group=group)
+
+    path = fit_problem(replace(problem, X=X), n_lambdas=8, lambda_min_ratio=0.1)
+    assert violations(problem, path).max() < 1.01e-4
+    assert spy.call_args.args[0].matrix.copied is None
 
 
 @over_families(["gaussian", "binomial"])

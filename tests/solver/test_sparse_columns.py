@@ -125,10 +125,23 @@ def test_the_row_weights_of_many_rows_are_put_together_from_tiles(family, monkey
     assert worst_violation_by_descent(problem, n_lambdas=6, lambda_min_ratio=0.1) < 1.01e-4
 
 
+@over_families(["gaussian", "binomial"])
+def test_a_huge_value_in_a_held_out_row_does_not_reach_the_sweeps(family, monkeypatch):
+    monkeypatch.setattr(costs, "LARGEST_HESSIAN", 0)
+    monkeypatch.setattr(costs, "cross_products_pay", lambda *given: False)
+    problem = simulated(family, X=factors_and_a_number())
+    X = problem.X.copy()
+    X[0, 3] = 1e30
+    path = fit_problem(replace(problem, X=sparse.csc_array(X)), n_lambdas=8, lambda_min_ratio=0.1)
+    assert path.cv(np.arange(len(X)) % 4, measure="mae").at("min").lam > 0
+
+
 def blocks_by_leader(X):
     """Return the sets of the columns of X that each leads. The constant is column -1."""
     scaling = Scaling.identity(X.shape[1])
-    columns, places, begins = arranged(Sparse.of(sparse.csc_array(X)), scaling, 1, True)
+    columns, places, begins = arranged(
+        Sparse.of(sparse.csc_array(X)), scaling, np.ones(len(X), bool), 1, True
+    )
     blocks = blocks_of(columns, begins, may_nest=True)
     original = np.argsort(places) - 1
     members = np.split(original[blocks.members], blocks.begins[1:-1])

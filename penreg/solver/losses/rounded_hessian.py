@@ -8,6 +8,7 @@ from numba import types
 from penreg.arrays import Floats
 from penreg.matrices.dense import Dense
 from penreg.matrices.rounded import ROUNDED_PANELS, Rounded
+from penreg.matrices.standardized import Standardized
 from penreg.simd.blocks import transpose
 from penreg.simd.compiled import OUT_MATRIX, OUT_PANELS, VECTOR, record_type, routine, subroutine
 from penreg.simd.panels import add_to, aligned_rows, get, put, zero_panels
@@ -32,8 +33,9 @@ class _RoundedHessian(NamedTuple):
     weights: Floats
     #: Under softmax, a panel for each class; otherwise they have no rows.
     chances: Floats
-    #: Space to work in: a rounded panel with room for its sums, one for each output, and one more.
+    #: Space to work in. This is a rounded panel, with room for its sums.
     pairs: Any
+    #: A panel for each output.
     eta: Floats
     slopes: Floats
 
@@ -54,14 +56,31 @@ _ROUNDED_HESSIAN = record_type(
 )
 
 
-def rounded_source(copy: Dense, weights: Floats, outputs: int, is_softmax: bool) -> Source:
-    """The variables are every output of the ones and of every column of a standardized copy.
+def _rows_and_columns(matrix: Standardized) -> tuple[Rounded, Rounded]:
+    """Round all but the ones, standardized: only then are a row's entries on one scale."""
+    storage = matrix.matrix
+    assert isinstance(storage, Dense)
+    n, width = matrix.shape
+    variables = np.arange(1, width)
+    is_copy = matrix.copied is not None
 
-    Only in such a copy are a row's entries on one scale, so that rows can be rounded too.
-    """
-    n, p = copy.shape
-    rows = Rounded(Dense(copy.values.T))
-    columns = Rounded(copy)
+    def rows(at: slice) -> Floats:
+        if is_copy:
+            return storage.values[at].T
+        some = Dense(storage.values[at], storage.origin)
+        return Standardized(some, matrix.scaling).vectors(variables)
+
+    def columns(at: slice) -> Floats:
+        return storage.values[:, at] if is_copy else matrix.vectors(variables[at]).T
+
+    return Rounded((width - 1, n), rows, is_copy), Rounded((n, width - 1), columns, is_copy)
+
+
+def rounded_source(matrix: Standardized, weights: Floats, outputs: int, is_softmax: bool) -> Source:
+    """The variables are every output of every column of a dense matrix."""
+    n = matrix.shape[0]
+    p = matrix.shape[1] - 1
+    rows, columns = _rows_and_columns(matrix)
     hessian = _RoundedHessian(
         by_rows=_Copy(rows.panels, rows.units),
         by_columns=_Copy(columns.panels, columns.units),

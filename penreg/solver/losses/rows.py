@@ -172,16 +172,12 @@ class RowLoss(Loss):
         storage = self.matrix.matrix
         has_known_mixing = self.is_quadratic or self.family.ignores_common_shift
         has_weights = self.family.is_sum_over_rows and (self.outputs == 1 or has_known_mixing)
-        may_copy = self.matrix.copied is not None or costs.is_nearly_square(storage)
+        may_copy = self.matrix.copied is not None or costs.may_round_whole(storage)
         return has_weights and may_copy and self.coordinates.is_whole and isinstance(storage, Dense)
 
     def rounded_source(self) -> Source:
-        matrix = self.matrix
-        if matrix.copied is None:
-            matrix = matrix.columns(np.arange(matrix.shape[1]))
-        assert isinstance(matrix.matrix, Dense)
         is_softmax = self.outputs > 1 and not self.is_quadratic
-        return rounded_source(matrix.matrix, self.outcome.weights, self.outputs, is_softmax)
+        return rounded_source(self.matrix, self.outcome.weights, self.outputs, is_softmax)
 
     def curve_at(self, source: Source, points: Floats) -> None:
         if not self.is_quadratic:

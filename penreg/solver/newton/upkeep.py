@@ -96,7 +96,9 @@ class Upkeep:
         self._n_iterations = 0
         self._on_this_model = 0.0
         self._on_last_iteration = 0.0
-        self._n_remakes = 0
+        #: Of the kind that the search has now.
+        self._n_models = 1
+        self._n_rough_left = _MOST_ROUGH_REMAKES
         self._n_steps = 0.0
 
     def note_step(self, model: QuadraticModel) -> None:
@@ -127,10 +129,10 @@ class Upkeep:
             self._hessian_budget = np.inf
             # About as many steps again would have followed.
             self._n_steps *= 2
-            self._n_remakes = -1
+            self._n_models = 0
             return self._fallbacks[0]
         if model.is_rounded and waited > _WAIT_FOR_ROUNDING:
-            self._n_remakes = _MOST_ROUGH_REMAKES
+            self._n_rough_left = 0
             return type(model)
         price = max(model.cost, costs.LEAST_ITERATIONS_A_MODEL * self._on_last_iteration)
         is_nearly_solved = standing.furthest <= _NEARLY_SOLVED and waited <= 1
@@ -138,16 +140,17 @@ class Upkeep:
 
     def note_remake(self) -> bool:
         """Open the account of a new model; return whether that may be in single precision."""
-        self._n_remakes += 1
+        self._n_models += 1
+        self._n_rough_left -= 1
         self._on_this_model = 0.0
         self._free_iterations = 1
-        return self._n_remakes <= _MOST_ROUGH_REMAKES
+        return self._n_rough_left >= 0
 
     def close(self, kind: ModelKind) -> None:
         """Tell the experience what the search has taken, which ended with a model of this kind."""
         if self._n_steps:
             self._experience.steps = self._n_steps / self._n_panels
         if kind in self._fallbacks:
-            self._experience.hessians = 1 + self._n_remakes
+            self._experience.hessians = self._n_models
         else:
             self._experience.hessians = self._hessians

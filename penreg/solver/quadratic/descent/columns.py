@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from penreg.arrays import Floats, Indices
+from penreg.arrays import Floats, Indices, Mask
 from penreg.matrices.base import Stored
 from penreg.matrices.scaling import Scaling
 from penreg.matrices.sparse import Sparse
@@ -17,11 +17,12 @@ _LEAST_COVER = 0.5
 
 
 def arranged(
-    matrix: Sparse, scaling: Scaling, outputs: int, has_constant: bool
+    matrix: Sparse, scaling: Scaling, is_counted: Mask, outputs: int, has_constant: bool
 ) -> tuple[Columns, Indices, Indices]:
     """Return the columns, where each of the matrix's own is among them, and where factors begin.
 
-    The ones come first, then the columns that are alone, and then each factor.
+    The ones come first, then the columns that are alone, and then each factor. Only the rows that
+    `is_counted` flags keep their entries.
     """
     n, p = matrix.shape
     lines = matrix.by_columns()
@@ -44,7 +45,7 @@ def arranged(
         outputs=outputs,
         has_constant=has_constant,
     )
-    _copy(lines, scaling.centre, scaling.inverse_scale, order, columns)
+    _copy(lines, scaling.centre, scaling.inverse_scale, is_counted, order, columns)
     places = np.zeros(p + 1, dtype=np.intp)
     places[1 + order] = np.arange(1, p + 1)
     return columns, places, np.append(1 + n_alone, sizes).cumsum()
@@ -116,7 +117,9 @@ def _find_parents(columns: Columns, first: int, end: int, owners: Any, parents: 
 
 
 @in_place_kernel
-def _copy(matrix: Stored, centre: Floats, scale: Floats, order: Indices, out: Columns) -> None:
+def _copy(
+    matrix: Stored, centre: Floats, scale: Floats, is_counted: Mask, order: Indices, out: Columns
+) -> None:
     end = np.uintp(0)
     for turn in range(len(order)):
         j = order[turn]
@@ -127,5 +130,6 @@ def _copy(matrix: Stored, centre: Floats, scale: Floats, order: Indices, out: Co
         for at in entries(matrix.begins, j):
             out.rows[end] = matrix.places[at]
             out.data[end] = (matrix.data[at] - shift) * scale[j]
-            end += np.uintp(1)
+            # The next entry overwrites one that does not count.
+            end += np.uintp(is_counted[matrix.places[at]])
         out.begins[turn + 2] = end

@@ -74,7 +74,7 @@ class Descent(QuadraticModel):
         size = loss.outputs * width
         has_constant = bool(_has_constant(loss, penalty))
         columns, place_of_column, factor_begins = arranged(
-            matrix, loss.matrix.scaling, loss.outputs, has_constant
+            matrix, loss.matrix.scaling, loss.outcome.weights > 0, loss.outputs, has_constant
         )
         column_of_variable, output_of_variable = loss.coordinates.columns_and_outputs()
         places = output_of_variable * width + place_of_column[column_of_variable]
@@ -147,6 +147,7 @@ class Descent(QuadraticModel):
             count += more
         transfer.finish(self._state, self._frame, trials, unit)
         if self._loss.is_quadratic and self._state.columns.has_constant:
-            # On centred columns it is known to every digit, so that the residuals add up to 0.
+            # With centred columns, and weights that add up to 1, the intercept is known to every
+            # digit. So the residuals add up to 0.
             trials[:, 0] = task.centres[rows, 0] - task.gradients[rows, 0]
         return count + costs.SWEEPS_TO_START

@@ -47,7 +47,7 @@ class Variables(NamedTuple):
 
     #: Whether the loss has the variable, and the bounds let it move.
     is_used: Mask
-    #: The penalty's, over that of the first constant.
+    #: The penalty's, over that of the loss's first variable.
     units: Singles
     #: Whether any that is used has a bound.
     has_bounds: bool
@@ -68,10 +68,12 @@ class ByColumn(NamedTuple):
     to_upper: Singles
     #: How much the steps had changed the loss's slope, when its block was reached.
     changes: Singles
-    #: The Hessian's entry with the constant; its diagonal; the ridge; and 1 over those two.
+    #: The Hessian's entry with the constant.
     sums: Singles
+    #: Its diagonal. For a column that is in no factor, that is with the constant following.
     curvatures: Singles
     ridges: Singles
+    #: 1 / (curvatures + ridges).
     inverses: Singles
 
 

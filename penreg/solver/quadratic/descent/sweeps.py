@@ -6,7 +6,7 @@ level. Those of a nested factor or an interaction are also solved with the dummy
 Between sweeps, a line search goes on along the last move (Polyak 1964).
 
 Invariant: a sweep ends at a point that is feasible and has exact zeros, and `eta` is the columns
-times the steps.
+times the steps, but for `Lanes.pending` or, under softmax, a shift of each row.
 """
 
 from typing import Any, NamedTuple
@@ -28,7 +28,7 @@ _LEAST_CURVATURE = 1e-12
 # A search for a leader's move ends at this share of its first slope, or of the goal.
 _SLACK = 0.1
 _MOST_SEARCH_STEPS = 12
-# If the first sweep meets less of the violation, the centre has become better than the point.
+# A goal shrinks with the share of the violation that the first sweep meets, down to this.
 _LEAST_SHARE_MET = 0.05
 # The line search compares squares, which in float32 drown at about this share of the first sweep's.
 _REACHABLE_SHARE = 1e-3
@@ -307,8 +307,9 @@ def _sweep_class(state: State, output: int, is_first: bool) -> None:
 def _shift_classes(state: State, j: int) -> None:
     """Take from a column in every class the number that makes its penalty least.
 
-    Softmax cannot see that, so single steps would creep there. It is a median, of the coefficients
-    and of the roots that the ridge gives between each two (Li and Osher 2009).
+    Softmax cannot see that, so single steps would creep there. Between two neighbouring
+    coefficients, the penalty's slope in that number is linear, and has a root. The best number is a
+    median of the coefficients and those roots (Li and Osher 2009).
     """
     by_column = state.by_column
     steps = by_column.steps
@@ -341,6 +342,7 @@ def _shift_classes(state: State, j: int) -> None:
                 is_below, get(by_column.slopes_below, other), get(by_column.slopes_above, other)
             )
             below_less_above += where(is_below, singles(2), 0.0)
+        # With as many classes below as above, a lasso has no slope here.
         is_flat = (below_less_above == 0) & (ridge == 0)
         best = larger(best, lesser(x, where(is_flat, 0.0, slope * inverse)))
     has_norm = get(by_column.slopes_above, j) > get(by_column.slopes_below, j)
