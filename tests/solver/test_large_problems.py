@@ -95,6 +95,7 @@ def test_common_factors_in_the_columns_are_found_and_stepped_around(family, opti
 def test_a_square_matrix_is_rounded_without_a_copy(family, group, dtype, monkeypatch):
     monkeypatch.setattr(Experience, "best_kind", lambda *given: MatrixFree)
     monkeypatch.setattr(costs, "screening_pays", lambda *given: False)
+    monkeypatch.setattr(costs, "cross_products_pay", lambda *given: False)
     spy = watched(monkeypatch, RowLoss, "rounded_source")
     X = (100 + columns(700, 420)).astype(dtype)
     problem = simulated(family, X=X.astype(float), alpha=0.5, group=group)
