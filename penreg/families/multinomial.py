@@ -16,13 +16,16 @@ from penreg.families.margins import ClassMargins
 from penreg.families.response import Response
 from penreg.simd.functions import exp, log
 from penreg.simd.panels import get, put
-from penreg.simd.vectors import filled, larger
+from penreg.simd.vectors import filled, larger, where
 
 MOST_CLASSES = 200
+# So many sums of odds, each at most the number of classes, cannot overflow.
+_LONGEST_RUN = 32
 
 
 @compiled_loss
 def _loss(eta: Floats, y: Floats, weights: Floats, shape: Floats, totals: Floats) -> None:
+    # Three short loops overlap their rows better than one long one.
     total = get(totals, 0)
     # The classes' panels lie end to end.
     height = eta.shape[1]
@@ -30,19 +33,33 @@ def _loss(eta: Floats, y: Floats, weights: Floats, shape: Floats, totals: Floats
         highest = get(eta, i)
         for k in range(1, len(eta)):
             highest = larger(highest, get(eta, k * height + i))
-        sum_of_odds = observed = filled(0)
+        observed = filled(0)
         for k in range(len(eta)):
             value = get(eta, k * height + i) - highest
-            odds = exp(value)
-            put(eta, k * height + i, odds)
-            sum_of_odds += odds
+            put(eta, k * height + i, value)
             observed += y[k, i] * value
-        total += weights[i] * (log(sum_of_odds) - observed)
+        total -= weights[i] * observed
+    for k in range(len(eta)):
+        for row in range(k * height, k * height + len(weights)):
+            put(eta, row, exp(get(eta, row)))
+    # A run of rows of one weight needs one logarithm: that of the product of their sums.
+    product = filled(1)
+    weight_of_run = 0.0
+    for i in range(len(weights)):
+        is_counted = weights[i] > 0
+        if (is_counted & (weights[i] != weight_of_run)) | (i % _LONGEST_RUN == 0):
+            total += weight_of_run * log(product)
+            product = filled(1)
+            weight_of_run = weights[i]
+        sum_of_odds = get(eta, i)
+        for k in range(1, len(eta)):
+            sum_of_odds += get(eta, k * height + i)
+        product *= where(is_counted, sum_of_odds, 1.0)
         share = weights[i] / sum_of_odds
         for k in range(len(eta)):
             row = k * height + i
             put(eta, row, share * get(eta, row) - weights[i] * y[k, i])
-    put(totals, 0, total)
+    put(totals, 0, total + weight_of_run * log(product))
 
 
 @dataclass(frozen=True)

@@ -31,8 +31,6 @@ def has_long_kernels(matrix: Matrix, outputs: int) -> bool:
 LARGEST_HESSIAN = 6000
 #: An unpenalized fit on sparse columns forms its Hessian up to this size.
 LARGEST_SPARSE_HESSIAN = 1000
-#: Up to this size, a ridge is factored anew for each lambda.
-LARGEST_REFACTORED_PER_LAMBDA = 100
 LEAST_HESSIAN_WORTH_ROUNDING = 3 * CALL
 #: Cross-products are extended, and not made afresh, while at most this share of columns is new.
 MOST_NEW_SHARE_OF_A_GRAM = 0.5

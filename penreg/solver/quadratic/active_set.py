@@ -19,7 +19,7 @@ from penreg.penalties.lasso import clipped, least_subgradient
 from penreg.penalties.weights import Weights
 from penreg.simd.blocks import add_block
 from penreg.simd.compiled import in_place_kernel, inlined, subroutine
-from penreg.simd.loops import add_multiple, dot
+from penreg.simd.loops import add_multiple, copy, dot
 from penreg.simd.panels import (
     add_product,
     add_to,
@@ -45,16 +45,20 @@ from penreg.solver.quadratic.active_set_state import (
     Work,
 )
 
-#: As `Plan.ridge`: factor each problem with its own l2.
+#: As `Plan.ridge`: solve each problem with its own l2, whichever the Cholesky factor holds.
 EACH_OWN_RIDGE = -1.0
+#: With under half of the true ridge in the Cholesky factor, a step could overshoot.
+LEAST_RIDGE_SHARE = 0.6
 
+# A Cholesky factor costs as much as a solve for each so many of its variables.
+_VARIABLES_A_SOLVE = 24
 # A variable that the free ones explain to within this many dampings adds no new direction.
 _DEPENDENT = 30.0
 # A step seldom changes a gradient by more than this many times the worst violation.
 _REACH = 2.0
 # Violations below this share of the tolerance free no variable.
 _SLACK = 0.01
-# A tangent is renewed until its slope is within this share of the tolerance.
+# A tangent or an anchor is renewed until its slope is within this share of the tolerance.
 _TANGENT_SLACK = 0.5
 # So many variables may be freed at once, and half as many more as are free already.
 _MOST_FREED = 32
@@ -85,6 +89,7 @@ def _work_in(space: Space) -> Work:
         remainder_slopes=vectors[11, :size],
         free_part=vectors[12, :size],
         excesses=vectors[13, :size],
+        anchor=vectors[14, :size],
         panel=space.panels[0],
         scratch=space.scratch,
     )
@@ -267,6 +272,25 @@ def _follow_remainder(
 
 
 @subroutine
+def _follow_anchor(
+    cholesky: Cholesky, weights: Weights, work: Work, l2: float, slack: float, most: int, x: Floats
+) -> int:
+    """Move the anchor to `x` and descend, until that changes little; return how often."""
+    surplus = cholesky.ridge[0] - l2
+    for count in range(most):
+        n_misfits = 0
+        for j in range(len(x)):
+            misfit = surplus * weights.ridge[j] * (x[j] - work.anchor[j])
+            n_misfits += abs(misfit) * weights.units[j] > slack
+            work.target[j] += misfit
+            work.anchor[j] = x[j]
+        if n_misfits == 0:
+            return count
+        _descend(cholesky, weights, work, x, 0)
+    return most
+
+
+@subroutine
 def _find_slopes(cholesky: Cholesky, weights: Weights, work: Work, x: Floats) -> None:
     """Find the quadratic's slope in each held variable, by whichever way reads fewer rows."""
     free_part = work.free_part
@@ -415,8 +439,8 @@ def minimize_quadratics(
 ) -> None:
     """Overwrite each of `points`, which is also its start, with the minimizer of its problem.
 
-    Damping, and any ridge beyond the problem's own, shrink towards the centre and not towards 0.
-    So they vanish once the centre is the minimizer.
+    Damping, and any ridge beyond the problem's own, shrink towards an anchor and not towards 0. So
+    they vanish once that is the minimizer.
     """
     give_up_turn()
     count, size = points.shape
@@ -424,22 +448,31 @@ def minimize_quadratics(
     work = _work_in(space)
     _find_targets(cholesky.hessian, quadratics, space)
     most_rounds = _USUAL_ROUNDS + 2 * size if plan.is_true else _USUAL_ROUNDS
+    follows_l2 = plan.ridge == EACH_OWN_RIDGE
+    ridge = cholesky.ridge[0] if follows_l2 else plan.ridge
+    solves_wasted = 0
     for turn in range(count):
         row = count - 1 - turn if plan.backwards else turn
         own = min(row, known - 1)
         x = points[row]
         l1 = quadratics.strengths.l1[row]
         l2 = quadratics.strengths.l2[row]
-        ridge = l2 if plan.ridge == EACH_OWN_RIDGE else plan.ridge
+        solves_a_factor = cholesky.size[0] // _VARIABLES_A_SOLVE
+        if follows_l2 and (solves_wasted >= solves_a_factor or ridge < LEAST_RIDGE_SHARE * l2):
+            ridge = l2
+            solves_wasted = 0
         # Under a concave penalty, a small violation can start a long move.
         is_near_centre = row < known and remainder is None
         reach = _REACH * quadratics.violations[row] if is_near_centre else np.inf
+        copy(quadratics.centres[own], work.anchor)
         if row >= known:
+            copy(points[row - 1], x)
+        if row > known and follows_l2 and ridge != l2:
             for j in range(size):
-                x[j] = points[row - 1, j]
+                work.anchor[j] = 2 * x[j] - points[row - 2, j]
         for j in range(size):
             surplus = cholesky.damping[j] + (ridge - l2) * weights.ridge[j]
-            work.target[j] = space.targets[own, j] + surplus * quadratics.centres[own, j]
+            work.target[j] = space.targets[own, j] + surplus * work.anchor[j]
         for j in range(size):
             threshold = l1 * weights.lasso[j]
             shortfall = (threshold - abs(quadratics.gradients[own, j])) * weights.units[j]
@@ -453,5 +486,13 @@ def minimize_quadratics(
             _set_tangent(work, 0.0)
         _start_at(cholesky, weights, work, ridge, x)
         tolerance = quadratics.strengths.tolerances[row]
-        _minimize(cholesky, weights, work, remainder, tolerance, most_rounds, x)
+        slack = _TANGENT_SLACK * tolerance
+        solves_left = 2 * solves_a_factor if follows_l2 and ridge != l2 else 0
+        while True:
+            _minimize(cholesky, weights, work, remainder, tolerance, most_rounds, x)
+            solves = _follow_anchor(cholesky, weights, work, l2, slack, solves_left, x)
+            if solves == 0:
+                break
+            solves_wasted += solves + 1
+            solves_left -= solves
     await_turn()

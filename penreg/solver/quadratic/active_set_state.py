@@ -95,6 +95,8 @@ class Work(NamedTuple):
     forward: Floats
     goal: Floats
     stops: Floats
+    #: Where the factor's damping and surplus of ridge shrink towards.
+    anchor: Floats
     #: The remainder's slopes: those that `target` allows for, here, and at the previous point.
     tangent: Floats
     remainder_slopes: Floats

@@ -8,7 +8,11 @@ from penreg.penalties import PosedPenalty, Strengths
 from penreg.simd.compiled import Function, pinned
 from penreg.solver import costs
 from penreg.solver.losses.base import Loss
-from penreg.solver.quadratic.active_set import EACH_OWN_RIDGE, minimize_quadratics
+from penreg.solver.quadratic.active_set import (
+    EACH_OWN_RIDGE,
+    LEAST_RIDGE_SHARE,
+    minimize_quadratics,
+)
 from penreg.solver.quadratic.active_set_state import (
     Plan,
     Quadratics,
@@ -23,8 +27,6 @@ from penreg.solver.quadratic.model import QuadraticModel, Task, positive
 _DAMPING = 1e-12
 _DAMPING_IF_ROUGH = 1e-5
 _DAMPING_OF_A_SYSTEM = 1e-14
-# With under half of the true ridge in the Cholesky factor, a step could overshoot.
-_LEAST_RIDGE_SHARE = 0.6
 _MOST_LINEARIZATIONS = 1000
 
 _minimize_convex = pinned(minimize_quadratics)
@@ -47,7 +49,6 @@ class Factored(QuadraticModel):
         self._weights = penalty.weights
         self._is_true = loss.is_quadratic
         self._remainder = penalty.addresses.remainder
-        self._refactors = loss.is_quadratic and len(point) <= costs.LARGEST_REFACTORED_PER_LAMBDA
         self._ridge = EACH_OWN_RIDGE
         self._backwards = True
         self.cost = costs.factorization(loss.hessian_cost(), len(point))
@@ -55,8 +56,9 @@ class Factored(QuadraticModel):
 
     def propose(self, task: Task, count: int, known: int, is_cautious: bool) -> None:
         largest_ridge = task.strengths.l2.item(0)
-        least_ridge = _LEAST_RIDGE_SHARE * largest_ridge
-        if not self._refactors and self._ridge < least_ridge:
+        least_ridge = LEAST_RIDGE_SHARE * largest_ridge
+        # A model that is only near the loss is not worth each lambda's exact ridge.
+        if not self._is_true and self._ridge < least_ridge:
             middle = largest_ridge**0.5 * task.strengths.l2.item(count - 1) ** 0.5
             self._ridge = max(least_ridge, middle)
         # Every other sweep runs back, from where the last one left the Cholesky factor.
