@@ -1,6 +1,5 @@
 """Cox's partial likelihood, with late entry, strata and Efron's or Breslow's handling of ties."""
 
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, Self
@@ -22,6 +21,7 @@ from penreg.families.base import (
 from penreg.families.baseline import Baseline
 from penreg.families.kernels import exponentiate
 from penreg.families.response import Response, as_label
+from penreg.families.risks import centre_predictors, to_hazards
 from penreg.families.survival import Events, RiskMargins, Survival
 from penreg.families.ties import less_those_gone, spare, sum_over_ties
 from penreg.families.times import with_ties_restored
@@ -29,13 +29,13 @@ from penreg.reading.levels import as_factor
 
 #: A column with more values than this is no status.
 MOST_STATUSES = 20
-# Of a linear predictor, whose exponentials overflow 700 from its middle.
-_WIDEST_SPAN = 1300.0
-# A wider one is cut into bands. A risk set's total is then accurate in the highest band in which it
-# is above the least, as the rows that have underflowed or been cut off play no part in it.
+# A predictor too wide for its exponentials is cut into bands. A risk set's total is then accurate
+# in the highest band in which it is above the least, as the rows that have underflowed or been cut
+# off play no part in it.
 _BAND = 600.0
 _LEAST_LOG_TOTAL = -640.0
 _MOST_ENTRIES_IN_BANDS = 2**24
+_ENTRIES_IN_CACHE = 2**15
 # A default path ends when so many steps together add less than this share to what it explains.
 _STEPS_JUDGED = 4
 _LEAST_GAIN_OF_THOSE = 100 * LEAST_GAIN
@@ -194,17 +194,18 @@ class Cox(Family):
     def evaluate(self, eta: Floats, outcome: Any) -> Floats:
         events = outcome.events
         values = eta[:, 0]
-        wide_models = _centre(values, outcome.weights)
-        of_wide = [self._evaluate_wide(values[model], outcome) for model in wide_models]
-        values[wide_models] = 0
+        of_wide = {}
+        for model in centre_predictors(values, outcome.weights):
+            of_wide[model] = self._evaluate_wide(values[model], outcome)
+            values[model] = 0
         losses = -(values @ events.observed)
         exponentiate(eta)
         values *= outcome.weights
         denominators = self._denominators(values, events)
-        values *= self._exposures(events.mean_weight / denominators, events)
+        to_hazards(denominators, events.mean_weight, losses)
+        values *= self._exposures(denominators, events)
         values -= events.observed
-        losses += np.log(denominators) @ events.mean_weight
-        for model, (loss, gradient) in zip(wide_models, of_wide, strict=True):
+        for model, (loss, gradient) in of_wide.items():
             losses[model] = loss
             values[model] = gradient
         return losses
@@ -226,25 +227,28 @@ class Cox(Family):
         """Pooling neighbouring events into `rank` bins keeps the curvature an upper bound."""
         events = outcome.events
         values = eta.copy()
-        is_wide = len(_centre(values, outcome.weights)) > 0
+        is_wide = len(centre_predictors(values, outcome.weights)) > 0
         if is_wide and (bands := self._in_bands(values[0], outcome)):
             risks, hazards, _ = bands
         else:
             risks = exponentiate(values) * outcome.weights
             hazards = events.mean_weight / self._denominators(risks, events)
         count = hazards.shape[1]
-        bins = np.arange(count) * min(rank, count) // count
-
-        def of_band(band: int) -> Floats:
-            binned = np.zeros((bins[-1] + 1, count))
-            binned[bins, np.arange(count)] = hazards[band]
-            averages = self._exposures(binned, events)
-            averages *= risks[band]
-            return averages
-
-        averages = functools.reduce(np.add, map(of_band, range(len(risks))))
-        expected = averages.sum(axis=0)
-        averages /= np.sqrt(np.bincount(bins, events.mean_weight))[:, None]
+        n_bins = min(rank, count)
+        bins = np.arange(count) * n_bins // count
+        scaled = hazards / np.sqrt(np.bincount(bins, events.mean_weight))[bins]
+        averages = np.zeros((n_bins, eta.shape[1]))
+        step = max(1, _ENTRIES_IN_CACHE // eta.shape[1])
+        for first in range(0, n_bins, step):
+            some = averages[first : first + step]
+            members = np.arange(*bins.searchsorted([first, first + step]))
+            binned = np.zeros((len(some), count))
+            for band in range(len(risks)):
+                binned[bins[members] - first, members] = scaled[band, members]
+                exposures = self._exposures(binned, events)
+                exposures *= risks[band]
+                some += exposures
+        expected = (risks * self._exposures(hazards, events)).sum(axis=0)
         return Curvature([(expected, ONE_OUTPUT)], averages)
 
     def row_weights(self, eta: Floats, outcome: Any) -> Floats:
@@ -257,7 +261,7 @@ class Cox(Family):
         """Lin and Wei's (1989): a row's event and its time at risk, against each set's average."""
         events = outcome.events
         values = eta.copy()
-        _centre(values, outcome.weights)
+        centre_predictors(values, outcome.weights)
         risks = exponentiate(values) * outcome.weights
         denominators = self._denominators(risks, events)
         hazards = events.mean_weight / denominators
@@ -335,14 +339,3 @@ def _follow_up(survival: Survival, n_strata: int) -> Floats:
     strata = survival.strata[is_counted] // survival.n_frames
     np.maximum.at(last_times, strata, survival.stop[is_counted])
     return last_times
-
-
-def _centre(eta: Floats, weights: Floats) -> Indices:
-    """Shift each model's predictor in place, away from overflow; return those still too wide."""
-    counted = eta if weights.all() else eta.compress(weights > 0, axis=1)
-    low = counted.min(axis=1)
-    high = counted.max(axis=1)
-    is_wide = high - low > _WIDEST_SPAN
-    # A few far rows must not cost the others their digits.
-    eta -= np.where(is_wide, 0, (low + high) / 2)[:, None]
-    return is_wide.nonzero()[0]

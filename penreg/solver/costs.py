@@ -72,14 +72,14 @@ def factorization(hessian: float, size: int) -> float:
     return hessian + CALL + 0.4 * FLOP * size**3
 
 
-def row_hessian(matrix: Matrix, size: int, n_terms: int, is_sum_over_rows: bool) -> float:
+def row_hessian(matrix: Matrix, size: int, n_terms: int) -> float:
     """Return the cost of the products for a Hessian that has so many terms of row weights."""
     n = matrix.shape[0]
     if matrix.is_sparse:
         products = 0.0
         copying = matrix.stored * (200 + 40 * matrix.stored / n)
     else:
-        products = 0.75 * n * size**2 * (1 if is_sum_over_rows else 4)
+        products = 0.75 * n * size**2
         copying = 50 * matrix.stored
     return n_terms * (CALL + FLOP * (copying + 80 * size**2)) + FLOP * products
 
@@ -94,6 +94,14 @@ def curvature_rank(matrix: Matrix, size: int, rough: bool = False) -> int:
     # What a rough one leaves out matters only as the variables come near the rows in number.
     entries = 2 * size**2 if rough else max(2**18, matrix.stored // 8, 2 * size**2)
     return max(12 if rough else 8, min(size, entries // matrix.shape[0]))
+
+
+def averages_in_hessian(matrix: Matrix, size: int) -> float:
+    """Return what the averages add to the cost of a Hessian, of a loss that compares rows."""
+    rank = min(curvature_rank(matrix, size, rough=True), matrix.shape[0])
+    per_entry = 22 if matrix.is_sparse else 3
+    per_average = 300 * matrix.shape[0] + per_entry * matrix.stored + 0.75 * size**2
+    return 3 * CALL + FLOP * rank * per_average
 
 
 # Evaluating the loss

@@ -77,7 +77,8 @@ def _hessian(
             add_by_output(gram, mixing, used, positions, outputs[used], hessian)
     if averages is not None:
         means = coordinates.of_variables(matrix.transpose_times(averages))
-        hessian -= means.T @ means
+        del averages
+        hessian -= Standardized.as_it_is(means).gram(np.ones(len(means)), rough)[1:, 1:]
     return (hessian,)
 
 
@@ -275,7 +276,8 @@ class RowLoss(Loss):
     def hessian_cost(self) -> float:
         pairs_of_outputs = self.outputs * (self.outputs - 1) // 2
         n_terms = 1 if self.is_quadratic else max(1, pairs_of_outputs)
-        products = costs.row_hessian(
-            self.matrix.matrix, len(self.variables), n_terms, self.family.is_sum_over_rows
-        )
+        size = len(self.variables)
+        products = costs.row_hessian(self.matrix.matrix, size, n_terms)
+        if not self.family.is_sum_over_rows:
+            products += costs.averages_in_hessian(self.matrix.matrix, size)
         return self.evaluation_cost(1) / 2 + products
