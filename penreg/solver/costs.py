@@ -213,9 +213,10 @@ ENTRIES_WORTH_COPYING = 2**17
 SMALL_WORKING_COPY = 2**20
 
 
-def has_few_entries(matrix: Matrix, outputs: int) -> bool:
+def calls_cost_most(matrix: Matrix, outputs: int, is_gram: bool) -> bool:
     """Say whether the calls cost more than the arithmetic. A sparse entry counts as four."""
-    return matrix.stored * outputs * (4 if matrix.is_sparse else 1) < 2**14
+    entries = matrix.stored * (4 if matrix.is_sparse else 1)
+    return (matrix.shape[1] ** 2 if is_gram else entries) * outputs < 2**14
 
 
 def lambdas_in_a_costly_pass(matrix: Matrix, outputs: int) -> int:

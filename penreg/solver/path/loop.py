@@ -101,7 +101,8 @@ class PathLoop:
         n, p = matrix.shape
         most = LANES
         span = costs.BATCH_SPAN
-        if isinstance(self._loss, GramLoss) and not self._penalty.has_groups:
+        is_gram = isinstance(self._loss, GramLoss)
+        if is_gram and not self._penalty.has_groups:
             if len(self._loss.variables) <= costs.LARGEST_GRAM_IN_ONE_BATCH:
                 return len(self._lambdas) - position
             most = 2 * LANES
@@ -114,7 +115,7 @@ class PathLoop:
         elif not self._penalty.kind.is_convex:
             # The start decides the local minimum, so batches are short.
             most = LANES
-        elif costs.has_few_entries(matrix, problem.outputs):
+        elif costs.calls_cost_most(matrix, problem.outputs, is_gram):
             most = 3 * LANES
             span = costs.LONG_BATCH_SPAN
         elif self._working is None and problem.outputs == 1 and not matrix.is_sparse:
