@@ -197,12 +197,15 @@ def cox_residuals(problem, eta):
 
 def stratum_residuals(start, stop, status, weights, eta, efron):
     """Return each row's observed less expected events under the partial likelihood."""
+    if np.ptp(eta, axis=0).max() > 600:
+        # Near separation, the risks differ by more than a double can hold.
+        eta = eta.astype(np.longdouble)
     risk = weights[:, None] * np.exp(eta - eta.max(axis=0))
     event = status == 1
     times, time_of, ties = np.unique(stop[event], return_inverse=True, return_counts=True)
 
     def total(index, values):
-        sums = np.zeros((len(times) + 1, *values.shape[1:]))
+        sums = np.zeros((len(times) + 1, *values.shape[1:]), dtype=risk.dtype)
         np.add.at(sums, index, values)
         return sums
 

@@ -12,7 +12,7 @@ from reference.adapter import family_arguments, fit_problem, sets_of
 from scipy import special, stats
 
 import penreg
-from penreg.families import choose_family
+from penreg.families import Outcome, choose_family
 from penreg.inputs.arrays import encode_arrays
 from penreg.inputs.rows import response_of
 
@@ -239,3 +239,15 @@ def test_a_link_that_allows_impossible_means_never_returns_one(data, family):
     if data == "gamma":
         glm = sm.GLM(problem.y, sm.add_constant(problem.X), family)
         assert_allclose(glm.score(path.coef(0).to_numpy(), scale=1), 0, atol=1e-6)
+
+
+@pytest.mark.parametrize("pattern", [[1], [1, 0, 1, 1, 0], [1, 1, 2, 0, 2, 5]])
+def test_the_softmax_loss_is_that_of_each_row_whatever_the_runs_of_weights(pattern):
+    rng = np.random.default_rng(0)
+    weights = np.resize(pattern, 300).astype(float)
+    y = np.eye(200)[rng.integers(200, size=300)].T.copy()
+    eta = rng.normal(size=(3, 200, 300)) * np.array([0, 1, 300])[:, None, None]
+    expected = -(y * special.log_softmax(eta, axis=1)).sum(axis=1) @ weights
+
+    losses = choose_family("multinomial").evaluate(eta, Outcome(y, weights, 1.0, ()))
+    assert_allclose(losses, expected, rtol=1e-12)

@@ -8,7 +8,7 @@ from reference.adapter import fit_problem
 from scipy.special import logsumexp
 
 import penreg
-from penreg.families import Cox, Survival
+from penreg.families import Cox, Survival, cox
 
 
 @pytest.mark.parametrize("spread", [1, 150, 400, 1e5])
@@ -35,6 +35,19 @@ def test_loss_and_gradient_are_those_summed_in_logs(spread, is_late):
     hessian = np.diag(weights[status] @ shares) - shares.T * weights[status] @ shares
     ((diagonal, _),), averages = Cox("breslow").curvature(eta[None], outcome, 40)
     assert_allclose(np.diag(diagonal) - averages.T @ averages, hessian, atol=1e-10)
+
+
+@pytest.mark.parametrize("rank", [7, 40])
+def test_the_curvature_is_the_same_in_pieces_of_any_size(rank, monkeypatch):
+    rng = np.random.default_rng(0)
+    status = 1.0 * (rng.random((1, 40)) < 0.7)
+    times = {"start": None, "stop": rng.integers(1, 15, 40) * 1.0, "strata": np.arange(40) % 2}
+    outcome = Survival(status, rng.dirichlet(np.ones(40)), 1.0, (), **times)
+    eta = rng.normal(size=(1, 40))
+    at_once = Cox().curvature(eta, outcome, rank).averages
+
+    monkeypatch.setattr(cox, "_ENTRIES_IN_CACHE", 3 * 40)
+    assert_allclose(Cox().curvature(eta, outcome, rank).averages, at_once, rtol=1e-13)
 
 
 def test_a_square_path_goes_to_its_end_though_its_risks_pass_the_range_of_a_float():

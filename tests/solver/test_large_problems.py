@@ -12,9 +12,11 @@ from scipy import sparse, special
 
 from penreg.solver import costs
 from penreg.solver.losses.rows import RowLoss
+from penreg.solver.newton.loop import Newton
 from penreg.solver.newton.upkeep import Experience
 from penreg.solver.quadratic import conjugate
 from penreg.solver.quadratic.descent.model import Descent
+from penreg.solver.quadratic.factored import Factored
 from penreg.solver.quadratic.iterated import MatrixFree
 
 WIDE = 3001
@@ -127,3 +129,18 @@ def test_df_is_the_trace_of_the_hat_matrix_when_coefficients_outnumber_rows(fami
     assert len(used) > 2 * n
     expected = np.trace(np.linalg.solve(hessian + curvature, hessian)) - 1
     assert_allclose(path.table["df"], expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("shape", [(400, 200), (90, 300)])
+@pytest.mark.parametrize("alpha", [0.05, 0.5])
+@pytest.mark.parametrize("options", [{}, {"lower": -0.05, "upper": 0.2}])
+def test_an_elastic_net_on_squared_error_takes_about_one_step_a_batch(
+    shape, alpha, options, monkeypatch
+):
+    monkeypatch.setattr(Experience, "best_kind", lambda *given: Factored)
+    batches = watched(monkeypatch, Newton, "minimize")
+    steps = watched(monkeypatch, Factored, "propose")
+    X = columns(*shape).cumsum(axis=1)[:, ::-1] + 3 * columns(*shape)
+
+    certified(simulated("gaussian", X=X, alpha=alpha, **options), 1e-4, lambda_min_ratio=0.002)
+    assert steps.call_count <= 1.5 * batches.call_count
