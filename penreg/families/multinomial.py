@@ -19,7 +19,7 @@ from penreg.simd.panels import get, put
 from penreg.simd.vectors import filled, larger, where
 
 MOST_CLASSES = 200
-# So many sums of odds, each at most the number of classes, cannot overflow.
+# The product of so many sums of odds, each at most the number of classes, cannot overflow.
 _LONGEST_RUN = 32
 
 

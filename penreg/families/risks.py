@@ -20,7 +20,7 @@ from penreg.simd.vectors import (
 
 # Of a linear predictor, whose exponentials overflow 700 from its middle.
 _WIDEST_SPAN = 1300.0
-# The compiled logarithm takes nothing smaller.
+# The compiled logarithm takes numbers between this and its inverse.
 _LEAST_TOTAL = 1e-307
 
 
@@ -57,7 +57,10 @@ def _shift_to_middle(eta: Floats, weights: Floats, is_wide: Mask) -> None:
 
 @kernel_for(OUT_MATRIX, VECTOR, OUT_VECTOR)
 def to_hazards(denominators: Floats, weights: Floats, losses: Floats) -> None:
-    """Add each model's weighted logarithms to its loss, and put the hazards in their place."""
+    """Add each model's weighted logarithms to its loss, and put the hazards in their place.
+
+    A denominator that is out of the logarithm's range makes the loss infinite.
+    """
     count = len(weights)
     for model in range(len(losses)):
         values = denominators[model]

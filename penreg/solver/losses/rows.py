@@ -77,7 +77,9 @@ def _hessian(
             add_by_output(gram, mixing, used, positions, outputs[used], hessian)
     if averages is not None:
         means = coordinates.of_variables(matrix.transpose_times(averages))
+        # They may be as large as the Hessian.
         del averages
+        # This is `means.T @ means`, in single precision if that is allowed.
         hessian -= Standardized.as_it_is(means).gram(np.ones(len(means)), rough)[1:, 1:]
     return (hessian,)
 

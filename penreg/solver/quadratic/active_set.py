@@ -50,7 +50,7 @@ EACH_OWN_RIDGE = -1.0
 #: With under half of the true ridge in the Cholesky factor, a step could overshoot.
 LEAST_RIDGE_SHARE = 0.6
 
-# A Cholesky factor costs as much as a solve for each so many of its variables.
+# Factoring k variables costs as much as k over this many solves.
 _VARIABLES_A_SOLVE = 24
 # A variable that the free ones explain to within this many dampings adds no new direction.
 _DEPENDENT = 30.0
@@ -275,7 +275,7 @@ def _follow_remainder(
 def _follow_anchor(
     cholesky: Cholesky, weights: Weights, work: Work, l2: float, slack: float, most: int, x: Floats
 ) -> int:
-    """Move the anchor to `x` and descend, until that changes little; return how often."""
+    """Move the anchor to `x` and descend, until it fits or `most` times; return how often."""
     surplus = cholesky.ridge[0] - l2
     for count in range(most):
         n_misfits = 0
@@ -458,6 +458,7 @@ def minimize_quadratics(
         l1 = quadratics.strengths.l1[row]
         l2 = quadratics.strengths.l2[row]
         solves_a_factor = cholesky.size[0] // _VARIABLES_A_SOLVE
+        # The factor is remade once the solves for its old ridge would have paid for that.
         if follows_l2 and (solves_wasted >= solves_a_factor or ridge < LEAST_RIDGE_SHARE * l2):
             ridge = l2
             solves_wasted = 0
@@ -468,6 +469,7 @@ def minimize_quadratics(
         if row >= known:
             copy(points[row - 1], x)
         if row > known and follows_l2 and ridge != l2:
+            # The path goes on about as it came.
             for j in range(size):
                 work.anchor[j] = 2 * x[j] - points[row - 2, j]
         for j in range(size):
@@ -487,6 +489,7 @@ def minimize_quadratics(
         _start_at(cholesky, weights, work, ridge, x)
         tolerance = quadratics.strengths.tolerances[row]
         slack = _TANGENT_SLACK * tolerance
+        # Whatever these solves leave, the Newton loop's next step makes up.
         solves_left = 2 * solves_a_factor if follows_l2 and ridge != l2 else 0
         while True:
             _minimize(cholesky, weights, work, remainder, tolerance, most_rounds, x)
