@@ -52,6 +52,8 @@ LEAST_RIDGE_SHARE = 0.6
 
 # Factoring k variables costs as much as k over this many solves.
 _VARIABLES_A_SOLVE = 24
+# What an old ridge may cost one problem. Smaller factors are remade for each, and so are exact.
+_USUAL_SOLVES = 4
 # A variable that the free ones explain to within this many dampings adds no new direction.
 _DEPENDENT = 30.0
 # A step seldom changes a gradient by more than this many times the worst violation.
@@ -458,8 +460,8 @@ def minimize_quadratics(
         l1 = quadratics.strengths.l1[row]
         l2 = quadratics.strengths.l2[row]
         solves_a_factor = cholesky.size[0] // _VARIABLES_A_SOLVE
-        # The factor is remade once the solves for its old ridge would have paid for that.
-        if follows_l2 and (solves_wasted >= solves_a_factor or ridge < LEAST_RIDGE_SHARE * l2):
+        is_factor_paid_for = solves_wasted + _USUAL_SOLVES >= solves_a_factor
+        if follows_l2 and (is_factor_paid_for or ridge < LEAST_RIDGE_SHARE * l2):
             ridge = l2
             solves_wasted = 0
         # Under a concave penalty, a small violation can start a long move.
