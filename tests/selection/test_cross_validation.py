@@ -214,7 +214,8 @@ def test_n_jobs_changes_nothing(family):
 def test_exact_leave_one_out_is_brute_force(p, intercept):
     problem = simulated("gaussian", 40, p, alpha=0, weights=True, offset=True, intercept=intercept)
     problem.weights[3] = 0
-    cv = fit_problem(problem, lambdas=[50, 0.5], lambda_scale="rss").cv("loo")
+    # The row of weight 0 is predicted by the path itself, which is only as exact as tol.
+    cv = fit_problem(problem, lambdas=[50, 0.5], lambda_scale="rss", tol=1e-9).cv("loo")
 
     Z = np.column_stack([np.ones(40), problem.X])[:, 1 - intercept :]
     ridge = np.diag(np.r_[0, 0.5 * problem.sds**2][1 - intercept :])
