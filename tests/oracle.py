@@ -21,6 +21,8 @@ LOG_LINK_VARIANCES = {
     "tweedie_by_name": lambda mu: mu**1.5,
     "negative_binomial": lambda mu: mu + mu**2 / 2,
 }
+# Of a Cox predictor. Near separation, the risks differ by more than a double can hold.
+WIDEST_SPAN_IN_DOUBLES = 600
 ROBUST_FAMILIES = ("quantile", "huber")
 ROW_PENALTY_FAMILIES = ("multinomial_grouped", "mgaussian", "mgaussian_standardized")
 WITHOUT_INTERCEPT = ("cox", "cox_breslow", "ordinal", "finegray", "clogit")
@@ -197,8 +199,7 @@ def cox_residuals(problem, eta):
 
 def stratum_residuals(start, stop, status, weights, eta, efron):
     """Return each row's observed less expected events under the partial likelihood."""
-    if np.ptp(eta, axis=0).max() > 600:
-        # Near separation, the risks differ by more than a double can hold.
+    if np.ptp(eta, axis=0).max() > WIDEST_SPAN_IN_DOUBLES:
         eta = eta.astype(np.longdouble)
     risk = weights[:, None] * np.exp(eta - eta.max(axis=0))
     event = status == 1

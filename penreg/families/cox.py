@@ -21,7 +21,7 @@ from penreg.families.base import (
 from penreg.families.baseline import Baseline
 from penreg.families.kernels import exponentiate
 from penreg.families.response import Response, as_label
-from penreg.families.risks import centre_predictors, to_hazards
+from penreg.families.risks import centre_predictors, hazards_and_logs
 from penreg.families.survival import Events, RiskMargins, Survival
 from penreg.families.ties import less_those_gone, spare, sum_over_ties
 from penreg.families.times import with_ties_restored
@@ -201,9 +201,9 @@ class Cox(Family):
         losses = -(values @ events.observed)
         exponentiate(eta)
         values *= outcome.weights
-        denominators = self._denominators(values, events)
-        to_hazards(denominators, events.mean_weight, losses)
-        values *= self._exposures(denominators, events)
+        hazards, logs = hazards_and_logs(self._denominators(values, events), events.mean_weight)
+        losses += logs
+        values *= self._exposures(hazards, events)
         values -= events.observed
         for model, (loss, gradient) in of_wide.items():
             losses[model] = loss
@@ -233,23 +233,29 @@ class Cox(Family):
         else:
             risks = exponentiate(values) * outcome.weights
             hazards = events.mean_weight / self._denominators(risks, events)
-        count = hazards.shape[1]
-        n_bins = min(rank, count)
-        bins = np.arange(count) * n_bins // count
-        scaled = hazards / np.sqrt(np.bincount(bins, events.mean_weight))[bins]
-        averages = np.zeros((n_bins, eta.shape[1]))
-        step = max(1, _ENTRIES_IN_CACHE // eta.shape[1])
-        for first in range(0, n_bins, step):
-            some = averages[first : first + step]
-            members = np.arange(*bins.searchsorted([first, first + step]))
-            binned = np.zeros((len(some), count))
-            for band in range(len(risks)):
-                binned[bins[members] - first, members] = scaled[band, members]
+        expected = (risks * self._exposures(hazards, events)).sum(axis=0)
+        return Curvature([(expected, ONE_OUTPUT)], self._averages(risks, hazards, events, rank))
+
+    def _averages(self, risks: Floats, hazards: Floats, events: Events, rank: int) -> Floats:
+        """Return those of `Curvature`, a few bins at a time. The arguments have a row a band."""
+        n_bands, n_rows = risks.shape
+        n_events = hazards.shape[1]
+        n_bins = min(rank, n_events)
+        bin_of_event = np.arange(n_events) * n_bins // n_events
+        weight_of_bin = np.bincount(bin_of_event, events.mean_weight)
+        scaled = hazards / np.sqrt(weight_of_bin)[bin_of_event]
+        averages = np.zeros((n_bins, n_rows))
+        bins_at_once = max(1, _ENTRIES_IN_CACHE // n_rows)
+        for first in range(0, n_bins, bins_at_once):
+            end = min(first + bins_at_once, n_bins)
+            members = np.arange(*bin_of_event.searchsorted([first, end]))
+            binned = np.zeros((end - first, n_events))
+            for band in range(n_bands):
+                binned[bin_of_event[members] - first, members] = scaled[band, members]
                 exposures = self._exposures(binned, events)
                 exposures *= risks[band]
-                some += exposures
-        expected = (risks * self._exposures(hazards, events)).sum(axis=0)
-        return Curvature([(expected, ONE_OUTPUT)], averages)
+                averages[first:end] += exposures
+        return averages
 
     def row_weights(self, eta: Floats, outcome: Any) -> Floats:
         """Each row's expected number of events."""

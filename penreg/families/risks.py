@@ -55,14 +55,20 @@ def _shift_to_middle(eta: Floats, weights: Floats, is_wide: Mask) -> None:
             values[i] -= middle
 
 
-@kernel_for(OUT_MATRIX, VECTOR, OUT_VECTOR)
-def to_hazards(denominators: Floats, weights: Floats, losses: Floats) -> None:
-    """Add each model's weighted logarithms to its loss, and put the hazards in their place.
+def hazards_and_logs(denominators: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """Return `weights / denominators`, which overwrites those, and `log(denominators) @ weights`.
 
-    A denominator that is out of the logarithm's range makes the loss infinite.
+    A denominator that is out of the logarithm's range makes its model's sum infinite.
     """
+    sums_of_logs = np.empty(len(denominators))
+    _divide_and_sum_logs(denominators, weights, sums_of_logs)
+    return denominators, sums_of_logs
+
+
+@kernel_for(OUT_MATRIX, VECTOR, OUT_VECTOR)
+def _divide_and_sum_logs(denominators: Floats, weights: Floats, sums_of_logs: Floats) -> None:
     count = len(weights)
-    for model in range(len(losses)):
+    for model in range(len(denominators)):
         values = denominators[model]
         logs = filled(0)
         for i in range(0, count, LANES):
@@ -71,4 +77,4 @@ def to_hazards(denominators: Floats, weights: Floats, losses: Floats) -> None:
             is_in_range = (some > _LEAST_TOTAL) & (some < 1 / _LEAST_TOTAL)
             logs += weight * where(is_in_range, log(some), np.inf)
             store_some(values, i, weight / some, count - i)
-        losses[model] += total(logs)
+        sums_of_logs[model] = total(logs)

@@ -215,8 +215,9 @@ SMALL_WORKING_COPY = 2**20
 
 def calls_cost_most(matrix: Matrix, outputs: int, is_gram: bool) -> bool:
     """Say whether the calls cost more than the arithmetic. A sparse entry counts as four."""
-    entries = matrix.stored * (4 if matrix.is_sparse else 1)
-    return (matrix.shape[1] ** 2 if is_gram else entries) * outputs < 2**14
+    entries_of_rows = matrix.stored * (4 if matrix.is_sparse else 1)
+    entries = matrix.shape[1] ** 2 if is_gram else entries_of_rows
+    return entries * outputs < 2**14
 
 
 def lambdas_in_a_costly_pass(matrix: Matrix, outputs: int) -> int:

@@ -52,7 +52,7 @@ LEAST_RIDGE_SHARE = 0.6
 
 # Factoring k variables costs as much as k over this many solves.
 _VARIABLES_A_SOLVE = 24
-# What an old ridge may cost one problem. Smaller factors are remade for each, and so are exact.
+# The solves that an old ridge costs a problem. A factor that costs no more is remade for each.
 _USUAL_SOLVES = 4
 # A variable that the free ones explain to within this many dampings adds no new direction.
 _DEPENDENT = 30.0
@@ -405,6 +405,35 @@ def _minimize(
 
 
 @subroutine
+def _minimize_at_l2(
+    cholesky: Cholesky,
+    weights: Weights,
+    work: Work,
+    remainder: Remainder | None,
+    l2: float,
+    tolerance: float,
+    most_rounds: int,
+    most_solves: int,
+    x: Floats,
+) -> int:
+    """Minimize, and make up for the factor's surplus of ridge; return the solves that this added.
+
+    Whatever `most_solves` leave, the Newton loop's next step makes up.
+    """
+    slack = _TANGENT_SLACK * tolerance
+    solves_left = most_solves
+    solves_added = 0
+    while True:
+        _minimize(cholesky, weights, work, remainder, tolerance, most_rounds, x)
+        solves = _follow_anchor(cholesky, weights, work, l2, slack, solves_left, x)
+        if solves == 0:
+            return solves_added
+        solves_left -= solves
+        # Minimizing again takes one more.
+        solves_added += solves + 1
+
+
+@subroutine
 def _find_targets(hessian: Floats, quadratics: Quadratics, space: Space) -> None:
     """Fill the space's targets with `centres @ hessian - gradients`."""
     centres = quadratics.centres
@@ -464,14 +493,15 @@ def minimize_quadratics(
         if follows_l2 and (is_factor_paid_for or ridge < LEAST_RIDGE_SHARE * l2):
             ridge = l2
             solves_wasted = 0
+        has_old_ridge = follows_l2 and ridge != l2
         # Under a concave penalty, a small violation can start a long move.
         is_near_centre = row < known and remainder is None
         reach = _REACH * quadratics.violations[row] if is_near_centre else np.inf
         copy(quadratics.centres[own], work.anchor)
         if row >= known:
             copy(points[row - 1], x)
-        if row > known and follows_l2 and ridge != l2:
-            # The path goes on about as it came.
+        if row > known and has_old_ridge:
+            # Extrapolate from the last two solutions.
             for j in range(size):
                 work.anchor[j] = 2 * x[j] - points[row - 2, j]
         for j in range(size):
@@ -490,14 +520,8 @@ def minimize_quadratics(
             _set_tangent(work, 0.0)
         _start_at(cholesky, weights, work, ridge, x)
         tolerance = quadratics.strengths.tolerances[row]
-        slack = _TANGENT_SLACK * tolerance
-        # Whatever these solves leave, the Newton loop's next step makes up.
-        solves_left = 2 * solves_a_factor if follows_l2 and ridge != l2 else 0
-        while True:
-            _minimize(cholesky, weights, work, remainder, tolerance, most_rounds, x)
-            solves = _follow_anchor(cholesky, weights, work, l2, slack, solves_left, x)
-            if solves == 0:
-                break
-            solves_wasted += solves + 1
-            solves_left -= solves
+        most_solves = 2 * solves_a_factor if has_old_ridge else 0
+        solves_wasted += _minimize_at_l2(
+            cholesky, weights, work, remainder, l2, tolerance, most_rounds, most_solves, x
+        )
     await_turn()

@@ -59,7 +59,7 @@ class Quadratics(NamedTuple):
 
 
 class Plan(NamedTuple):
-    #: The l2 that the Cholesky factor holds.
+    #: The l2 that the Cholesky factor holds, or `EACH_OWN_RIDGE`.
     ridge: float
     backwards: bool
     #: Whether the model is the loss itself, so that its minimizer is worth any number of rounds.
