@@ -18,7 +18,7 @@ from penreg.matrices.base import (
 from penreg.matrices.gram import add_sparse_gram, standardize_gram
 from penreg.matrices.products import add_sparse_moments, multiply_sparse
 from penreg.parallel import free_threads
-from penreg.simd.compiled import in_place_kernel
+from penreg.simd.compiled import INDICES, SHORT_INDICES, VECTOR, kernel_for
 
 _ENTRIES_WORTH_THREADS = 2**17
 # What a row costs a pass, whatever its entries.
@@ -75,7 +75,7 @@ class Sparse(Matrix):
 
     @property
     def stored(self) -> int:
-        return int(self.lines.begins[-1] - self.lines.begins[0])
+        return self.lines.begins.item(-1) - self.lines.begins.item(0)
 
     def _in_scipy(self) -> Any:
         from scipy import sparse
@@ -174,11 +174,8 @@ class Sparse(Matrix):
 
     def _taken(self, index: Indices, of_rows: bool) -> Stored:
         _, begins, places, data, _ = self._in_lines(of_rows)
-        ends = np.zeros(len(index) + 1, dtype=np.intp)
-        np.cumsum(begins[index + 1] - begins[index], out=ends[1:])
-        taken = (ends, np.empty(ends[-1], dtype=np.int32), np.empty(ends[-1]))
-        _copy_lines(begins[index], places, data, *taken)
-        return Stored(self.lines.dense, *taken, of_rows)
+        taken = _take_lines(begins, places, data, np.ascontiguousarray(index, dtype=np.intp))
+        return Stored._make([self.lines.dense, *taken, of_rows])
 
     def columns(self, index: Indices) -> "Sparse":
         return Sparse(self._taken(index, of_rows=False), (self.shape[0], len(index)))
@@ -190,13 +187,20 @@ class Sparse(Matrix):
         return self._in_scipy().toarray()
 
 
-@in_place_kernel
-def _copy_lines(
-    firsts: Indices, places: Any, data: Floats, begins: Indices, new_places: Any, new_data: Floats
-) -> None:
-    for line in range(len(firsts)):
-        source = np.uintp(firsts[line])
-        for at in range(np.uintp(begins[line]), np.uintp(begins[line + 1])):
+@kernel_for(INDICES, SHORT_INDICES, VECTOR, INDICES)
+def _take_lines(
+    begins: Indices, places: Any, data: Floats, index: Indices
+) -> tuple[Indices, Any, Floats]:
+    new_begins = np.empty(len(index) + 1, np.intp)
+    new_begins[0] = 0
+    for line in range(len(index)):
+        new_begins[line + 1] = new_begins[line] + begins[index[line] + 1] - begins[index[line]]
+    new_places = np.empty(new_begins[-1], np.int32)
+    new_data = np.empty(new_begins[-1])
+    for line in range(len(index)):
+        source = np.uintp(begins[index[line]])
+        for at in range(np.uintp(new_begins[line]), np.uintp(new_begins[line + 1])):
             new_places[at] = places[source]
             new_data[at] = data[source]
             source += np.uintp(1)
+    return new_begins, new_places, new_data

@@ -19,6 +19,7 @@ from penreg.matrices.base import Stored, Sums
 from penreg.matrices.standardized import Standardized
 from penreg.simd.compiled import (
     ANY_MATRIX,
+    ANY_OUT_MATRIX,
     ANY_VECTOR,
     INDICES,
     OUT_MATRIX,
@@ -53,7 +54,8 @@ from penreg.simd.turns import await_turn, give_up_turn
 from penreg.simd.vectors import LANES, filled, store_some
 from penreg.solver.losses.sources import STEP, Source, Step
 
-_NO_OFFSET = np.zeros((0, 0))
+_NOTHING = np.zeros((0, 0))
+_NO_LOSS = 0
 # Rows are read twice, and stay in cache in between.
 _ENTRIES_AT_ONCE = 2**15
 _FEWEST_ROWS = 32
@@ -109,7 +111,7 @@ class OnePass:
             matrix.scaling.inverse_scale,
             outcome.y,
             outcome.weights,
-            _NO_OFFSET if outcome.offset is None else outcome.offset,
+            _NOTHING if outcome.offset is None else outcome.offset,
         )
 
     def _loss(self) -> int:
@@ -125,8 +127,34 @@ class OnePass:
     def _on(self, stored: Stored, objective: _Objective, coefficients: Floats) -> Sums:
         losses = np.empty(len(coefficients) // len(objective.y))
         gradients = np.empty(coefficients.shape)
-        _evaluate(self._loss(), stored, objective, coefficients, losses, gradients)
+        _evaluate(self._loss(), stored, objective, coefficients, losses, gradients, _NOTHING)
         return losses, gradients
+
+    def _by_row(self, loss: int, coefficients: Floats) -> Floats:
+        unrotated = np.ascontiguousarray(self._matrix.scaling.unrotated(coefficients))
+        outputs, n = self._objective.y.shape
+        out = np.empty((len(coefficients), n))
+
+        def fill(stored: Stored, objective: _Objective, part: Floats) -> Sums:
+            losses = np.empty(len(coefficients) // outputs)
+            _evaluate(loss, stored, objective, unrotated, losses, _NOTHING, part)
+            return ()
+
+        if self._whole:
+            fill(self._whole, self._objective, out)
+        else:
+            self._matrix.matrix.sum_over_stored(
+                lambda stored, rows: fill(stored, self._objective_of(rows), out[:, rows])
+            )
+        return out.reshape(-1, outputs, n)
+
+    def predictors(self, coefficients: Floats) -> Floats:
+        """Return them with any offset, as (models, outputs, rows)."""
+        return self._by_row(_NO_LOSS, coefficients)
+
+    def residuals(self, coefficients: Floats) -> Floats:
+        """Return the loss's gradient in those predictors."""
+        return self._by_row(self._loss(), coefficients)
 
     def evaluate(self, coefficients: Floats) -> Sums:
         """Return the loss of each model, and its gradient in the shape of `coefficients`."""
@@ -185,7 +213,7 @@ def _through_rows(
     space: _Space,
     totals: Floats,
 ) -> None:
-    """Add a tile's losses to `totals`, and its gradients to those of `space`.
+    """Add a tile's losses to `totals`, and its gradients to those of `space`, if that has any.
 
     Sparse rows are taken in this `order`. Dense ones prefetch the entries `ahead` bytes on.
     """
@@ -205,9 +233,10 @@ def _through_rows(
         else:
             scatter(begins, places, data, order, slopes, eta[k])
 
-    call(loss, (eta, objective.y, objective.weights, objective.shape, totals))
+    if loss != _NO_LOSS:
+        call(loss, (eta, objective.y, objective.weights, objective.shape, totals))
 
-    for k in range(len(eta)):
+    for k in range(min(len(eta), len(gradients))):
         running = filled(0)
         for i in range(n):
             running += get(eta[k], i)
@@ -221,7 +250,7 @@ def _through_rows(
             gather(begins, places, data, order, eta[k], in_slopes)
 
 
-@kernel_for(types.intp, _STORED, _OBJECTIVE, ANY_MATRIX, OUT_VECTOR, OUT_MATRIX)
+@kernel_for(types.intp, _STORED, _OBJECTIVE, ANY_MATRIX, OUT_VECTOR, OUT_MATRIX, ANY_OUT_MATRIX)
 def _evaluate(
     loss: int,
     matrix: Stored,
@@ -229,8 +258,12 @@ def _evaluate(
     coefficients: Floats,
     losses: Floats,
     gradients: Floats,
+    by_row: Floats,
 ) -> None:
-    """`coefficients` and `gradients` have a row for each model and output."""
+    """Fill in `losses` and `gradients`, or else stop halfway and put `_Space.eta` in `by_row`.
+
+    All but `losses` have a row for each model and output, or none if they are not wanted.
+    """
     give_up_turn()
     dense, begins, places, data, lines_are_rows = matrix
     shape, centre, scale, y, weights, offset = objective
@@ -246,7 +279,7 @@ def _evaluate(
     # Models go in batches of eight, and each batch has a panel for each output.
     n_batches = blocks_in(len(losses))
     unscaled = new_panels(n_batches * outputs, width)
-    sums = new_panels(n_batches * outputs, width + LANES)
+    sums = new_panels(n_batches * outputs if len(gradients) else 0, width + LANES)
     eta = new_panels(outputs, height)
     totals = new_panels(1, n_batches)[0]
     sorting = np.empty(ROWS_AT_ONCE + _LENGTHS_SORTED, np.intp)
@@ -269,6 +302,8 @@ def _evaluate(
             # Later batches find the tile in cache.
             ahead = height * dense.strides[0] if batch == 0 else 0
             _through_rows(loss, tile, order, ahead, on_tile, space, totals[batch])
+            for k in range(outputs if len(by_row) else 0):
+                write_vectors(eta[k], by_row[batch * LANES * outputs + k :: outputs, begin:end])
 
     for at in range(len(sums)):
         batch = at // outputs

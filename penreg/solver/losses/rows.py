@@ -20,7 +20,11 @@ from penreg.solver.losses.rounded_hessian import rounded_source, set_row_weights
 from penreg.solver.losses.sources import Source
 
 
-def _predictors(matrix: Standardized, outcome: Outcome, coefficients: Floats) -> Floats:
+def _predictors(
+    matrix: Standardized, outcome: Outcome, coefficients: Floats, one_pass: OnePass | None = None
+) -> Floats:
+    if one_pass:
+        return one_pass.predictors(coefficients)
     eta = np.ascontiguousarray(matrix.times(coefficients)).reshape(-1, *outcome.y.shape)
     if outcome.offset is not None:
         eta += outcome.offset
@@ -50,11 +54,13 @@ def _hessian(
     coordinates: Coordinates,
     point: Floats,
     rough: bool,
+    one_pass: OnePass | None,
 ) -> Sums:
     size = len(point)
     coefficients = coordinates.coefficients(point[None])
     rank = costs.curvature_rank(matrix.matrix, size, rough)
-    terms, averages = family.curvature(_predictors(matrix, outcome, coefficients)[0], outcome, rank)
+    (eta,) = _predictors(matrix, outcome, coefficients, one_pass)
+    terms, averages = family.curvature(eta, outcome, rank)
     if family.has_intercept_per_set:
         weights, _ = next(iter(terms))
         gram = gram_within(matrix, family.compared_sets(outcome), weights, rough)
@@ -130,7 +136,8 @@ class RowLoss(Loss):
         )
 
     def predictors(self, points: Floats) -> Floats:
-        return _predictors(self.matrix, self.outcome, self.coordinates.coefficients(points))
+        coefficients = self.coordinates.coefficients(points)
+        return _predictors(self.matrix, self.outcome, coefficients, self._pass)
 
     def evaluate(self, points: Floats) -> tuple[Floats, Floats]:
         coefficients = self.coordinates.coefficients(points)
@@ -146,7 +153,7 @@ class RowLoss(Loss):
             if self._gram is None:
                 self._gram = self._new_gram()
             return self._gram
-        return self._sum(_hessian, self.coordinates, point, rough)[0]
+        return self._sum(_hessian, self.coordinates, point, rough, self._pass)[0]
 
     def _new_gram(self) -> Floats:
         """The Hessian of squared error, of which an earlier working set may know the most."""
@@ -196,18 +203,19 @@ class RowLoss(Loss):
 
     def hand_row_weights(self, points: Floats, take: Callable[[int, Floats], None]) -> None:
         """Call `take` with the number of a row, and `Family.row_weights` of some rows from it."""
+        n = self.matrix.shape[0]
+        if n <= costs.MANY_ROWS or not self.family.is_sum_over_rows:
+            take(0, self.row_weights(points))
+            return
         coefficients = self.coordinates.coefficients(points)
 
         def of_rows(matrix: Standardized, rows: _Rows) -> Sums:
-            eta = _predictors(matrix, rows.outcome, coefficients)
+            one_pass = _one_pass(matrix, rows.outcome, self.family)
+            eta = _predictors(matrix, rows.outcome, coefficients, one_pass)
             take(rows.numbers.start, self.family.row_weights(eta, rows.outcome))
             return ()
 
-        rows = _Rows(self.outcome, range(self.matrix.shape[0]))
-        if self.family.is_sum_over_rows and len(rows.numbers) > costs.MANY_ROWS:
-            self.matrix.sum_over_rows(of_rows, rows)
-        else:
-            of_rows(self.matrix, rows)
+        self.matrix.sum_over_rows(of_rows, _Rows(self.outcome, range(n)))
 
     def true_source(self) -> Source | None:
         return self._pass.source() if self._pass and self.coordinates.is_whole else None
@@ -256,8 +264,11 @@ class RowLoss(Loss):
     def residuals_at(self, part: Loss, points: Floats) -> Floats:
         """Return the gradient in the predictor, with a row for each point and output."""
         assert isinstance(part, RowLoss)
-        eta = part.predictors(points)
-        self.family.evaluate(eta, self.outcome)
+        if part._pass:
+            eta = part._pass.residuals(part.coordinates.coefficients(points))
+        else:
+            eta = part.predictors(points)
+            self.family.evaluate(eta, self.outcome)
         return eta.reshape(-1, eta.shape[2])
 
     def gradients(self, residuals: Floats) -> Floats:

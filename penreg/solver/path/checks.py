@@ -30,8 +30,9 @@ class Verdict(NamedTuple):
 
     gradients: Floats
     violations: Floats
-    #: The groups that are at fault at the first lambda that fails, and perhaps at later ones.
+    #: If a lambda fails: the groups that are at fault, and how many lambdas each one holds up.
     missed: Indices = NO_GROUPS
+    n_held_up: Indices = NO_GROUPS
     is_exact: bool = True
 
 
@@ -100,12 +101,9 @@ class Checker:
             first_faults,
             np.empty(gradients.shape[1]),
         )
-        missed = NO_GROUPS
-        if n_passed < count:
-            # On a concave path, what one lambda lacks says little about the next.
-            last = n_passed if self._penalty.kind.is_convex else count - 1
-            missed = (first_faults <= last).nonzero()[0]
-        return Verdict(gradients, violations, missed), first_faults == count
+        is_clear = first_faults == count
+        missed = (~is_clear).nonzero()[0] if n_passed < count else NO_GROUPS
+        return Verdict(gradients, violations, missed, count - first_faults[missed]), is_clear
 
 
 @pinned

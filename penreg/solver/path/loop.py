@@ -17,7 +17,7 @@ from penreg.simd.vectors import LANES
 from penreg.solver import costs
 from penreg.solver.losses.gram import GramLoss
 from penreg.solver.newton.loop import Newton
-from penreg.solver.newton.search import Search, Trials
+from penreg.solver.newton.search import Search
 from penreg.solver.newton.upkeep import Experience, ModelKind
 from penreg.solver.path.batches import Batch
 from penreg.solver.path.checks import Checker, Verdict
@@ -145,6 +145,8 @@ class PathLoop:
             self._history.record(
                 self._lambdas[rows], newton.loss.variables, search, verdict, n_solved
             )
+        if is_stalled or newton.has_given_up:
+            self._history.forget_slope()
         solved = slice(n_solved)
         points = search.points[solved].copy()
         batch = Batch(newton.loss.variables, points, search.losses[solved], accuracies[solved])
@@ -165,11 +167,7 @@ class PathLoop:
         guesses = None
         if history.has_a_slope() and self._gains_from_guesses(kind):
             guesses = history.guesses(lambdas, variables, newton.penalty)
-        front = history.front
-        if not history.is_front_exact or np.count_nonzero(starts[0] != front.x[variables]):
-            return newton.minimize(strengths, starts, guesses)
-        evaluated = Trials(starts[:1], np.array([front.loss]), front.gradient[variables][None])
-        return newton.minimize(strengths, evaluated, guesses)
+        return newton.minimize(strengths, starts, guesses)
 
     def _on_working_set(self, rows: slice, may_drop: bool) -> Newton:
         """Return a Newton loop for these lambdas."""

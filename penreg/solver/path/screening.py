@@ -10,8 +10,10 @@ import numpy as np
 from penreg.arrays import Floats, Indices, Mask
 from penreg.matrices.base import Matrix
 from penreg.penalties import PosedPenalty
+from penreg.simd.compiled import in_place_kernel
+from penreg.simd.vectors import larger, lesser
 from penreg.solver import costs
-from penreg.solver.newton.search import Search
+from penreg.solver.newton.search import Search, Trials
 from penreg.solver.path.checks import NO_GROUPS, Verdict
 from penreg.solver.problem.solutions import Point
 
@@ -26,34 +28,32 @@ class History:
         #: The furthest point known, and an earlier one to extrapolate from.
         self.front = start
         self.behind = start
-        #: Whether the front's gradient is exact, and not from a rounded copy of the matrix.
-        self.is_front_exact = True
-        #: Where the next batch starts, on `variables`: at the last solution or, if `missed` lists
-        #: groups that the working set lacked, at the points that were right on it alone.
-        self.variables = start.x.nonzero()[0]
-        self.starts = start.x[self.variables][None]
-        self.missed = NO_GROUPS
+        #: Where the next batch starts: at the last solution or, if `missed` lists groups that the
+        #: working set lacked, at the points that were right on it alone.
+        self._starts = start.x[None]
+        self.missed = self._n_held_up = NO_GROUPS
+        #: Whether that is at the front alone, and its gradient is not from a rounded copy.
+        self._is_start_evaluated = True
 
     def record(
         self, lambdas: Floats, variables: Indices, search: Search, verdict: Verdict, n_solved: int
     ) -> None:
         """Move on past a batch, in which a lambda was solved or a missed group was found."""
+        # The unsolved points are right on the working set, and so the best guide to the rest.
+        starts = range(n_solved, len(lambdas)) if len(verdict.missed) else [n_solved - 1]
+        last = starts[-1]
+        first = max(0, min(starts[0], last - 1))
+        points = np.zeros((last + 1 - first, len(self.front.x)))
+        points[:, variables] = search.points[first : last + 1]
 
         def point_at(row: int) -> Point:
-            x = np.zeros(len(self.front.x))
-            x[variables] = search.points[row]
-            return Point(lambdas[row], x, verdict.gradients[row].copy(), search.losses[row])
+            gradient = verdict.gradients[row].copy()
+            return Point(lambdas[row], points[row - first], gradient, search.losses[row])
 
-        if len(verdict.missed):
-            # The unsolved points are right on the working set, and so the best guide to the rest.
-            last = len(lambdas) - 1
-            self.starts = search.points[n_solved:].copy()
-        else:
-            last = n_solved - 1
-            self.starts = search.points[last:n_solved].copy()
-        self.variables = variables
+        self._starts = points[-len(starts) :]
         self.missed = verdict.missed
-        self.is_front_exact = verdict.is_exact
+        self._n_held_up = verdict.n_held_up
+        self._is_start_evaluated = verdict.is_exact and len(starts) == 1
         behind = point_at(last - 1) if last > 0 else self.front
         self.front = point_at(last)
         if behind.lam > self.front.lam:
@@ -61,32 +61,31 @@ class History:
 
     def narrow_to_first(self) -> None:
         """Keep only the first lambda's start, for a second try by itself."""
-        self.starts = self.starts[:1]
+        self._starts = self._starts[:1]
         self.missed = NO_GROUPS
+
+    def forget_slope(self) -> None:
+        """Make no guesses from points that a search has given up on."""
+        self.behind = self.front
 
     def has_a_slope(self) -> bool:
         return self.front.lam * _LEAST_LAMBDA_RATIO < self.behind.lam
 
     def in_use(self, penalty: PosedPenalty) -> Mask:
-        is_used = np.zeros(len(penalty.lasso), dtype=bool)
-        is_used[self.variables] = self.starts.any(axis=0)
-        return penalty.any_in_group(is_used)
+        return penalty.any_in_group((self._starts != 0).any(axis=0))
 
-    def starts_on(self, variables: Indices, count: int) -> Floats:
+    def starts_on(self, variables: Indices, count: int) -> Floats | Trials:
         """Return at most `count` starts, on a working set that has all that are in use."""
-        if variables is self.variables:
-            return self.starts[:count]
-        whole = np.zeros(len(self.front.x))
-        starts = np.empty((min(count, len(self.starts)), len(variables)))
-        for row, start in zip(starts, self.starts, strict=False):
-            whole[self.variables] = start
-            whole.take(variables, out=row)
-        return starts
+        starts = self._starts[:count].take(variables, axis=1)
+        if not self._is_start_evaluated:
+            return starts
+        return Trials(starts, np.array([self.front.loss]), self.front.gradient[variables][None])
 
     def scores(self, penalty: PosedPenalty, lambdas: Floats, l1: Floats) -> Floats:
         """Return each group's predicted gradient at the last lambda, as a share of its threshold.
 
-        Groups that the last working set is known to have missed outrank all others.
+        Groups that the last working set is known to have missed outrank all others, and the
+        more so the sooner they were needed.
         """
         front = self.front
         gradient = front.gradient
@@ -95,9 +94,9 @@ class History:
             gradient = gradient + reach * (gradient - self.behind.gradient)
         scores = penalty.entry_shares(gradient, l1[-1])
         if len(self.missed):
-            at_front = penalty.entry_shares(front.gradient, l1[: len(self.starts)][-1])
+            at_front = penalty.entry_shares(front.gradient, l1[: len(self._starts)][-1])
             np.maximum(scores, at_front, out=scores)
-            scores[self.missed] += scores.max() + 2
+            scores[self.missed] += (scores.max() + 1) * self._n_held_up
         return scores
 
     def guesses(self, lambdas: Floats, variables: Indices, penalty: PosedPenalty) -> Floats:
@@ -109,11 +108,22 @@ class History:
         front_root = self.front.lam**0.5
         reaches = (np.sqrt(lambdas) - front_root) / (front_root - self.behind.lam**0.5)
         front = self.front.x[variables]
-        guesses = front + reaches[:, None] * (front - self.behind.x[variables])
-        np.minimum(np.maximum(guesses, penalty.lower, out=guesses), penalty.upper, out=guesses)
+        guesses = np.empty((len(lambdas), len(variables)))
+        _extend(self.behind.x[variables], front, reaches, penalty.lower, penalty.upper, guesses)
         if len(self.missed):
-            guesses[: len(self.starts)] = self.starts_on(variables, len(lambdas))
+            guesses[: len(self._starts)] = self._starts[: len(lambdas), variables]
         return guesses
+
+
+@in_place_kernel
+def _extend(
+    behind: Floats, front: Floats, reaches: Floats, lower: Floats, upper: Floats, out: Floats
+) -> None:
+    """Fill each row of `out` with the point that lies so many moves beyond the front."""
+    for row in range(len(out)):
+        for j in range(len(front)):
+            ahead = front[j] + reaches[row] * (front[j] - behind[j])
+            out[row, j] = lesser(larger(ahead, lower[j]), upper[j])
 
 
 def with_candidates(kept: Mask, scores: Floats, matrix: Matrix, penalty: PosedPenalty) -> Mask:
