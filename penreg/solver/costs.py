@@ -13,8 +13,11 @@ from penreg.simd.vectors import LANES
 #: A call from Python, and an operation in a matrix product.
 CALL = 3e-5
 FLOP = 1e-11
+# Moving one number through memory, and all that a step does to one variable for eight lambdas.
+_MOVE = 50 * FLOP
+_VARIABLE = 1500 * FLOP
 
-
+_ENTRIES_IN_CACHE = 2**18
 #: Factoring a Hessian of more variables may keep Ctrl-C waiting.
 LARGEST_QUICK_HESSIAN = 1500
 
@@ -32,33 +35,26 @@ LARGEST_HESSIAN = 6000
 #: An unpenalized fit on sparse columns forms its Hessian up to this size.
 LARGEST_SPARSE_HESSIAN = 1000
 LEAST_HESSIAN_WORTH_ROUNDING = 3 * CALL
-#: Cross-products are extended, and not made afresh, while at most this share of columns is new.
-MOST_NEW_SHARE_OF_A_GRAM = 0.5
 # A short path leaves most columns out, and a dozen checks then cost less than their products.
 _END_OF_A_SHORT_PATH = 0.02
-_LARGEST_GRAM_OF_A_SHORT_PATH = 1500
-_LARGEST_GRAM_IF_WIDE = 600
+# However few the rows, so many products cost less than the calls that working sets would take.
+_SMALL_GRAM = 400
 
 
-def cross_products_pay(
-    matrix: Matrix, n_variables: int, has_groups: bool, least_ratio: float = 0.0
-) -> bool:
+def cross_products_pay(matrix: Matrix, n_variables: int, least_ratio: float = 0.0) -> bool:
     """Say whether squared error should be solved from the products of all columns.
 
     `least_ratio` is the path's last lambda as a share of its first.
     """
     n = matrix.shape[0]
-    is_short = least_ratio >= _END_OF_A_SHORT_PATH
-    if is_short and n_variables > _LARGEST_GRAM_OF_A_SHORT_PATH and not matrix.passes_are_costly:
+    is_quick = n_variables <= LARGEST_QUICK_HESSIAN
+    if least_ratio >= _END_OF_A_SHORT_PATH and not (is_quick or matrix.passes_are_costly):
         return False
     if matrix.is_sparse:
         # An entry of the products costs about a tenth of a row's or an entry's part in a pass.
-        return n_variables <= 300 or n_variables**2 <= min(10 * (matrix.stored + n), 1500**2)
-    is_tall = n_variables <= n or matrix.split_by_rows
-    # Then all products cost less than the calls that a lasso's working sets would take.
-    most_if_wide = 0 if has_groups else min(4 * n, _LARGEST_GRAM_IF_WIDE)
-    is_small = n_variables <= max(LARGEST_GRAM_IN_ONE_BATCH, most_if_wide)
-    return (is_tall or is_small) and n_variables <= LARGEST_HESSIAN
+        return is_quick and n_variables**2 <= _SMALL_GRAM**2 / 2 + 10 * (matrix.stored + n)
+    is_tall = n_variables <= max(n, _SMALL_GRAM) or matrix.split_by_rows
+    return is_tall and n_variables <= LARGEST_HESSIAN
 
 
 def dual_ridge_pays(matrix: Matrix) -> bool:
@@ -67,48 +63,38 @@ def dual_ridge_pays(matrix: Matrix) -> bool:
     return p > 1.5 * n and n <= (500 if matrix.is_sparse else LARGEST_HESSIAN)
 
 
-def factorization(hessian: float, size: int) -> float:
+def factorization(hessian: float, size: float) -> float:
     """Return the cost of making a Hessian and factoring it, given that of making it."""
-    return hessian + CALL + 0.4 * FLOP * size**3
+    return hessian + CALL + FLOP * size**3 / 2
 
 
 def row_hessian(matrix: Matrix, size: int, n_terms: int) -> float:
     """Return the cost of the products for a Hessian that has so many terms of row weights."""
     n = matrix.shape[0]
     if matrix.is_sparse:
-        products = 0.0
-        copying = matrix.stored * (200 + 40 * matrix.stored / n)
-    else:
-        products = 0.75 * n * size**2
-        copying = 50 * matrix.stored
-    return n_terms * (CALL + FLOP * (copying + 80 * size**2)) + FLOP * products
-
-
-def copy_for_hessian_pays(n_used: int, width: int) -> bool:
-    """Say whether to copy the columns that one term of a Hessian uses, out of `width`."""
-    return 1.5 * n_used < width
+        # Each entry is put in its row, and then multiplied by the others there.
+        return n_terms * (CALL + _MOVE * (matrix.stored * (4 + matrix.stored / n) + size**2))
+    return n_terms * (CALL + _MOVE * (matrix.stored + size**2)) + FLOP * n * size**2
 
 
 def curvature_rank(matrix: Matrix, size: int, rough: bool = False) -> int:
     """Return how many vectors of averages a family's curvature may hold."""
     # What a rough one leaves out matters only as the variables come near the rows in number.
-    entries = 2 * size**2 if rough else max(2**18, matrix.stored // 8, 2 * size**2)
-    return max(12 if rough else 8, min(size, entries // matrix.shape[0]))
+    entries = 2 * size**2 if rough else max(_ENTRIES_IN_CACHE, matrix.stored // 8, 2 * size**2)
+    return max(LANES, min(size, entries // matrix.shape[0]))
 
 
 def averages_in_hessian(matrix: Matrix, size: int) -> float:
     """Return what the averages add to the cost of a Hessian, of a loss that compares rows."""
     rank = min(curvature_rank(matrix, size, rough=True), matrix.shape[0])
-    per_entry = 22 if matrix.is_sparse else 3
-    per_average = 300 * matrix.shape[0] + per_entry * matrix.stored + 0.75 * size**2
-    return 3 * CALL + FLOP * rank * per_average
+    return row_evaluation(matrix, rank, 1, is_compiled=False) + FLOP * rank * size**2
 
 
 # Evaluating the loss
 
 
 def gram_evaluation(n_entries: int, n_vectors: int) -> float:
-    return CALL + 2 * FLOP * n_entries * max(6, n_vectors)
+    return CALL + 2 * FLOP * n_entries * max(LANES, n_vectors)
 
 
 def row_evaluation(matrix: Matrix, n_points: int, outputs: int, is_compiled: bool) -> float:
@@ -122,9 +108,10 @@ def row_evaluation(matrix: Matrix, n_points: int, outputs: int, is_compiled: boo
 
 # The Newton loop
 
-#: The iterations that a batch takes with a fresh Hessian, and the fewest that a model is kept for.
+#: The iterations that a batch takes with a fresh Hessian.
 USUAL_ITERATIONS = 2
-LEAST_ITERATIONS_A_MODEL = 2.5
+#: After so many conjugate steps or sweeps, the Newton loop takes stock.
+MOST_STEPS = 400
 #: Before its first sweep, a proposal costs as much as a few of them.
 SWEEPS_TO_START = 5
 #: The iterations that a Hessian usually serves, of a batch whose loss is not quadratic.
@@ -140,7 +127,7 @@ def usual_steps(is_ridge: bool, has_kinks: bool) -> int:
 
 def may_round_whole(matrix: Matrix) -> bool:
     """Say whether two 16-bit copies take no more room than the Hessian that they spare."""
-    return 2 * matrix.stored <= 4 * min(*matrix.shape, LARGEST_HESSIAN) ** 2
+    return matrix.stored <= 2 * min(*matrix.shape, LARGEST_HESSIAN) ** 2
 
 
 def hessian_pays_for_pairs(matrix: Matrix, size: int) -> bool:
@@ -149,31 +136,32 @@ def hessian_pays_for_pairs(matrix: Matrix, size: int) -> bool:
 
 
 def active_set_step(size: int, n_nonzero: float) -> float:
-    return FLOP * size * (3000 + 20 * n_nonzero)
+    return size * (2 * _VARIABLE + 20 * FLOP * n_nonzero)
 
 
 def active_set_batch(size: int, n_lambdas: int, is_quadratic: bool) -> float:
     """Return the cost of all steps of a batch, in which many variables come and go."""
-    return (2 if is_quadratic else 6) * n_lambdas * active_set_step(size, size)
+    iterations = 1 if is_quadratic else ITERATIONS_A_HESSIAN
+    return 2 * iterations * n_lambdas * active_set_step(size, size)
 
 
 def sweep(matrix: Matrix, outputs: int) -> float:
     """Return the cost of a sweep of coordinate descent."""
     n, p = matrix.shape
-    return FLOP * outputs * (100 * matrix.stored + 1500 * p + 250 * n)
+    return outputs * (2 * _MOVE * (matrix.stored + 2 * n) + _VARIABLE * p)
 
 
 def hessian_product(size: int, copies: int) -> float:
     """The Hessian may consist of several `copies` of a smaller one."""
-    return CALL / 3 + 1.2 * FLOP * LANES * size**2 / copies
+    return CALL / 3 + FLOP * LANES * size**2 / copies
 
 
 def conjugate_step(product: float, size: int) -> float:
-    return product + 150 * FLOP * LANES * size
+    return product + _VARIABLE * size
 
 
 def group_newton_step(n_free: float) -> float:
-    return 6 * CALL + FLOP * n_free**2 * (0.5 * n_free + 300)
+    return factorization(6 * (CALL + _MOVE * n_free**2), n_free)
 
 
 def steps_before_newton(newton: float, step: float) -> int:
@@ -181,18 +169,11 @@ def steps_before_newton(newton: float, step: float) -> int:
     return int(30 + newton / step)
 
 
-def steps_before_review(budget: float, step: float) -> int:
-    """Return after how many conjugate steps the Newton loop takes stock."""
-    return int(min(max(budget / step, 60), 400))
-
-
 def steps_in_a_run(step: float, may_have_low_rank: bool = False) -> int:
     """Return how many steps or sweeps to take in one call, between which Ctrl-C gets through."""
-    steps = 1 + 0.1 / step
-    if may_have_low_rank:
-        # By then, a search for the low-rank part would have cost no more.
-        steps = min(steps, 12 + 10 * CALL / step)
-    return int(steps)
+    steps = int(1 + 0.1 / step)
+    # By then, a search for the low-rank part would have cost no more.
+    return min(steps, 2 * LANES) if may_have_low_rank else steps
 
 
 # The path
@@ -200,8 +181,6 @@ def steps_in_a_run(step: float, may_have_low_rank: bool = False) -> int:
 #: A batch shares a Hessian and a working set, so its lambdas lie within this factor.
 BATCH_SPAN = 4.5
 LONG_BATCH_SPAN = 10.0
-#: Up to this many variables, one batch on cross-products takes the whole path.
-LARGEST_GRAM_IN_ONE_BATCH = 100
 #: Past this many rows, the predictors of a whole batch no longer fit in cache.
 MANY_ROWS = 2**14
 #: With this many rows for each column, the curvature changes slowly along the path.
@@ -213,11 +192,10 @@ ENTRIES_WORTH_COPYING = 2**17
 SMALL_WORKING_COPY = 2**20
 
 
-def calls_cost_most(matrix: Matrix, outputs: int, is_gram: bool) -> bool:
-    """Say whether the calls cost more than the arithmetic. A sparse entry counts as four."""
-    entries_of_rows = matrix.stored * (4 if matrix.is_sparse else 1)
-    entries = matrix.shape[1] ** 2 if is_gram else entries_of_rows
-    return entries * outputs < 2**14
+def panels_in_a_batch(evaluation: float, size: int) -> int:
+    """Return for how many panels of lambdas an iteration costs less than a batch's own calls."""
+    arithmetic = evaluation - CALL + LANES * active_set_step(size, size)
+    return max(1, int(6 * CALL / arithmetic))
 
 
 def lambdas_in_a_costly_pass(matrix: Matrix, outputs: int) -> int:
@@ -230,7 +208,7 @@ def rounded_checks_pay(matrix: Matrix, n_passes: int) -> bool:
     # The bound on a rounded product grows with the rows: at 8000, it is 5% of a lasso's threshold.
     if not isinstance(matrix, Dense) or n > min(8000, 2 * p):
         return False
-    return matrix.stored > 2**18 and (n_passes > 4 or matrix.rounded is not None)
+    return matrix.stored > _ENTRIES_IN_CACHE and (n_passes > 4 or matrix.rounded is not None)
 
 
 def lambdas_among_pairs(size: int, n_nonzero: int) -> int:
@@ -241,12 +219,8 @@ def lambdas_among_pairs(size: int, n_nonzero: int) -> int:
     return int(np.clip(2**22 // size, 2, LANES if n_nonzero <= 100 else LANES // 2))
 
 
-def screening_pays(matrix: Matrix, size: int, is_gram: bool, has_groups: bool) -> bool:
-    if size <= 64 or matrix.split_by_rows:
-        return False
-    if is_gram:
-        return has_groups
-    return size > 160 or matrix.shape[0] < ROWS_PER_COLUMN_IF_TALL * size
+def screening_pays(matrix: Matrix, width: int, is_gram: bool, has_groups: bool) -> bool:
+    return width > 64 and not matrix.split_by_rows and (has_groups or not is_gram)
 
 
 def working_copy_pays(matrix: Matrix, width: int, n_columns: int) -> bool:
@@ -257,11 +231,10 @@ def working_copy_pays(matrix: Matrix, width: int, n_columns: int) -> bool:
 
 def largest_working_share(matrix: Matrix, width: int, may_copy: bool) -> float:
     """Return the share of the variables up to which a working set pays for its checks."""
-    if matrix.is_sparse:
-        return 0.5
-    if matrix.shape[0] < 4 * width and may_copy:
+    is_dense = not matrix.is_sparse
+    if is_dense and may_copy and matrix.shape[0] < 4 * width:
         return 0.8
-    if matrix.stored > SMALL_WORKING_COPY:
+    if is_dense and matrix.stored > SMALL_WORKING_COPY:
         # Folds hold a copy each, and two while it grows.
         return 1 / 3
     return 0.5
@@ -272,9 +245,7 @@ def candidates(matrix: Matrix, n_kept: int, group_size: float) -> tuple[int, flo
     n = matrix.shape[0]
     if matrix.passes_are_costly:
         return int(np.clip(2**24 // n, 100, 2000)), 0.85
-    if matrix.is_sparse:
-        return max(n // 8, 2 * n_kept, 64), 0.94
-    return int(max(min(n / 3, 200) / group_size**0.5, 0.6 * n_kept, 32)), 0.97
+    return int(max(max(n / 4, 128) / np.sqrt(group_size), n_kept)), 0.96
 
 
 # Fixed effects and random intercepts

@@ -75,7 +75,7 @@ def _hessian(
             used = np.flatnonzero(mixing.diagonal()[outputs])
             positions = columns[used]
             part = matrix
-            if costs.copy_for_hessian_pays(len(used), matrix.shape[1]):
+            if 2 * len(used) <= matrix.shape[1]:
                 needed = np.union1d(0, positions)
                 positions = np.searchsorted(needed, positions)
                 part = matrix.columns(needed)
@@ -164,8 +164,6 @@ class RowLoss(Loss):
         earlier_variables, earlier_gram = earlier
         positions, is_known = positions_in(earlier_variables, self.variables)
         new = np.flatnonzero(~is_known)
-        if len(new) > costs.MOST_NEW_SHARE_OF_A_GRAM * len(is_known):
-            return self.matrix.gram(self.outcome.weights)
         gram = square_of(earlier_gram, positions)
         products = self.matrix.transpose_times(self.matrix.vectors(new) * self.outcome.weights)
         gram[new] = products

@@ -18,15 +18,14 @@ from penreg.solver.newton.search import Standing
 from penreg.solver.quadratic.descent.model import Descent
 from penreg.solver.quadratic.factored import Factored
 from penreg.solver.quadratic.iterated import MatrixFree, OnHessian
-from penreg.solver.quadratic.model import QuadraticModel, hessian_budget
+from penreg.solver.quadratic.model import QuadraticModel
 
 ModelKind = type[QuadraticModel]
 
-# A row that is being shortened holds off a new model for so many iterations without progress.
-_WAIT_FOR_SHORTENING = 3
-# After so many, it may be rounded copies that hold a search back, or else the lack of a Hessian.
-_WAIT_FOR_ROUNDING = 5
-_WAIT_FOR_PROGRESS = 15
+# After so many iterations without progress, shortened steps or rounded copies are given up on.
+_SHORT_WAIT = 5
+# After so many, it may be the lack of a Hessian that holds a search back.
+_LONG_WAIT = 15
 # With no violation above this multiple of its tolerance, the old Hessian will do for one more step.
 _NEARLY_SOLVED = 8
 # So many models within one batch may be in single precision.
@@ -77,6 +76,16 @@ class Experience:
         return stepping + (self.hessians * loss.hessian_cost() if kind is OnHessian else 0)
 
 
+def _hessian_budget(loss: Loss, penalty: PosedPenalty, count: int) -> float:
+    """Return the rough seconds of steps on `count` lambdas that would have paid for a Hessian."""
+    size = len(loss.variables)
+    factorization = costs.factorization(loss.hessian_cost(), size)
+    # Groups need a factorization for each lambda.
+    if penalty.has_groups:
+        return 2 * count * factorization
+    return 2 * (factorization + costs.active_set_batch(size, count, loss.is_quadratic))
+
+
 class Upkeep:
     """The account, in rough seconds, of what one search has wasted on its models."""
 
@@ -91,7 +100,7 @@ class Upkeep:
         #: Even a fresh model needs this many more iterations, so they are no waste.
         self._free_iterations = 1 if loss.is_quadratic or is_matrix_free else costs.USUAL_ITERATIONS
         #: What matrix-free steps may cost, for each Hessian that would be needed in their place.
-        self._hessian_budget = hessian_budget(loss, penalty, count) if is_matrix_free else np.inf
+        self._budget = _hessian_budget(loss, penalty, count) if is_matrix_free else np.inf
         self._hessians = experience.hessians
         self._n_iterations = 0
         self._on_this_model = 0.0
@@ -120,21 +129,21 @@ class Upkeep:
 
     def due_kind(self, model: QuadraticModel, standing: Standing, waited: int) -> ModelKind | None:
         """Return the kind of the model to make now, if any. `waited` counts idle iterations."""
-        if standing.n_shortened and waited <= _WAIT_FOR_SHORTENING:
+        if standing.n_shortened and waited < _SHORT_WAIT:
             return None
         # A search that stands still may need a Hessian, however soon that is stale.
-        is_moving = model.follows_curvature and waited <= _WAIT_FOR_PROGRESS
+        is_moving = model.follows_curvature and waited <= _LONG_WAIT
         hessians = 1 + self._hessians if is_moving else 1
-        if self._on_this_model > hessians * self._hessian_budget and self._fallbacks:
-            self._hessian_budget = np.inf
+        if self._on_this_model > hessians * self._budget and self._fallbacks:
+            self._budget = np.inf
             # About as many steps again would have followed.
             self._n_steps *= 2
             self._n_models = 0
             return self._fallbacks[0]
-        if model.is_rounded and waited > _WAIT_FOR_ROUNDING:
+        if model.is_rounded and waited > _SHORT_WAIT:
             self._n_rough_left = 0
             return type(model)
-        price = max(model.cost, costs.LEAST_ITERATIONS_A_MODEL * self._on_last_iteration)
+        price = max(model.cost, costs.ITERATIONS_A_HESSIAN * self._on_last_iteration)
         is_nearly_solved = standing.furthest <= _NEARLY_SOLVED and waited <= 1
         return type(model) if self._on_this_model > price and not is_nearly_solved else None
 

@@ -90,7 +90,7 @@ class Checker:
         """Return the verdict, and the groups that are clear at every lambda."""
         count = len(gradients)
         violations = search.violations.copy()
-        first_faults = np.full(len(is_exempt), count, dtype=np.int32)
+        first_faults = np.full(len(is_exempt), count, dtype=np.intp)
         n_passed = _find_faults(
             self._penalty.norm.dual_norms(),
             self._penalty.weights,

@@ -58,10 +58,10 @@ class PathLoop:
         self._experience = Experience(is_ridge=is_ridge)
         #: The groups of the working set; None once it is everything.
         self._working: Mask | None = None
-        size = len(self._loss.variables)
+        width = len(self._loss.variables) // problem.outputs
         is_gram = isinstance(self._loss, GramLoss)
         has_groups = self._penalty.has_groups
-        if not is_ridge and costs.screening_pays(problem.matrix, size, is_gram, has_groups):
+        if not is_ridge and costs.screening_pays(problem.matrix, width, is_gram, has_groups):
             self._working = np.zeros(self._penalty.n_groups, dtype=bool)
             self._checker = Checker(self._loss, self._penalty, len(lambdas))
             # With the intercepts, used or not, a working set has every variable of its matrix.
@@ -101,11 +101,12 @@ class PathLoop:
         n, p = matrix.shape
         most = LANES
         span = costs.BATCH_SPAN
-        is_gram = isinstance(self._loss, GramLoss)
-        if is_gram and not self._penalty.has_groups:
-            if len(self._loss.variables) <= costs.LARGEST_GRAM_IN_ONE_BATCH:
-                return len(self._lambdas) - position
-            most = 2 * LANES
+        last_loss = self._newton.loss if self._newton else self._loss
+        panels = costs.panels_in_a_batch(last_loss.evaluation_cost(LANES), len(last_loss.variables))
+        if isinstance(self._loss, GramLoss) and not self._penalty.has_groups:
+            # The model is exact, and no column can be missed.
+            most = 2 * panels * LANES
+            span = np.inf
         elif matrix.passes_are_costly:
             most = costs.lambdas_in_a_costly_pass(matrix, problem.outputs)
             span = costs.LONG_BATCH_SPAN
@@ -115,8 +116,8 @@ class PathLoop:
         elif not self._penalty.kind.is_convex:
             # The start decides the local minimum, so batches are short.
             most = LANES
-        elif costs.calls_cost_most(matrix, problem.outputs, is_gram):
-            most = 3 * LANES
+        elif panels > 1:
+            most = min(panels, 3 if self._working is None else 2) * LANES
             span = costs.LONG_BATCH_SPAN
         elif self._working is None and problem.outputs == 1 and not matrix.is_sparse:
             # No column can be missed.

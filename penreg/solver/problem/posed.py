@@ -132,8 +132,7 @@ class Problem(StandardForm):
         self.levels = Levels(
             self.fixed, self.loss, is_usable, self.is_forced(), start, self.settings.tol
         )
-        has_groups = self.groups is not None
-        may_use_gram = costs.cross_products_pay(self.matrix, self.settings.n_copies, has_groups)
+        may_use_gram = costs.cross_products_pay(self.matrix, self.settings.n_copies)
         self.loss = self.levels.loss(self.family.is_quadratic and may_use_gram)
 
     @property

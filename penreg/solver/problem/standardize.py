@@ -99,8 +99,7 @@ class StandardForm:
         elif family.is_quadratic:
             self.y_origin = response_origin(outcome, settings.intercept)
             # The cross-products of sets of rows no longer add once levels are absorbed.
-            has_groups = settings.groups is not None or family.groups_outputs
-            do_pay = costs.cross_products_pay(matrix, settings.n_copies, has_groups, least_ratio)
+            do_pay = costs.cross_products_pay(matrix, settings.n_copies, least_ratio)
             if do_pay and not outcome.groupings:
                 products = CrossProducts.of(matrix, outcome, self.y_origin)
         self.products = products

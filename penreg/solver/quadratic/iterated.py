@@ -16,7 +16,7 @@ from penreg.solver.losses.sources import Source, hessian_source
 from penreg.solver.quadratic import conjugate
 from penreg.solver.quadratic.group_newton import newton_step
 from penreg.solver.quadratic.low_rank import LowRank, find_low_rank
-from penreg.solver.quadratic.model import QuadraticModel, Task, goals, hessian_budget, positive
+from penreg.solver.quadratic.model import QuadraticModel, Task, goals, positive
 from penreg.solver.quadratic.state import new_state
 
 _FIRST_LIPSCHITZ = 2.0
@@ -184,8 +184,6 @@ class MatrixFree(_Iterated):
         # The true gradient of a curved loss has no one Hessian.
         self._may_have_low_rank = loss.is_quadratic or self.is_rounded
         self.cost = np.inf
-        budget = hessian_budget(loss, penalty, LANES)
-        self._most_steps = costs.steps_before_review(budget, self._product_cost)
 
     def _times(self, rows: Floats) -> Floats:
         step = np.abs(self._point).max() or 1.0
@@ -207,14 +205,14 @@ class MatrixFree(_Iterated):
 
     def _step_until(self, until: float) -> int:
         if self._source:
-            return self._run(self._source, until, self._most_steps)[0]
+            return self._run(self._source, until, costs.MOST_STEPS)[0]
         panels = self._state.panels
-        for count in range(1, self._most_steps + 1):
+        for count in range(1, costs.MOST_STEPS + 1):
             self._fill_change(panels.trial, panels.centre_gradient)
             is_far = self._run(None, until, 1)[1]
             if not is_far:
                 return count
-        return self._most_steps
+        return costs.MOST_STEPS
 
     def _iterate(self, centres: Floats, gradients: Floats) -> float:
         count = 0

@@ -7,7 +7,6 @@ import numpy as np
 
 from penreg.arrays import Floats, Indices, Mask
 from penreg.penalties import PosedPenalty, Strengths
-from penreg.solver import costs
 from penreg.solver.losses.base import Loss
 
 _LEAST_DIAGONAL_SHARE = 1e-6
@@ -78,16 +77,6 @@ def goals(task: Task, rows: slice, is_true: bool) -> Floats:
     if is_true:
         return inside_tolerance
     return np.maximum(inside_tolerance, _LEFT_BY_AN_INEXACT_MODEL * task.violations[rows])
-
-
-def hessian_budget(loss: Loss, penalty: PosedPenalty, count: int) -> float:
-    """Return the rough seconds of steps on `count` lambdas that would have paid for a Hessian."""
-    size = len(loss.variables)
-    factorization = costs.factorization(loss.hessian_cost(), size)
-    # Groups need a factorization for each lambda.
-    if penalty.has_groups:
-        return 2 * count * factorization
-    return 2 * (factorization + costs.active_set_batch(size, count, loss.is_quadratic))
 
 
 def positive(diagonal: Floats) -> Floats:

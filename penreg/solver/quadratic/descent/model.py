@@ -22,7 +22,7 @@ from penreg.solver.quadratic.descent.state import (
     State,
     Variables,
 )
-from penreg.solver.quadratic.model import QuadraticModel, Task, goals, hessian_budget
+from penreg.solver.quadratic.model import QuadraticModel, Task, goals
 
 
 def _has_constant(loss: RowLoss, penalty: PosedPenalty) -> bool:
@@ -108,8 +108,6 @@ class Descent(QuadraticModel):
             weights = np.ascontiguousarray(loss.outcome.weights)
             self._take_weights(0, np.broadcast_to(weights, (LANES, 1, n)))
         self._sweep_cost = self.step_cost_on(loss)
-        budget = hessian_budget(loss, penalty, LANES)
-        self._most_sweeps = costs.steps_before_review(budget, self._sweep_cost)
 
     def propose(self, task: Task, count: int, known: int, is_cautious: bool) -> None:
         self.n_steps = 0
@@ -140,9 +138,9 @@ class Descent(QuadraticModel):
         goal[: len(trials)] = goals(task, rows, self._loss.is_quadratic) / task.violations[rows]
         count = 0
         is_far = True
-        while is_far and count < self._most_sweeps:
+        while is_far and count < costs.MOST_STEPS:
             check_cancelled()
-            at_once = min(costs.steps_in_a_run(self._sweep_cost), self._most_sweeps - count)
+            at_once = min(costs.steps_in_a_run(self._sweep_cost), costs.MOST_STEPS - count)
             more, is_far = sweeps.run(self._state, at_once)
             count += more
         transfer.finish(self._state, self._frame, trials, unit)
