@@ -101,8 +101,8 @@ class PathLoop:
         n, p = matrix.shape
         most = LANES
         span = costs.BATCH_SPAN
-        last_loss = self._newton.loss if self._newton else self._loss
-        panels = costs.panels_in_a_batch(last_loss.evaluation_cost(LANES), len(last_loss.variables))
+        size = len(self._loss.variables)
+        panels = costs.panels_in_a_batch(self._loss.evaluation_cost(LANES), size)
         if isinstance(self._loss, GramLoss) and not self._penalty.has_groups:
             # The model is exact, and no column can be missed.
             most = 2 * panels * LANES
@@ -117,7 +117,7 @@ class PathLoop:
             # The start decides the local minimum, so batches are short.
             most = LANES
         elif panels > 1:
-            most = min(panels, 3 if self._working is None else 2) * LANES
+            most = min(panels, 3) * LANES
             span = costs.LONG_BATCH_SPAN
         elif self._working is None and problem.outputs == 1 and not matrix.is_sparse:
             # No column can be missed.
@@ -125,7 +125,7 @@ class PathLoop:
             most = 2 * LANES if is_tall and not problem.family.has_corner else LANES
         if problem.settings.parents is not None:
             n_nonzero = int(np.count_nonzero(self._history.front.x))
-            most = min(most, costs.lambdas_among_pairs(len(self._loss.variables), n_nonzero))
+            most = min(most, costs.lambdas_among_pairs(size, n_nonzero))
         lambdas = self._lambdas[position : position + min(most, self._most_that_share)].tolist()
         return sum(lam * span >= lambdas[0] for lam in lambdas)
 
