@@ -125,6 +125,10 @@ class Family(ABC):
     #: Its curvature is the weights, so cross-products hold all that the solver needs.
     is_quadratic: ClassVar[bool] = False
     is_sum_over_rows: ClassVar[bool] = True
+    #: Rows with one predictor have the loss of their mean response, but for a constant.
+    is_linear_in_response: ClassVar[bool] = False
+    #: So do rows whose offsets differ, at the log of their mean exposure.
+    pools_exposures: ClassVar[bool] = False
     has_intercept: ClassVar[bool] = True
     has_many_outputs: ClassVar[bool] = False
     #: Its response is a `Surv`.

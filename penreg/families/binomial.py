@@ -115,6 +115,7 @@ def _loss(eta: Floats, y: Floats, weights: Floats, shape: Floats, totals: Floats
 @dataclass(frozen=True)
 class Binomial(TwoClasses):
     name = "binomial"
+    is_linear_in_response = True
     has_canonical_link = True
 
     @property

@@ -28,6 +28,7 @@ def _loss(eta: Floats, y: Floats, weights: Floats, shape: Floats, totals: Floats
 @dataclass(frozen=True)
 class Gamma(Family):
     name = "gamma"
+    is_linear_in_response = True
 
     @property
     def label(self) -> str:

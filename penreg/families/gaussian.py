@@ -30,6 +30,7 @@ class Gaussian(Family):
     name = "gaussian"
     measures = ("mse", "deviance", "mae")
     is_quadratic = True
+    is_linear_in_response = True
     has_canonical_link = True
 
     def read(self, response: Response, like: Sequence[Any] | None = None) -> Outcome:

@@ -36,6 +36,7 @@ class Glm(Family):
     model: Any
 
     name = "glm"
+    is_linear_in_response = True
 
     def _is(self, *kinds: str) -> bool:
         return any(kind.__name__ in kinds for kind in type(self.model).__mro__)

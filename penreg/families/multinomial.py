@@ -70,6 +70,7 @@ class Multinomial(Family):
 
     name = "multinomial"
     measures = CLASS_MEASURES
+    is_linear_in_response = True
     has_many_outputs = True
     ignores_common_shift = True
 

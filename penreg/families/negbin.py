@@ -66,6 +66,7 @@ class NegativeBinomial(Poisson):
 
     name = "negbin"
     measures = ("nll", "deviance", "mse", "mae")
+    pools_exposures = False
     has_canonical_link = False
 
     def __post_init__(self) -> None:

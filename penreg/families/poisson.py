@@ -40,6 +40,8 @@ def _loss(eta: Floats, y: Floats, weights: Floats, shape: Floats, totals: Floats
 @dataclass(frozen=True)
 class Poisson(Family):
     name = "poisson"
+    is_linear_in_response = True
+    pools_exposures = True
     has_canonical_link = True
 
     @property

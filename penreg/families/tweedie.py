@@ -48,6 +48,7 @@ class Tweedie(Family):
     power: float = 1.5
 
     name = "tweedie"
+    is_linear_in_response = True
 
     def __post_init__(self) -> None:
         hint = (

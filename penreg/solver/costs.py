@@ -8,6 +8,7 @@ import numpy as np
 
 from penreg.matrices.base import Matrix
 from penreg.matrices.dense import Dense
+from penreg.matrices.sparse import Sparse
 from penreg.simd.vectors import LANES
 
 #: A call from Python, and an operation in a matrix product.
@@ -61,6 +62,13 @@ def dual_ridge_pays(matrix: Matrix) -> bool:
     """Say whether a ridge should be restated on as many columns as there are rows."""
     n, p = matrix.shape
     return p > 1.5 * n and n <= (500 if matrix.is_sparse else LARGEST_HESSIAN)
+
+
+def pooling_may_pay(matrix: Matrix, evaluation: float) -> bool:
+    """Say whether to look for equal rows, given the cost of one evaluation at every lambda."""
+    n, p = matrix.shape
+    # The search takes some calls, and a copy of the distinct rows.
+    return isinstance(matrix, Dense | Sparse) and n > 2 * p and evaluation > 20 * CALL
 
 
 def factorization(hessian: float, size: float) -> float:

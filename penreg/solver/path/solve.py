@@ -17,6 +17,7 @@ from penreg.solver.path.batches import Batch, as_solutions
 from penreg.solver.path.endings import Limits
 from penreg.solver.path.loop import PathLoop
 from penreg.solver.path.pilot import with_shape
+from penreg.solver.path.pooling import pooled
 from penreg.solver.path.wide_ridge import is_wide_ridge, reduction_of
 from penreg.solver.problem.cross_products import CrossProducts
 from penreg.solver.problem.entry import entry_point
@@ -73,9 +74,19 @@ def _light_ridge(problem: Problem) -> Floats:
 
 
 def _follow(problem: Problem, lambdas: Floats, start: Point) -> Iterator[Batch]:
-    if not is_wide_ridge(problem):
+    if is_wide_ridge(problem):
+        return _follow_wide_ridge(problem, lambdas, start)
+    on_pools = pooled(problem, len(lambdas))
+    if on_pools is None:
         return iter(PathLoop(problem, lambdas, start))
-    # The reduced problem's solutions are then only checked on the whole one.
+    first = on_pools.point_at(start.lam, start.x)
+    within_pools = start.loss - first.loss
+    batches = PathLoop(on_pools, lambdas, first)
+    return (batch._replace(losses=batch.losses + within_pools) for batch in batches)
+
+
+def _follow_wide_ridge(problem: Problem, lambdas: Floats, start: Point) -> Iterator[Batch]:
+    """The reduced problem's solutions are only checked on the whole one."""
     ridge = reduction_of(problem)
     reduced = ridge.reduced(problem)
     first = reduced.point_at(start.lam, ridge.reduce(start.x[None])[0])
