@@ -15,6 +15,7 @@ import pandas as pd
 
 from penreg.arrays import Floats, Indices
 from penreg.families import Family, Outcome
+from penreg.matrices.base import Sums
 from penreg.matrices.standardized import Standardized
 from penreg.solver import costs
 from penreg.solver.losses.rows import RowLoss
@@ -65,11 +66,18 @@ def _has_many_twins(loss: RowLoss) -> bool:
 def _keys(matrix: Standardized, outcome: Outcome, family: Family) -> np.ndarray:
     """Return two random predictors as a complex number. With one, different rows might tie."""
     rng = np.random.default_rng(0)
-    eta = matrix.times(rng.standard_normal((2, matrix.shape[1])))
+    coefficients = rng.standard_normal((2, matrix.shape[1]))
+
+    def fill(tile: Standardized, out: Floats) -> Sums:
+        out[:] = tile.times(coefficients).T
+        return ()
+
+    eta = np.empty((matrix.shape[0], 2))
+    matrix.sum_over_rows(fill, eta)
     if outcome.offset is not None and not family.pools_exposures:
         for offset in outcome.offset:
-            eta += rng.standard_normal((2, 1)) * offset
-    return np.ascontiguousarray(eta.T).view(complex).ravel()
+            eta += np.outer(offset, rng.standard_normal(2))
+    return eta.view(complex).ravel()
 
 
 def _pooled_outcome(
