@@ -52,7 +52,7 @@ def worst_violation(job: Job, lambdas: np.ndarray, solutions: np.ndarray) -> flo
 def exempt_bytes(job: Job, task: str, path: Any) -> int:
     """Return the size of what the memory target leaves out: the results and a Gram matrix."""
     (n, p), outputs = job.problem.X.shape, job.problem.targets.shape[1]
-    coefficients = 16 * int(path.table["nonzero"].sum()) * outputs
+    coefficients = 16 * int(np.count_nonzero(path.coef()))
     predictions = 8 * n * len(path.lambdas) * outputs if task == "cv" else 0
     return coefficients + predictions + 8 * min(n, p) ** 2
 

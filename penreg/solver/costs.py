@@ -39,7 +39,7 @@ LEAST_HESSIAN_WORTH_ROUNDING = 3 * CALL
 # A short path leaves most columns out, and a dozen checks then cost less than their products.
 _END_OF_A_SHORT_PATH = 0.02
 # However few the rows, so many products cost less than the calls that working sets would take.
-_SMALL_GRAM = 512
+_SMALL_GRAM = 450
 
 
 def cross_products_pay(matrix: Matrix, n_variables: int, least_ratio: float = 0.0) -> bool:
