@@ -21,7 +21,7 @@ from penreg.solver.newton.search import Search
 from penreg.solver.newton.upkeep import Experience, ModelKind
 from penreg.solver.path.batches import Batch
 from penreg.solver.path.checks import Checker, Verdict
-from penreg.solver.path.screening import History, with_candidates
+from penreg.solver.path.screening import History, later_twins, with_candidates
 from penreg.solver.path.shift import tolerance_share
 from penreg.solver.problem.posed import Problem
 from penreg.solver.problem.solutions import Point
@@ -67,6 +67,7 @@ class PathLoop:
             # With the intercepts, used or not, a working set has every variable of its matrix.
             self._forced = self._penalty.unpenalized()
             self._forced[: 1 if has_groups else problem.outputs] = True
+            self._twins = later_twins(problem)
 
     def __iter__(self) -> Iterator[Batch]:
         """Yield solutions in order, ending early at a lambda that cannot be solved."""
@@ -182,7 +183,8 @@ class PathLoop:
         kept = self._forced | self._history.in_use(penalty)
         if not may_drop:
             kept |= self._working
-        scores = self._history.scores(penalty, self._lambdas[rows], self._strengths.l1[rows])
+        l1 = self._strengths.l1[rows]
+        scores = self._history.scores(penalty, self._lambdas[rows], l1, self._twins)
         working = with_candidates(kept, scores, matrix, penalty)
         if earlier is not None:
             if not (working & ~self._working).any():

@@ -1,0 +1,86 @@
+"""Of equal columns a lasso takes the first, unless the optimum needs another too."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from problems import certified, columns, over_families, simulated, violations
+from reference.adapter import fit_problem
+from scipy import sparse
+
+N_ROWS = 60
+N_COMMON = 5
+
+
+def words(n_rare=900):
+    """Return a few common words, and many that are in one document each; and those documents."""
+    rng = np.random.default_rng(0)
+    documents = rng.integers(N_ROWS, size=n_rare)
+    rare = np.eye(N_ROWS)[:, documents] * rng.integers(1, 4, n_rare)
+    return np.hstack([rng.poisson(1, (N_ROWS, N_COMMON)), rare]), documents
+
+
+def sparse_path(problem):
+    path = fit_problem(replace(problem, X=sparse.csc_array(problem.X)), n_lambdas=30, tol=1e-6)
+    assert violations(problem, path).max() < 1.1e-6
+    return path
+
+
+def rare_words_in(path):
+    return np.flatnonzero(path.coef().iloc[-900:].any(axis=1))
+
+
+@over_families(["gaussian", "binomial", "poisson", "cox"])
+def test_only_the_first_of_a_documents_own_words_enters(family):
+    X, documents = words()
+    used = rare_words_in(sparse_path(simulated(family, X=X)))
+
+    assert len(used) > 10
+    assert set(used) <= set(np.unique(documents, return_index=True)[1])
+
+
+@over_families(["multinomial", "multinomial_grouped", "mgaussian"])
+def test_equal_columns_are_solved_with_several_outputs(family):
+    path = sparse_path(simulated(family, X=words()[0]))
+
+    assert len(path.lambdas) > 20
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"standardize": False},
+        {"penalty_factor": np.resize([2, 1, 1], N_COMMON + 900)},
+        {"weights": np.arange(N_ROWS) % 4},
+    ],
+)
+def test_columns_are_equal_only_under_an_equal_penalty(options):
+    path = sparse_path(simulated("gaussian", X=words()[0], **options))
+
+    assert len(rare_words_in(path)) > 10
+
+
+def test_a_second_of_equal_columns_enters_once_the_first_is_at_its_bound():
+    X, documents = words()
+    bounds = np.full(X.shape[1], 0.2)
+    used = rare_words_in(sparse_path(simulated("gaussian", X=X, lower=-bounds, upper=bounds)))
+
+    assert len(used) > len(set(documents[used]))
+
+
+def test_an_elastic_net_shares_an_effect_among_equal_columns():
+    X, documents = words()
+    slopes = sparse_path(simulated("gaussian", X=X, alpha=0.5)).coef().iloc[-900:, -1]
+    effects = slopes.to_numpy() * X[:, N_COMMON:].sum(axis=0)
+
+    of_one_document = effects[documents == documents[np.abs(effects).argmax()]]
+    assert len(of_one_document) > 1
+    assert_allclose(of_one_document, of_one_document[0], rtol=1e-3)
+
+
+def test_of_groups_that_span_all_rows_one_enters():
+    problem = simulated("gaussian", X=columns(20, 1200), group=np.arange(1200) // 24)
+    slopes = certified(problem, 1e-6, n_lambdas=20).coef().iloc[1:]
+
+    assert np.flatnonzero(slopes.any(axis=1)).tolist() == list(range(24))
