@@ -8,8 +8,9 @@ import pytest
 from numpy.testing import assert_allclose
 from problems import certified, columns, over_families, simulated, violations
 from reference.adapter import fit_problem
-from scipy import sparse, special
+from scipy import signal, sparse, special
 
+import penreg
 from penreg.solver import costs
 from penreg.solver.losses.rows import RowLoss
 from penreg.solver.newton.loop import Newton
@@ -144,3 +145,12 @@ def test_an_elastic_net_on_squared_error_takes_about_one_step_a_batch(
 
     certified(simulated("gaussian", X=X, alpha=alpha, **options), 1e-4, lambda_min_ratio=0.002)
     assert steps.call_count <= 1.5 * batches.call_count
+
+
+@pytest.mark.parametrize("seed", [3, 12, 33])
+def test_a_wide_cox_path_goes_on_after_a_batch_is_given_up(seed):
+    rng = np.random.default_rng(seed)
+    X = signal.lfilter([1], [1, -0.9], rng.normal(size=(200, 8000)))
+    noise = penreg.Surv(rng.exponential(size=200), rng.random(200) < 0.75)
+
+    assert len(penreg.fit_xy(X, noise, family="cox", n_lambdas=30).lambdas) == 30
