@@ -12,3 +12,9 @@ Mask = NDArray[np.bool_]
 def reciprocal(values: Floats) -> Floats:
     """Return 1 / values, and 0 where a value is not positive, as in a generalized inverse."""
     return np.reciprocal(values, where=values > 0, out=np.zeros(values.shape))
+
+
+def count_leading(flags: Mask) -> int:
+    """Return how many flags are true before the first that is not."""
+    first_false = int(flags.argmin())
+    return len(flags) if flags[first_false] else first_false

@@ -9,9 +9,11 @@ Invariant: a lambda counts as solved only by its exact gradient. So the model ma
 or an upper bound, which costs only iterations.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
-from penreg.arrays import Floats
+from penreg.arrays import Floats, count_leading
 from penreg.parallel import check_cancelled
 from penreg.penalties import PosedPenalty, Strengths
 from penreg.solver import costs
@@ -30,6 +32,14 @@ _MOST_SHORTENINGS_IF_CONCAVE = 1
 # A loss with a corner is widened by this factor at a time.
 _WIDENING = 3.0
 _MOST_WIDENINGS = 10
+
+
+class Guesses(NamedTuple):
+    """A point for each lambda, which may be closer than its start."""
+
+    points: Floats
+    #: The loss falls along a path, so a guess above that of the last solution has overshot.
+    highest_loss: float
 
 
 class _StallWatch:
@@ -79,12 +89,11 @@ class Newton:
         return Trials(points, *self.loss.evaluate(points))
 
     def minimize(
-        self, strengths: Strengths, starts: Floats | Trials, guesses: Floats | None = None
+        self, strengths: Strengths, starts: Floats | Trials, guesses: Guesses | None = None
     ) -> Search:
         """Return the search, in which each violation is within its tolerance unless it stalled.
 
         `starts` has a point of finite loss for the first lambdas, and the last serves the rest.
-        `guesses`, one for each lambda, may be closer.
         """
         search = self._search(strengths, starts, guesses)
         if len(search.points) > 1:
@@ -105,18 +114,17 @@ class Newton:
         return self._search(strengths, start.points)
 
     def _search(
-        self, strengths: Strengths, starts: Floats | Trials, guesses: Floats | None = None
+        self, strengths: Strengths, starts: Floats | Trials, guesses: Guesses | None = None
     ) -> Search:
         count = len(strengths.l1)
         self.has_given_up = False
         kind = self._kind or self.prepare(count)
         search, task = new_search(strengths, self.penalty, kind.memory(self.loss))
-        first = self._first_trials(kind, starts, guesses)
+        first, middle = self._first_trials(kind, starts, guesses)
         standing = review(search, task, self.penalty, count, first, self._noise)
         if not standing.n_unsolved:
             return search
         if self._model is None or self._wasted >= self._model.cost / 2:
-            middle = first.points[-1] if guesses is None else guesses[count // 2]
             self._remake(kind, middle, rough=True)
         with_own_start = int(task.rows[: standing.n_unsolved].searchsorted(len(first.points)))
         upkeep = Upkeep(self.loss, self.penalty, self.experience, kind, standing.n_unsolved)
@@ -125,15 +133,23 @@ class Newton:
         return search
 
     def _first_trials(
-        self, kind: ModelKind, starts: Floats | Trials, guesses: Floats | None
-    ) -> Trials:
+        self, kind: ModelKind, starts: Floats | Trials, guesses: Guesses | None
+    ) -> tuple[Trials, Floats]:
+        """Return the points to start from, and one at which to make a model for them all."""
         # If the starts need evaluating anyway, the guesses cost no more.
         are_free = not (isinstance(starts, Trials) or self.loss.is_quadratic)
         if guesses is not None and (kind.needs_a_guess or are_free):
-            trials = self.trials_at(guesses)
-            if np.isfinite(trials.losses).all() and np.isfinite(trials.gradients).all():
-                return trials
-        return starts if isinstance(starts, Trials) else self.trials_at(starts)
+            trials = self.trials_at(guesses.points)
+            is_finite = np.isfinite(trials.gradients).all(axis=1)
+            count = count_leading((trials.losses <= guesses.highest_loss) & is_finite)
+            if count:
+                middle = min(len(guesses.points) // 2, count - 1)
+                return Trials(*(values[:count] for values in trials)), guesses.points[middle]
+            guesses = None
+        trials = starts if isinstance(starts, Trials) else self.trials_at(starts)
+        if guesses is None:
+            return trials, trials.points[-1]
+        return trials, guesses.points[len(guesses.points) // 2]
 
     def _step(
         self, search: Search, task: Task, standing: Standing, known: int, is_cautious: bool

@@ -143,6 +143,9 @@ class Upkeep:
         if model.is_rounded and waited > _SHORT_WAIT:
             self._n_rough_left = 0
             return type(model)
+        # However dear a Hessian is, a search must not stall on a stale one.
+        if waited and waited % _LONG_WAIT == 0 and model.cost < np.inf:
+            return type(model)
         price = max(model.cost, costs.ITERATIONS_A_HESSIAN * self._on_last_iteration)
         is_nearly_solved = standing.furthest <= _NEARLY_SOLVED and waited <= 1
         return type(model) if self._on_this_model > price and not is_nearly_solved else None

@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from penreg.arrays import Floats
+from penreg.arrays import Floats, count_leading
 from penreg.solver.path.batches import Batch
-from penreg.solver.path.loop import count_leading
 from penreg.solver.problem.posed import Problem
 
 # glmnet's rules for the end of a default grid.

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from penreg.arrays import Floats, Mask
+from penreg.arrays import Floats, Mask, count_leading
 from penreg.penalties import Strengths
 from penreg.simd.vectors import LANES
 from penreg.solver import costs
@@ -27,14 +27,11 @@ from penreg.solver.problem.posed import Problem
 from penreg.solver.problem.solutions import Point
 
 
-def count_leading(flags: Mask) -> int:
-    """Return how many flags are true before the first that is not."""
-    first_false = int(flags.argmin())
-    return len(flags) if flags[first_false] else first_false
-
-
 class PathLoop:
-    """Solves decreasing positive lambdas from `start`. A ridge may have `hints` of solutions."""
+    """Solves decreasing positive lambdas from `start`. A ridge may have `hints` of solutions.
+
+    With `retries`, a lambda at which a batch has stalled gets one more try by itself.
+    """
 
     def __init__(
         self,
@@ -42,7 +39,9 @@ class PathLoop:
         lambdas: Floats,
         start: Point,
         hints: Callable[[slice], Floats] | None = None,
+        retries: bool = True,
     ) -> None:
+        self._retries = retries
         self._problem = problem
         self._lambdas = lambdas
         self._hints = hints
@@ -73,12 +72,11 @@ class PathLoop:
         """Yield solutions in order, ending early at a lambda that cannot be solved."""
         position = 0
         has_advanced = True
-        # After a stall, a lambda gets one more try by itself.
         is_alone = False
         while position < len(self._lambdas):
             count = 1 if is_alone else self._batch_size(position)
             batch, is_stalled = self._solve(slice(position, position + count), has_advanced)
-            if is_stalled and is_alone:
+            if is_stalled and (is_alone or not self._retries):
                 return
             has_advanced = len(batch.points) > 0
             is_alone = is_stalled or (is_alone and not has_advanced)

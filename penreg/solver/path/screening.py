@@ -15,6 +15,7 @@ from penreg.simd.compiled import in_place_kernel
 from penreg.simd.vectors import larger, lesser
 from penreg.solver import costs
 from penreg.solver.losses.rows import RowLoss
+from penreg.solver.newton.loop import Guesses
 from penreg.solver.newton.search import Search, Trials
 from penreg.solver.path.checks import NO_GROUPS, Verdict
 from penreg.solver.problem.posed import Problem
@@ -39,6 +40,7 @@ class History:
         self.missed = self._n_held_up = NO_GROUPS
         #: Whether that is at the front alone, and its gradient is not from a rounded copy.
         self._is_start_evaluated = True
+        self._last_solved_loss = start.loss
 
     def record(
         self, lambdas: Floats, variables: Indices, search: Search, verdict: Verdict, n_solved: int
@@ -56,6 +58,8 @@ class History:
             return Point(lambdas[row], points[row - first], gradient, search.losses[row])
 
         self._starts = points[-len(starts) :]
+        if n_solved:
+            self._last_solved_loss = search.losses[n_solved - 1]
         self.missed = verdict.missed
         self._n_held_up = verdict.n_held_up
         self._is_start_evaluated = verdict.is_exact and len(starts) == 1
@@ -108,7 +112,7 @@ class History:
             scores[self.missed] = of_missed
         return scores
 
-    def guesses(self, lambdas: Floats, variables: Indices, penalty: PosedPenalty) -> Floats:
+    def guesses(self, lambdas: Floats, variables: Indices, penalty: PosedPenalty) -> Guesses:
         """Extend the path on a working set, within the bounds.
 
         A guess may cross 0. Held there alone, it would put the predictors far off the path.
@@ -121,7 +125,7 @@ class History:
         _extend(self.behind.x[variables], front, reaches, penalty.lower, penalty.upper, guesses)
         if len(self.missed):
             guesses[: len(self._starts)] = self._starts[: len(lambdas), variables]
-        return guesses
+        return Guesses(guesses, self._last_solved_loss)
 
 
 @in_place_kernel

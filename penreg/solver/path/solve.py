@@ -1,7 +1,7 @@
 """Pose a problem, and solve it at the lambdas asked for."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -26,9 +26,10 @@ from penreg.solver.problem.settings import Settings
 from penreg.solver.problem.solutions import Point, Solutions
 
 # A longer jump in lambda is made in steps, or far too many columns would look like candidates.
-_LEAST_STEP = 0.6
-# Under a concave penalty, the steps decide which local minimum is found.
-_LEAST_STEP_IF_CONCAVE = 0.9
+_LONG_STEP = 0.6
+# Near separation, those overshoot. Under a concave penalty, they may miss the nearest minimum.
+_SHORT_STEP = 0.9
+_SHORTEST_STEP = 0.98
 _DEEPEST_STEP = 1e-6
 # A known solution at this share of a lambda is as good a start as one above it.
 _NEAR = 0.95
@@ -73,15 +74,17 @@ def _light_ridge(problem: Problem) -> Floats:
     return x
 
 
-def _follow(problem: Problem, lambdas: Floats, start: Point) -> Iterator[Batch]:
+def _follow(
+    problem: Problem, lambdas: Floats, start: Point, retries: bool = True
+) -> Iterator[Batch]:
     if is_wide_ridge(problem):
         return _follow_wide_ridge(problem, lambdas, start)
     on_pools = pooled(problem, len(lambdas))
     if on_pools is None:
-        return iter(PathLoop(problem, lambdas, start))
+        return iter(PathLoop(problem, lambdas, start, retries=retries))
     first = on_pools.point_at(start.lam, start.x)
     within_pools = start.loss - first.loss
-    batches = PathLoop(on_pools, lambdas, first)
+    batches = PathLoop(on_pools, lambdas, first, retries=retries)
     return (batch._replace(losses=batch.losses + within_pools) for batch in batches)
 
 
@@ -104,11 +107,10 @@ def _follow_wide_ridge(problem: Problem, lambdas: Floats, start: Point) -> Itera
     return iter(PathLoop(problem, lambdas, start, hints))
 
 
-def _bridged(problem: Problem, lambdas: Floats, origin: float) -> tuple[Floats, Indices | None]:
+def _bridged(lambdas: Floats, origin: float, least_step: float) -> tuple[Floats, Indices | None]:
     """Return the lambdas with steps between distant ones and, if so, where the given ones are."""
-    least_step = _LEAST_STEP if problem.settings.penalty.is_convex else _LEAST_STEP_IF_CONCAVE
     above = np.minimum(np.concatenate([[origin], lambdas[:-1]]), origin)
-    if problem.settings.alpha == 0 or not np.count_nonzero(lambdas <= least_step * above):
+    if not np.count_nonzero(lambdas <= least_step * above):
         return lambdas, None
     ratios = np.minimum(np.maximum(lambdas, _DEEPEST_STEP * origin) / above, 1)
     counts = np.floor(np.log(ratios) / np.log(least_step)).astype(np.intp)
@@ -120,21 +122,44 @@ def _bridged(problem: Problem, lambdas: Floats, origin: float) -> tuple[Floats, 
     return bridged, np.cumsum(counts + 1) - 1
 
 
+def _in_steps(
+    problem: Problem, lambdas: Floats, start: Point, least_steps: Sequence[float]
+) -> Iterator[Batch]:
+    """Yield the solutions at positive lambdas. Where a search stalls, go on in shorter steps."""
+    least_step, *shorter = least_steps
+    steps, wanted = _bridged(lambdas, start.lam, least_step)
+    # A long step is not worth a second try, as short ones are both surer and quicker.
+    is_coarse = bool(shorter) and bool((steps[1:] <= _SHORT_STEP * steps[:-1]).any())
+    end = 0
+    for batch in _follow(problem, steps, start, retries=not is_coarse):
+        begin = end
+        end += len(batch.points)
+        if wanted is None:
+            yield batch
+        elif len(rows := wanted[(wanted >= begin) & (wanted < end)] - begin):
+            yield batch.at(rows)
+    if end == len(steps):
+        return
+    if not shorter:
+        raise NoOptimum(f"the fit does not converge to tol={problem.settings.tol:g}.")
+    if end:
+        x = np.zeros(len(start.x))
+        x[batch.variables] = batch.points[-1]
+        start = problem.point_at(steps[end - 1], x)
+    n_solved = end if wanted is None else int(wanted.searchsorted(end))
+    yield from _in_steps(problem, lambdas[n_solved:], start, shorter)
+
+
 def _batches_at(problem: Problem, lambdas: Floats, first: Point) -> Iterator[Batch]:
     """Yield the solutions at exactly these lambdas, or raise `NoOptimum`."""
     positive = lambdas[: np.count_nonzero(lambdas)]
+    least_steps = [_SHORT_STEP, _SHORTEST_STEP]
+    if problem.settings.alpha == 0:
+        least_steps = [0.0]
+    elif problem.settings.penalty.is_convex:
+        least_steps.insert(0, _LONG_STEP)
     if len(positive):
-        steps, wanted = _bridged(problem, positive, first.lam)
-        end = 0
-        for batch in _follow(problem, steps, first):
-            begin = end
-            end += len(batch.points)
-            if wanted is None:
-                yield batch
-            elif len(rows := wanted[(wanted >= begin) & (wanted < end)] - begin):
-                yield batch.at(rows)
-        if end < len(steps):
-            raise NoOptimum(f"the fit does not converge to tol={problem.settings.tol:g}.")
+        yield from _in_steps(problem, positive, first, least_steps)
     if len(positive) < len(lambdas):
         is_used = np.ones(len(problem.loss.variables), dtype=bool)
         is_used[problem.aliased(is_used)] = False
