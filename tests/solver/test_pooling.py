@@ -105,9 +105,9 @@ def test_a_large_table_of_factors_is_pooled_by_default(monkeypatch):
     sizes = []
 
     class Watched(solve.PathLoop):
-        def __init__(self, problem, *args):
+        def __init__(self, problem, *args, **options):
             sizes.append(problem.matrix.shape[0])
-            super().__init__(problem, *args)
+            super().__init__(problem, *args, **options)
 
     monkeypatch.setattr(solve, "PathLoop", Watched)
     X = np.random.default_rng(0).integers(2, size=(20_000, 5)).astype(np.int8)

@@ -30,7 +30,7 @@ from penreg.solver.problem.solutions import Point
 class PathLoop:
     """Solves decreasing positive lambdas from `start`. A ridge may have `hints` of solutions.
 
-    With `retries`, a lambda at which a batch has stalled gets one more try by itself.
+    Without `retries`, the path ends at the first sign that its steps are too long.
     """
 
     def __init__(
@@ -72,23 +72,26 @@ class PathLoop:
         """Yield solutions in order, ending early at a lambda that cannot be solved."""
         position = 0
         has_advanced = True
+        # After a stall, a lambda gets one more try by itself.
         is_alone = False
         while position < len(self._lambdas):
             count = 1 if is_alone else self._batch_size(position)
             batch, is_stalled = self._solve(slice(position, position + count), has_advanced)
-            if is_stalled and (is_alone or not self._retries):
-                return
+            assert self._newton is not None
             has_advanced = len(batch.points) > 0
+            if has_advanced:
+                yield batch
+            is_step_too_long = is_stalled or (self._newton.has_given_up and count == 2)
+            if (is_stalled and is_alone) or (is_step_too_long and not self._retries):
+                return
             is_alone = is_stalled or (is_alone and not has_advanced)
             position += len(batch.points)
             self._most_that_share = min(2 * self._most_that_share, len(self._lambdas))
-            if self._newton is not None and self._newton.has_given_up:
+            if self._newton.has_given_up:
                 self._most_that_share = 1
-            elif self._newton is not None and self._is_recovering():
+            elif self._is_recovering():
                 # Until batches are long again, each starts with a Hessian of its own.
                 self._newton.forget_model()
-            if has_advanced:
-                yield batch
 
     def _is_recovering(self) -> bool:
         """Say whether batches are still short after a split. Each then gets a fresh model."""

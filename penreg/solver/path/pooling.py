@@ -85,7 +85,7 @@ def _pooled_outcome(
 ) -> Outcome:
     """`pools` has the pool of each of `rows`."""
     weights = outcome.weights[rows]
-    totals = np.bincount(pools, weights)
+    totals = np.bincount(pools, weights).astype(float)
 
     def means(values: Floats) -> Floats:
         return np.array([np.bincount(pools, weights * line) for line in values]) / totals
