@@ -147,6 +147,10 @@ def active_set_step(size: int, n_nonzero: float) -> float:
     return size * (2 * _VARIABLE + 20 * FLOP * n_nonzero)
 
 
+def exchanges_are_dear(size: int) -> bool:
+    return active_set_step(size, size) > 2 * CALL
+
+
 def active_set_batch(size: int, n_lambdas: int, is_quadratic: bool) -> float:
     """Return the cost of all steps of a batch, in which many variables come and go."""
     iterations = 1 if is_quadratic else ITERATIONS_A_HESSIAN

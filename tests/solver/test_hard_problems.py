@@ -203,3 +203,21 @@ def test_any_family_with_any_options_is_solved(data):
 
     path = fit_problem(given_as, n_lambdas=8, tol=1e-6)
     assert violations(problem, path).max() < 1.1e-6
+
+
+@pytest.mark.parametrize(
+    ("family", "n", "p", "density"), [("cox", 500, 1000, 0.003), ("binomial", 900, 600, 0.006)]
+)
+@pytest.mark.parametrize("seed", [1, 7, 8])
+def test_a_coarse_grid_is_solved_near_separation(family, n, p, density, seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n, p)) * (rng.random((n, p)) < density)
+    if family == "cox":
+        noise = np.column_stack([rng.exponential(size=n), rng.random(n) < 0.75])
+    else:
+        noise = rng.random(n) < 0.5
+    problem = replace(simulated(family, X=X), y=noise)
+
+    path = fit_problem(replace(problem, X=sparse.csc_array(X)), n_lambdas=8)
+    assert len(path.lambdas) == 8
+    assert violations(problem, path).max() < 1.01e-4

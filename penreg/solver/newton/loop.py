@@ -20,6 +20,7 @@ from penreg.solver import costs
 from penreg.solver.losses.base import Loss
 from penreg.solver.newton.search import Search, Standing, Trials, new_search, review
 from penreg.solver.newton.upkeep import Experience, ModelKind, Upkeep
+from penreg.solver.quadratic.factored import Factored
 from penreg.solver.quadratic.model import QuadraticModel, Task
 
 # A search has stalled when this many iterations have not halved a violation.
@@ -80,6 +81,10 @@ class Newton:
         if type(self._model) is not self._kind:
             self.forget_model()
         return self._kind
+
+    def is_failure_dear(self) -> bool:
+        """On a wrong Hessian, the active-set method may move most variables in and out again."""
+        return self._kind is Factored and costs.exchanges_are_dear(len(self.loss.variables))
 
     def forget_model(self) -> None:
         self._model = None

@@ -26,6 +26,9 @@ from penreg.solver.path.shift import tolerance_share
 from penreg.solver.problem.posed import Problem
 from penreg.solver.problem.solutions import Point
 
+# Where a failure is dear, batches stay so many times shorter than the last that was given up.
+_SAFETY = 4
+
 
 class PathLoop:
     """Solves decreasing positive lambdas from `start`. A ridge may have `hints` of solutions.
@@ -52,7 +55,7 @@ class PathLoop:
         self._strengths.tolerances[:] *= tolerance_share(problem)
         self._history = History(start)
         # Where the path jumps or its curvature turns quickly, lambdas cannot share a Hessian.
-        self._most_that_share = len(lambdas)
+        self._most_that_share = self._safe_count = len(lambdas)
         self._newton: Newton | None = None
         self._experience = Experience(is_ridge=is_ridge)
         #: The groups of the working set; None once it is everything.
@@ -89,9 +92,12 @@ class PathLoop:
             self._most_that_share = min(2 * self._most_that_share, len(self._lambdas))
             if self._newton.has_given_up:
                 self._most_that_share = 1
+                self._safe_count = max(1, count // _SAFETY)
             elif self._is_recovering():
                 # Until batches are long again, each starts with a Hessian of its own.
                 self._newton.forget_model()
+            if self._newton.is_failure_dear():
+                self._most_that_share = min(self._most_that_share, self._safe_count)
 
     def _is_recovering(self) -> bool:
         """Say whether batches are still short after a split. Each then gets a fresh model."""
