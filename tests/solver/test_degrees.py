@@ -5,6 +5,8 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
+from problems import simulated
+from reference.adapter import fit_problem
 from scipy import sparse
 from scipy.special import expit
 
@@ -125,3 +127,21 @@ def test_headroom_is_what_least_squares_gains_though_groups_overlap_on_dependent
     least = np.sum(sm.OLS(y, sm.add_constant(np.delete(X, 2, axis=1))).fit().resid ** 2)
     squares = np.sum((y - path.predict(frame, path.lambdas[1])) ** 2)
     assert headroom(path._posed, path._solutions[1]) == pytest.approx(1 - least / squares, abs=1e-3)
+
+
+def test_a_curvature_that_rounding_has_made_negative_takes_one_degree_of_freedom():
+    axes = np.linalg.qr(np.random.default_rng(0).normal(size=(3, 3)))[0]
+    ridge = 1e-13
+    system = (axes * [1.0, 2.0, -1e-9]) @ axes.T + ridge * np.eye(3)
+
+    assert hat_traces._trace_of_inverse(system, np.sqrt(ridge) * np.eye(3)) == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    ("family", "n", "seed"), [("ordinal", 70, 38), *(("cox", 40, seed) for seed in range(6))]
+)
+def test_unshrunk_groups_that_separate_the_rows_have_a_table(family, n, seed):
+    problem = simulated(family, n, 80, seed=seed, group=np.arange(80) // 4, penalty=("mcp", 3))
+    table = fit_problem(problem, n_lambdas=3).table
+
+    assert table["df"].between(0, 4 * table["nonzero"] + 1e-6).all()

@@ -32,7 +32,8 @@ _WORK_WITH_LEVELS = 8000
 
 def regularizer(loss_diagonal: Floats, penalty_diagonal: Floats) -> Floats:
     """Return what to add to a system's diagonal, so that flat directions count as nothing."""
-    return _REGULAR * (loss_diagonal + penalty_diagonal) + _TINY
+    # Rounding can take a vanishing curvature below 0.
+    return _REGULAR * (np.abs(loss_diagonal) + penalty_diagonal) + _TINY
 
 
 class HatTraces:
@@ -153,6 +154,17 @@ class HatTraces:
 
 
 def _trace_of_inverse(system: Floats, vectors: Floats) -> float:
-    """Return the trace of `vectors @ inv(system) @ vectors.T`, for a positive definite system."""
-    solved = forward_solved(np.linalg.cholesky(system), vectors)
+    """Return the trace of `vectors @ inv(system) @ vectors.T`, where no axis adds more than 1."""
+    try:
+        solved = forward_solved(np.linalg.cholesky(system), vectors)
+    except np.linalg.LinAlgError:
+        return _trace_by_axes(system, vectors)
     return float(np.vdot(solved, solved))
+
+
+def _trace_by_axes(system: Floats, vectors: Floats) -> float:
+    """Under separation, the loss's curvature on an axis can be lost to rounding. It then adds 1."""
+    scales = 1 / np.sqrt(np.abs(system.diagonal()) + _TINY)
+    curvatures, axes = np.linalg.eigh(system * scales * scales[:, None])
+    of_penalty = np.sum(((vectors * scales) @ axes) ** 2, axis=0) + _TINY
+    return float(np.sum(of_penalty / np.maximum(curvatures, of_penalty)))
