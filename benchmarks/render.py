@@ -17,6 +17,7 @@ from benchmarks.verdicts import TASKS, TOOLS, Record
 PAGE = Path(__file__).parent / "results.md"
 SUMMARY = Path(__file__).parents[1] / "docs" / "performance.md"
 FIGURE = SUMMARY.parent / "figures" / "benchmark.png"
+RUNS = ("chosen", "random")
 KINDS = {
     "core": "Tall and wide",
     "families": "Other families",
@@ -58,14 +59,19 @@ def task_table(records: list[Record]) -> str:
     return markdown_table(["Workload", *TOOLS, "Lead", "Memory / X"], rows)
 
 
-def full_report(results: Record) -> str:
-    records = results["records"]
+def short_report(results: Record) -> str:
     command = shlex.join(["python", "-m", "benchmarks.run", *results["arguments"]])
     peers = "; ".join(f"{name} {version}" for name, version in results["peers"].items())
     parts = [f"Measured by `{command}` on {results['machine']}. Peers: {peers}."]
     if results["peers_reused"]:
         parts.append("**For tuning only: the peers were timed in another run.**")
-    parts.append("\n".join(f"- {line}" for line in verdicts.mean_lines(records)))
+    parts.append("\n".join(f"- {line}" for line in verdicts.mean_lines(results["records"])))
+    return "\n\n".join(parts)
+
+
+def full_report(results: Record) -> str:
+    records = results["records"]
+    parts = [short_report(results)]
     for task, title in TASKS.items():
         if chosen := [record for record in records if record["task"] == task]:
             parts += [f"### {title}", task_table(chosen)]
@@ -121,12 +127,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.render", description=__doc__)
     parser.add_argument("chosen", type=Path, help="written by benchmarks.run --suite all --out")
     parser.add_argument("random", type=Path, help="written by benchmarks.run --draws N --out")
+    parser.add_argument(
+        "--avx2", nargs=2, type=Path, default=[], metavar="FILE", help="the same two, held to AVX2"
+    )
+    options = parser.parse_args()
     kinds: dict[str, list[Record]] = {}
-    for label, file in vars(parser.parse_args()).items():
-        results = json.loads(file.read_text())
+    for label in RUNS:
+        results = json.loads(getattr(options, label).read_text())
         write_section(PAGE, label, full_report(results))
         kinds |= by_kind(results["records"], label)
     plot_leads(kinds, FIGURE)
+    for label, file in zip(RUNS, options.avx2, strict=False):
+        results = json.loads(file.read_text())
+        write_section(PAGE, f"{label}-avx2", short_report(results))
+        kinds[f"All {label}, AVX2"] = by_kind(results["records"], label)[f"All {label}"]
     write_section(SUMMARY, "leads", summary_table(kinds))
 
 
