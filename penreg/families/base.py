@@ -127,7 +127,7 @@ class Family(ABC):
     is_sum_over_rows: ClassVar[bool] = True
     #: Rows with one predictor have the loss of their mean response, but for a constant.
     is_linear_in_response: ClassVar[bool] = False
-    #: So do rows whose offsets differ, at the log of their mean exposure.
+    #: Rows that differ only in their offsets have the loss of one row with their mean exposure.
     pools_exposures: ClassVar[bool] = False
     has_intercept: ClassVar[bool] = True
     has_many_outputs: ClassVar[bool] = False

@@ -235,14 +235,6 @@ def screening_pays(matrix: Matrix, width: int, is_gram: bool, has_groups: bool) 
     return width > 64 and not matrix.split_by_rows and (has_groups or not is_gram)
 
 
-def may_have_twins(matrix: Matrix) -> bool:
-    """Say whether to look for equal columns, which are common where many have a single entry."""
-    if not isinstance(matrix, Sparse):
-        return False
-    n_single = int(np.count_nonzero(np.diff(matrix.by_columns().begins) == 1))
-    return 4 * n_single > matrix.shape[0]
-
-
 def working_copy_pays(matrix: Matrix, width: int, n_columns: int) -> bool:
     """Say whether to copy a working set of so many columns, out of `width`."""
     is_small = 2 * n_columns <= width or matrix.shape[0] * n_columns <= SMALL_WORKING_COPY

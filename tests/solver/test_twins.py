@@ -84,3 +84,26 @@ def test_of_groups_that_span_all_rows_one_enters():
     slopes = certified(problem, 1e-6, n_lambdas=20).coef().iloc[1:]
 
     assert np.flatnonzero(slopes.any(axis=1)).tolist() == list(range(24))
+
+
+@over_families(["gaussian", "binomial", "cox", "multinomial"])
+@pytest.mark.parametrize("p", [6, 300])
+def test_repeated_dense_columns_change_neither_the_fit_nor_its_degrees_of_freedom(family, p):
+    X = columns(100, p)
+    options = {"n_lambdas": 20, "lambda_min_ratio": 0.05}
+    once = certified(simulated(family, X=X), 1e-8, **options)
+    repeated = np.hstack([X, 3 - 2 * X[:, :4], X[:, :2]])
+    twice = certified(simulated(family, X=repeated), 1e-8, **options)
+
+    assert_allclose(twice.table["df"], once.table["df"])
+    assert not twice.coef().iloc[-6:].any(axis=None)
+
+
+@over_families(["gaussian", "binomial"])
+def test_a_county_with_one_town_is_solved(family):
+    towns = np.random.default_rng(0).permutation(1500) % 300
+    counties = np.where(towns < 200, towns // 5, towns - 160)
+    X = np.hstack([np.eye(300)[towns, 1:], np.eye(140)[counties, 1:]])
+
+    for order in (X, X[:, ::-1]):
+        sparse_path(simulated(family, X=order))

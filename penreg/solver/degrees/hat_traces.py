@@ -163,7 +163,10 @@ def _trace_of_inverse(system: Floats, vectors: Floats) -> float:
 
 
 def _trace_by_axes(system: Floats, vectors: Floats) -> float:
-    """Under separation, the loss's curvature on an axis can be lost to rounding. It then adds 1."""
+    """Return that trace as a sum over the system's eigenvectors.
+
+    Under separation, the loss's curvature along one can be lost to rounding. It then adds 1.
+    """
     scales = 1 / np.sqrt(np.abs(system.diagonal()) + _TINY)
     curvatures, axes = np.linalg.eigh(system * scales * scales[:, None])
     of_penalty = np.sum(((vectors * scales) @ axes) ** 2, axis=0) + _TINY

@@ -21,8 +21,9 @@ from penreg.solver.newton.search import Search
 from penreg.solver.newton.upkeep import Experience, ModelKind
 from penreg.solver.path.batches import Batch
 from penreg.solver.path.checks import Checker, Verdict
-from penreg.solver.path.screening import History, later_twins, with_candidates
+from penreg.solver.path.screening import History, with_candidates
 from penreg.solver.path.shift import tolerance_share
+from penreg.solver.path.twins import without_twins
 from penreg.solver.problem.posed import Problem
 from penreg.solver.problem.solutions import Point
 
@@ -50,7 +51,9 @@ class PathLoop:
         self._hints = hints
         self._loss = problem.loss
         is_ridge = problem.settings.alpha == 0
-        self._penalty = problem.penalty.without_norm() if is_ridge else problem.penalty
+        self._penalty = (
+            problem.penalty.without_norm() if is_ridge else without_twins(problem, start)
+        )
         self._strengths = problem.strengths(lambdas)
         self._strengths.tolerances[:] *= tolerance_share(problem)
         self._history = History(start)
@@ -69,7 +72,6 @@ class PathLoop:
             # With the intercepts, used or not, a working set has every variable of its matrix.
             self._forced = self._penalty.unpenalized()
             self._forced[: 1 if has_groups else problem.outputs] = True
-            self._twins = later_twins(problem)
 
     def __iter__(self) -> Iterator[Batch]:
         """Yield solutions in order, ending early at a lambda that cannot be solved."""
@@ -84,6 +86,7 @@ class PathLoop:
             has_advanced = len(batch.points) > 0
             if has_advanced:
                 yield batch
+            # A batch of two is given up only if a single step changes the curvature too much.
             is_step_too_long = is_stalled or (self._newton.has_given_up and count == 2)
             if (is_stalled and is_alone) or (is_step_too_long and not self._retries):
                 return
@@ -190,8 +193,7 @@ class PathLoop:
         kept = self._forced | self._history.in_use(penalty)
         if not may_drop:
             kept |= self._working
-        l1 = self._strengths.l1[rows]
-        scores = self._history.scores(penalty, self._lambdas[rows], l1, self._twins)
+        scores = self._history.scores(penalty, self._lambdas[rows], self._strengths.l1[rows])
         working = with_candidates(kept, scores, matrix, penalty)
         if earlier is not None:
             if not (working & ~self._working).any():

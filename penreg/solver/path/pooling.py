@@ -21,18 +21,22 @@ from penreg.solver import costs
 from penreg.solver.losses.rows import RowLoss
 from penreg.solver.problem.posed import Problem
 
-# If each row has a twin, a sample of this multiple of √n rows holds about eight such pairs.
+# If each row occurs twice, a sample of this multiple of √n rows has about eight repeats.
 _SAMPLE_MULTIPLE = 4
+_FEWEST_REPEATS = 4
 
 
 def pooled(problem: Problem, n_lambdas: int) -> Problem | None:
-    """Return the problem on its distinct rows, if those are at most half of all."""
+    """Return the problem on its distinct rows, if those are at most half of all.
+
+    Only its matrix and loss are new. Its outcome and null model remain those of all rows.
+    """
     loss = problem.loss
     if not (isinstance(loss, RowLoss) and problem.family.is_linear_in_response):
         return None
     if not costs.pooling_may_pay(loss.matrix.matrix, loss.evaluation_cost(n_lambdas)):
         return None
-    if not _has_many_twins(loss):
+    if not _has_many_repeats(loss):
         return None
     (rows,) = loss.outcome.weights.nonzero()
     pools, distinct = pd.factorize(_keys(loss.matrix, loss.outcome, loss.family)[rows])
@@ -55,12 +59,12 @@ def _on_rows(matrix: Standardized, rows: Indices) -> Standardized:
     return Standardized(matrix.matrix.rows(rows), matrix.scaling, matrix.copied)
 
 
-def _has_many_twins(loss: RowLoss) -> bool:
+def _has_many_repeats(loss: RowLoss) -> bool:
     """Judge by a sample, so that other data pays for no pass."""
     n = loss.matrix.shape[0]
     rows = np.unique(np.random.default_rng(0).integers(n, size=_SAMPLE_MULTIPLE * math.isqrt(n)))
     keys = _keys(_on_rows(loss.matrix, rows), loss.outcome[rows], loss.family)
-    return len(rows) - len(np.unique(keys)) >= _SAMPLE_MULTIPLE
+    return len(rows) - len(np.unique(keys)) >= _FEWEST_REPEATS
 
 
 def _keys(matrix: Standardized, outcome: Outcome, family: Family) -> np.ndarray:

@@ -6,7 +6,6 @@ Invariant: nothing here can change a solution. A wrong prediction costs another 
 """
 
 import numpy as np
-import pandas as pd
 
 from penreg.arrays import Floats, Indices, Mask
 from penreg.matrices.base import Matrix
@@ -14,17 +13,13 @@ from penreg.penalties import PosedPenalty
 from penreg.simd.compiled import in_place_kernel
 from penreg.simd.vectors import larger, lesser
 from penreg.solver import costs
-from penreg.solver.losses.rows import RowLoss
 from penreg.solver.newton.loop import Guesses
 from penreg.solver.newton.search import Search, Trials
 from penreg.solver.path.checks import NO_GROUPS, Verdict
-from penreg.solver.problem.posed import Problem
 from penreg.solver.problem.solutions import Point
 
 # Two lambdas that are closer than this give no slope to extrapolate by.
 _LEAST_LAMBDA_RATIO = 1.001
-# Columns count as the same if their products with a random vector agree to so many digits.
-_DIGITS_OF_TWINS = 10
 
 
 class History:
@@ -90,11 +85,11 @@ class History:
             return starts
         return Trials(starts, np.array([self.front.loss]), self.front.gradient[variables][None])
 
-    def scores(self, penalty: PosedPenalty, lambdas: Floats, l1: Floats, twins: Indices) -> Floats:
+    def scores(self, penalty: PosedPenalty, lambdas: Floats, l1: Floats) -> Floats:
         """Return each group's predicted gradient at the last lambda, as a share of its threshold.
 
         Groups that the last working set is known to have missed outrank all others, and the
-        more so the sooner they were needed. `twins` score 0, unless they alone were missed.
+        more so the sooner they were needed.
         """
         front = self.front
         gradient = front.gradient
@@ -106,10 +101,6 @@ class History:
             at_front = penalty.entry_shares(front.gradient, l1[: len(self._starts)][-1])
             np.maximum(scores, at_front, out=scores)
             scores[self.missed] += (scores.max() + 1) * self._n_held_up
-        of_missed = scores[self.missed]
-        scores[twins] = 0
-        if not scores[self.missed].any():
-            scores[self.missed] = of_missed
         return scores
 
     def guesses(self, lambdas: Floats, variables: Indices, penalty: PosedPenalty) -> Guesses:
@@ -137,28 +128,6 @@ def _extend(
         for j in range(len(front)):
             ahead = front[j] + reaches[row] * (front[j] - behind[j])
             out[row, j] = lesser(larger(ahead, lower[j]), upper[j])
-
-
-def later_twins(problem: Problem) -> Indices:
-    """Return the groups that repeat an earlier one, as do words that are in one document only.
-
-    A lasso fits as well without them, and its working set is then smaller and not singular.
-    """
-    loss = problem.loss
-    penalty = problem.penalty
-    is_lasso = problem.settings.alpha == 1 and penalty.kind.is_convex
-    if not (is_lasso and isinstance(loss, RowLoss)):
-        return NO_GROUPS
-    # Once they are orthonormal, groups that span all rows are all the same.
-    may_span_rows = penalty.has_groups and 1 + penalty.sizes.max() >= problem.rows_used()
-    if not (may_span_rows or costs.may_have_twins(problem.matrix)):
-        return NO_GROUPS
-    weights = loss.outcome.weights
-    residuals = np.random.default_rng(0).standard_normal((loss.outputs, len(weights))) * weights
-    shares = penalty.entry_shares(loss.gradients(residuals)[0], 1.0)
-    (usable,) = ((shares > 0) & (shares < np.inf)).nonzero()
-    keys = np.log(shares[usable]).round(_DIGITS_OF_TWINS)
-    return usable[pd.Index(keys).duplicated()]
 
 
 def with_candidates(kept: Mask, scores: Floats, matrix: Matrix, penalty: PosedPenalty) -> Mask:

@@ -25,9 +25,10 @@ from penreg.solver.problem.posed import NoOptimum, Problem, Rates
 from penreg.solver.problem.settings import Settings
 from penreg.solver.problem.solutions import Point, Solutions
 
-# A longer jump in lambda is made in steps, or far too many columns would look like candidates.
+# A step is the ratio of a lambda to the one before. Past a long one, further lambdas are put in, or
+# far too many columns would look like candidates.
 _LONG_STEP = 0.6
-# Near separation, those overshoot. Under a concave penalty, they may miss the nearest minimum.
+# Long steps overshoot near separation, and may miss a concave penalty's nearest minimum.
 _SHORT_STEP = 0.9
 _SHORTEST_STEP = 0.98
 _DEEPEST_STEP = 1e-6
@@ -83,6 +84,7 @@ def _follow(
     if on_pools is None:
         return iter(PathLoop(problem, lambdas, start, retries=retries))
     first = on_pools.point_at(start.lam, start.x)
+    # This part of the loss is the same at every point.
     within_pools = start.loss - first.loss
     batches = PathLoop(on_pools, lambdas, first, retries=retries)
     return (batch._replace(losses=batch.losses + within_pools) for batch in batches)
@@ -155,6 +157,7 @@ def _batches_at(problem: Problem, lambdas: Floats, first: Point) -> Iterator[Bat
     positive = lambdas[: np.count_nonzero(lambdas)]
     least_steps = [_SHORT_STEP, _SHORTEST_STEP]
     if problem.settings.alpha == 0:
+        # A ridge has no candidates, and takes any step at once.
         least_steps = [0.0]
     elif problem.settings.penalty.is_convex:
         least_steps.insert(0, _LONG_STEP)

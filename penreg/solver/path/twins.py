@@ -1,0 +1,66 @@
+"""Find the columns that repeat an earlier one but for sign and scale, and hold them at 0.
+
+A lasso fits as well without them. With them its Hessian is singular, and it spreads an effect over
+all, which would count as that many degrees of freedom. Words that are in one document are such
+twins, and so are orthonormal groups that span all rows.
+
+Invariant: twins have gradients of one size at every point, so one is optimal when the other is.
+"""
+
+import numpy as np
+import pandas as pd
+
+from penreg.arrays import Floats, Mask
+from penreg.penalties import PosedPenalty
+from penreg.solver.problem.posed import Problem
+from penreg.solver.problem.solutions import Point
+
+# Gradients count as equal if they agree to so many digits of the largest.
+_DIGITS = 12
+# The length of a random step from the start, which parts columns that tie there by chance.
+_STEP = 0.1
+
+
+def without_twins(problem: Problem, start: Point) -> PosedPenalty:
+    """Return the problem's penalty, with bounds of 0 on the later of any twins."""
+    penalty = problem.penalty
+    settings = problem.settings
+    if settings.alpha < 1 or not penalty.kind.is_convex or settings.parents is not None:
+        return penalty
+    sizes = np.sort(_rounded_sizes(penalty, start.gradient))
+    if not np.count_nonzero((sizes[1:] == sizes[:-1]) & (sizes[1:] > 0)):
+        return penalty
+    is_held = penalty.of_variables(_later_twins(problem, start))
+    lower = np.where(is_held, 0.0, penalty.lower)
+    upper = np.where(is_held, 0.0, penalty.upper)
+    return penalty.with_weights(lower=lower, upper=upper)
+
+
+def _rounded_sizes(penalty: PosedPenalty, gradient: Floats) -> Floats:
+    sizes = penalty.dual_norms(gradient)
+    return (sizes / (sizes.max() or 1.0)).round(_DIGITS)
+
+
+def _later_twins(problem: Problem, start: Point) -> Mask:
+    penalty = problem.penalty
+    size = len(start.x)
+    # At a single point, different columns might tie.
+    steps = np.random.default_rng(0).normal(0, _STEP / np.sqrt(size), (2, size))
+    gradients = problem.loss.evaluate(start.x + steps * (penalty.lower < penalty.upper))[1]
+    first, second = (_rounded_sizes(penalty, gradient) for gradient in gradients)
+    lasso = penalty.of_groups(penalty.lasso)
+    keys = {
+        "first": first,
+        "second": second,
+        "lasso": lasso,
+        "units": penalty.of_groups(penalty.units),
+        "output": penalty.starts[:-1] % problem.outputs,
+    }
+    # A column at its bound would need its twin's help.
+    is_bounded = penalty.any_in_group((penalty.lower > -np.inf) | (penalty.upper < np.inf))
+    can_be_twin = (first > 0) & (second > 0) & (lasso > 0) & ~is_bounded
+    (tied,) = (can_be_twin & pd.Index(first).duplicated(keep=False)).nonzero()
+    is_later = np.zeros(penalty.n_groups, dtype=bool)
+    if len(tied):
+        is_later[tied] = pd.DataFrame({name: key[tied] for name, key in keys.items()}).duplicated()
+    return is_later & ~penalty.any_in_group(start.x != 0)
