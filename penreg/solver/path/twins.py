@@ -27,6 +27,9 @@ def without_twins(problem: Problem, start: Point) -> PosedPenalty:
     settings = problem.settings
     if settings.alpha < 1 or not penalty.kind.is_convex or settings.parents is not None:
         return penalty
+    if problem.matrix.passes_are_costly and problem.products is None:
+        # The search would read all the data twice more.
+        return penalty
     sizes = np.sort(_rounded_sizes(penalty, start.gradient))
     if not np.count_nonzero((sizes[1:] == sizes[:-1]) & (sizes[1:] > 0)):
         return penalty
