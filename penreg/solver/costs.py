@@ -40,6 +40,8 @@ LEAST_HESSIAN_WORTH_ROUNDING = 3 * CALL
 _END_OF_A_SHORT_PATH = 0.02
 # However few the rows, so many products cost less than the calls that working sets would take.
 _SMALL_GRAM = 450
+_SEARCH_FOR_EQUAL_ROWS = 20 * CALL
+_FEWEST_AVERAGES = 8
 
 
 def cross_products_pay(matrix: Matrix, n_variables: int, least_ratio: float = 0.0) -> bool:
@@ -67,8 +69,7 @@ def dual_ridge_pays(matrix: Matrix) -> bool:
 def pooling_may_pay(matrix: Matrix, evaluation: float) -> bool:
     """Say whether to look for equal rows, given the cost of one evaluation at every lambda."""
     n, p = matrix.shape
-    # The search takes some calls, and a copy of the distinct rows.
-    return isinstance(matrix, Dense | Sparse) and n > 2 * p and evaluation > 20 * CALL
+    return isinstance(matrix, Dense | Sparse) and n > 2 * p and evaluation > _SEARCH_FOR_EQUAL_ROWS
 
 
 def factorization(hessian: float, size: float) -> float:
@@ -85,11 +86,16 @@ def row_hessian(matrix: Matrix, size: int, n_terms: int) -> float:
     return n_terms * (CALL + _MOVE * (matrix.stored + size**2)) + FLOP * n * size**2
 
 
+def copy_for_hessian_pays(n_used: int, width: int) -> bool:
+    """Say whether to copy the columns that one term of a Hessian uses, out of `width`."""
+    return 2 * n_used <= width
+
+
 def curvature_rank(matrix: Matrix, size: int, rough: bool = False) -> int:
     """Return how many vectors of averages a family's curvature may hold."""
     # What a rough one leaves out matters only as the variables come near the rows in number.
     entries = 2 * size**2 if rough else max(_ENTRIES_IN_CACHE, matrix.stored // 8, 2 * size**2)
-    return max(LANES, min(size, entries // matrix.shape[0]))
+    return max(_FEWEST_AVERAGES, min(size, entries // matrix.shape[0]))
 
 
 def averages_in_hessian(matrix: Matrix, size: int) -> float:
@@ -120,6 +126,8 @@ def row_evaluation(matrix: Matrix, n_points: int, outputs: int, is_compiled: boo
 USUAL_ITERATIONS = 2
 #: After so many conjugate steps or sweeps, the Newton loop takes stock.
 MOST_STEPS = 400
+# After so many, a search for the low-rank part would have cost no more.
+_STEPS_BEFORE_LOW_RANK = 16
 #: Before its first sweep, a proposal costs as much as a few of them.
 SWEEPS_TO_START = 5
 #: The iterations that a Hessian usually serves, of a batch whose loss is not quadratic.
@@ -148,6 +156,7 @@ def active_set_step(size: int, n_nonzero: float) -> float:
 
 
 def exchanges_are_dear(size: int) -> bool:
+    """Say whether the arithmetic of an active-set step outweighs its calls."""
     return active_set_step(size, size) > 2 * CALL
 
 
@@ -184,8 +193,7 @@ def steps_before_newton(newton: float, step: float) -> int:
 def steps_in_a_run(step: float, may_have_low_rank: bool = False) -> int:
     """Return how many steps or sweeps to take in one call, between which Ctrl-C gets through."""
     steps = int(1 + 0.1 / step)
-    # By then, a search for the low-rank part would have cost no more.
-    return min(steps, 2 * LANES) if may_have_low_rank else steps
+    return min(steps, _STEPS_BEFORE_LOW_RANK) if may_have_low_rank else steps
 
 
 # The path
@@ -193,6 +201,8 @@ def steps_in_a_run(step: float, may_have_low_rank: bool = False) -> int:
 #: A batch shares a Hessian and a working set, so its lambdas lie within this factor.
 BATCH_SPAN = 4.5
 LONG_BATCH_SPAN = 10.0
+MOST_PANELS_ON_ONE_HESSIAN = 3
+_CALLS_OF_A_BATCH = 6 * CALL
 #: Past this many rows, the predictors of a whole batch no longer fit in cache.
 MANY_ROWS = 2**14
 #: With this many rows for each column, the curvature changes slowly along the path.
@@ -207,7 +217,7 @@ SMALL_WORKING_COPY = 2**20
 def panels_in_a_batch(evaluation: float, size: int) -> int:
     """Return for how many panels of lambdas an iteration costs less than a batch's own calls."""
     arithmetic = evaluation - CALL + LANES * active_set_step(size, size)
-    return max(1, int(6 * CALL / arithmetic))
+    return max(1, int(_CALLS_OF_A_BATCH / arithmetic))
 
 
 def lambdas_in_a_costly_pass(matrix: Matrix, outputs: int) -> int:

@@ -11,13 +11,14 @@ from scipy import sparse
 
 N_ROWS = 60
 N_COMMON = 5
+N_RARE = 900
 
 
-def words(n_rare=900):
+def words():
     """Return a few common words, and many that are in one document each; and those documents."""
     rng = np.random.default_rng(0)
-    documents = rng.integers(N_ROWS, size=n_rare)
-    rare = np.eye(N_ROWS)[:, documents] * rng.integers(1, 4, n_rare)
+    documents = rng.integers(N_ROWS, size=N_RARE)
+    rare = np.eye(N_ROWS)[:, documents] * rng.integers(1, 4, N_RARE)
     return np.hstack([rng.poisson(1, (N_ROWS, N_COMMON)), rare]), documents
 
 
@@ -28,7 +29,7 @@ def sparse_path(problem):
 
 
 def rare_words_in(path):
-    return np.flatnonzero(path.coef().iloc[-900:].any(axis=1))
+    return np.flatnonzero(path.coef().iloc[-N_RARE:].any(axis=1))
 
 
 @over_families(["gaussian", "binomial", "poisson", "cox"])
@@ -51,7 +52,7 @@ def test_equal_columns_are_solved_with_several_outputs(family):
     "options",
     [
         {"standardize": False},
-        {"penalty_factor": np.resize([2, 1, 1], N_COMMON + 900)},
+        {"penalty_factor": np.resize([2, 1, 1], N_COMMON + N_RARE)},
         {"weights": np.arange(N_ROWS) % 4},
     ],
 )
@@ -71,7 +72,7 @@ def test_a_second_of_equal_columns_enters_once_the_first_is_at_its_bound():
 
 def test_an_elastic_net_shares_an_effect_among_equal_columns():
     X, documents = words()
-    slopes = sparse_path(simulated("gaussian", X=X, alpha=0.5)).coef().iloc[-900:, -1]
+    slopes = sparse_path(simulated("gaussian", X=X, alpha=0.5)).coef().iloc[-N_RARE:, -1]
     effects = slopes.to_numpy() * X[:, N_COMMON:].sum(axis=0)
 
     of_one_document = effects[documents == documents[np.abs(effects).argmax()]]

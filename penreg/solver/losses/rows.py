@@ -75,7 +75,7 @@ def _hessian(
             used = np.flatnonzero(mixing.diagonal()[outputs])
             positions = columns[used]
             part = matrix
-            if 2 * len(used) <= matrix.shape[1]:
+            if costs.copy_for_hessian_pays(len(used), matrix.shape[1]):
                 needed = np.union1d(0, positions)
                 positions = np.searchsorted(needed, positions)
                 part = matrix.columns(needed)

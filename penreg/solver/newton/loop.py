@@ -141,20 +141,24 @@ class Newton:
         self, kind: ModelKind, starts: Floats | Trials, guesses: Guesses | None
     ) -> tuple[Trials, Floats]:
         """Return the points to start from, and one at which to make a model for them all."""
+        if guesses is None:
+            trials = self._evaluated(starts)
+            return trials, trials.points[-1]
+        middle = len(guesses.points) // 2
         # If the starts need evaluating anyway, the guesses cost no more.
         are_free = not (isinstance(starts, Trials) or self.loss.is_quadratic)
-        if guesses is not None and (kind.needs_a_guess or are_free):
-            trials = self.trials_at(guesses.points)
-            is_finite = np.isfinite(trials.gradients).all(axis=1)
-            count = count_leading((trials.losses <= guesses.highest_loss) & is_finite)
-            if count:
-                middle = min(len(guesses.points) // 2, count - 1)
-                return Trials(*(values[:count] for values in trials)), guesses.points[middle]
-            guesses = None
-        trials = starts if isinstance(starts, Trials) else self.trials_at(starts)
-        if guesses is None:
-            return trials, trials.points[-1]
-        return trials, guesses.points[len(guesses.points) // 2]
+        if not (kind.needs_a_guess or are_free):
+            return self._evaluated(starts), guesses.points[middle]
+        trials = self.trials_at(guesses.points)
+        is_finite = np.isfinite(trials.gradients).all(axis=1)
+        n_usable = count_leading((trials.losses <= guesses.highest_loss) & is_finite)
+        if not n_usable:
+            return self._first_trials(kind, starts, None)
+        usable = Trials(*(values[:n_usable] for values in trials))
+        return usable, guesses.points[min(middle, n_usable - 1)]
+
+    def _evaluated(self, starts: Floats | Trials) -> Trials:
+        return starts if isinstance(starts, Trials) else self.trials_at(starts)
 
     def _step(
         self, search: Search, task: Task, standing: Standing, known: int, is_cautious: bool

@@ -31,6 +31,12 @@ class Batch(NamedTuple):
     def at(self, rows: slice | Indices) -> "Batch":
         return Batch(self.variables, self.points[rows], self.losses[rows], self.accuracies[rows])
 
+    def last_point(self, size: int) -> Floats:
+        """Return the last solution on all `size` variables."""
+        x = np.zeros(size)
+        x[self.variables] = self.points[-1]
+        return x
+
 
 @in_place_kernel
 def _place(points: Floats, places: Indices, out: Floats) -> None:

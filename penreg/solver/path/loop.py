@@ -51,19 +51,24 @@ class PathLoop:
         self._hints = hints
         self._loss = problem.loss
         is_ridge = problem.settings.alpha == 0
-        self._penalty = (
-            problem.penalty.without_norm() if is_ridge else without_twins(problem, start)
-        )
+        if is_ridge:
+            self._penalty = problem.penalty.without_norm()
+        else:
+            self._penalty = without_twins(problem, start)
         self._strengths = problem.strengths(lambdas)
         self._strengths.tolerances[:] *= tolerance_share(problem)
         self._history = History(start)
         # Where the path jumps or its curvature turns quickly, lambdas cannot share a Hessian.
-        self._most_that_share = self._safe_count = len(lambdas)
+        self._most_that_share = len(lambdas)
+        #: The most lambdas in a batch whose failure would be dear.
+        self._safe_count = len(lambdas)
+        size = len(self._loss.variables)
+        self._n_panels = costs.panels_in_a_batch(self._loss.evaluation_cost(LANES), size)
         self._newton: Newton | None = None
         self._experience = Experience(is_ridge=is_ridge)
         #: The groups of the working set; None once it is everything.
         self._working: Mask | None = None
-        width = len(self._loss.variables) // problem.outputs
+        width = size // problem.outputs
         is_gram = isinstance(self._loss, GramLoss)
         has_groups = self._penalty.has_groups
         if not is_ridge and costs.screening_pays(problem.matrix, width, is_gram, has_groups):
@@ -92,15 +97,19 @@ class PathLoop:
                 return
             is_alone = is_stalled or (is_alone and not has_advanced)
             position += len(batch.points)
-            self._most_that_share = min(2 * self._most_that_share, len(self._lambdas))
-            if self._newton.has_given_up:
-                self._most_that_share = 1
-                self._safe_count = max(1, count // _SAFETY)
-            elif self._is_recovering():
-                # Until batches are long again, each starts with a Hessian of its own.
-                self._newton.forget_model()
-            if self._newton.is_failure_dear():
-                self._most_that_share = min(self._most_that_share, self._safe_count)
+            self._adapt_batches(self._newton, count)
+
+    def _adapt_batches(self, newton: Newton, count: int) -> None:
+        """After a batch of `count` lambdas, allow twice as many, or one if it was given up."""
+        self._most_that_share = min(2 * self._most_that_share, len(self._lambdas))
+        if newton.has_given_up:
+            self._most_that_share = 1
+            self._safe_count = max(1, count // _SAFETY)
+        elif self._is_recovering():
+            # Until batches are long again, each starts with a Hessian of its own.
+            newton.forget_model()
+        if newton.is_failure_dear():
+            self._most_that_share = min(self._most_that_share, self._safe_count)
 
     def _is_recovering(self) -> bool:
         """Say whether batches are still short after a split. Each then gets a fresh model."""
@@ -112,11 +121,9 @@ class PathLoop:
         n, p = matrix.shape
         most = LANES
         span = costs.BATCH_SPAN
-        size = len(self._loss.variables)
-        panels = costs.panels_in_a_batch(self._loss.evaluation_cost(LANES), size)
         if isinstance(self._loss, GramLoss) and not self._penalty.has_groups:
             # The model is exact, and no column can be missed.
-            most = 2 * panels * LANES
+            most = 2 * self._n_panels * LANES
             span = np.inf
         elif matrix.passes_are_costly:
             most = costs.lambdas_in_a_costly_pass(matrix, problem.outputs)
@@ -127,8 +134,8 @@ class PathLoop:
         elif not self._penalty.kind.is_convex:
             # The start decides the local minimum, so batches are short.
             most = LANES
-        elif panels > 1:
-            most = min(panels, 3) * LANES
+        elif self._n_panels > 1:
+            most = min(self._n_panels, costs.MOST_PANELS_ON_ONE_HESSIAN) * LANES
             span = costs.LONG_BATCH_SPAN
         elif self._working is None and problem.outputs == 1 and not matrix.is_sparse:
             # No column can be missed.
@@ -136,7 +143,7 @@ class PathLoop:
             most = 2 * LANES if is_tall and not problem.family.has_corner else LANES
         if problem.settings.parents is not None:
             n_nonzero = int(np.count_nonzero(self._history.front.x))
-            most = min(most, costs.lambdas_among_pairs(size, n_nonzero))
+            most = min(most, costs.lambdas_among_pairs(len(self._loss.variables), n_nonzero))
         lambdas = self._lambdas[position : position + min(most, self._most_that_share)].tolist()
         return sum(lam * span >= lambdas[0] for lam in lambdas)
 

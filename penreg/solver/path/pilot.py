@@ -116,8 +116,7 @@ def _from_held_out(problem: Problem, n_columns: int) -> Family:
         batch = next(iter(PathLoop(problem, np.array([lam]), start)), None)
         if batch is None:
             break
-        x = np.zeros(len(x))
-        x[batch.variables] = batch.points[0]
+        x = batch.last_point(len(x))
         df = int(np.count_nonzero(x)) + of_levels
         eta = _held_out(family, loss.predictors(x[None])[0], outcome, df)
         if eta is None:

@@ -18,6 +18,7 @@ from penreg.families import Family, Outcome
 from penreg.matrices.base import Sums
 from penreg.matrices.standardized import Standardized
 from penreg.solver import costs
+from penreg.solver.losses.coordinates import is_first_of_run
 from penreg.solver.losses.rows import RowLoss
 from penreg.solver.problem.posed import Problem
 
@@ -44,7 +45,7 @@ def pooled(problem: Problem, n_lambdas: int) -> Problem | None:
         return None
 
     # Pools are numbered in the order of their first rows.
-    first_rows = rows[np.diff(np.maximum.accumulate(pools), prepend=-1) > 0]
+    first_rows = rows[is_first_of_run(np.maximum.accumulate(pools))]
     matrix = _on_rows(loss.matrix, first_rows)
     outcome = _pooled_outcome(loss.outcome, loss.family, rows, pools, first_rows)
     on_pools = RowLoss(matrix, outcome, loss.family, loss.variables)

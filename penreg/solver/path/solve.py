@@ -124,6 +124,16 @@ def _bridged(lambdas: Floats, origin: float, least_step: float) -> tuple[Floats,
     return bridged, np.cumsum(counts + 1) - 1
 
 
+def _least_steps(settings: Settings) -> list[float]:
+    """Return the least ratio of a lambda to the one before: at first, and after each stall."""
+    if settings.alpha == 0:
+        # A ridge has no candidates, and takes any step at once.
+        return [0.0]
+    if settings.penalty.is_convex:
+        return [_LONG_STEP, _SHORT_STEP, _SHORTEST_STEP]
+    return [_SHORT_STEP, _SHORTEST_STEP]
+
+
 def _in_steps(
     problem: Problem, lambdas: Floats, start: Point, least_steps: Sequence[float]
 ) -> Iterator[Batch]:
@@ -145,9 +155,7 @@ def _in_steps(
     if not shorter:
         raise NoOptimum(f"the fit does not converge to tol={problem.settings.tol:g}.")
     if end:
-        x = np.zeros(len(start.x))
-        x[batch.variables] = batch.points[-1]
-        start = problem.point_at(steps[end - 1], x)
+        start = problem.point_at(steps[end - 1], batch.last_point(len(start.x)))
     n_solved = end if wanted is None else int(wanted.searchsorted(end))
     yield from _in_steps(problem, lambdas[n_solved:], start, shorter)
 
@@ -155,14 +163,8 @@ def _in_steps(
 def _batches_at(problem: Problem, lambdas: Floats, first: Point) -> Iterator[Batch]:
     """Yield the solutions at exactly these lambdas, or raise `NoOptimum`."""
     positive = lambdas[: np.count_nonzero(lambdas)]
-    least_steps = [_SHORT_STEP, _SHORTEST_STEP]
-    if problem.settings.alpha == 0:
-        # A ridge has no candidates, and takes any step at once.
-        least_steps = [0.0]
-    elif problem.settings.penalty.is_convex:
-        least_steps.insert(0, _LONG_STEP)
     if len(positive):
-        yield from _in_steps(problem, positive, first, least_steps)
+        yield from _in_steps(problem, positive, first, _least_steps(problem.settings))
     if len(positive) < len(lambdas):
         is_used = np.ones(len(problem.loss.variables), dtype=bool)
         is_used[problem.aliased(is_used)] = False
