@@ -4,6 +4,9 @@ numba would optimize and assemble it by itself too, and again within each subrou
 took two fifths of the first fit on a machine.
 """
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from llvmlite import binding
@@ -33,6 +36,18 @@ class _OnlyLinked(_OptimizedOnce):
         self._final_module = binding.parse_assembly(f"{empty}{symbols}")
 
 
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """numba makes millions of objects and keeps most, so looking for garbage finds little."""
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_collecting:
+            gc.enable()
+
+
 class KernelCompiler(compiler.Compiler):
     library_class: Any = _OptimizedOnce
 
@@ -40,7 +55,8 @@ class KernelCompiler(compiler.Compiler):
         library = self.library_class(self.state.targetctx.codegen(), function.__qualname__)
         library.enable_object_caching()
         self.state.library = library
-        return super().compile_extra(function)
+        with _without_collections():
+            return super().compile_extra(function)
 
 
 class SubroutineCompiler(KernelCompiler):
