@@ -1,4 +1,7 @@
-"""Measure fits on data on disk: passes, time and peak memory, at full size and at a tenth of it."""
+"""Measure fits on data on disk: passes, time and peak memory, at full size and at a tenth of it.
+
+This needs Linux.
+"""
 
 import argparse
 import multiprocessing
@@ -129,6 +132,7 @@ class Measurement(NamedTuple):
     features: int
     passes: float
     seconds: float
+    user_seconds: float
     peak_bytes: int
 
 
@@ -143,16 +147,27 @@ def measure(name: str, folder: Path) -> Measurement:
     X = np.random.default_rng(0).normal(size=(100, 400))
     penreg.fit_xy(X, X[:, 0] > 0, family="binomial")
     start = time.perf_counter()
+    user_start = os.times().user
     path = WORKLOADS[name].run(folder, counted)
     seconds = time.perf_counter() - start
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1, 1024)[sys.platform == "linux"]
+    user_seconds = os.times().user - user_start
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     n, p = path._posed.matrix.shape
-    return Measurement((n, p), path.table["nonzero"].iloc[-1], sum(entries) / n / p, seconds, peak)
+    features = path.table["nonzero"].iloc[-1]
+    return Measurement((n, p), features, sum(entries) / n / p, seconds, user_seconds, peak)
 
 
 def in_new_process(function: Callable[..., Any], *args: Any) -> Any:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *args).result()
+
+
+def evict(folder: Path) -> None:
+    """Leave the files on disk alone. Otherwise only the small ones would be read from memory."""
+    os.sync()
+    for file in filter(Path.is_file, folder.rglob("*")):
+        with file.open("rb") as opened:
+            os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def on_disk(name: str, size: int, parent: Path) -> Measurement:
@@ -162,8 +177,7 @@ def on_disk(name: str, size: int, parent: Path) -> Measurement:
         sys.exit(f"{needed / 1e9:.1f} GB are needed in {parent}, which has {free / 1e9:.1f} GB.")
     with tempfile.TemporaryDirectory(dir=parent) as folder:
         in_new_process(WORKLOADS[name].write, Path(folder), size)
-        # The system writes only large data out at once, and that would compete with the fit.
-        os.sync()
+        evict(Path(folder))
         return in_new_process(measure, name, Path(folder))
 
 
@@ -183,6 +197,7 @@ def cells(workload: Workload, size: int, found: Measurement, tenth: Measurement)
         str(found.features),
         f"{found.passes:.1f}",
         with_growth(f"{found.seconds:.1f} s", "seconds"),
+        with_growth(f"{found.user_seconds:.1f} s", "user_seconds"),
         with_growth(f"{found.peak_bytes / 1e9:.2f} GB", "peak_bytes"),
         verdict,
     ]
@@ -202,7 +217,8 @@ def main() -> None:
             rows.append(cells(workload, size, found[-1], found[0]))
             print(" | ".join(rows[-1]), flush=True)
     if arguments.write:
-        header = ["Fit", "Size", "On disk", "Features", "Passes", "Time", "Peak memory", "Target"]
+        header = ["Fit", "Size", "On disk", "Features", "Passes", "Time", "User time"]
+        header += ["Peak memory", "Target"]
         text = f"Measured by `python -m benchmarks.out_of_core --write` on {describe_machine()}."
         write_section(PAGE, "out-of-core", f"{text}\n\n{markdown_table(header, rows)}")
 
