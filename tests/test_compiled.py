@@ -1,6 +1,7 @@
 """A cache of compiled code that is damaged or full costs time, and nothing else."""
 
 import errno
+import gc
 import importlib.util
 import os
 import sys
@@ -86,3 +87,14 @@ def test_compiling_is_announced_once_and_loading_is_not(run_anew, caplog):
     compiled._announce_compiling.cache_clear()
     run_anew()
     assert len(caplog.records) == 1
+
+
+@pytest.mark.parametrize("was_collecting", [True, False])
+def test_compiling_leaves_garbage_collection_as_it_was(was_collecting, run_anew):
+    if not was_collecting:
+        gc.disable()
+    try:
+        run_anew()
+        assert gc.isenabled() == was_collecting
+    finally:
+        gc.enable()

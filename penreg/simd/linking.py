@@ -1,7 +1,7 @@
-"""Leave a subroutine as unoptimized code, which only the kernels that call it turn into their own.
+"""Compile sooner: collect no garbage meanwhile, and leave a subroutine as unoptimized code.
 
-numba would optimize and assemble it by itself too, and again within each subroutine above it. That
-took two fifths of the first fit on a machine.
+Only the kernels that call it turn that into their own. numba would optimize and assemble it by
+itself too, and again within each subroutine above it: two fifths of the first fit on a machine.
 """
 
 import gc

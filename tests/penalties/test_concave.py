@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from oracle import Problem, kkt_violation
 from problems import columns, response
 from reference.adapter import as_solutions, fit_problem
 from reference.cases import gaps, grpreg_cases
+from scipy import sparse
 
 import penreg
 
@@ -100,6 +102,33 @@ def test_a_default_grid_levels_off_only_once_every_column_is_in():
     assert path.table["nonzero"].iloc[-1] == len(UNSHRUNK)
     # Before the last column entered, the deviance had stood still.
     assert (path.table.query("0 < nonzero < 6")["deviance_explained"].diff().abs() < 1e-7).any()
+
+
+def on_rare_columns(family, seed):
+    rng = np.random.default_rng(seed)
+    X = sparse.csc_array(rng.random((200, 200)) < 0.02, dtype=float)
+    eta = 2 * X[:, :20] @ rng.normal(size=(20, 3))
+    responses = {
+        "binomial": eta[:, 0] + rng.logistic(size=200) > 0,
+        "poisson": rng.poisson(np.exp(eta[:, 0].clip(-2, 2) - 1)),
+        "multinomial": (eta + rng.gumbel(size=eta.shape)).argmax(axis=1),
+    }
+    return X, responses[family].astype(int)
+
+
+@pytest.mark.parametrize(
+    ("family", "alpha", "seed"),
+    [("binomial", 1, 10), ("poisson", 1, 1), ("poisson", 1, 2), ("multinomial", 0.5, 1)],
+)
+def test_columns_that_separate_some_rows_do_not_run_away(family, alpha, seed):
+    problem = Problem(*on_rare_columns(family, seed), family, alpha=alpha, penalty=("mcp", 3))
+
+    path = fit_problem(problem)
+
+    solutions = as_solutions(problem, path.coef())
+    assert "converge" not in str(path.summary())
+    assert np.abs(solutions).max() < 1e4
+    assert kkt_violation(problem, path.lambdas, solutions).max() < 1.01e-4
 
 
 @pytest.mark.parametrize("case", grpreg_cases("concave.json"), ids=lambda case: case.name)

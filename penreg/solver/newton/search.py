@@ -19,7 +19,7 @@ from penreg.simd.compiled import in_place_kernel, pinned, subroutine
 from penreg.simd.loops import copy, dot
 from penreg.simd.panels import read_panel, write_vectors
 from penreg.simd.vectors import LANES
-from penreg.solver.quadratic.model import Task
+from penreg.solver.quadratic.model import DAMPING_IF_CONCAVE, Task
 
 #: As a count of steps: no trial has yet had a finite loss.
 NO_POINT = -1
@@ -197,9 +197,11 @@ def _slot(history: Floats, n_steps: int, age: int) -> int:
 
 @subroutine
 def _find_amounts(
-    search: Search, weights: Weights, row: int, system: Floats, amounts: Floats, spare: Floats
+    search: Search, weights: Weights, row: int, damping: float, amounts: Floats
 ) -> int:
     """Find how far back along each last step the objective is least; return how many count."""
+    system = search.spare_lanes[2:]
+    spare = search.spare_rows[LANES]
     n_steps = search.n_steps[row]
     steps = search.steps[row]
     depth = min(n_steps, len(system))
@@ -207,6 +209,8 @@ def _find_amounts(
         step = steps[_slot(steps, n_steps, age)]
         copy(search.changes[row, _slot(steps, n_steps, age)], spare)
         _add_penalty_change(search, weights, row, step, spare)
+        for j in range(len(weights.null_curvatures)):
+            spare[j] += damping * weights.null_curvatures[j] * step[j]
         amounts[age] = dot(step, search.slopes[row])
         for older in range(age, depth):
             system[age, older] = dot(steps[_slot(steps, n_steps, older)], spare)
@@ -270,10 +274,8 @@ def _review(
 ) -> tuple[int, int, float, float]:
     sweep = sweep_in(search.space, weights, addresses)
     slopes = search.spare_rows[:LANES]
-    spare = search.spare_rows[LANES]
     l2 = search.spare_lanes[0]
     amounts = search.spare_lanes[1]
-    system = search.spare_lanes[2:]
     n_unsolved = 0
     n_shortened = 0
     closest = np.inf
@@ -304,7 +306,10 @@ def _review(
             if is_accepted:
                 copy(slopes[lane], search.slopes[row])
                 _keep_curvature(search, row, sweep, lane)
-            depth = _find_amounts(search, weights, row, system, amounts, spare)
+            damping = 0.0
+            if addresses.remainder:
+                damping = DAMPING_IF_CONCAVE * search.violations[row] / search.strengths.l1[row]
+            depth = _find_amounts(search, weights, row, damping, amounts)
             task.is_shortened[n_unsolved] = was_plain_step and not is_accepted
             _assign(search, row, amounts[:depth], task, n_unsolved)
             n_shortened += task.is_shortened[n_unsolved]

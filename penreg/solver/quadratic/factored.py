@@ -21,7 +21,7 @@ from penreg.solver.quadratic.active_set_state import (
     empty_cholesky,
     new_space,
 )
-from penreg.solver.quadratic.model import QuadraticModel, Task, positive
+from penreg.solver.quadratic.model import DAMPING_IF_CONCAVE, QuadraticModel, Task, positive
 
 # Added to the Hessian's diagonal, as a share of it: just above its rounding error.
 _DAMPING = 1e-12
@@ -67,6 +67,10 @@ class Factored(QuadraticModel):
         minimize = _minimize_concave if self._remainder else _minimize_convex
         if task.trials.shape[1] > costs.LARGEST_QUICK_HESSIAN:
             minimize = _aside(minimize)
+        if self._space is None and self._remainder and not self._is_true:
+            # The first task sets this, as the Cholesky factor is then still empty.
+            share = DAMPING_IF_CONCAVE * np.min(task.violations[:count] / task.strengths.l1[:count])
+            self._cholesky.damping[:] += share * self._weights.null_curvatures
         if self._space is None or len(self._space.targets) < count:
             self._space = new_space(task.trials.shape[1], count, bool(self._remainder))
         minimize(
