@@ -183,6 +183,7 @@ class Newton:
         is_cautious = False
         n_shortenings = 0
         while watch.waited < patience:
+            n_proposed = standing.n_unsolved
             standing = self._step(search, task, standing, known, is_cautious)
             assert self._model is not None
             upkeep.note_step(self._model)
@@ -204,7 +205,7 @@ class Newton:
             elif not (watch.waited or standing.n_shortened):
                 is_cautious = False
 
-            self._wasted += upkeep.charge(self._model, standing.n_unsolved)
+            self._wasted += upkeep.charge(self._model, n_proposed)
             if kind := upkeep.due_kind(self._model, standing, watch.waited):
                 middle = search.points[task.rows[standing.n_unsolved // 2]]
                 self._remake(kind, middle, rough=upkeep.note_remake())

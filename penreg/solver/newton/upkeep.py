@@ -118,7 +118,7 @@ class Upkeep:
             self._hessians = max(self._hessians, self._n_iterations / costs.ITERATIONS_A_HESSIAN)
 
     def charge(self, model: QuadraticModel, count: int) -> float:
-        """Note an iteration that has left `count` lambdas, and return what it has wasted."""
+        """Note an iteration on `count` lambdas, and return what it has wasted."""
         self._free_iterations -= 1
         waste = 0.0
         if self._free_iterations <= 0:
