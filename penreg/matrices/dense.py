@@ -30,6 +30,8 @@ _PRODUCTS_AT_ONCE = 10**10
 _FEWEST_ROWS_OF_A_GRAM = 512
 _SAMPLED_ROWS = 32
 _LARGEST_SET_BY_PAIRS = 16
+# Up to so many products in a set, a call for it would cost more than they do.
+_PRODUCTS_BY_PAIRS = 2**18
 _ALL = slice(None)
 
 
@@ -121,11 +123,13 @@ class Dense(Matrix):
         return sum_in_threads(of_rows, self._slices(0, least_rows, is_heavy))[0]
 
     def crosses(self, sets: Indices, weights: Floats, centre: Floats) -> Floats:
-        if not self.is_plain or sets.shape[1] > _LARGEST_SET_BY_PAIRS:
+        size = sets.shape[1]
+        is_small = size <= _LARGEST_SET_BY_PAIRS or len(weights) * size**2 <= _PRODUCTS_BY_PAIRS
+        if not (self.is_plain and is_small):
             return super().crosses(sets, weights, centre)
 
         def of_rows(stored: Stored, rows: slice) -> Sums:
-            out = np.zeros((*sets.shape, sets.shape[1]))
+            out = np.zeros((*sets.shape, size))
             add_set_products(stored.dense, sets.ravel(), np.array(weights[rows]), centre, out)
             return (out,)
 

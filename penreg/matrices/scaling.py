@@ -13,7 +13,7 @@ from penreg.parallel import free_threads, thread_map
 
 # A direction of a group with less than this share of its largest variance is rounding error.
 _LEAST_VARIANCE_SHARE = 1e-12
-_ENTRIES_AT_ONCE = 2**18
+_ENTRIES_AT_ONCE = 2**15
 _ENTRIES_WORTH_THREADS = 2**13
 
 Covariances = Callable[[Indices], Floats]

@@ -23,6 +23,10 @@ class Loss(ABC):
     def hessian(self, point: Floats, rough: bool = False) -> Floats:
         """Return the Hessian, or a close upper bound. `rough` allows single precision."""
 
+    def shared_hessian(self, point: Floats, rough: bool = False) -> Floats:
+        """Return the Hessian. Under squared error, return the one that each output has alone."""
+        return self.hessian(point, rough)
+
     @abstractmethod
     def diagonal(self, point: Floats) -> Floats:
         """Return about the Hessian's diagonal."""

@@ -3,6 +3,7 @@
 import numpy as np
 
 from penreg.arrays import Floats, Indices, Mask
+from penreg.matrices.products import product
 from penreg.simd.compiled import in_place_kernel
 
 
@@ -56,6 +57,21 @@ def swapped(values: Floats, outer: int, inner: int) -> Floats:
     out = np.empty((len(given), inner, outer))
     _swap(given, out)
     return out.reshape(len(given), -1)
+
+
+def for_each_output(gram: Floats, outputs: int) -> Floats:
+    """Return the Hessian of outputs that each have `gram`, and do not interact."""
+    return gram if outputs == 1 else np.kron(gram, np.eye(outputs))
+
+
+def times_by_output(points: Floats, gram: Floats) -> Floats:
+    """Return each point times `for_each_output(gram)`, without forming that."""
+    width = len(gram)
+    outputs = points.shape[1] // width
+    if outputs == 1:
+        return product(points, gram.T)
+    by_output = swapped(points, width, outputs).reshape(-1, width)
+    return swapped(product(by_output, gram.T), outputs, width)
 
 
 @in_place_kernel

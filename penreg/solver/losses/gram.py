@@ -4,10 +4,9 @@ import numpy as np
 
 from penreg.arrays import Floats, Indices
 from penreg.matrices.gram import square_of
-from penreg.matrices.products import product
 from penreg.solver import costs
 from penreg.solver.losses.base import Loss
-from penreg.solver.losses.coordinates import swapped
+from penreg.solver.losses.coordinates import for_each_output, times_by_output
 
 
 class GramLoss(Loss):
@@ -23,23 +22,16 @@ class GramLoss(Loss):
         self.variables = np.arange(len(targets))
 
     def evaluate(self, points: Floats) -> tuple[Floats, Floats]:
-        width = len(self.gram)
-        if self.outputs == 1:
-            gradients = product(points, self.gram.T)
-        else:
-            by_output = swapped(points, width, self.outputs).reshape(-1, width)
-            gradients = swapped(product(by_output, self.gram.T), self.outputs, width)
+        gradients = times_by_output(points, self.gram)
         gradients -= self.targets
         doubled = points[:, None] @ (gradients - self.targets)[:, :, None]
         return doubled[:, 0, 0] / 2 + self.constant, gradients
 
     def hessian(self, point: Floats, rough: bool = False) -> Floats:
-        if self.outputs == 1:
-            return self.gram
-        hessian = np.zeros((len(self.targets), len(self.targets)))
-        for output in range(self.outputs):
-            hessian[output :: self.outputs, output :: self.outputs] = self.gram
-        return hessian
+        return for_each_output(self.gram, self.outputs)
+
+    def shared_hessian(self, point: Floats, rough: bool = False) -> Floats:
+        return self.gram
 
     def diagonal(self, point: Floats) -> Floats:
         return np.repeat(self.gram.diagonal(), self.outputs)

@@ -79,8 +79,9 @@ def _hessian(
                 needed = np.union1d(0, positions)
                 positions = np.searchsorted(needed, positions)
                 part = matrix.columns(needed)
-            gram = part.gram(weights, rough)
-            add_by_output(gram, mixing, used, positions, outputs[used], hessian)
+            add_by_output(
+                part.gram(weights, rough), mixing, used, positions, outputs[used], hessian
+            )
     if averages is not None:
         means = coordinates.of_variables(matrix.transpose_times(averages))
         # They may be as large as the Hessian.
@@ -154,6 +155,12 @@ class RowLoss(Loss):
                 self._gram = self._new_gram()
             return self._gram
         return self._sum(_hessian, self.coordinates, point, rough, self._pass)[0]
+
+    def shared_hessian(self, point: Floats, rough: bool = False) -> Floats:
+        if self.outputs == 1 or not self.is_quadratic:
+            return self.hessian(point, rough)
+        columns = self.coordinates.columns_and_outputs()[0][:: self.outputs]
+        return square_of(self.matrix.gram(self.outcome.weights), columns)
 
     def _new_gram(self) -> Floats:
         """The Hessian of squared error, of which an earlier working set may know the most."""

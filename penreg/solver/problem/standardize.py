@@ -153,7 +153,8 @@ class StandardForm:
         else:
             copies, self.groups = copies.sorted_by(groups)
         self._copy_scaling = copies
-        self.scaling = self.scaling.with_basis_of(copies, columns)
+        has_overlap = self.settings.repeated is not None
+        self.scaling = self.scaling.with_basis_of(copies, columns) if has_overlap else copies
 
     def _with_constant_direction(self, columns: Indices, covariances: Floats) -> Floats:
         """Measure a group that spans a constant about 0: its variance would not see that."""

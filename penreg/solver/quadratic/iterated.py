@@ -6,12 +6,12 @@ from abc import abstractmethod
 import numpy as np
 
 from penreg.arrays import Floats
-from penreg.matrices.products import product
 from penreg.parallel import check_cancelled
 from penreg.penalties import PosedPenalty
 from penreg.simd.vectors import LANES
 from penreg.solver import costs
 from penreg.solver.losses.base import Loss
+from penreg.solver.losses.coordinates import for_each_output, times_by_output
 from penreg.solver.losses.sources import Source, hessian_source
 from penreg.solver.quadratic import conjugate
 from penreg.solver.quadratic.group_newton import newton_step
@@ -128,17 +128,17 @@ class OnHessian(_Iterated):
         return costs.conjugate_step(costs.hessian_product(size, _copies_in_hessian(loss)), size)
 
     def __init__(self, loss: Loss, penalty: PosedPenalty, point: Floats, rough: bool) -> None:
-        hessian = loss.hessian(point, rough and not loss.is_quadratic)
-        super().__init__(loss, penalty, hessian.diagonal(), loss.is_quadratic)
+        hessian = loss.shared_hessian(point, rough and not loss.is_quadratic)
+        self._copies = copies = _copies_in_hessian(loss)
+        super().__init__(loss, penalty, hessian.diagonal().repeat(copies), loss.is_quadratic)
         self._hessian = hessian
         self.cost = np.inf if loss.is_quadratic else loss.hessian_cost() + costs.CALL
-        copies = _copies_in_hessian(loss)
         # Where a concave penalty is flat, rounding would bend a singular Hessian downward.
         self.is_rounded = rough and penalty.kind.is_convex
-        self._source = hessian_source(hessian[::copies, ::copies], copies, self.is_rounded)
+        self._source = hessian_source(hessian, copies, self.is_rounded)
 
     def _times(self, rows: Floats) -> Floats:
-        return product(rows, self._hessian.T)
+        return times_by_output(rows, self._hessian)
 
     def _iterate(self, centres: Floats, gradients: Floats) -> float:
         panels = self._state.panels
@@ -146,14 +146,18 @@ class OnHessian(_Iterated):
         newton_cost = costs.group_newton_step(int(np.count_nonzero(panels.trial.any(axis=1))))
         most = costs.steps_before_newton(len(centres) * newton_cost, self._product_cost)
         spent = self._run(self._source, 1.0, most)[0] * self._product_cost
-        for lane in np.flatnonzero(lanes.violation > lanes.goal):
+        unsolved = np.flatnonzero(lanes.violation > lanes.goal)
+        if not len(unsolved):
+            return spent
+        hessian = for_each_output(self._hessian, self._copies)
+        for lane in unsolved:
             x = panels.point[: self._size, lane]
             # The steps' own gradient drifts, which would send a flat direction far away.
-            gradient = gradients[lane] + self._hessian @ (x - centres[lane])
+            gradient = gradients[lane] + hessian @ (x - centres[lane])
             for _ in range(_MOST_GROUP_DROPS):
                 spent += newton_cost
                 is_cut_short = newton_step(
-                    self._hessian, self._penalty, lanes.l1[lane], lanes.l2[lane], x, gradient
+                    hessian, self._penalty, lanes.l1[lane], lanes.l2[lane], x, gradient
                 )
                 if not is_cut_short:
                     break
