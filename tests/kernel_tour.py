@@ -116,6 +116,10 @@ def penalties():
         fit(family, X, penalty="mcp").summary()
     with mock.patch.object(costs, "steps_before_newton", return_value=2):
         fit("gaussian", X, group=group)
+    with mock.patch.multiple(
+        costs, splitting_factor=lambda size: 0.0, usual_splitting=lambda *given: 1.0
+    ):
+        fit("gaussian", X, group=group)
 
 
 TOUR = [

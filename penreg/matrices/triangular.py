@@ -20,6 +20,15 @@ def forward_solved(lower: NDArray[Any], vectors: Floats) -> Floats:
     return negated
 
 
+def root_of_inverse(system: Floats) -> Floats:
+    """Overwrite a positive definite system with a W for which `W @ W.T` is its inverse."""
+    lower = np.linalg.cholesky(system)
+    system.fill(0)
+    np.fill_diagonal(system, -1)
+    _solve(lower, aligned_rows(np.zeros, packed_rows(len(lower))), system)
+    return system
+
+
 @kernel
 def _solve(lower: Floats, R: Floats, vectors: Floats) -> None:
     give_up_turn()

@@ -126,6 +126,8 @@ def row_evaluation(matrix: Matrix, n_points: int, outputs: int, is_compiled: boo
 USUAL_ITERATIONS = 2
 #: After so many conjugate steps or sweeps, the Newton loop takes stock.
 MOST_STEPS = 400
+#: Splitting needs about half of these iterations, if few groups come or go.
+MOST_SPLITS = 24
 # After so many, a search for the low-rank part would have cost no more.
 _STEPS_BEFORE_LOW_RANK = 16
 #: Before its first sweep, a proposal costs as much as a few of them.
@@ -179,6 +181,22 @@ def hessian_product(size: int, copies: int) -> float:
 
 def conjugate_step(product: float, size: int) -> float:
     return product + _VARIABLE * size
+
+
+def splitting_factor(size: int) -> float:
+    """Return the cost of choosing a metric, and of a Cholesky factor and its inverse."""
+    return 2 * group_newton_step(size)
+
+
+def split(step: float) -> float:
+    """Return the cost of an iteration of splitting, given that of a conjugate step."""
+    return 4 * (step + CALL)
+
+
+def usual_splitting(step: float, is_quadratic: bool) -> float:
+    """Return what to expect of splitting for eight lambdas, counted in conjugate steps."""
+    iterations = 1 if is_quadratic else ITERATIONS_A_HESSIAN
+    return iterations * MOST_SPLITS / 2 * split(step) / step
 
 
 def group_newton_step(n_free: float) -> float:

@@ -61,7 +61,7 @@ def swapped(values: Floats, outer: int, inner: int) -> Floats:
 
 def for_each_output(gram: Floats, outputs: int) -> Floats:
     """Return the Hessian of outputs that each have `gram`, and do not interact."""
-    return gram if outputs == 1 else np.kron(gram, np.eye(outputs))
+    return gram if outputs == 1 else np.asarray(np.kron(gram, np.eye(outputs)), dtype=float)
 
 
 def times_by_output(points: Floats, gram: Floats) -> Floats:

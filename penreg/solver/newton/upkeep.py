@@ -17,8 +17,9 @@ from penreg.solver.losses.rows import RowLoss
 from penreg.solver.newton.search import Standing
 from penreg.solver.quadratic.descent.model import Descent
 from penreg.solver.quadratic.factored import Factored
-from penreg.solver.quadratic.iterated import MatrixFree, OnHessian
+from penreg.solver.quadratic.iterated import MatrixFree, OnHessian, copies_in_hessian
 from penreg.solver.quadratic.model import QuadraticModel
+from penreg.solver.quadratic.splitting import Split
 
 ModelKind = type[QuadraticModel]
 
@@ -40,6 +41,8 @@ class Experience:
     is_ridge: bool = False
     #: The conjugate steps or sweeps for eight lambdas. None until there have been any.
     steps: float | None = None
+    #: The work of splitting, counted in such steps.
+    splitting: float | None = None
     hessians: float = 1.0
 
     def best_kind(self, loss: Loss, penalty: PosedPenalty, count: int) -> ModelKind:
@@ -55,7 +58,7 @@ class Experience:
         if len(loss.variables) > costs.LARGEST_HESSIAN:
             return []
         if penalty.has_groups:
-            return [OnHessian]
+            return [OnHessian, Split] if penalty.kind.is_convex else [OnHessian]
         return [Factored, OnHessian] if self.is_ridge else [Factored]
 
     def _cost(self, kind: ModelKind, loss: Loss, penalty: PosedPenalty, count: int) -> float:
@@ -64,6 +67,12 @@ class Experience:
             is_exact = loss.is_quadratic and not self.is_ridge
             solving = costs.active_set_batch(size, count, is_exact)
             return self.hessians * (costs.factorization(loss.hessian_cost(), size) + solving)
+        n_panels = -(-count // LANES)
+        step = kind.step_cost_on(loss)
+        if kind is Split:
+            factor = costs.splitting_factor(size // copies_in_hessian(loss))
+            splitting = self.splitting or costs.usual_splitting(step, loss.is_quadratic)
+            return self.hessians * (loss.hessian_cost() + factor) + n_panels * splitting * step
         steps = self.steps
         if steps is None:
             has_kinks = kind is MatrixFree and not (penalty.has_groups or self.is_ridge)
@@ -72,7 +81,7 @@ class Experience:
         if kind is MatrixFree and is_sparse and not loss.is_quadratic:
             # These are on the true gradient, so they need not start again with each iteration.
             steps /= costs.ITERATIONS_A_HESSIAN
-        stepping = -(-count // LANES) * steps * kind.step_cost_on(loss)
+        stepping = n_panels * steps * step
         return stepping + (self.hessians * loss.hessian_cost() if kind is OnHessian else 0)
 
 
@@ -160,7 +169,9 @@ class Upkeep:
 
     def close(self, kind: ModelKind) -> None:
         """Tell the experience what the search has taken, which ended with a model of this kind."""
-        if self._n_steps:
+        if self._n_steps and kind is Split:
+            self._experience.splitting = self._n_steps / self._n_panels
+        elif self._n_steps:
             self._experience.steps = self._n_steps / self._n_panels
         if kind in self._fallbacks:
             self._experience.hessians = self._n_models

@@ -21,11 +21,16 @@ from penreg.solver.quadratic.active_set_state import (
     empty_cholesky,
     new_space,
 )
-from penreg.solver.quadratic.model import DAMPING_IF_CONCAVE, QuadraticModel, Task, positive
+from penreg.solver.quadratic.model import (
+    DAMPING_IF_CONCAVE,
+    DAMPING_IF_ROUGH,
+    QuadraticModel,
+    Task,
+    positive,
+)
 
 # Added to the Hessian's diagonal, as a share of it: just above its rounding error.
 _DAMPING = 1e-12
-_DAMPING_IF_ROUGH = 1e-5
 _DAMPING_OF_A_SYSTEM = 1e-14
 _MOST_LINEARIZATIONS = 1000
 
@@ -43,7 +48,7 @@ class Factored(QuadraticModel):
     def __init__(self, loss: Loss, penalty: PosedPenalty, point: Floats, rough: bool) -> None:
         rough = rough and not loss.is_quadratic
         hessian = np.ascontiguousarray(loss.hessian(point, rough))
-        damping = (_DAMPING_IF_ROUGH if rough else _DAMPING) * positive(hessian.diagonal())
+        damping = (DAMPING_IF_ROUGH if rough else _DAMPING) * positive(hessian.diagonal())
         self._cholesky = empty_cholesky(hessian, damping)
         self._space: Space | None = None
         self._weights = penalty.weights

@@ -29,7 +29,7 @@ _LIPSCHITZ_IF_CORRELATED = 15.0
 _DIFFERENCE = 1e-6
 
 
-def _copies_in_hessian(loss: Loss) -> int:
+def copies_in_hessian(loss: Loss) -> int:
     """Squared error has the same Hessian for each output, and none between them."""
     return loss.outputs if loss.is_quadratic else 1
 
@@ -125,11 +125,11 @@ class OnHessian(_Iterated):
     @classmethod
     def step_cost_on(cls, loss: Loss) -> float:
         size = len(loss.variables)
-        return costs.conjugate_step(costs.hessian_product(size, _copies_in_hessian(loss)), size)
+        return costs.conjugate_step(costs.hessian_product(size, copies_in_hessian(loss)), size)
 
     def __init__(self, loss: Loss, penalty: PosedPenalty, point: Floats, rough: bool) -> None:
         hessian = loss.shared_hessian(point, rough and not loss.is_quadratic)
-        self._copies = copies = _copies_in_hessian(loss)
+        self._copies = copies = copies_in_hessian(loss)
         super().__init__(loss, penalty, hessian.diagonal().repeat(copies), loss.is_quadratic)
         self._hessian = hessian
         self.cost = np.inf if loss.is_quadratic else loss.hessian_cost() + costs.CALL
