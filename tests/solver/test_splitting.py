@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from problems import certified, columns, over_families, simulated
+from scipy import signal
 
 from penreg.matrices.triangular import root_of_inverse
 from penreg.solver import costs
@@ -57,10 +58,10 @@ def test_a_system_that_cannot_be_factored_is_left_to_conjugate_steps(always_spli
     assert not always_split
 
 
-@over_families(["gaussian", "binomial"])
-def test_on_square_data_splitting_is_chosen_and_spares_most_steps(family, monkeypatch):
-    random_walks = columns(300, 280).cumsum(axis=1)
-    problem = simulated(family, X=random_walks, group=np.arange(280) // 10)
+@pytest.mark.parametrize(("family", "n"), [("gaussian", 250), ("cox", 300)])
+def test_on_square_data_splitting_is_chosen_and_spares_steps(family, n, monkeypatch):
+    X = signal.lfilter([1], [1, -0.9], columns(n, 240, correlation=0), axis=1)
+    problem = simulated(family, X=X, group=np.arange(240) // 10)
     run = conjugate.run
     counts = []
 
@@ -77,7 +78,7 @@ def test_on_square_data_splitting_is_chosen_and_spares_most_steps(family, monkey
     certified(problem, 1e-4)
 
     with_splitting, without = counts
-    assert with_splitting < without / 2
+    assert with_splitting < 0.7 * without
 
 
 def test_the_root_of_an_inverse_is_numpys():

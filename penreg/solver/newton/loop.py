@@ -22,6 +22,7 @@ from penreg.solver.newton.search import Search, Standing, Trials, new_search, re
 from penreg.solver.newton.upkeep import Experience, ModelKind, Upkeep
 from penreg.solver.quadratic.factored import Factored
 from penreg.solver.quadratic.model import QuadraticModel, Task
+from penreg.solver.quadratic.splitting import Split
 
 # A search has stalled when this many iterations have not halved a violation.
 _PATIENCE = 60
@@ -83,8 +84,10 @@ class Newton:
         return self._kind
 
     def is_failure_dear(self) -> bool:
-        """On a wrong Hessian, the active-set method may move most variables in and out again."""
-        return self._kind is Factored and costs.exchanges_are_dear(len(self.loss.variables))
+        """Say whether a search that is given up has wasted a large factorization."""
+        # On a wrong Hessian, the active-set method may also move most variables in and out again.
+        is_factored = self._kind in (Factored, Split)
+        return is_factored and costs.exchanges_are_dear(len(self.loss.variables))
 
     def forget_model(self) -> None:
         self._model = None

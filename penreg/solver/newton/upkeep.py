@@ -5,7 +5,8 @@ did. A model is remade when the iterations that it has wasted would have paid fo
 search costs at most about twice what the best choice in hindsight would.
 """
 
-from dataclasses import dataclass
+from collections import defaultdict
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -44,6 +45,9 @@ class Experience:
     #: The work of splitting, counted in such steps.
     splitting: float | None = None
     hessians: float = 1.0
+    #: The steps that each kind has itself taken, on a working set of some size. Later lambdas of
+    #: the path will need no fewer.
+    own_steps: dict[tuple[ModelKind, int], float] = field(default_factory=dict)
 
     def best_kind(self, loss: Loss, penalty: PosedPenalty, count: int) -> ModelKind:
         """Return the kind of model that should solve a batch of `count` lambdas soonest."""
@@ -81,6 +85,7 @@ class Experience:
         if kind is MatrixFree and is_sparse and not loss.is_quadratic:
             # These are on the true gradient, so they need not start again with each iteration.
             steps /= costs.ITERATIONS_A_HESSIAN
+        steps = max(steps, self.own_steps.get((kind, size), 0))
         stepping = n_panels * steps * step
         return stepping + (self.hessians * loss.hessian_cost() if kind is OnHessian else 0)
 
@@ -117,10 +122,10 @@ class Upkeep:
         #: Of the kind that the search has now.
         self._n_models = 1
         self._n_rough_left = _MOST_ROUGH_REMAKES
-        self._n_steps = 0.0
+        self._steps: dict[ModelKind, float] = defaultdict(float)
 
     def note_step(self, model: QuadraticModel) -> None:
-        self._n_steps += model.n_steps
+        self._steps[type(model)] += model.n_steps / self._n_panels
         self._n_iterations += 1
         if model.follows_curvature:
             # Its iterations then show how much the curvature turns, and so would outdate Hessians.
@@ -146,7 +151,7 @@ class Upkeep:
         if self._on_this_model > hessians * self._budget and self._fallbacks:
             self._budget = np.inf
             # About as many steps again would have followed.
-            self._n_steps *= 2
+            self._steps[type(model)] *= 2
             self._n_models = 0
             return self._fallbacks[0]
         if model.is_rounded and waited > _SHORT_WAIT:
@@ -169,10 +174,11 @@ class Upkeep:
 
     def close(self, kind: ModelKind) -> None:
         """Tell the experience what the search has taken, which ended with a model of this kind."""
-        if self._n_steps and kind is Split:
-            self._experience.splitting = self._n_steps / self._n_panels
-        elif self._n_steps:
-            self._experience.steps = self._n_steps / self._n_panels
+        experience = self._experience
+        experience.splitting = self._steps.pop(Split, experience.splitting)
+        experience.steps = sum(self._steps.values()) or experience.steps
+        for used, steps in self._steps.items():
+            experience.own_steps[used, len(self._loss.variables)] = steps
         if kind in self._fallbacks:
             self._experience.hessians = self._n_models
         else:

@@ -168,7 +168,6 @@ class Split(OnHessian):
             n_splits += self._splitting.make_trial(state)
             more, is_far = self._run(self._source, 1.0, costs.MOST_SPLITS)
             n_steps += more
-        spent = n_steps * self._product_cost + n_splits * costs.split(self._product_cost)
         if is_far:
-            spent += super()._iterate(centres, gradients)
-        return spent
+            n_steps += self._run(self._source, 1.0, costs.MOST_STEPS)[0]
+        return n_steps * self._product_cost + n_splits * costs.split(self._product_cost)
