@@ -105,15 +105,8 @@ class PathLoop:
         if newton.has_given_up:
             self._most_that_share = 1
             self._safe_count = max(1, count // _SAFETY)
-        elif self._is_recovering():
-            # Until batches are long again, each starts with a Hessian of its own.
-            newton.forget_model()
         if newton.is_failure_dear():
             self._most_that_share = min(self._most_that_share, self._safe_count)
-
-    def _is_recovering(self) -> bool:
-        """Say whether batches are still short after a split. Each then gets a fresh model."""
-        return self._most_that_share < min(2 * LANES, len(self._lambdas))
 
     def _batch_size(self, position: int) -> int:
         problem = self._problem

@@ -302,7 +302,7 @@ class _Routines(NamedTuple):
 
 @in_place_kernel
 def _run(
-    routines: _Routines, state: State, operands: Any, low_rank: LowRank, until: float, most: int
+    routines: _Routines, state: State, operands: Any, low_rank: LowRank, most: int
 ) -> tuple[int, bool]:
     give_up_turn()
     panels = state.panels
@@ -318,7 +318,7 @@ def _run(
             call(routines.correct_step, (state, low_rank))
         else:
             call(routines.advance, (state, panels.step_change))
-        is_far = any_lane(get(state.lanes.violation, 0) > until * get(state.lanes.goal, 0))
+        is_far = any_lane(get(state.lanes.violation, 0) > get(state.lanes.goal, 0))
         count += 1
     await_turn()
     return count, is_far
@@ -329,10 +329,8 @@ def _run_on(kind_of_operands: type) -> Function:
     return pinned(_run)
 
 
-def run(
-    state: State, source: Source | None, low_rank: LowRank, until: float, most: int
-) -> tuple[int, bool]:
-    """Step until each lane is within `until` times its goal; return how often, and if one is not.
+def run(state: State, source: Source | None, low_rank: LowRank, most: int) -> tuple[int, bool]:
+    """Step until each lane is within its goal; return how often, and if one is not.
 
     Without a `source`, the caller must fill `step_change` before each step.
     """
@@ -341,4 +339,4 @@ def run(
     if len(low_rank.vectors):
         routines = _Routines(_advance(), source.address, fill_rest_of_change(), correct_step())
     kind_of_operands: type = type(source.operands)
-    return _run_on(kind_of_operands)(routines, state, source.operands, low_rank, until, most)
+    return _run_on(kind_of_operands)(routines, state, source.operands, low_rank, most)

@@ -21,8 +21,6 @@ from penreg.solver.quadratic.state import new_state
 
 _FIRST_LIPSCHITZ = 2.0
 _MOST_GROUP_DROPS = 20
-# When violations are this many times their goal, a rounded gradient is made exact again.
-_DISTANCE_AT_REFRESH = 15.0
 # Uncorrelated columns seldom need a Lipschitz estimate above this.
 _LIPSCHITZ_IF_CORRELATED = 15.0
 # The step of a finite difference, as a share of the point.
@@ -96,7 +94,7 @@ class _Iterated(QuadraticModel):
         panels = self._state.panels
         conjugate.start(task.trials[rows], task.centres[rows], task.gradients[rows], panels)
 
-    def _run(self, source: Source | None, until: float, most: int) -> tuple[int, bool]:
+    def _run(self, source: Source | None, most: int) -> tuple[int, bool]:
         """Do as `conjugate.run` does, pausing for Ctrl-C and to look for a low-rank part."""
         count = 0
         is_far = True
@@ -105,7 +103,7 @@ class _Iterated(QuadraticModel):
             steps = min(
                 costs.steps_in_a_run(self._product_cost, self._may_have_low_rank), most - count
             )
-            more, is_far = conjugate.run(self._state, source, self._low_rank, until, steps)
+            more, is_far = conjugate.run(self._state, source, self._low_rank, steps)
             count += more
             if self._may_have_low_rank and is_far:
                 self._look_for_low_rank()
@@ -145,7 +143,7 @@ class OnHessian(_Iterated):
         lanes = self._state.lanes
         newton_cost = costs.group_newton_step(int(np.count_nonzero(panels.trial.any(axis=1))))
         most = costs.steps_before_newton(len(centres) * newton_cost, self._product_cost)
-        spent = self._run(self._source, 1.0, most)[0] * self._product_cost
+        spent = self._run(self._source, most)[0] * self._product_cost
         unsolved = np.flatnonzero(lanes.violation > lanes.goal)
         if not len(unsolved):
             return spent
@@ -201,31 +199,16 @@ class MatrixFree(_Iterated):
         if self._source and self.is_rounded:
             self._loss.curve_at(self._source, task.trials[rows])
 
-    def _fill_change(self, points: Floats, known: Floats) -> Floats:
-        """Fill the panel of the step's change with the gradients at one panel, less another."""
-        used = slice(self._size)
-        gradients = self._loss.evaluate(points[used].T.copy())[1]
-        return np.subtract(gradients.T, known[used], out=self._state.panels.step_change[used])
-
-    def _step_until(self, until: float) -> int:
-        if self._source:
-            return self._run(self._source, until, costs.MOST_STEPS)[0]
-        panels = self._state.panels
-        for count in range(1, costs.MOST_STEPS + 1):
-            self._fill_change(panels.trial, panels.centre_gradient)
-            is_far = self._run(None, until, 1)[1]
-            if not is_far:
-                return count
-        return costs.MOST_STEPS
-
     def _iterate(self, centres: Floats, gradients: Floats) -> float:
+        if self._source:
+            return self._run(self._source, costs.MOST_STEPS)[0] * self._product_cost
+        panels = self._state.panels
+        used = slice(self._size)
         count = 0
-        if self.is_rounded and self._loss.is_quadratic:
-            # Rounding errors add up to about the goal. Late on, little way is left to add more.
-            count = self._step_until(_DISTANCE_AT_REFRESH)
-            panels = self._state.panels
-            drift = self._fill_change(panels.point, panels.gradient)
-            panels.gradient[: self._size] += drift
-            panels.centre_gradient[: self._size] += drift
-            self._state.lanes.violation[: len(centres)] = np.inf
-        return (count + self._step_until(1.0)) * self._product_cost
+        is_far = True
+        while is_far and count < costs.MOST_STEPS:
+            at_trials = self._loss.evaluate(panels.trial[used].T.copy())[1]
+            np.subtract(at_trials.T, panels.centre_gradient[used], out=panels.step_change[used])
+            is_far = self._run(None, 1)[1]
+            count += 1
+        return count * self._product_cost

@@ -152,7 +152,7 @@ class Split(OnHessian):
 
     def _iterate(self, centres: Floats, gradients: Floats) -> float:
         state = self._state
-        n_steps, is_far = self._run(self._source, 1.0, 1)
+        n_steps, is_far = self._run(self._source, 1)
         n_splits = 0
         furthest = np.inf
         while is_far:
@@ -166,8 +166,8 @@ class Split(OnHessian):
             except np.linalg.LinAlgError:  # The Hessian's rounding error outweighs the metric.
                 break
             n_splits += self._splitting.make_trial(state)
-            more, is_far = self._run(self._source, 1.0, costs.MOST_SPLITS)
+            more, is_far = self._run(self._source, costs.MOST_SPLITS)
             n_steps += more
         if is_far:
-            n_steps += self._run(self._source, 1.0, costs.MOST_STEPS)[0]
+            n_steps += self._run(self._source, costs.MOST_STEPS)[0]
         return n_steps * self._product_cost + n_splits * costs.split(self._product_cost)
