@@ -23,6 +23,7 @@ def forward_solved(lower: NDArray[Any], vectors: Floats) -> Floats:
 def root_of_inverse(system: Floats) -> Floats:
     """Overwrite a positive definite system with a W for which `W @ W.T` is its inverse."""
     lower = np.linalg.cholesky(system)
+    # The kernel negates its solution.
     system.fill(0)
     np.fill_diagonal(system, -1)
     _solve(lower, aligned_rows(np.zeros, packed_rows(len(lower))), system)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from oracle import Problem, kkt_violation
-from problems import columns, response
+from problems import certified, columns, response, simulated
 from reference.adapter import as_solutions, fit_problem
 from reference.cases import gaps, grpreg_cases
 from scipy import sparse
@@ -129,6 +129,13 @@ def test_columns_that_separate_some_rows_do_not_run_away(family, alpha, seed):
     assert "converge" not in str(path.summary())
     assert np.abs(solutions).max() < 1e4
     assert kkt_violation(problem, path.lambdas, solutions).max() < 1.01e-4
+
+
+@pytest.mark.parametrize("family", ["binomial", "cox"])
+def test_a_tiny_alpha_is_solved(family):
+    problem = simulated(family, X=columns(150, 12, 0.6), penalty=("mcp", 3), alpha=1e-6)
+
+    certified(problem, 1e-4, lambdas=[1e-7])
 
 
 @pytest.mark.parametrize("case", grpreg_cases("concave.json"), ids=lambda case: case.name)

@@ -9,6 +9,8 @@ from problems import certified, columns, over_families, simulated, violations
 from reference.adapter import fit_problem
 from scipy import sparse
 
+import penreg
+
 N_ROWS = 60
 N_COMMON = 5
 N_RARE = 900
@@ -108,3 +110,26 @@ def test_a_county_with_one_town_is_solved(family):
 
     for order in (X, X[:, ::-1]):
         sparse_path(simulated(family, X=order))
+
+
+def test_levels_on_one_side_of_a_quantile_are_no_twins():
+    levels = np.repeat(np.arange(5), 20)
+    y = np.array([50.0, 10, 20, 80, 90])[levels] + np.random.default_rng(0).normal(size=100)
+    X = np.eye(5)[levels, 1:]
+
+    model = penreg.fit_xy(X, y, family="quantile", lambdas=[1e-3]).at(1e-3)
+
+    assert_allclose(model.coef(), [50, -40, -30, 30, 40], atol=1)
+
+
+@pytest.mark.parametrize(
+    ("family", "scale"), [("quantile", 1), ("quantile", 1e5), ("gaussian", 1e12), ("huber", 1e-12)]
+)
+@pytest.mark.parametrize("n", [60, 500])
+def test_indicators_whose_gradients_tie_are_no_twins(family, scale, n):
+    rng = np.random.default_rng(0)
+    X = 1.0 * (rng.random((n, 600)) < 3 / n)
+    X = X[:, X.any(axis=0)]
+    y = scale * (X[:, :50].sum(axis=1) + rng.integers(4, size=n))
+
+    certified(replace(simulated(family, X=X), y=y), n_lambdas=20, lambda_min_ratio=0.1)

@@ -202,6 +202,9 @@ class ProfiledLoss(Loss):
             self._constant_hessian = hessian
         return hessian
 
+    def random_products(self, rng: np.random.Generator, count: int) -> Floats:
+        return self.rows.random_products(rng, count)
+
     def diagonal(self, point: Floats) -> Floats:
         """Return the diagonal that the columns would have beside dummies, an upper bound."""
         squares = self.rows.matrix.squares(self._curvature(point, 1)[0])

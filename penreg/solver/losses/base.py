@@ -24,12 +24,19 @@ class Loss(ABC):
         """Return the Hessian, or a close upper bound. `rough` allows single precision."""
 
     def shared_hessian(self, point: Floats, rough: bool = False) -> Floats:
-        """Return the Hessian. Under squared error, return the one that each output has alone."""
+        """Return the Hessian or, under squared error, the block that all outputs have alike.
+
+        That has a row for each column, and not for each variable.
+        """
         return self.hessian(point, rough)
 
     @abstractmethod
     def diagonal(self, point: Floats) -> Floats:
         """Return about the Hessian's diagonal."""
+
+    @abstractmethod
+    def random_products(self, rng: np.random.Generator, count: int) -> Floats:
+        """Return so many gradients as random residuals would give, on the rows with weight."""
 
     def can_be_rounded(self) -> bool:
         return False

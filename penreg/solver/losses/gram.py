@@ -36,6 +36,9 @@ class GramLoss(Loss):
     def diagonal(self, point: Floats) -> Floats:
         return np.repeat(self.gram.diagonal(), self.outputs)
 
+    def random_products(self, rng: np.random.Generator, count: int) -> Floats:
+        return times_by_output(rng.normal(size=(count, len(self.variables))), self.gram)
+
     def part(self, variables: Indices, earlier: Loss | None = None) -> "GramLoss":
         columns = variables[:: self.outputs] // self.outputs
         part = GramLoss(square_of(self.gram, columns), self.targets[variables], self.constant)

@@ -183,6 +183,11 @@ class RowLoss(Loss):
         (squares,) = self._sum(_diagonal, self.coordinates.coefficients(point[None]))
         return self.coordinates.of_variables(squares)[0]
 
+    def random_products(self, rng: np.random.Generator, count: int) -> Floats:
+        residuals = rng.uniform(-1, 1, (count * self.outputs, self.matrix.shape[0]))
+        residuals *= self.outcome.weights > 0
+        return self.gradients(residuals)
+
     def can_be_rounded(self) -> bool:
         storage = self.matrix.matrix
         has_known_mixing = self.is_quadratic or self.family.ignores_common_shift

@@ -308,7 +308,7 @@ def _review(
                 _keep_curvature(search, row, sweep, lane)
             damping = 0.0
             if addresses.remainder:
-                damping = DAMPING_IF_CONCAVE * search.violations[row] / search.strengths.l1[row]
+                damping = DAMPING_IF_CONCAVE * search.violations[row] / (sweep.l1[lane] + l2[lane])
             depth = _find_amounts(search, weights, row, damping, amounts)
             task.is_shortened[n_unsolved] = was_plain_step and not is_accepted
             _assign(search, row, amounts[:depth], task, n_unsolved)

@@ -5,6 +5,8 @@ all, which would count as that many degrees of freedom. Words that are in one do
 twins, and so are orthonormal groups that span all rows.
 
 Invariant: twins have gradients of one size at every point, so one is optimal when the other is.
+They are told by their products with random rows. The loss's own gradient would not do: a quantile's
+is the same for all indicators with as many rows above the fit and below it.
 """
 
 import numpy as np
@@ -15,16 +17,15 @@ from penreg.penalties import PosedPenalty
 from penreg.solver.problem.posed import Problem
 from penreg.solver.problem.solutions import Point
 
-# Gradients count as equal if they agree to so many digits of the largest.
+# Products count as equal if they agree to so many digits of the largest.
 _DIGITS = 12
-# The length of a random step from the start, which parts columns that tie there by chance.
-_STEP = 0.1
 
 
 def without_twins(problem: Problem, start: Point) -> PosedPenalty:
     """Return the problem's penalty, with bounds of 0 on the later of any twins."""
     penalty = problem.penalty
     settings = problem.settings
+    # The invariant holds only for a norm alone, whose groups do not repeat main effects.
     if settings.alpha < 1 or not penalty.kind.is_convex or settings.parents is not None:
         return penalty
     if problem.matrix.passes_are_costly and problem.products is None:
@@ -46,15 +47,13 @@ def _rounded_sizes(penalty: PosedPenalty, gradient: Floats) -> Floats:
 
 def _later_twins(problem: Problem, start: Point) -> Mask:
     penalty = problem.penalty
-    size = len(start.x)
-    # At a single point, different columns might tie.
-    steps = np.random.default_rng(0).normal(0, _STEP / np.sqrt(size), (2, size))
-    gradients = problem.loss.evaluate(start.x + steps * (penalty.lower < penalty.upper))[1]
-    first, second = (_rounded_sizes(penalty, gradient) for gradient in gradients)
+    products = problem.loss.random_products(np.random.default_rng(0), 2)
+    first, second = (_rounded_sizes(penalty, row) for row in products)
     lasso = penalty.of_groups(penalty.lasso)
     keys = {
         "first": first,
         "second": second,
+        "gradient": _rounded_sizes(penalty, start.gradient),
         "lasso": lasso,
         "units": penalty.of_groups(penalty.units),
         "output": penalty.starts[:-1] % problem.outputs,

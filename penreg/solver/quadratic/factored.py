@@ -73,8 +73,10 @@ class Factored(QuadraticModel):
         if task.trials.shape[1] > costs.LARGEST_QUICK_HESSIAN:
             minimize = _aside(minimize)
         if self._space is None and self._remainder and not self._is_true:
-            # The first task sets this, as the Cholesky factor is then still empty.
-            share = DAMPING_IF_CONCAVE * np.min(task.violations[:count] / task.strengths.l1[:count])
+            # The Cholesky factor holds the damping, so the first task fixes it for all that follow.
+            # The lambda that is nearest to its solution must not be held back.
+            l1, l2, _ = task.strengths.at(slice(count))
+            share = DAMPING_IF_CONCAVE * np.min(task.violations[:count] / (l1 + l2))
             self._cholesky.damping[:] += share * self._weights.null_curvatures
         if self._space is None or len(self._space.targets) < count:
             self._space = new_space(task.trials.shape[1], count, bool(self._remainder))

@@ -40,7 +40,7 @@ class _Iterated(QuadraticModel):
         self._penalty = penalty
         self._size = len(diagonal)
         self._is_true = is_true
-        self._product_cost = self.step_cost_on(loss)
+        self._cost_of_a_step = self.step_cost_on(loss)
         self._state = new_state(
             penalty, np.maximum.reduceat(positive(diagonal), penalty.starts[:-1])
         )
@@ -68,7 +68,7 @@ class _Iterated(QuadraticModel):
             task.trials[rows] = self._state.panels.point[: self._size, : rows.stop - first].T
             self._lipschitz = min(self._state.lanes.lipschitz[0], self._size)
         self.step_cost = spent / count
-        self.n_steps = spent / self._product_cost
+        self.n_steps = spent / self._cost_of_a_step
 
     def _propose_with_tangents(self, task: Task, count: int, known: int) -> None:
         """Replace the concave remainder by its tangent, which lies above it (Zou and Li 2008)."""
@@ -101,7 +101,7 @@ class _Iterated(QuadraticModel):
         while is_far and count < most:
             check_cancelled()
             steps = min(
-                costs.steps_in_a_run(self._product_cost, self._may_have_low_rank), most - count
+                costs.steps_in_a_run(self._cost_of_a_step, self._may_have_low_rank), most - count
             )
             more, is_far = conjugate.run(self._state, source, self._low_rank, steps)
             count += more
@@ -142,8 +142,8 @@ class OnHessian(_Iterated):
         panels = self._state.panels
         lanes = self._state.lanes
         newton_cost = costs.group_newton_step(int(np.count_nonzero(panels.trial.any(axis=1))))
-        most = costs.steps_before_newton(len(centres) * newton_cost, self._product_cost)
-        spent = self._run(self._source, most)[0] * self._product_cost
+        most = costs.steps_before_newton(len(centres) * newton_cost, self._cost_of_a_step)
+        spent = self._run(self._source, most)[0] * self._cost_of_a_step
         unsolved = np.flatnonzero(lanes.violation > lanes.goal)
         if not len(unsolved):
             return spent
@@ -201,7 +201,7 @@ class MatrixFree(_Iterated):
 
     def _iterate(self, centres: Floats, gradients: Floats) -> float:
         if self._source:
-            return self._run(self._source, costs.MOST_STEPS)[0] * self._product_cost
+            return self._run(self._source, costs.MOST_STEPS)[0] * self._cost_of_a_step
         panels = self._state.panels
         used = slice(self._size)
         count = 0
@@ -211,4 +211,4 @@ class MatrixFree(_Iterated):
             np.subtract(at_trials.T, panels.centre_gradient[used], out=panels.step_change[used])
             is_far = self._run(None, 1)[1]
             count += 1
-        return count * self._product_cost
+        return count * self._cost_of_a_step

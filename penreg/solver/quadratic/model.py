@@ -18,8 +18,8 @@ _LEFT_BY_AN_INEXACT_MODEL = 0.03
 #: A share of its diagonal that is just above the rounding error of a Hessian in single precision.
 DAMPING_IF_ROUGH = 1e-5
 #: Where a concave penalty is flat and the loss nearly so, a step could go any distance. So steps
-#: are damped by this share of the null model's curvature, times the violation over l1. That
-#: vanishes at a solution (Levenberg 1944).
+#: are damped by this share of the null model's curvature, times the violation over l1 + l2,
+#: which falls as the solution nears (Levenberg 1944).
 DAMPING_IF_CONCAVE = 0.01
 
 

@@ -3,8 +3,8 @@
 Source: Lions and Mercier (1979), over-relaxed as in Eckstein and Bertsekas (1992).
 
 Each iteration takes a proximal step on the penalty and then one on the quadratic. Their metric is
-about the norm's own curvature across each group, which makes the two nearly a Newton step, however
-ill-conditioned the Hessian is. So one Cholesky factor serves all lambdas of a batch.
+about the norm's own curvature, a group's threshold over its length. That makes the two nearly a
+Newton step, however ill-conditioned the Hessian is, and one Cholesky factor serves a whole batch.
 
 Invariant: nothing here can change a solution. Conjugate steps judge the result as their next trial.
 """
@@ -26,7 +26,7 @@ from penreg.solver.quadratic.iterated import OnHessian
 from penreg.solver.quadratic.model import DAMPING_IF_ROUGH, Task
 from penreg.solver.quadratic.state import State
 
-# Across a group 2 would be exact, and along it 1.
+# For turning a group's coefficients 2 would be exact, and for changing their length 1.
 _RELAXATION = 1.5
 # A group at or near 0 would otherwise have so large a metric that it could not move.
 _LARGEST_MULTIPLE_OF_MEDIAN = 5.0
@@ -41,22 +41,25 @@ def _take_proximal_step(address: int, weights: Weights, step: ProximalStep) -> N
 
 
 def _metric_and_moving(penalty: PosedPenalty, state: State, count: int) -> tuple[Floats, Mask]:
-    """Return a metric for each group, and the variables that may move, from the outer lanes."""
+    """Return a metric for each group, and the variables that may move, from the end lanes."""
     panels = state.panels
     lanes = state.lanes
     size = len(penalty.lasso)
-    outer = [0, count - 1]
-    radii = np.zeros(penalty.n_groups)
+    ends = [0, count - 1]
+    inverse_curvatures = np.zeros(penalty.n_groups)
     is_moving = np.zeros(size, dtype=bool)
-    for lane in outer:
+    for lane in ends:
         x = panels.point[:size, lane]
         here = penalty.evaluate(lanes.l1[lane], lanes.l2[lane], x, panels.gradient[:size, lane])
-        radii += reciprocal(here.isotropic) / len(outer)
+        inverse_curvatures += reciprocal(here.isotropic) / len(ends)
         is_moving |= penalty.is_free(x) | (here.slopes != 0)
-    median = np.median(radii[radii > 0]) if radii.any() else 1 / state.diagonal.max()
-    metric = 1 / np.maximum(radii, median / _LARGEST_MULTIPLE_OF_MEDIAN)
-    metric[penalty.of_groups(penalty.lasso) == 0] = _UNPENALIZED_SHARE_OF_MEDIAN / median
-    metric += lanes.l2[outer].mean() * penalty.of_groups(penalty.ridge)
+    metric = reciprocal(inverse_curvatures)
+    is_curved = metric > 0
+    median = np.median(metric[is_curved]) if is_curved.any() else state.diagonal.max()
+    largest = _LARGEST_MULTIPLE_OF_MEDIAN * median
+    metric = np.where(is_curved, np.minimum(metric, largest), largest)
+    metric[penalty.of_groups(penalty.lasso) == 0] = _UNPENALIZED_SHARE_OF_MEDIAN * median
+    metric += lanes.l2[ends].mean() * penalty.of_groups(penalty.ridge)
     return np.maximum(metric, DAMPING_IF_ROUGH * state.diagonal), is_moving
 
 
@@ -96,7 +99,7 @@ class _Splitting:
 
         metric = metric[moving]
         units = penalty.without_norm().units[moving, None]
-        # The pull is about the violation, and conjugate steps soon halve what is left.
+        # The pull towards the shrunk point is about the violation, which conjugate steps halve.
         goals = np.where(lanes.violation > lanes.goal, 2 * lanes.goal, np.inf)
         x = panels.point[moving]
         count = 0
@@ -134,7 +137,10 @@ def _centre_on_best_points(state: State) -> None:
 
 
 class Split(OnHessian):
-    """For groups on an ill-conditioned Hessian, where conjugate steps would take hundreds."""
+    """For groups on an ill-conditioned Hessian, where conjugate steps would take hundreds.
+
+    Splitting takes the place of the Newton steps.
+    """
 
     def __init__(self, loss: Loss, penalty: PosedPenalty, point: Floats, rough: bool) -> None:
         # Its trials lie far off, so rounded products would spoil an exact gradient.
@@ -144,6 +150,7 @@ class Split(OnHessian):
         self._least_l1 = np.inf
 
     def propose(self, task: Task, count: int, known: int, is_cautious: bool) -> None:
+        # Lambdas only fall, and the metric falls with them.
         is_new_batch = task.strengths.l1[0] < self._least_l1
         if is_new_batch:
             self._least_l1 = task.strengths.l1[count - 1]
@@ -166,8 +173,9 @@ class Split(OnHessian):
             except np.linalg.LinAlgError:  # The Hessian's rounding error outweighs the metric.
                 break
             n_splits += self._splitting.make_trial(state)
+            # Past as many steps as there may be splits, splitting again is the better bet.
             more, is_far = self._run(self._source, costs.MOST_SPLITS)
             n_steps += more
         if is_far:
             n_steps += self._run(self._source, costs.MOST_STEPS)[0]
-        return n_steps * self._product_cost + n_splits * costs.split(self._product_cost)
+        return n_steps * self._cost_of_a_step + n_splits * costs.split(self._cost_of_a_step)
