@@ -15,12 +15,14 @@ from penreg.families.kernels import compiled_loss, exponentiate
 from penreg.families.poisson import Poisson
 from penreg.families.response import Response
 from penreg.simd.functions import exp, log, twice_atanh
-from penreg.simd.vectors import LANES, load, store, where
+from penreg.simd.vectors import LANES, larger, lesser, load, store, where
 
 # Counts that vary no more than a Poisson's have an infinite theta.
 _LARGEST_THETA = 1e6
 _LEAST_THETA = 1e-6
 # Below this, log(1 + x) needs a series to keep its digits.
+# Beyond these, 1 + odds has the digits of the odds, whose log goes on rising where they overflow.
+_LARGE_LOG_ODDS = 40.0
 _SMALL = 0.4
 
 
@@ -31,14 +33,17 @@ def _loss(eta: Floats, y: Floats, weights: Floats, shape: Floats, totals: Floats
     total = load(totals, 0)
     for i in range(len(weights)):
         value = load(eta, i * LANES)
-        odds = exp(value - log_theta)
+        log_odds = value - log_theta
+        odds = exp(lesser(log_odds, _LARGE_LOG_ODDS))
         log_rise = where(odds < _SMALL, twice_atanh(odds / (2.0 + odds)), log(1.0 + odds))
+        log_rise += larger(log_odds - _LARGE_LOG_ODDS, 0.0)
         store(eta, i * LANES, weights[i] * ((theta * odds - y[0, i]) / (1.0 + odds)))
         total += weights[i] * ((y[0, i] + theta) * log_rise - y[0, i] * value)
     store(totals, 0, total)
 
 
 def _likeliest_theta(y: Floats, means: Floats, weights: Floats) -> float:
+    from scipy.integrate import quad
     from scipy.optimize import brentq
 
     counts, count_of_row = np.unique(y, return_inverse=True)
@@ -52,11 +57,18 @@ def _likeliest_theta(y: Floats, means: Floats, weights: Floats) -> float:
         )
 
     lowest, highest = np.log([_LEAST_THETA, _LARGEST_THETA])
-    if score(highest) >= 0:
-        return _LARGEST_THETA
     if score(lowest) <= 0:
         return _LEAST_THETA
-    return float(np.exp(brentq(score, lowest, highest)))
+    if score(highest) < 0:
+        return float(np.exp(brentq(score, lowest, highest)))
+    # A large count that has a coefficient to itself makes a second peak, at the Poisson's end.
+    decades = np.arange(lowest, highest, np.log(10))
+    past_peak = next((at for at in decades if score(at) < 0), None)
+    if past_peak is None:
+        return _LARGEST_THETA
+    peak = brentq(score, lowest, past_peak)
+    rise_to_the_end = quad(score, peak, highest, full_output=True)[0]
+    return _LARGEST_THETA if rise_to_the_end > 0 else float(np.exp(peak))
 
 
 @dataclass(frozen=True)

@@ -147,3 +147,18 @@ def test_a_response_that_does_not_fit_names_its_row_and_the_remedy(family, value
 def test_other_powers_point_to_their_families(power):
     with pytest.raises(penreg.PenregError, match="poisson.*gamma.*statsmodels"):
         penreg.Tweedie(power)
+
+
+@pytest.mark.parametrize("n", [400, 3000])
+@pytest.mark.parametrize("large", [300, 10**4, 10**6, 10**8])
+def test_a_large_count_in_a_level_of_its_own_leaves_theta_the_likeliest(n, large):
+    levels = np.r_[2, np.arange(n - 1) % 2]
+    y = np.random.default_rng(0).negative_binomial(4, 4 / (6 + levels))
+    y[0] = large
+    means = (np.bincount(levels, y) / np.bincount(levels))[levels]
+    thetas = np.geomspace(0.01, 1e6, 2000)[:, None]
+    likeliest = thetas[stats.nbinom.logpmf(y, thetas, thetas / (thetas + means)).sum(1).argmax()]
+
+    path = penreg.fit_xy(np.eye(3)[levels, 1:], y, family="negbin", n_lambdas=5)
+
+    assert path.at(path.lambdas[-1]).theta == pytest.approx(likeliest[0], rel=0.01)
