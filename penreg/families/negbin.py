@@ -21,8 +21,8 @@ from penreg.simd.vectors import LANES, larger, lesser, load, store, where
 _LARGEST_THETA = 1e6
 _LEAST_THETA = 1e-6
 # Below this, log(1 + x) needs a series to keep its digits.
-# Beyond these, 1 + odds has the digits of the odds, whose log goes on rising where they overflow.
-_LARGE_LOG_ODDS = 40.0
+# Past this, log(1 + exp(x)) is x. It is taken as that, since the exponential would overflow.
+_LARGE_LOG = 100.0
 _SMALL = 0.4
 
 
@@ -34,27 +34,28 @@ def _loss(eta: Floats, y: Floats, weights: Floats, shape: Floats, totals: Floats
     for i in range(len(weights)):
         value = load(eta, i * LANES)
         log_odds = value - log_theta
-        odds = exp(lesser(log_odds, _LARGE_LOG_ODDS))
+        odds = exp(lesser(log_odds, _LARGE_LOG))
         log_rise = where(odds < _SMALL, twice_atanh(odds / (2.0 + odds)), log(1.0 + odds))
-        log_rise += larger(log_odds - _LARGE_LOG_ODDS, 0.0)
+        log_rise += larger(log_odds - _LARGE_LOG, 0.0)
         store(eta, i * LANES, weights[i] * ((theta * odds - y[0, i]) / (1.0 + odds)))
         total += weights[i] * ((y[0, i] + theta) * log_rise - y[0, i] * value)
     store(totals, 0, total)
 
 
-def _likeliest_theta(y: Floats, means: Floats, weights: Floats) -> float:
+def _likeliest_theta(y: Floats, eta: Floats, weights: Floats) -> float:
     from scipy.integrate import quad
     from scipy.optimize import brentq
 
     counts, count_of_row = np.unique(y, return_inverse=True)
     shares = np.bincount(count_of_row, weights)
+    means = exponentiate(np.minimum(eta, _LARGE_LOG))
+    beyond = weights @ np.maximum(eta - _LARGE_LOG, 0)
 
     def score(log_theta: float) -> float:
         theta = np.exp(log_theta)
         by_row = (means - y) / (means + theta) - np.log1p(means / theta)
-        return float(
-            theta * (shares @ (digamma(counts + theta) - digamma(theta)) + weights @ by_row)
-        )
+        by_count = digamma(counts + theta) - digamma(theta)
+        return float(theta * (shares @ by_count + weights @ by_row - beyond))
 
     lowest, highest = np.log([_LEAST_THETA, _LARGEST_THETA])
     if score(lowest) <= 0:
@@ -125,10 +126,8 @@ class NegativeBinomial(Poisson):
 
     def with_estimate(self, eta: Floats, outcome: Outcome, n_columns: int) -> Self:
         rows = outcome.weights > 0
-        means = exponentiate(eta[0, rows])
-        return replace(
-            self, theta=_likeliest_theta(outcome.y[0, rows], means, outcome.weights[rows])
-        )
+        theta = _likeliest_theta(outcome.y[0, rows], eta[0, rows], outcome.weights[rows])
+        return replace(self, theta=theta)
 
     def without_estimate(self) -> Self:
         return replace(self, theta=None)

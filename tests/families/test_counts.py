@@ -162,3 +162,14 @@ def test_a_large_count_in_a_level_of_its_own_leaves_theta_the_likeliest(n, large
     path = penreg.fit_xy(np.eye(3)[levels, 1:], y, family="negbin", n_lambdas=5)
 
     assert path.at(path.lambdas[-1]).theta == pytest.approx(likeliest[0], rel=0.01)
+
+
+def test_a_light_row_whose_mean_overflows_leaves_theta_alone():
+    X, y = sample()
+    weights = np.r_[1e-12, np.ones(len(y) - 1)]
+    without = penreg.fit_xy(X[1:], y[1:], family="negbin", lambdas=[0]).at(0)
+    X[0] = 1e4 * np.sign(without.coef().to_numpy()[1:])
+
+    model = penreg.fit_xy(X, y, family="negbin", weights=weights, lambdas=[0]).at(0)
+
+    assert model.theta == pytest.approx(without.theta, rel=1e-4)
