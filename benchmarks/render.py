@@ -128,7 +128,7 @@ def main() -> None:
     parser.add_argument("chosen", type=Path, help="written by benchmarks.run --suite all --out")
     parser.add_argument("random", type=Path, help="written by benchmarks.run --draws N --out")
     parser.add_argument(
-        "--avx2", nargs=2, type=Path, default=[], metavar="FILE", help="the same two, held to AVX2"
+        "--avx512", nargs=2, type=Path, default=[], metavar="FILE", help="the same, with AVX-512"
     )
     options = parser.parse_args()
     kinds: dict[str, list[Record]] = {}
@@ -137,11 +137,9 @@ def main() -> None:
         write_section(PAGE, label, full_report(results))
         kinds |= by_kind(results["records"], label)
     plot_leads(kinds, FIGURE)
-    for label, file in zip(RUNS, options.avx2, strict=False):
-        results = json.loads(file.read_text())
-        write_section(PAGE, f"{label}-avx2", short_report(results))
-        kinds[f"All {label}, AVX2"] = by_kind(results["records"], label)[f"All {label}"]
     write_section(SUMMARY, "leads", summary_table(kinds))
+    for label, file in zip(RUNS, options.avx512, strict=False):
+        write_section(PAGE, f"{label}-avx512", short_report(json.loads(file.read_text())))
 
 
 if __name__ == "__main__":
