@@ -20,6 +20,11 @@ RELEASES = {
     for file in sorted(pickled.FOLDER.glob("*.pickle.xz"))
 }
 CASES = [(release, *key) for release, stored in RELEASES.items() for key in stored["results"]]
+# Softmax's flat direction leaves a rounding error in `df` that depends on the processor. The
+# release itself stored 1.5e-6 for a model without columns.
+ROUNDING_IN_DF = 1e-4
+#: Its column in a path's table.
+DF = 2
 
 
 def major(version):
@@ -32,11 +37,16 @@ def assert_says(kind, name, result, wanted):
     for key, values in wanted.items():
         # These two are solved for after opening, so they agree to the tolerance of a fit.
         tolerance = 1e-5 if key in ("between", "cv") else 1e-8
-        if "multinomial" in name and key in ("table", "df"):
-            # Softmax's flat direction leaves a rounding error in `df` that depends on the
-            # processor. The release itself stored 1.5e-6 for a model without columns.
-            tolerance = 1e-4
-        np.testing.assert_allclose(said[key], values, tolerance, tolerance, err_msg=key)
+        found = said[key]
+        if "multinomial" in name and key == "df":
+            tolerance = ROUNDING_IN_DF
+        if "multinomial" in name and (kind, key) == ("path", "table"):
+            found = np.array(found)
+            values = np.array(values)
+            np.testing.assert_allclose(found[:, DF], values[:, DF], 0, ROUNDING_IN_DF, err_msg="df")
+            found = np.delete(found, DF, axis=1)
+            values = np.delete(values, DF, axis=1)
+        np.testing.assert_allclose(found, values, tolerance, tolerance, err_msg=key)
 
 
 def test_every_kind_of_result_is_stored_for_the_first_release():
