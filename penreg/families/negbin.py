@@ -20,9 +20,9 @@ from penreg.simd.vectors import LANES, larger, lesser, load, store, where
 # Counts that vary no more than a Poisson's have an infinite theta.
 _LARGEST_THETA = 1e6
 _LEAST_THETA = 1e-6
-# Below this, log(1 + x) needs a series to keep its digits.
 # Past this, log(1 + exp(x)) is x. It is taken as that, since the exponential would overflow.
 _LARGE_LOG = 100.0
+# Below this, log(1 + x) needs a series to keep its digits.
 _SMALL = 0.4
 
 
@@ -49,13 +49,14 @@ def _likeliest_theta(y: Floats, eta: Floats, weights: Floats) -> float:
     counts, count_of_row = np.unique(y, return_inverse=True)
     shares = np.bincount(count_of_row, weights)
     means = exponentiate(np.minimum(eta, _LARGE_LOG))
-    beyond = weights @ np.maximum(eta - _LARGE_LOG, 0)
+    # What that cap takes from the sum of log(1 + means / theta).
+    cut_off = weights @ np.maximum(eta - _LARGE_LOG, 0)
 
     def score(log_theta: float) -> float:
         theta = np.exp(log_theta)
         by_row = (means - y) / (means + theta) - np.log1p(means / theta)
         by_count = digamma(counts + theta) - digamma(theta)
-        return float(theta * (shares @ by_count + weights @ by_row - beyond))
+        return float(theta * (shares @ by_count + weights @ by_row - cut_off))
 
     lowest, highest = np.log([_LEAST_THETA, _LARGEST_THETA])
     if score(lowest) <= 0:
@@ -68,6 +69,7 @@ def _likeliest_theta(y: Floats, eta: Floats, weights: Floats) -> float:
     if past_peak is None:
         return _LARGEST_THETA
     peak = brentq(score, lowest, past_peak)
+    # The score's integral compares the two likelihoods. With `full_output`, quad does not warn.
     rise_to_the_end = quad(score, peak, highest, full_output=True)[0]
     return _LARGEST_THETA if rise_to_the_end > 0 else float(np.exp(peak))
 

@@ -79,9 +79,10 @@ def _hessian(
                 needed = np.union1d(0, positions)
                 positions = np.searchsorted(needed, positions)
                 part = matrix.columns(needed)
-            add_by_output(
-                part.gram(weights, rough), mixing, used, positions, outputs[used], hessian
-            )
+            gram = part.gram(weights, rough)
+            add_by_output(gram, mixing, used, positions, outputs[used], hessian)
+            # It would otherwise be held while the next is made.
+            del gram
     if averages is not None:
         means = coordinates.of_variables(matrix.transpose_times(averages))
         # They may be as large as the Hessian.

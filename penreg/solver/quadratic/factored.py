@@ -72,7 +72,8 @@ class Factored(QuadraticModel):
         minimize = _minimize_concave if self._remainder else _minimize_convex
         if task.trials.shape[1] > costs.LARGEST_QUICK_HESSIAN:
             minimize = _aside(minimize)
-        if self._space is None and self._remainder and not self._is_true:
+        is_first_task = self._space is None
+        if is_first_task and self._remainder and not self._is_true:
             # The Cholesky factor holds the damping, so the first task fixes it for all that follow.
             # The lambda that is nearest to its solution must not be held back.
             l1, l2, _ = task.strengths.at(slice(count))

@@ -127,13 +127,13 @@ class OnHessian(_Iterated):
 
     def __init__(self, loss: Loss, penalty: PosedPenalty, point: Floats, rough: bool) -> None:
         hessian = loss.shared_hessian(point, rough and not loss.is_quadratic)
-        self._copies = copies = copies_in_hessian(loss)
-        super().__init__(loss, penalty, hessian.diagonal().repeat(copies), loss.is_quadratic)
+        self._copies = copies_in_hessian(loss)
+        super().__init__(loss, penalty, hessian.diagonal().repeat(self._copies), loss.is_quadratic)
         self._hessian = hessian
         self.cost = np.inf if loss.is_quadratic else loss.hessian_cost() + costs.CALL
         # Where a concave penalty is flat, rounding would bend a singular Hessian downward.
         self.is_rounded = rough and penalty.kind.is_convex
-        self._source = hessian_source(hessian, copies, self.is_rounded)
+        self._source = hessian_source(hessian, self._copies, self.is_rounded)
 
     def _times(self, rows: Floats) -> Floats:
         return times_by_output(rows, self._hessian)

@@ -31,6 +31,8 @@ _RELAXATION = 1.5
 # A group at or near 0 would otherwise have so large a metric that it could not move.
 _LARGEST_MULTIPLE_OF_MEDIAN = 5.0
 _UNPENALIZED_SHARE_OF_MEDIAN = 0.01
+# Splitting stops at this multiple of the goal, as a few conjugate steps then reach that.
+_MULTIPLE_OF_GOAL = 2.0
 # Splitting gives way to conjugate steps once it leaves more than this share of a violation.
 _MOST_LEFT = 0.2
 
@@ -99,8 +101,7 @@ class _Splitting:
 
         metric = metric[moving]
         units = penalty.without_norm().units[moving, None]
-        # The pull towards the shrunk point is about the violation, which conjugate steps halve.
-        goals = np.where(lanes.violation > lanes.goal, 2 * lanes.goal, np.inf)
+        goals = np.where(lanes.violation > lanes.goal, _MULTIPLE_OF_GOAL * lanes.goal, np.inf)
         x = panels.point[moving]
         count = 0
         while count < costs.MOST_SPLITS:
@@ -108,13 +109,14 @@ class _Splitting:
             check_cancelled()
             _take_proximal_step(state.proximal_address, state.weights, step)
             shrunk = step.points[moving]
+            # This is the gradient mapping, with its sign reversed: about the violation at x.
             pull = metric * (shrunk - x)
             if (np.abs(pull * units) <= goals).all():
                 break
             pull *= _RELAXATION
             move = self._solved(pull)
             x += move
-            # The gradient changes by the pull less the metric times the move.
+            # This is the gradient less metric * x, and the gradient gains pull - metric * move.
             step.linear[moving] += pull - 2 * metric * move
 
         lower = penalty.lower[moving, None]
