@@ -221,3 +221,25 @@ def test_a_coarse_grid_is_solved_near_separation(family, n, p, density, seed):
     path = fit_problem(replace(problem, X=sparse.csc_array(X)), n_lambdas=8)
     assert len(path.lambdas) == 8
     assert violations(problem, path).max() < 1.01e-4
+
+
+@pytest.mark.parametrize("options", [{}, {"lower": 0}, {"group": True}])
+def test_collinear_dummies_are_fitted_though_long_sums_of_weights_are_rounded(options):
+    n = 100_000
+    for seed in (0, 1, 12):
+        rng = np.random.default_rng(seed)
+        a, b, c = (rng.integers(n_levels, size=n) for n_levels in (5, 4, 7))
+        y = rng.normal(size=(5, 4))[a, b] + rng.normal(size=n)
+        weights = rng.choice([1, 3, 7], n)
+        frame = {"a": a, "b": b, "c": c, "y": y}
+
+        formula = "y ~ C(a) * C(b) + C(c)"
+        path = penreg.fit(
+            formula, frame, contrasts="onehot", weights=weights, lambdas=[0], **options
+        )
+
+        X = np.hstack([np.eye(20)[4 * a + b], np.eye(7)[c, 1:]])
+        weighted = X.T * weights
+        assert_allclose(
+            path.predict(frame, 0), X @ np.linalg.solve(weighted @ X, weighted @ y), atol=1e-6
+        )

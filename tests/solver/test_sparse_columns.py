@@ -1,5 +1,6 @@
 """Factors with many levels, rare indicators and word counts, which coordinate descent solves."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -157,3 +158,17 @@ def test_a_dummy_leads_those_that_are_nested_in_it():
     codes = np.arange(60) % 6
     X = np.column_stack([np.eye(3)[codes // 2, 1:], np.eye(6)[codes, 1:]])[:, ::-1]
     assert blocks_by_leader(X) == [(-1, [0, 1, 2, 3, 4]), (-1, [5, 6]), (5, [0, 1]), (6, [2, 3])]
+
+
+@pytest.mark.parametrize("choices", [[0.1], [0.1, 0.3, 0.7]])
+def test_the_cross_products_of_dummies_are_exact_on_many_rows(choices):
+    n = 500_000
+    rng = np.random.default_rng(0)
+    levels = rng.integers(3, size=n)
+    weights = rng.choice(choices, n)
+    dummies = Sparse.of(sparse.csc_array(np.eye(3)[levels]))
+
+    gram = dummies.cross(weights, np.zeros(3), np.ones(3), np.zeros((0, n)))
+
+    totals = [math.fsum(weights), *(math.fsum(weights[levels == level]) for level in range(3))]
+    np.testing.assert_allclose(gram[0], totals, rtol=1e-15)

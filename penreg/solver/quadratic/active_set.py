@@ -134,7 +134,8 @@ def _free(
             if is_dependent and x[j] == 0 and not (may_swap and begin + lane == 0):
                 continue
             size = cholesky.size[0]
-            diagonal = np.sqrt(max(pivot, added))
+            # A negative pivot is as large as the rounding errors, which a tiny one would magnify.
+            diagonal = np.sqrt(max(abs(pivot), added))
             append_column(cholesky.root, cholesky.inverses, size, columns[:, lane], diagonal)
             cholesky.members[size] = j
             cholesky.is_member[j] = True
