@@ -133,3 +133,16 @@ def test_indicators_whose_gradients_tie_are_no_twins(family, scale, n):
     y = scale * (X[:, :50].sum(axis=1) + rng.integers(4, size=n))
 
     certified(replace(simulated(family, X=X), y=y), n_lambdas=20, lambda_min_ratio=0.1)
+
+
+@over_families(["gaussian", "binomial", "cox"])
+@pytest.mark.parametrize("storage", [np.asarray, sparse.csc_array])
+def test_a_column_in_other_units_is_a_twin_though_its_mean_is_large(family, storage):
+    for seed in range(10):
+        problem = simulated(family, 300, 5, seed=seed)
+        centimetres = np.round(170 + 8 * problem.X, 1)
+        X = np.hstack([centimetres, centimetres / 2.54])
+
+        path = fit_problem(replace(problem, X=storage(X)), n_lambdas=10)
+
+        assert not path.coef().iloc[-5:].any(axis=None)

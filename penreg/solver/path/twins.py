@@ -12,13 +12,13 @@ is the same for all indicators with as many rows above the fit and below it.
 import numpy as np
 import pandas as pd
 
-from penreg.arrays import Floats, Mask
+from penreg.arrays import Floats, Indices, Mask
 from penreg.penalties import PosedPenalty
 from penreg.solver.problem.posed import Problem
 from penreg.solver.problem.solutions import Point
 
-# Products count as equal if they agree to so many digits of the largest.
-_DIGITS = 12
+# Products count as equal if they differ by less than this share of the largest.
+_ROUNDING = 1e-10
 
 
 def without_twins(problem: Problem, start: Point) -> PosedPenalty:
@@ -31,8 +31,8 @@ def without_twins(problem: Problem, start: Point) -> PosedPenalty:
     if problem.matrix.passes_are_costly and problem.products is None:
         # The search would read all the data twice more.
         return penalty
-    sizes = np.sort(_rounded_sizes(penalty, start.gradient))
-    if not np.count_nonzero((sizes[1:] == sizes[:-1]) & (sizes[1:] > 0)):
+    sizes = np.sort(penalty.dual_norms(start.gradient))
+    if not np.count_nonzero(_is_tied_with_next(sizes) & (sizes[1:] > 0)):
         return penalty
     is_held = penalty.of_variables(_later_twins(problem, start))
     lower = np.where(is_held, 0.0, penalty.lower)
@@ -40,20 +40,28 @@ def without_twins(problem: Problem, start: Point) -> PosedPenalty:
     return penalty.with_weights(lower=lower, upper=upper)
 
 
-def _rounded_sizes(penalty: PosedPenalty, gradient: Floats) -> Floats:
+def _is_tied_with_next(sorted_sizes: Floats) -> Mask:
+    return sorted_sizes[1:] - sorted_sizes[:-1] <= _ROUNDING * sorted_sizes[-1]
+
+
+def _ranks(penalty: PosedPenalty, gradient: Floats) -> Indices:
+    """Rank the groups by the size of their gradient. Ties share a rank, and a size of 0 has 0."""
     sizes = penalty.dual_norms(gradient)
-    return (sizes / (sizes.max() or 1.0)).round(_DIGITS)
+    order = np.argsort(sizes)
+    ranks = np.empty(len(sizes), dtype=np.intp)
+    ranks[order] = np.cumsum(~_is_tied_with_next(np.append(0, sizes[order])))
+    return ranks
 
 
 def _later_twins(problem: Problem, start: Point) -> Mask:
     penalty = problem.penalty
     products = problem.loss.random_products(np.random.default_rng(0), 2)
-    first, second = (_rounded_sizes(penalty, row) for row in products)
+    first, second = (_ranks(penalty, row) for row in products)
     lasso = penalty.of_groups(penalty.lasso)
     keys = {
         "first": first,
         "second": second,
-        "gradient": _rounded_sizes(penalty, start.gradient),
+        "gradient": _ranks(penalty, start.gradient),
         "lasso": lasso,
         "units": penalty.of_groups(penalty.units),
         "output": penalty.starts[:-1] % problem.outputs,
