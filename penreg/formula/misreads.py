@@ -71,15 +71,20 @@ def _first_row(factor: Factor, label: str) -> int:
     return int(np.argmax(factor.codes == factor.labels.index(label)))
 
 
+def _is_like_header(table: Table, row: int) -> bool:
+    cells = zip(table.frame.iloc[row], table.names, strict=True)
+    return sum(str(cell).strip() == column for cell, column in cells) > max(1, len(table.names) / 2)
+
+
 def _refuse_repeated_header(table: Table, name: str, factor: Factor) -> None:
     if name not in factor.labels:
         return
-    row = _first_row(factor, name)
-    cells = zip(table.frame.iloc[row], table.names, strict=True)
-    if sum(str(cell).strip() == column for cell, column in cells) > max(1, len(table.names) / 2):
+    rows = np.flatnonzero(factor.codes == factor.labels.index(name)).tolist()
+    # A column's name that is also a value in other rows is a real level.
+    if all(_is_like_header(table, row) for row in rows):
         raise BadTable(
-            f"The header is repeated in {table.row_name(row)}, as when files are joined. Remove "
-            "that line from the file and read it again."
+            f"The header is repeated in {table.row_name(rows[0])}, as when files are joined. "
+            "Remove that line from the file and read it again."
         )
 
 

@@ -236,6 +236,12 @@ def test_a_misread_file_is_refused_with_its_cause(d, words):
         encode("y ~ .", MISREADS[words](d))
 
 
+def test_levels_that_are_named_like_their_columns_are_no_header():
+    levels = {"a": list("abab") * 5, "b": list("bbaa") * 5, "c": list("caac") * 5}
+
+    assert encode("y ~ .", {**levels, "y": range(20)})[1].X.shape == (20, 3)
+
+
 def test_small_whole_numbers_that_add_up_by_chance_are_no_totals():
     column = [1, -1, 1, -1, 1, -1, 1, 1]
 
