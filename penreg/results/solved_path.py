@@ -332,7 +332,9 @@ class SolvedPath:
                     "no unpenalized fit to relax towards: they are too many for the rows, show "
                     "separation, or do not converge. Use gamma=1 or a larger lambda."
                 )
-            df = gamma * df + (1 - gamma) * free_coefficients(problem, refitted)[0]
+            if not np.isnan(df):
+                rank = self._degrees(replace(refitted, lambdas=np.zeros(1)))[0].round()
+                df = gamma * df + (1 - gamma) * rank
             solution = problem.with_deviances(solution.blended(refitted, gamma))
         return fitted.make_model(self._description, problem, solution, df, gamma, chosen_by)
 

@@ -145,3 +145,17 @@ def test_unshrunk_groups_that_separate_the_rows_have_a_table(family, n, seed):
     table = fit_problem(problem, n_lambdas=3).table
 
     assert table["df"].between(0, 4 * table["nonzero"] + 1e-6).all()
+
+
+@pytest.mark.parametrize("options", [{"group": True}, {"alpha": 0.5}])
+def test_a_relaxed_model_has_the_rank_of_its_columns_as_df(options):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"a": rng.choice(list("pqr"), 200), "b": rng.choice(list("uvw"), 200)})
+    frame["copy"] = frame["a"]
+    frame["y"] = 1.0 * (frame["a"] == "p") + (frame["b"] == "u") + rng.normal(size=200)
+    path = penreg.fit("y ~ .", frame, contrasts="onehot", **options)
+
+    relaxed = path.at(path.lambdas[-1], gamma=0)
+
+    assert np.count_nonzero(relaxed.coef().drop("Intercept")) > 4
+    assert relaxed.df == pytest.approx(4, abs=1e-3)
