@@ -146,7 +146,9 @@ class _FoldScorer:
         self._by_row = by_row
         matrix = problem.matrix
         # A few rows take less room than their cross-products, and are scored sooner.
-        has_few_rows = len(fold.test) + 200 < matrix.shape[1] and not matrix.passes_are_costly
+        n, p = matrix.shape
+        entries_in_fold = matrix.stored * len(fold.test) / n
+        has_few_rows = entries_in_fold < p * (p - 200) and not matrix.passes_are_costly
         try:
             sample, held_out = training_sample(problem, fold)
             self._products = None if has_few_rows else held_out

@@ -167,7 +167,7 @@ class RowLoss(Loss):
         """The Hessian of squared error, of which an earlier working set may know the most."""
         earlier = self._earlier_gram
         self._earlier_gram = None
-        if earlier is None or self.matrix.copied is None:
+        if earlier is None:
             return self.matrix.gram(self.outcome.weights)
         earlier_variables, earlier_gram = earlier
         positions, is_known = positions_in(earlier_variables, self.variables)
@@ -255,7 +255,7 @@ class RowLoss(Loss):
         part = RowLoss(matrix, self.outcome, self.family, variables)
         if self.known_diagonal is not None:
             part.known_diagonal = self.known_diagonal[variables]
-        if known and known._gram is not None:
+        if known and known._gram is not None and matrix.copied is not None:
             part._earlier_gram = (known.variables, known._gram)
         return part
 
