@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from penreg.arrays import Floats
-from penreg.solver import Problem, Solutions, headroom, solve
+from penreg.solver import Problem, Solutions, headroom, headroom_of_one_column, solve
 
 # A gain is what one halving of lambda brings. It is negligible below this share.
 _NEGLIGIBLE_GAIN = 0.005
@@ -44,12 +44,20 @@ def may_improve(problem: Problem, path: Solutions, losses: Floats, margin: float
     if problem.settings.enough_features is not None:
         return False
 
-    # The losses may pause or dip on the way. That shows in a training deviance which could still
-    # fall by more than fitting noise in every column would explain.
-    gain_from_noise = problem.matrix.shape[1] / (problem.rows_used() - problem.fixed_df)
-    if losses[-1] > losses[best] + margin or gain_from_noise >= 1:
-        return False
-    return headroom(problem, path[len(path) - 1]) > gain_from_noise + _NEGLIGIBLE_GAIN
+    # The losses may pause or dip on the way.
+    is_near_best = losses[-1] <= losses[best] + margin
+    return is_near_best and _leaves_signal(problem, path[len(path) - 1])
+
+
+def _leaves_signal(problem: Problem, solution: Solutions) -> bool:
+    """Say whether the training deviance could fall by more than fitting noise would explain."""
+    n = problem.rows_used() - problem.fixed_df
+    p = problem.matrix.shape[1]
+    if p < n and headroom(problem, solution) > p / n + _NEGLIGIBLE_GAIN:
+        return True
+    # The largest of p chi-squares is about 2 log p.
+    noise_in_best_column = 2 * np.log(max(p, 1)) / n
+    return headroom_of_one_column(problem, solution) > noise_in_best_column + _NEGLIGIBLE_GAIN
 
 
 def continued(problem: Problem, path: Solutions, most_features: int | None) -> Solutions | None:

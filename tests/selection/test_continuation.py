@@ -129,3 +129,33 @@ def test_a_perfect_fit_ends_the_search(family):
 
     assert cv.table["mean"].min() < 1e-3
     assert cv.path.table["kkt"].max() <= 1e-4
+
+
+@pytest.mark.parametrize("cause", ["penalty factor", "units"])
+def test_wide_data_is_followed_past_a_column_that_enters_long_before_the_rest(cause):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(100, 500))
+    y = X[:, :3] @ [2, 0.6, 0.6] + rng.normal(size=100)
+    options = {"penalty_factor": np.append(1e-4, np.ones(499))}
+    if cause == "units":
+        X[:, 0] *= 1e4
+        options = {"standardize": False}
+
+    path = penreg.fit_xy(X, y, **options)
+
+    assert path.table["nonzero"].max() == 1
+    for model in (path.cv().at("min"), path.at(criterion="bic")):
+        assert {"x0", "x1", "x2"} <= set(model.selected)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "binomial"])
+def test_a_path_does_not_end_while_its_only_coefficient_waits_at_a_bound(family):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 120))
+    y = X[:, :3] @ [3, 0.7, 0.7] + rng.normal(size=200)
+    y = y if family == "gaussian" else y > 0
+
+    path = penreg.fit_xy(X, y, family=family, upper=np.append(0.1, np.full(119, 9)))
+
+    assert path.table["deviance_explained"].iloc[3:5].nunique() == 1
+    assert (path.coef().loc[["x1", "x2"]].iloc[:, -1] > 0).all()

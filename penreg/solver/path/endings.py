@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from penreg.arrays import Floats, count_leading
+from penreg.arrays import Floats, Indices, count_leading
 from penreg.solver.path.batches import Batch
 from penreg.solver.problem.posed import Problem
 
@@ -48,7 +48,7 @@ class Limits:
         """Return why a default grid ends with this solution, if it does."""
         if not _FEWEST_LAMBDAS <= len(self._explained) < self._n_lambdas:
             return None
-        if self._has_levelled(batch.points[row]):
+        if self._has_levelled(batch.points[row], batch.variables):
             return "the deviance explained has levelled off."
         if self._has_enough(batch, row):
             return "many pairs have entered. cv() goes further if that helps."
@@ -76,15 +76,23 @@ class Limits:
         size = int(problem.features_in(batch.points[[row]] != 0, batch.variables)[0])
         return size > _CROWDED * n
 
-    def _has_levelled(self, point: Floats) -> bool:
+    def _has_levelled(self, point: Floats, variables: Indices) -> bool:
         if self._explained[-1] > _MOST_EXPLAINED:
             return True
+        if not self._problem.family.has_levelled(self._explained):
+            return False
         penalty = self._problem.penalty
-        # A concave path stands still between two entries, so it goes on until all have entered.
-        if not penalty.kind.is_convex:
-            n_usable = np.count_nonzero(penalty.lower < penalty.upper)
-            # Where groups overlap, it is arbitrary which of a column's copies are nonzero.
-            has_overlap = self._problem.settings.repeated is not None
-            if has_overlap or np.count_nonzero(point) < n_usable:
-                return False
-        return self._problem.family.has_levelled(self._explained)
+        if penalty.kind.is_convex and not self._is_held_by_bounds(point, variables):
+            return True
+        # Such a path stands still between two entries, so it goes on until all have entered.
+        n_usable = np.count_nonzero(penalty.lower < penalty.upper)
+        # Where groups overlap, it is arbitrary which of a column's copies are nonzero.
+        has_overlap = self._problem.settings.repeated is not None
+        return not has_overlap and bool(np.count_nonzero(point) >= n_usable)
+
+    def _is_held_by_bounds(self, point: Floats, variables: Indices) -> bool:
+        """Say whether some coefficients have entered, and each of them is at a bound."""
+        penalty = self._problem.penalty
+        has_entered = (point != 0) & (penalty.lasso[variables] > 0)
+        is_at_bound = (point == penalty.lower[variables]) | (point == penalty.upper[variables])
+        return bool(has_entered.any() and is_at_bound[has_entered].all())
