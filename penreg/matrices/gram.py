@@ -39,6 +39,9 @@ from penreg.simd.vectors import (
 # The rows that are packed at a time, and how many of their panels stay in cache together.
 _DEPTH = 128
 _PANELS_IN_CACHE = 48
+# Adding one number again and again rounds the same way each time. In much longer sums, that would
+# make the cross-products of collinear columns indefinite.
+_TERMS_OF_A_SHORT_SUM = 512
 _TINY = 1e-300
 
 
@@ -188,29 +191,57 @@ def add_set_products(
     await_turn()
 
 
-@in_place_kernel
+@subroutine
+def _carry(gram: Floats, diagonal: Floats, j: int) -> None:
+    """Move the sums in row j of the lower triangle to the totals above the diagonal."""
+    diagonal[j] += gram[j, j]
+    gram[j, j] = 0.0
+    for k in range(j):
+        gram[k, j] += gram[j, k]
+        gram[j, k] = 0.0
+
+
+@subroutine
+def _mirror_lower_triangle(gram: Floats) -> None:
+    """Copy a cache line at a time."""
+    for begin in range(0, len(gram), LANES):
+        for k in range(min(begin + LANES, len(gram))):
+            for j in range(max(begin, k), min(begin + LANES, len(gram))):
+                gram[k, np.uintp(j)] = gram[np.uintp(j), k]
+
+
+@kernel
 def add_sparse_gram(
     begins: Indices, columns: Any, data: Floats, weights: Floats, gram: Floats
 ) -> None:
-    """Add the products of `[1, X]` to the corner of `gram`, for X in sorted compressed rows."""
+    """Put the products of `[1, X]` in the corner of zeros, for X in sorted compressed rows."""
     give_up_turn()
+    n_terms = np.zeros(len(gram), np.uint32)
+    diagonal = np.zeros(len(gram))
     one = np.uintp(1)
     for i in range(len(weights)):
+        if i % _TERMS_OF_A_SHORT_SUM == 0:
+            _carry(gram, diagonal, 0)
         if weights[i] == 0:
             continue
         gram[0, 0] += weights[i]
         first = np.uintp(begins[i])
         for a in range(first, np.uintp(begins[i + 1])):
-            row = gram[np.uintp(columns[a]) + one]
+            j = np.uintp(columns[a]) + one
+            row = gram[j]
             value = weights[i] * data[a]
             row[0] += value
             for b in range(first, a + one):
                 row[np.uintp(columns[b]) + one] += value * data[b]
-    # Mirror the lower triangle, a cache line at a time.
-    for begin in range(0, len(gram), LANES):
-        for k in range(min(begin + LANES, len(gram))):
-            for j in range(max(begin, k), min(begin + LANES, len(gram))):
-                gram[k, np.uintp(j)] = gram[np.uintp(j), k]
+            n_terms[j] += 1
+            if n_terms[j] % _TERMS_OF_A_SHORT_SUM == 0:
+                _carry(gram, diagonal, np.intp(j))
+    for k in range(len(gram)):
+        gram[k, k] += diagonal[k]
+        if n_terms[k] >= _TERMS_OF_A_SHORT_SUM:
+            for earlier in range(k):
+                gram[k, earlier] += gram[earlier, k]
+    _mirror_lower_triangle(gram)
     await_turn()
 
 

@@ -30,8 +30,6 @@ _ENTRIES_PER_COLUMN_OF_A_TILE = 8
 # Each thread fills cross-products of its own, so each of them must take this many products.
 _PRODUCTS_PER_ENTRY_WORTH_THREADS = 4
 _LEAST_UNIT = 1e-100
-# Up to so many rows, the rounding in a plain sum does no harm.
-_ROWS_OF_A_SHORT_SUM = 2**13
 
 
 class Sparse(Matrix):
@@ -159,19 +157,18 @@ class Sparse(Matrix):
         self, weights: Floats, centre: Floats, scale: Floats, Y: Floats, rough: bool = False
     ) -> Floats:
         size = 1 + self.shape[1]
+        # Equal weights become ones, whose sums are exact.
         unit = max(float(weights.max(initial=0)), _LEAST_UNIT)
-        parts = [weights / unit] if rough else _with_exact_sums(weights / unit)
 
-        def of_rows(task: tuple[Stored, Floats]) -> Sums:
-            lines, part = task
+        def of_rows(piece: tuple[Stored, slice]) -> Sums:
+            lines, rows = piece
             gram = np.zeros((size + len(Y), size + len(Y)))
-            add_sparse_gram(lines.begins, lines.places, lines.data, part, gram)
+            add_sparse_gram(lines.begins, lines.places, lines.data, weights[rows] / unit, gram)
             return (gram,)
 
         is_heavy = self.stored**2 > _PRODUCTS_PER_ENTRY_WORTH_THREADS * size**2 * self.shape[0]
         pieces = self._long_row_slices() if is_heavy else self._row_slices(self.shape[0])
-        tasks = [(lines, part[rows]) for part in parts for lines, rows in pieces]
-        (gram,) = sum_in_threads(of_rows, tasks)
+        (gram,) = sum_in_threads(of_rows, pieces)
         standardize_gram(gram, 1 / unit, centre, scale, gram)
         for row, weighted in enumerate(Y * weights, size):
             products = (self.moments(weighted)[0] - weighted.sum() * centre) * scale
@@ -191,21 +188,6 @@ class Sparse(Matrix):
 
     def to_array(self) -> Floats:
         return self._in_scipy().toarray()
-
-
-def _with_exact_sums(weights: Floats) -> list[Floats]:
-    """Split weights of at most 1 into a part whose sums are exact, and any tiny rest.
-
-    Adding one weight again and again rounds the same way each time. Over many rows, that would make
-    the cross-products of collinear dummies indefinite.
-    """
-    n = len(weights)
-    if n <= _ROWS_OF_A_SHORT_SUM:
-        return [weights]
-    # This drops the digits that a sum of n weights has no room for (Rump, Ogita and Oishi 2008).
-    coarse = (weights + n) - n
-    rest = weights - coarse
-    return [coarse, rest] if rest.any() else [coarse]
 
 
 @kernel_for(INDICES, SHORT_INDICES, VECTOR, INDICES)

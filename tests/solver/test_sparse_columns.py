@@ -11,6 +11,7 @@ from problems import over_families, simulated, violations
 from reference.adapter import fit_problem
 from scipy import sparse
 
+import penreg
 from penreg.matrices.scaling import Scaling
 from penreg.matrices.sparse import Sparse
 from penreg.solver import costs
@@ -160,15 +161,32 @@ def test_a_dummy_leads_those_that_are_nested_in_it():
     assert blocks_by_leader(X) == [(-1, [0, 1, 2, 3, 4]), (-1, [5, 6]), (5, [0, 1]), (6, [2, 3])]
 
 
+@pytest.mark.parametrize("value", [1, 0.37])
 @pytest.mark.parametrize("choices", [[0.1], [0.1, 0.3, 0.7]])
-def test_the_cross_products_of_dummies_are_exact_on_many_rows(choices):
+def test_sparse_cross_products_are_accurate_on_many_rows(choices, value):
     n = 500_000
     rng = np.random.default_rng(0)
     levels = rng.integers(3, size=n)
     weights = rng.choice(choices, n)
-    dummies = Sparse.of(sparse.csc_array(np.eye(3)[levels]))
+    dummies = Sparse.of(sparse.csc_array(value * np.eye(3)[levels]))
 
     gram = dummies.cross(weights, np.zeros(3), np.ones(3), np.zeros((0, n)))
 
-    totals = [math.fsum(weights), *(math.fsum(weights[levels == level]) for level in range(3))]
-    np.testing.assert_allclose(gram[0], totals, rtol=1e-15)
+    totals = np.array([math.fsum(weights[levels == level]) for level in range(3)])
+    np.testing.assert_allclose(gram[0], [totals.sum(), *value * totals], rtol=3e-14)
+    np.testing.assert_allclose(gram[1:, 1:], np.diag(value**2 * totals), rtol=3e-14)
+
+
+@pytest.mark.parametrize("seed", [1, 13])
+def test_a_column_that_is_constant_within_levels_leaves_least_squares_as_it_is(seed):
+    n = 300_000
+    rng = np.random.default_rng(seed)
+    levels = rng.integers(50, size=n)
+    x = rng.normal(size=n)
+    rate = rng.random(50).round(2)[levels]
+    frame = {"g": levels, "x": x, "rate": rate, "y": rate + x + rng.normal(size=n)}
+
+    with_rate = penreg.fit("y ~ C(g) + rate + x", frame).at(0)
+
+    without = penreg.fit("y ~ x | g", frame).at(0)
+    np.testing.assert_allclose(with_rate.predict(frame), without.predict(frame), atol=1e-7)
