@@ -79,7 +79,7 @@ class Huber(ResidualLoss):
         return replace(self, estimate=_USUAL_THRESHOLD * self.location_and_scale(outcome)[1])
 
     def with_estimate(self, eta: Floats, outcome: Outcome, n_columns: int) -> Self:
-        spread = typical(np.abs(outcome.y[0] - eta[0]), outcome) / NORMAL_MAD
+        spread = typical(np.abs(outcome.y[0] - eta[0]), outcome, n_columns + 1) / NORMAL_MAD
         least = _LEAST_SPREAD * self.location_and_scale(outcome)[1]
         return replace(self, estimate=_USUAL_THRESHOLD * max(spread, least))
 

@@ -130,9 +130,8 @@ class Quantile(ResidualLoss):
         crowding = max(columns_per_row * _ROWS_PER_COLUMN_IF_TALL, 1)
         share = min(_GAP_IF_TALL * crowding**2, _GAP_IF_WIDE)
         losses = _pinball(residuals, self.tau)
-        allowed = share * min(
-            float(losses @ weights), _MOST_TYPICAL_LOSSES * typical(losses, outcome)
-        )
+        typical_loss = typical(losses, outcome, n_columns + 1)
+        allowed = share * min(float(losses @ weights), _MOST_TYPICAL_LOSSES * typical_loss)
         widest = self._widest_for_ties(outcome, share)
         least = _NARROWEST * self.location_and_scale(outcome)[1]
         bandwidth = self._bandwidth

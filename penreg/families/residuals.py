@@ -21,6 +21,10 @@ CURVATURE_IF_STRAIGHT = 0.01
 _ROUNDING = 1e-10
 # If one value of the response has this share of the weight, its rows say nothing of the spread.
 _MOST_TIED = 0.4
+# A fit can pass through a row for each coefficient, and will if their weights are large. Of at most
+# a fifth of the rows, the closest so many count for no more than this share of the weight.
+_MOST_FITTED = 0.25
+_ROWS_PER_FITTED_ROW = 5
 _LARGEST = 1e140
 
 
@@ -38,14 +42,28 @@ def less_offset(outcome: Outcome) -> Floats:
     return outcome.y[0] if outcome.offset is None else outcome.y[0] - outcome.offset[0]
 
 
-def typical(sizes: Floats, outcome: Outcome) -> float:
-    """Return the median of a size for each row, leaving out a value that most responses share."""
+def _with_fitted_rows_capped(weights: Floats, sizes: Floats, n_coefficients: int) -> Floats:
+    used = np.flatnonzero(weights)
+    n_fitted = min(n_coefficients, len(used) // _ROWS_PER_FITTED_ROW)
+    order = used[np.argpartition(sizes[used], n_fitted)]
+    fitted, others = np.split(order, [n_fitted])
+    most = weights[others].sum() * _MOST_FITTED / (1 - _MOST_FITTED)
+    capped = weights.copy()
+    capped[fitted] *= most / max(weights[fitted].sum(), most)
+    return capped
+
+
+def typical(sizes: Floats, outcome: Outcome, n_coefficients: int = 0) -> float:
+    """Return the median of a size for each row, leaving out a value that most responses share.
+
+    The sizes may be those of the residuals of a fit with so many coefficients.
+    """
     y = less_offset(outcome)
     weights = outcome.weights
     is_tied = y == weighted_quantile(y, weights)
     if weights @ is_tied > _MOST_TIED and weights[~is_tied].any():
         weights = weights * ~is_tied
-    return weighted_quantile(sizes, weights)
+    return weighted_quantile(sizes, _with_fitted_rows_capped(weights, sizes, n_coefficients))
 
 
 class ResidualLoss(Family):

@@ -218,3 +218,18 @@ def test_inference_on_a_thin_tail_is_refused():
 def test_an_impossible_parameter_is_refused(make, message):
     with pytest.raises(penreg.PenregError, match=message):
         make()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_rows_that_a_fit_passes_through_do_not_narrow_the_corner(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(200, 30))
+    y = X[:, :3].sum(axis=1) + rng.normal(size=200)
+    populations = rng.lognormal(sigma=2.5, size=200)
+
+    def width(family, weights):
+        path = penreg.fit_xy(X, y, family=family, weights=weights, n_lambdas=3)
+        return path._description.family.shape[-1]
+
+    assert width("huber", populations) > width("huber", None) / 4
+    assert width("quantile", populations) > width("quantile", None) / 40
