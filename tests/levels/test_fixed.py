@@ -210,6 +210,20 @@ def test_separation_within_levels_is_refused_at_lambda_0():
         penreg.fit("event ~ a + b | person", data, family="binomial", lambdas=[0])
 
 
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+def test_a_column_without_events_is_refused_beside_nearly_collinear_ones(family):
+    n = 200_000
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.normal(size=n), "g": rng.integers(20, size=n)})
+    data["year"] = rng.integers(2019, 2024, n)
+    data["rare"] = 1 * (data.index < 15)
+    odds = np.exp(-2 + 0.3 * data["x"] + 0.05 * (data["year"] - 2021) ** 2)
+    data["y"] = (rng.random(n) < odds / (1 + odds)) * (1 - data["rare"])
+
+    with pytest.raises(PenregError, match="separation"):
+        penreg.fit("y ~ x + rare + year + I(year^2) | g", data, family=family, lambdas=[0])
+
+
 def test_a_new_level_raises_or_gets_the_average_effect():
     data = panel()
     model = penreg.fit("y ~ a | person + year", data, weights="w").at(0.01)

@@ -50,8 +50,10 @@ def shows_separation(
     """Judge the end of a search, by the cheapest test that settles it."""
     loss, point = ending.loss, ending.point
     margins = form.family.margins(form.outcome)
-    if margins is None or isinstance(loss, ProfiledLoss):
+    if margins is None:
         return _is_still_moving(ending)
+    if isinstance(loss, ProfiledLoss):
+        return _is_still_moving(ending) or _separates_without_levels(form, ending)
     if not _could_be_separated(ending, margins) or is_known_finite():
         return False
     lower, upper = form.penalty.lower[loss.variables], form.penalty.upper[loss.variables]
@@ -64,6 +66,16 @@ def shows_separation(
     flattest = np.argsort(loss.diagonal(point))[:_MOST_VARIABLES]
     suspects = np.union1d(np.arange(form.outputs), loss.variables[flattest])
     return _is_still_moving(ending) or _has_direction(form, form.loss_on_rows(suspects), margins)
+
+
+def _separates_without_levels(form: StandardForm, ending: Ending) -> bool:
+    """A long step may take separated rows so far out that the fit stands still."""
+    assert isinstance(ending.loss, ProfiledLoss)
+    rows = ending.loss.rows
+    margins = form.family.margins(rows.outcome)
+    if margins is None or len(ending.point) > _MOST_VARIABLES:
+        return False
+    return _could_be_separated(ending, margins) and _has_direction(form, rows, margins)
 
 
 def is_clearly_finite(form: StandardForm, variables: Indices) -> bool:
