@@ -84,6 +84,9 @@ def refit(
     """
     ridge, solution = _solved(_on_columns(problem, columns, rows))
     failure = None if len(solution) else str(solution.ending)
+    if failure and problem.family.is_quadratic:
+        # No rows can separate, so a ridge would only shrink the estimates.
+        raise PenregError(f"least squares has no solution: {failure}")
     if failure:
         solution = _ridge_solution(ridge, _FAINT_RIDGE)
     fit = _Fit.of(ridge, solution)

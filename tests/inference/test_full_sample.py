@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import linalg, optimize, sparse, special, stats
 
 import penreg
+from penreg.solver.problem.posed import NoOptimum, Problem
 
 
 def firths_logistic(design, y):
@@ -140,3 +141,14 @@ def test_noise_columns_create_no_discoveries_among_correlated_ones():
         path = penreg.fit_xy(columns, y, family="binomial", n_lambdas=1)
         counts.append((path.inference(adjust="fdr").to_frame()["p_adjusted"] < 0.1).sum())
     assert counts[1] <= counts[0]
+
+
+def test_a_ridge_never_stands_in_for_least_squares(monkeypatch):
+    def fail(*arguments):
+        raise NoOptimum("the fit does not converge.")
+
+    path = penreg.fit("lpsa ~ . - train", penreg.datasets.prostate())
+    monkeypatch.setattr(Problem, "fit_unpenalized", fail)
+
+    with pytest.raises(penreg.PenregError, match="least squares has no solution"):
+        path.inference()
