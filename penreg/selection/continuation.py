@@ -9,6 +9,8 @@ from penreg.solver import Problem, Solutions, headroom, headroom_of_one_column, 
 
 # A gain is what one halving of lambda brings. It is negligible below this share.
 _NEGLIGIBLE_GAIN = 0.005
+# Chance seldom takes a chi-square this far above its usual size.
+_CLEAR_CHI_SQUARE = 15
 # A best point among so many last ones may be only a ripple in a curve that still falls.
 _POINTS_AT_THE_END = 3
 # Past this share of the null deviance, what is left of it is rounding error.
@@ -22,10 +24,13 @@ _REACH_IF_WIDE = 0.3
 _REACH_AMONG_PAIRS = 0.75
 
 
-def may_improve(problem: Problem, path: Solutions, losses: Floats, margin: float = 0.0) -> bool:
+def may_improve(
+    problem: Problem, path: Solutions, losses: Floats, margin: float | None = None
+) -> bool:
     """Say whether lambdas below the path's last may have notably less than these losses.
 
-    `margin` is how far above the best a loss can be, and yet not be clearly worse.
+    `margin` is how far above the best a held-out loss can be, and yet not be clearly worse. It is
+    None for an information criterion.
     """
     if len(path) < 2 or path.has_failed or not np.isfinite(losses[-1]):
         return False
@@ -45,19 +50,25 @@ def may_improve(problem: Problem, path: Solutions, losses: Floats, margin: float
         return False
 
     # The losses may pause or dip on the way.
+    is_criterion = margin is None
+    if margin is None:
+        margin = _NEGLIGIBLE_GAIN * abs(losses[best])
     is_near_best = losses[-1] <= losses[best] + margin
-    return is_near_best and _leaves_signal(problem, path[len(path) - 1])
+    return is_near_best and _leaves_signal(problem, path[len(path) - 1], is_criterion)
 
 
-def _leaves_signal(problem: Problem, solution: Solutions) -> bool:
+def _leaves_signal(problem: Problem, solution: Solutions, is_criterion: bool) -> bool:
     """Say whether the training deviance could fall by more than fitting noise would explain."""
     n = problem.rows_used() - problem.fixed_df
     p = problem.matrix.shape[1]
-    if p < n and headroom(problem, solution) > p / n + _NEGLIGIBLE_GAIN:
+    clear_gain = min(_CLEAR_CHI_SQUARE / n, _NEGLIGIBLE_GAIN)
+    # On many rows a criterion tells gains apart that no prediction would.
+    worthwhile_gain = clear_gain if is_criterion else _NEGLIGIBLE_GAIN
+    if p < n and headroom(problem, solution) > p / n + worthwhile_gain:
         return True
     # The largest of p chi-squares is about 2 log p.
     noise_in_best_column = 2 * np.log(max(p, 1)) / n
-    return headroom_of_one_column(problem, solution) > noise_in_best_column + _NEGLIGIBLE_GAIN
+    return headroom_of_one_column(problem, solution) > noise_in_best_column + clear_gain
 
 
 def continued(problem: Problem, path: Solutions, most_features: int | None) -> Solutions | None:

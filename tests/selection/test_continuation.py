@@ -159,3 +159,27 @@ def test_a_path_does_not_end_while_its_only_coefficient_waits_at_a_bound(family)
 
     assert path.table["deviance_explained"].iloc[3:5].nunique() == 1
     assert (path.coef().loc[["x1", "x2"]].iloc[:, -1] > 0).all()
+
+
+def test_a_criterion_finds_a_small_but_certain_gain_on_many_rows():
+    n = 300_000
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(n, 2)), columns=["x", "z"])
+    frame["year"] = rng.integers(2010, 2024, n)
+    frame["y"] = 0.005 * (frame["year"] - 2017) ** 2 + 0.3 * frame["x"] + rng.normal(size=n)
+
+    model = penreg.fit("y ~ x + z + year + I(year^2)", frame).at(criterion="bic")
+
+    assert model.coef()["I(year^2)"] == pytest.approx(0.005, rel=0.1)
+
+
+@pytest.mark.parametrize("options", [{"adaptive": True}, {"penalty": "mcp"}])
+def test_small_but_certain_effects_are_found_beside_a_dominant_column(options):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(100_000, 10))
+    y = X[:, :4] @ [100, 0.03, 0.03, 0.03] + rng.normal(size=len(X))
+
+    path = penreg.fit_xy(X, y, **options)
+
+    for model in (path.cv().at("min"), path.at(criterion="bic")):
+        assert {"x0", "x1", "x2", "x3"} <= set(model.selected)
