@@ -18,7 +18,7 @@ from penreg.selection.folds import Fold
 from penreg.selection.level_scores import as_columns
 from penreg.selection.samples import posed_again, training_sample
 from penreg.selection.scorers import Measure, Scorer
-from penreg.solver import Problem, Solutions, refit, solve
+from penreg.solver import Problem, Solutions, refit, scoring_by_rows_pays, solve
 
 #: The shares of the penalized fit that a relaxed cross-validation tries.
 GAMMAS = (1.0, 0.75, 0.5, 0.25, 0.0)
@@ -145,10 +145,7 @@ class _FoldScorer:
         self._measure = measure
         self._by_row = by_row
         matrix = problem.matrix
-        # A few rows take less room than their cross-products, and are scored sooner.
-        n, p = matrix.shape
-        entries_in_fold = matrix.stored * len(fold.test) / n
-        has_few_rows = entries_in_fold < p * (p - 200) and not matrix.passes_are_costly
+        has_few_rows = scoring_by_rows_pays(matrix, len(fold.test))
         try:
             sample, held_out = training_sample(problem, fold)
             self._products = None if has_few_rows else held_out

@@ -4,7 +4,7 @@
 docs/architecture.md has a map of the folders behind this.
 """
 
-from penreg.solver.costs import LARGEST_HESSIAN, dual_ridge_pays
+from penreg.solver.costs import LARGEST_HESSIAN, dual_ridge_pays, scoring_by_rows_pays
 from penreg.solver.degrees.freedom import are_counts, degrees_of_freedom, free_coefficients
 from penreg.solver.degrees.headroom import headroom, headroom_of_one_column
 from penreg.solver.degrees.spectrum import is_linear_smoother, left_out_predictors
@@ -40,6 +40,7 @@ __all__ = [
     "pose",
     "refit",
     "require_solved",
+    "scoring_by_rows_pays",
     "solve",
     "solve_near",
 ]

@@ -44,6 +44,18 @@ _SEARCH_FOR_EQUAL_ROWS = 20 * CALL
 _FEWEST_AVERAGES = 8
 
 
+def _pass_in_products(matrix: Matrix) -> int:
+    """Return how many entries of cross-products cost as much as a pass over the rows."""
+    return 10 * (matrix.stored + matrix.shape[0]) if matrix.is_sparse else matrix.stored
+
+
+def scoring_by_rows_pays(matrix: Matrix, n_held_out: int) -> bool:
+    """A few rows take less room than their cross-products, and are scored sooner."""
+    n, p = matrix.shape
+    on_rows = _pass_in_products(matrix) * n_held_out / n
+    return on_rows < p * (p - _SMALL_GRAM / 2) and not matrix.passes_are_costly
+
+
 def cross_products_pay(matrix: Matrix, n_variables: int, least_ratio: float = 0.0) -> bool:
     """Say whether squared error should be solved from the products of all columns.
 
@@ -54,8 +66,7 @@ def cross_products_pay(matrix: Matrix, n_variables: int, least_ratio: float = 0.
     if least_ratio >= _END_OF_A_SHORT_PATH and not (is_quick or matrix.passes_are_costly):
         return False
     if matrix.is_sparse:
-        # An entry of the products costs about a tenth of a row's or an entry's part in a pass.
-        return is_quick and n_variables**2 <= _SMALL_GRAM**2 / 2 + 10 * (matrix.stored + n)
+        return is_quick and n_variables**2 <= _SMALL_GRAM**2 / 2 + _pass_in_products(matrix)
     is_tall = n_variables <= max(n, _SMALL_GRAM) or matrix.split_by_rows
     return is_tall and n_variables <= LARGEST_HESSIAN
 
