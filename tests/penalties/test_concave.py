@@ -162,3 +162,19 @@ def test_where_the_objective_is_convex_the_path_is_grpregs(case):
 def test_bad_parameters_are_named(make, message):
     with pytest.raises(penreg.PenregError, match=message):
         make()
+
+
+@pytest.mark.parametrize("penalty", ["mcp", "scad"])
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+def test_a_year_and_its_square_are_fitted_as_if_they_were_centred(family, penalty):
+    rng = np.random.default_rng(0)
+    centred = rng.integers(-14, 15, 2000)
+    z = rng.normal(size=2000)
+    means = np.exp(0.008 * centred**2 - 0.5 + 0.5 * z)
+    y = rng.poisson(means) if family == "poisson" else rng.random(2000) < means / (1 + means)
+    frame = {"year": 2009 + centred, "centred": centred, "z": z, "y": y}
+
+    path = penreg.fit("y ~ year + I(year^2) + z", frame, family=family, penalty=penalty)
+
+    unpenalized = penreg.fit("y ~ centred + I(centred^2) + z", frame, family=family).at(0)
+    assert_allclose(path.predict(frame, path.lambdas[-1]), unpenalized.predict(frame), rtol=1e-2)

@@ -14,6 +14,8 @@ class Loss(ABC):
     variables: Indices
     outputs: int
     is_quadratic: bool
+    #: Just above the rounding error of the Hessian, as a share of its diagonal.
+    hessian_error = 1e-12
 
     @abstractmethod
     def evaluate(self, points: Floats) -> tuple[Floats, Floats]:

@@ -29,9 +29,11 @@ from penreg.solver.quadratic.model import (
     positive,
 )
 
-# Added to the Hessian's diagonal, as a share of it: just above its rounding error.
-_DAMPING = 1e-12
+# Added to a system's diagonal, as a share of it: just above its rounding error.
 _DAMPING_OF_A_SYSTEM = 1e-14
+# A column that keeps this share of its curvature separates no rows. Damping it would only hold back
+# the long steps that nearly collinear columns need.
+_CURVATURE_IF_NOT_SEPARATING = 0.1
 _MOST_LINEARIZATIONS = 1000
 
 _minimize_convex = pinned(minimize_quadratics)
@@ -48,7 +50,7 @@ class Factored(QuadraticModel):
     def __init__(self, loss: Loss, penalty: PosedPenalty, point: Floats, rough: bool) -> None:
         rough = rough and not loss.is_quadratic
         hessian = np.ascontiguousarray(loss.hessian(point, rough))
-        damping = (DAMPING_IF_ROUGH if rough else _DAMPING) * positive(hessian.diagonal())
+        damping = (DAMPING_IF_ROUGH if rough else loss.hessian_error) * positive(hessian.diagonal())
         self._cholesky = empty_cholesky(hessian, damping)
         self._space: Space | None = None
         self._weights = penalty.weights
@@ -78,7 +80,9 @@ class Factored(QuadraticModel):
             # The lambda that is nearest to its solution must not be held back.
             l1, l2, _ = task.strengths.at(slice(count))
             share = DAMPING_IF_CONCAVE * np.min(task.violations[:count] / (l1 + l2))
-            self._cholesky.damping[:] += share * self._weights.null_curvatures
+            kept = self._cholesky.hessian.diagonal() / _CURVATURE_IF_NOT_SEPARATING
+            lost = np.maximum(self._weights.null_curvatures - kept, 0)
+            self._cholesky.damping[:] += share * lost
         if self._space is None or len(self._space.targets) < count:
             self._space = new_space(task.trials.shape[1], count, bool(self._remainder))
         minimize(
