@@ -372,3 +372,21 @@ def test_what_cannot_be_hierarchical_is_refused(data, formula, options, message)
 def test_a_matrix_has_no_hierarchy(data):
     with pytest.raises(PenregError, match="needs a formula"):
         penreg.fit_xy(data[["a", "b"]], data["y"], hierarchy=True)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_relaxed_fits_do_not_depend_on_the_origin_of_a_year(seed):
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame(rng.normal(size=(500, 3)), columns=["a", "b", "c"])
+    frame["year"] = rng.integers(1995, 2024, 500)
+    frame["rare"] = 1 * (rng.random(500) < 0.01)
+    shares = 1 / np.arange(1, 16) ** 2
+    frame["region"] = pd.Categorical(rng.choice(15, 500, p=shares / shares.sum()))
+    frame["y"] = frame["a"] + rng.normal(size=500)
+
+    predictions = []
+    for table in (frame, frame.assign(year=frame["year"] - 2009)):
+        path = penreg.fit("y ~ .^2", table, hierarchy=True, n_lambdas=20)
+        predictions.append([path.at(lam, gamma=0).predict(table) for lam in path.lambdas[:12]])
+
+    assert_allclose(*predictions, atol=1e-4)

@@ -20,7 +20,7 @@ from penreg.solver.losses.base import Loss
 from penreg.solver.losses.gram import GramLoss
 from penreg.solver.losses.rows import RowLoss
 from penreg.solver.newton.loop import Newton
-from penreg.solver.newton.search import NO_POINT, Trials
+from penreg.solver.newton.search import NO_POINT, Search, Trials
 from penreg.solver.newton.upkeep import Experience
 from penreg.solver.problem import aliasing, separation
 from penreg.solver.problem.cross_products import CrossProducts
@@ -43,6 +43,8 @@ _FINE = 1e-10
 _EXACT = 1e-12
 # The rounding error of a loss or a gradient, as a share of its scale.
 _ROUNDING = 1e-14
+# Making nearly collinear columns orthonormal magnifies the errors of their cross-products.
+_LARGER_HESSIAN_ERRORS = (1e-9, 1e-6)
 # Without standardizing, the intercept's tolerance is within this factor of the strictest column's.
 _WIDEST_UNITS = 1e3
 # Where the columns explain nothing, the gradient's scale is this share of the response's.
@@ -306,7 +308,7 @@ class Problem(StandardForm):
                 rough = Trials(search.points, search.losses, search.gradients)
         share = _EXACT if loss.is_quadratic and wants_hessian else _FINE
         tolerance = min(self.least_tolerance, share * self.gradient_scale)
-        search = newton.minimize(_no_strength(tolerance), rough)
+        search = self._minimized(newton, rough, tolerance)
         fit = UnpenalizedFit(loss, search.points[0], search.losses[0], search.violations[0])
         if isinstance(loss, RowLoss | ProfiledLoss) and not loss.is_quadratic:
             largest_gradient = fit.violation / penalty.units.min() + _ROUNDING * self.gradient_scale
@@ -319,6 +321,23 @@ class Problem(StandardForm):
         if not fit.violation <= self.least_tolerance:
             raise NoOptimum("the fit does not converge.")
         return fit
+
+    def _minimized(self, newton: Newton, start: Trials, tolerance: float) -> Search:
+        """Search without a penalty, and with more damping if squared error has no minimum.
+
+        Rounding can bend it downwards along dependent columns.
+        """
+        loss = newton.loss
+        with np.errstate(over="ignore", invalid="ignore"):
+            search = newton.minimize(_no_strength(tolerance), start)
+            for error in _LARGER_HESSIAN_ERRORS if loss.is_quadratic else ():
+                if search.violations[0] <= self.least_tolerance:
+                    break
+                newton.forget_model()
+                newton.loss = copy.copy(loss)
+                newton.loss.hessian_error = error
+                search = newton.minimize(_no_strength(self.least_tolerance), start)
+        return search
 
     def point_at(self, lam: float, x: Floats) -> Point:
         losses, gradients = self.loss.evaluate(x[None])
