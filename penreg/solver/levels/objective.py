@@ -89,8 +89,10 @@ class LevelObjective:
                 self.indicators.sums(slopes), effects
             )
         count = len(eta)
-        panel = effects if count == LANES else np.pad(effects, ((0, 0), (0, LANES - count)))
-        panel = np.ascontiguousarray(panel)
+        panel = np.ascontiguousarray(effects)
+        if count < LANES:
+            panel = np.zeros((len(effects), LANES))
+            panel[:, :count] = effects
         loss = family.compiled_loss()
 
         def of_rows(rows: slice) -> Sums:

@@ -18,6 +18,8 @@ from penreg.solver.levels.system import LevelSystem, column_dots
 
 _MOST_STEPS = 200
 _MOST_HALVINGS = 30
+# Halving the steps of some levels alone must leave this share of the slope.
+_LEAST_SLOPE_KEPT = 0.25
 _REMEMBERED_STEPS = 4
 _PRECISION_OF_A_STEP = 1e-3
 _ROUNDING = 1e-12
@@ -49,6 +51,8 @@ class LevelSearch:
         self._is_finite = np.isfinite(self._values + self._gradients.sum(axis=0))
         self._gradients[:, ~self._is_finite] = 0
         self._steps: deque[_Step] = deque(maxlen=_REMEMBERED_STEPS)
+        #: Under a loss with a corner, how far each effect may step. It closes in on the corner.
+        self._reach = np.full(starts.shape, np.inf) if objective.family.has_corner else None
         self.system = system
 
     def run(self) -> Mask:
@@ -73,13 +77,15 @@ class LevelSearch:
             is_due = count % objective.steps_worth_a_system == 0
             if is_due:
                 system = self._new_system(int(np.where(is_open, gains, -np.inf).argmax()))
-            if is_long or is_due:
+            if is_long or is_due or objective.family.has_corner:
                 diagonals = self._diagonals(system)
         return self._is_finite & ~is_open
 
     def _least_curvatures(self, levels: slice) -> Floats:
         """Return those that keep a step in bounds where the loss is nearly straight."""
         longest = self._objective.link_scale + np.abs(self.effects[levels])
+        if self._reach is not None:
+            longest = np.minimum(longest, self._reach[levels])
         return np.abs(self._gradients[levels]) / longest
 
     def _curvatures(self, lane: int) -> Floats:
@@ -124,6 +130,26 @@ class LevelSearch:
             directions += (amount - reciprocal * column_dots(change, directions)) * step
         return directions
 
+    def _halved(self, steps: Floats, gradients: Floats) -> Floats:
+        """Return shorter steps, given the gradients at the ends of these.
+
+        Each level meets the corners of its own rows, so the others need not wait for it.
+        """
+        if not self._objective.family.has_corner:
+            return steps / 2
+        has_overshot = steps * gradients > 0
+        by_level = np.where(has_overshot, steps / 2, steps)
+        slopes = column_dots(by_level, self._gradients)
+        is_downhill = slopes < _LEAST_SLOPE_KEPT * column_dots(steps, self._gradients)
+        return np.where(has_overshot.any(axis=0) & is_downhill, by_level, steps / 2)
+
+    def _note_reach(self, steps: Floats, gradients: Floats) -> None:
+        if self._reach is None:
+            return
+        lengths = np.abs(steps)
+        has_turned = (gradients * self._gradients < 0) & (lengths > 0)
+        self._reach = np.where(has_turned, lengths / 2, np.maximum(self._reach, 2 * lengths))
+
     def _move(self, steps: Floats, gains: Floats, is_open: Mask) -> bool:
         """Take these steps, halved until they go downhill; return whether any was long."""
         objective = self._objective
@@ -139,8 +165,9 @@ class LevelSearch:
             is_refused = is_open & ~((rises < -noise) | is_level)
             if not is_refused.any():
                 break
-            steps[:, is_refused] /= 2
-            gains[is_refused] /= 2
+            steps[:, is_refused] = self._halved(steps, gradients)[:, is_refused]
+            gains = np.abs(column_dots(steps, self._gradients))
+        self._note_reach(steps, gradients)
         self._is_finite &= ~is_refused
         gradients[:, ~self._is_finite] = 0
         is_long = max(steps.max(), -steps.min()) > _SHORT_STEP * objective.link_scale
