@@ -38,6 +38,14 @@ def _loss(eta: Floats, y: Floats, weights: Floats, shape: Floats, totals: Floats
     store(totals, 0, total)
 
 
+def _rounding(outcome: Outcome) -> float:
+    """Return the standard deviation of rounding to a discrete response's steps; 0 for any other."""
+    y = outcome.y[0, outcome.weights > 0]
+    values = np.unique(y)
+    is_discrete = 1 < len(values) <= len(y) / 2
+    return float(np.diff(values).min() / np.sqrt(12)) if is_discrete else 0.0
+
+
 @dataclass(frozen=True)
 class Huber(ResidualLoss):
     """Regression that outliers in the response cannot pull far.
@@ -81,7 +89,7 @@ class Huber(ResidualLoss):
     def with_estimate(self, eta: Floats, outcome: Outcome, n_columns: int) -> Self:
         spread = typical(np.abs(outcome.y[0] - eta[0]), outcome, n_columns + 1) / NORMAL_MAD
         least = _LEAST_SPREAD * self.location_and_scale(outcome)[1]
-        return replace(self, estimate=_USUAL_THRESHOLD * max(spread, least))
+        return replace(self, estimate=_USUAL_THRESHOLD * max(spread, least, _rounding(outcome)))
 
     def without_estimate(self) -> Self:
         return replace(self, estimate=None)

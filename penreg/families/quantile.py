@@ -188,11 +188,21 @@ class Quantile(ResidualLoss):
         residuals = outcome.y[0] - eta[0]
         reach = _hall_sheather(self.tau, outcome.n_rows)
         sizes = np.abs(residuals)
-        # A normal kernel with the window's variance leaves no rare column without information.
-        spread = max(weighted_quantile(sizes, weights, 2 * reach) / np.sqrt(3), 2 * self._bandwidth)
         # A fit draws rows into its corner, where they would overstate the density.
-        kernel = _normal_density(sizes / spread) * (sizes > self._bandwidth)
-        return weights * kernel / (2 * spread * ndtr(-self._bandwidth / spread))
+        counted = weights * (sizes > self._bandwidth)
+        if not counted.any():
+            return next(iter(self.curvature(eta, outcome, 1).terms))[0]
+        window = weighted_quantile(sizes, weights, 2 * reach)
+        if window <= self._bandwidth:
+            window = weighted_quantile(sizes, counted, reach)
+            # A discrete response has rows there of its own accord, with the same few values.
+            in_corner = outcome.y[0, weights > counted]
+            if 2 * len(np.unique(in_corner)) < len(in_corner):
+                counted = weights
+        # A normal kernel with the window's variance leaves no rare column without information.
+        spread = max(window / np.sqrt(3), 2 * self._bandwidth)
+        kernel = _normal_density(sizes / spread)
+        return counted * kernel / (2 * spread * ndtr(-self._bandwidth / spread))
 
     def informative_rows(self, outcome: Outcome) -> float:
         return 2 * min(self.tau, 1 - self.tau) * super().informative_rows(outcome)

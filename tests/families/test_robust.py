@@ -233,3 +233,36 @@ def test_rows_that_a_fit_passes_through_do_not_narrow_the_corner(seed):
 
     assert width("huber", populations) > width("huber", None) / 4
     assert width("quantile", populations) > width("quantile", None) / 40
+
+
+def working_hours():
+    """Most people work exactly 20 or 40 hours, so most residuals are 0."""
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"full": rng.integers(0, 2, 1000)})
+    frame["z"] = rng.normal(size=1000)
+    frame["u"] = rng.normal(size=1000)
+    deviations = (rng.random(1000) < 0.3) * rng.integers(-8, 9, 1000)
+    return frame.assign(hours=20 + 20 * frame["full"] + deviations, g=rng.integers(30, size=1000))
+
+
+@pytest.mark.parametrize("choice", [{"criterion": "bic"}, {"criterion": "plugin"}, {"fdr": 0.1}])
+def test_a_median_is_selected_for_though_most_rows_are_fitted_exactly(choice):
+    path = penreg.fit("hours ~ full + z + u", working_hours(), family="quantile")
+
+    assert path.at(**choice).selected == ["full"]
+
+
+def test_the_errors_of_such_a_median_are_below_those_of_a_mean():
+    frame = working_hours()
+    of_mean = sm.OLS.from_formula("hours ~ full + z + u", frame).fit().bse["full"]
+
+    path = penreg.fit("hours ~ full + z + u", frame, family="quantile")
+
+    assert 0 < path.inference().to_frame().loc["full", "se"] < of_mean
+
+
+def test_hubers_threshold_is_no_less_than_the_rounding_of_a_discrete_response():
+    path = penreg.fit("hours ~ full + z + u + (1 | g)", working_hours(), family="huber")
+
+    assert path._description.family.shape[0] == pytest.approx(1.345 / np.sqrt(12))
+    assert path.cv(3).selected == ["full"]
