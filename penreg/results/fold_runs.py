@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from penreg.errors import PenregError, require_choice
+from penreg.errors import PenregError, require_choice, warn
 from penreg.families import Outcome
 from penreg.inputs.options import as_floats, require_alpha
 from penreg.parallel import single_threaded_blas, thread_count
@@ -131,10 +131,23 @@ def run_folds(
     paths = {alpha: one._with_solutions(scored[alpha]) for alpha, one in paths.items()}
     if options.relax:
         curves = _without_impossible_choices(curves, paths)
+    _warn_if_cut_short(curves)
     default = _default_rule(curves, paths[curves.candidates[curves.best.curve].alpha])
     name = measure if isinstance(measure, str) else measure.name
     plan = Plan.of(measure, folds, groups)
     return FoldRun(name, paths, curves, alphas is not None, default, plan)
+
+
+def _warn_if_cut_short(curves: Curves) -> None:
+    best = curves.best
+    candidates = curves.candidates[best.curve]
+    # That lambda 0 has no solution hides nothing.
+    beyond = curves.means[best.curve][best.row + 1 : np.count_nonzero(candidates.lambdas)]
+    if candidates.gamma == 1 and len(beyond) and np.isnan(beyond).all():
+        warn(
+            f"Some fold has no solution below lambda {candidates.lambdas[best.row]:.4g}, where the "
+            "best model is, so a better one may be missed. Try other folds, or an alpha below 1."
+        )
 
 
 def _read_measure(given: Any, times: Any, path: ReportedPath) -> scorers.Measure:

@@ -12,6 +12,7 @@ from scipy import sparse
 from sklearn import model_selection
 
 import penreg
+from penreg.selection import cross_validate
 
 OPTIONS = {"lambdas": [0.2, 0.05, 0.01], "tol": 1e-9}
 LABELS = np.arange(120) % 4
@@ -247,3 +248,15 @@ def test_lambdas_that_a_fold_cannot_solve_are_never_chosen():
 
     assert cv.table["mean"].isna().tolist() == [False, False, True]
     assert cv.lambda_min > 0 and "no solution" in str(cv.summary())
+
+
+def test_a_best_model_at_which_a_fold_fails_gets_a_warning(monkeypatch):
+    problem = simulated("gaussian")
+    path = fit_problem(problem)
+    solve = cross_validate.solve
+    monkeypatch.setattr(cross_validate, "solve", lambda *given, **named: solve(*given, **named)[:3])
+
+    with pytest.warns(penreg.PenregWarning, match="Some fold has no solution below lambda"):
+        cv = path.cv()
+
+    assert cv.lambda_min == path.lambdas[2]
