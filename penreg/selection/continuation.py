@@ -50,21 +50,25 @@ def may_improve(
         return False
 
     # The losses may pause or dip on the way.
-    is_criterion = margin is None
-    if margin is None:
-        margin = _NEGLIGIBLE_GAIN * abs(losses[best])
-    is_near_best = losses[-1] <= losses[best] + margin
-    return is_near_best and _leaves_signal(problem, path[len(path) - 1], is_criterion)
+    last = path[len(path) - 1]
+    excess = losses[-1] - losses[best]
+    if margin is not None:
+        return excess <= margin and _leaves_signal(problem, last, 0.0, _NEGLIGIBLE_GAIN)
+    # On many rows a criterion tells gains apart that no prediction would.
+    return _leaves_signal(problem, last, excess / (losses[-1] or 1.0), 0.0)
 
 
-def _leaves_signal(problem: Problem, solution: Solutions, is_criterion: bool) -> bool:
-    """Say whether the training deviance could fall by more than fitting noise would explain."""
+def _leaves_signal(
+    problem: Problem, solution: Solutions, to_make_up: float, least_of_all: float
+) -> bool:
+    """Say whether the training deviance could fall by more than fitting noise would explain.
+
+    It must fall by the share `to_make_up` besides. All columns together must gain `least_of_all`.
+    """
     n = problem.rows_used() - problem.fixed_df
     p = problem.matrix.shape[1]
-    clear_gain = min(_CLEAR_CHI_SQUARE / n, _NEGLIGIBLE_GAIN)
-    # On many rows a criterion tells gains apart that no prediction would.
-    worthwhile_gain = clear_gain if is_criterion else _NEGLIGIBLE_GAIN
-    if p < n and headroom(problem, solution) > p / n + worthwhile_gain:
+    clear_gain = to_make_up + min(_CLEAR_CHI_SQUARE / n, _NEGLIGIBLE_GAIN)
+    if p < n and headroom(problem, solution) > p / n + max(clear_gain, least_of_all):
         return True
     # The largest of p chi-squares is about 2 log p.
     noise_in_best_column = 2 * np.log(max(p, 1)) / n

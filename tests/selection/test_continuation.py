@@ -161,16 +161,16 @@ def test_a_path_does_not_end_while_its_only_coefficient_waits_at_a_bound(family)
     assert (path.coef().loc[["x1", "x2"]].iloc[:, -1] > 0).all()
 
 
-def test_a_criterion_finds_a_small_but_certain_gain_on_many_rows():
-    n = 300_000
+@pytest.mark.parametrize(("n", "n_columns", "effect"), [(300_000, 2, 0.005), (20_000, 40, 0.015)])
+def test_a_criterion_finds_a_small_but_certain_gain_on_many_rows(n, n_columns, effect):
     rng = np.random.default_rng(0)
-    frame = pd.DataFrame(rng.normal(size=(n, 2)), columns=["x", "z"])
+    frame = pd.DataFrame(rng.normal(size=(n, n_columns))).add_prefix("x")
     frame["year"] = rng.integers(2010, 2024, n)
-    frame["y"] = 0.005 * (frame["year"] - 2017) ** 2 + 0.3 * frame["x"] + rng.normal(size=n)
+    frame["y"] = effect * (frame["year"] - 2017) ** 2 + 0.3 * frame["x0"] + rng.normal(size=n)
 
-    model = penreg.fit("y ~ x + z + year + I(year^2)", frame).at(criterion="bic")
+    model = penreg.fit("y ~ . + I(year^2)", frame).at(criterion="bic")
 
-    assert model.coef()["I(year^2)"] == pytest.approx(0.005, rel=0.1)
+    assert model.coef()["I(year^2)"] == pytest.approx(effect, rel=0.1)
 
 
 @pytest.mark.parametrize("options", [{"adaptive": True}, {"penalty": "mcp"}])
