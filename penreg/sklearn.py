@@ -50,6 +50,9 @@ from penreg.selection.folds import DEFAULT_FOLDS
 
 __all__ = ["PenalizedClassifier", "PenalizedRegressor"]
 
+_TIGHT_TOL = 1e-10
+_REACHABLE_TOL = 1e-6
+
 
 @dataclass(kw_only=True, eq=False)
 class _Parameters(PenaltyOptions):
@@ -63,7 +66,7 @@ class _Parameters(PenaltyOptions):
     contrasts: str = "treatment"
     missing: str = "raise"
     unseen: str = "raise"
-    tol: float = 1e-10
+    tol: float = _TIGHT_TOL
     random_state: Any = 0
     n_jobs: int | None = None
 
@@ -171,14 +174,28 @@ class _Penalized(_TakesParameters, BaseEstimator):
             lam, gamma, chosen_by = require_number("lam", self.lam, 0, np.inf), 1.0, None
             table = None
         # Only the model is kept, since a path holds the training rows.
-        path = self._path(X, y, weights, options | {"lambdas": [lam], "tol": self.tol})
-        self.model_ = replace(path.at(lam, gamma=gamma), chosen_by=chosen_by)
+        self.model_ = replace(self._model(X, y, weights, options, lam, gamma), chosen_by=chosen_by)
         self.lambda_, self.cv_table_ = lam, table
         coef, has_intercept = self.model_.coef(), self.model_._description.has_intercept
         values = coef.to_numpy().reshape(len(coef), -1).T
         self.coef_ = values[:, int(has_intercept) :].copy()
         self.intercept_ = values[:, 0].copy() if has_intercept else np.zeros(len(values))
         return self
+
+    def _model(
+        self, X: Any, y: Any, weights: Any, options: dict[str, Any], lam: float, gamma: float
+    ) -> Model:
+        def to_within(tol: float) -> Model:
+            path = self._path(X, y, weights, options | {"lambdas": [lam], "tol": tol})
+            return path.at(lam, gamma=gamma)
+
+        try:
+            return to_within(self.tol)
+        except PenregError:
+            if self.tol != _TIGHT_TOL:
+                raise
+        # Among nearly collinear columns, rounding errors can exceed the default.
+        return to_within(_REACHABLE_TOL)
 
     def _path(self, X: Any, y: Any, weights: Any, options: dict[str, Any]) -> Path:
         if self.formula is None:
@@ -312,7 +329,8 @@ class PenalizedRegressor(RegressorMixin, _Penalized):
         missing: "raise", or "mean" to impute.
         unseen: For a factor's new level: "raise", or the factor's "average" effect.
         tol: For the final fit, tight enough that equivalent fits agree as scikit-learn expects.
-            The search for lambda has the usual tolerance.
+            Where rounding puts the default out of reach, it is 1e-6. The search for lambda has
+            the usual tolerance.
         random_state: Seeds the folds.
 
     The other arguments are those of `penreg.fit` and `Path.cv`. Fitting sets `model_` (a

@@ -185,3 +185,16 @@ def test_a_formula_calls_the_functions_that_are_passed_and_no_others(messy):
     assert clone(ours).fit(X, y).predict(X) == pytest.approx(expected.to_numpy(), abs=1e-5)
     with pytest.raises(PenregError, match="no function 'hinge'.*functions="):
         ours.set_params(functions=None).fit(X, y)
+
+
+@pytest.mark.parametrize("lam", ["min", "bic"])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_year_and_its_square_are_fitted_though_rounding_exceeds_the_default_tol(lam, seed):
+    rng = np.random.default_rng(seed)
+    year = rng.integers(1995, 2024, 1500)
+    z = rng.normal(size=1500)
+    y = 0.004 * (year - 2009) ** 2 + z + rng.normal(size=1500)
+
+    regressor = PenalizedRegressor(lam=lam).fit(np.column_stack([year, year**2, z]), y)
+
+    assert regressor.coef_[1] == pytest.approx(0.004, rel=0.3)
