@@ -24,6 +24,8 @@ from penreg.simd.vectors import LANES, larger, lesser, load, store
 _USUAL_THRESHOLD = 1.345
 # As a share of the response's own spread, for where most rows are fitted exactly.
 _LEAST_SPREAD = 1e-4
+# A narrower corner is hard to solve for, and a wider one would bias a fit that can be exact.
+_LEAST_SPREAD_IN_STEPS = 0.01
 
 
 @compiled_loss
@@ -38,12 +40,12 @@ def _loss(eta: Floats, y: Floats, weights: Floats, shape: Floats, totals: Floats
     store(totals, 0, total)
 
 
-def _rounding(outcome: Outcome) -> float:
-    """Return the standard deviation of rounding to a discrete response's steps; 0 for any other."""
+def _least_step(outcome: Outcome) -> float:
+    """Return the least distance between a discrete response's values; 0 for any other."""
     y = outcome.y[0, outcome.weights > 0]
     values = np.unique(y)
     is_discrete = 1 < len(values) <= len(y) / 2
-    return float(np.diff(values).min() / np.sqrt(12)) if is_discrete else 0.0
+    return float(np.diff(values).min()) if is_discrete else 0.0
 
 
 @dataclass(frozen=True)
@@ -89,7 +91,8 @@ class Huber(ResidualLoss):
     def with_estimate(self, eta: Floats, outcome: Outcome, n_columns: int) -> Self:
         spread = typical(np.abs(outcome.y[0] - eta[0]), outcome, n_columns + 1) / NORMAL_MAD
         least = _LEAST_SPREAD * self.location_and_scale(outcome)[1]
-        return replace(self, estimate=_USUAL_THRESHOLD * max(spread, least, _rounding(outcome)))
+        least = max(least, _LEAST_SPREAD_IN_STEPS * _least_step(outcome))
+        return replace(self, estimate=_USUAL_THRESHOLD * max(spread, least))
 
     def without_estimate(self) -> Self:
         return replace(self, estimate=None)

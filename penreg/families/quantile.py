@@ -42,6 +42,8 @@ _MOST_TYPICAL_LOSSES = 2.0
 _LARGEST_ROW_GAP = 0.088
 # With fewer rows beyond a quantile, 95% intervals can cover under 80%.
 _FEWEST_IN_TAIL = 40
+# On a scale of five grades, they can cover under 70%.
+_MOST_GRADES = 10
 
 
 @compiled_loss
@@ -194,11 +196,8 @@ class Quantile(ResidualLoss):
             return next(iter(self.curvature(eta, outcome, 1).terms))[0]
         window = weighted_quantile(sizes, weights, 2 * reach)
         if window <= self._bandwidth:
-            window = weighted_quantile(sizes, counted, reach)
-            # A discrete response has rows there of its own accord, with the same few values.
-            in_corner = outcome.y[0, weights > counted]
-            if 2 * len(np.unique(in_corner)) < len(in_corner):
-                counted = weights
+            # Of a discrete response, it then holds only rows that are fitted exactly.
+            window = weighted_quantile(sizes, counted, 0.5)
         # A normal kernel with the window's variance leaves no rare column without information.
         spread = max(window / np.sqrt(3), 2 * self._bandwidth)
         kernel = _normal_density(sizes / spread)
@@ -208,6 +207,12 @@ class Quantile(ResidualLoss):
         return 2 * min(self.tau, 1 - self.tau) * super().informative_rows(outcome)
 
     def obstacle_to_inference(self, outcome: Outcome) -> str | None:
+        n_values = len(np.unique(outcome.y[0, outcome.weights > 0]))
+        if n_values <= _MOST_GRADES:
+            return (
+                f"a quantile of a response with only {n_values} values. It jumps from one to the "
+                "next, so no interval would hold: use family='ordinal'"
+            )
         in_tail = round(self.informative_rows(outcome) / 2)
         if in_tail >= _FEWEST_IN_TAIL:
             return None

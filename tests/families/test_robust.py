@@ -252,17 +252,25 @@ def test_a_median_is_selected_for_though_most_rows_are_fitted_exactly(choice):
     assert path.at(**choice).selected == ["full"]
 
 
-def test_the_errors_of_such_a_median_are_below_those_of_a_mean():
-    frame = working_hours()
-    of_mean = sm.OLS.from_formula("hours ~ full + z + u", frame).fit().bse["full"]
+def test_such_a_median_has_intervals_that_tell_an_effect_from_none():
+    path = penreg.fit("hours ~ full + z + u", working_hours(), family="quantile")
 
-    path = penreg.fit("hours ~ full + z + u", frame, family="quantile")
+    table = path.inference().to_frame()
 
-    assert 0 < path.inference().to_frame().loc["full", "se"] < of_mean
+    assert 15 < table.loc["full", "lower"] < 20 < table.loc["full", "upper"]
+    assert table.loc["z", "lower"] < 0 < table.loc["z", "upper"]
 
 
-def test_hubers_threshold_is_no_less_than_the_rounding_of_a_discrete_response():
+def test_the_median_of_a_few_grades_gets_no_intervals():
+    X, y = sample()
+    path = penreg.fit_xy(X, np.clip(y.round(), -2, 2), family="quantile")
+
+    with pytest.raises(penreg.PenregError, match="only 5 values.*ordinal"):
+        path.inference()
+
+
+def test_hubers_threshold_does_not_vanish_for_a_discrete_response():
     path = penreg.fit("hours ~ full + z + u + (1 | g)", working_hours(), family="huber")
 
-    assert path._description.family.shape[0] == pytest.approx(1.345 / np.sqrt(12))
+    assert path._description.family.shape[0] == pytest.approx(1.345 / 100)
     assert path.cv(3).selected == ["full"]
