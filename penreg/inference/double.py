@@ -10,14 +10,21 @@ from penreg.inference.blocks import INTERCEPT
 from penreg.inference.controls import Controls, select_controls
 from penreg.inference.estimates import Estimates, Request
 from penreg.inference.refit import Refit, refit
-from penreg.inference.weak_controls import leaves_confounding, weak_controls
+from penreg.inference.weak_controls import (
+    differs_from_all_controls,
+    leaves_confounding,
+    may_differ_from_all_controls,
+    weak_controls,
+)
 from penreg.solver import Problem
 
 _MOST_NAMED = 20
 _SPARE_ROWS = 5
+# Up to so many columns, the fit on all of them costs about as much as the selection.
+_MOST_COMPARED = 200
 _ON_WEAK_CONTROLS = (
-    "The controls of the plug-in lambda seem to have left confounding, so weaker predictors of the "
-    "treatment were added. Where many controls matter a little, compare with method='debiased'."
+    "The controls of the plug-in lambda seem to have left confounding, so weaker ones "
+    "were added. Where many controls matter a little, compare with method='debiased'."
 )
 _ON_SEPARATION = (
     "The data show separation: some rows can be predicted perfectly. The estimates are those of "
@@ -78,10 +85,28 @@ def _selected_and_fitted(
     controls, lassos = select_controls(problem, treatments, is_candidate, request.clusters)
     columns = np.union1d(treatments, controls.columns)
     found = _last_fit(problem, columns, request)
-    if not leaves_confounding(problem, columns, is_candidate, lassos, found.blocks, request):
-        return controls, found
-    weak = np.setdiff1d(weak_controls(problem, lassos, len(columns)), columns)
-    return controls._replace(weak=weak), _last_fit(problem, np.union1d(columns, weak), request)
+    if leaves_confounding(problem, columns, is_candidate, lassos, found.blocks, request):
+        weak = np.setdiff1d(weak_controls(problem, lassos, len(columns)), columns)
+        controls = controls._replace(weak=weak)
+        found = _last_fit(problem, np.union1d(columns, weak), request)
+    every = np.union1d(columns, np.flatnonzero(is_candidate))
+    is_any_left_out = len(controls.selected) < np.count_nonzero(is_candidate)
+    if is_any_left_out and (with_all := _better_fit_on_all(problem, every, found, request)):
+        return controls._replace(weak=np.setdiff1d(every, columns)), with_all
+    return controls, found
+
+
+def _better_fit_on_all(
+    problem: Problem, every: Indices, found: Refit, request: Request
+) -> Refit | None:
+    """Return the fit beside all controls, if the rows allow one and it contradicts `found`."""
+    if len(every) > _MOST_COMPARED or not full_sample.is_plentiful(problem, len(every)):
+        return None
+    if not may_differ_from_all_controls(problem, every, found.blocks):
+        return None
+    with_all = _last_fit(problem, every, request)
+    is_better = not with_all.failure and differs_from_all_controls(found.blocks, with_all.blocks)
+    return with_all if is_better else None
 
 
 def _named(layout: Layout, columns: Indices) -> str:

@@ -39,7 +39,7 @@ def obstacle(problem: Problem, request: Request) -> str | None:
     return problem.family.obstacle_to_inference(problem.outcome)
 
 
-def _is_plentiful(problem: Problem, n_columns: int) -> bool:
+def is_plentiful(problem: Problem, n_columns: int) -> bool:
     """Say whether the fit on all columns, without a penalty, has intervals that hold."""
     if n_columns > MOST_COLUMNS:
         return False
@@ -73,7 +73,7 @@ def _unpenalized(problem: Problem, request: Request) -> Estimates | None:
 def estimate(problem: Problem, request: Request) -> Estimates:
     is_usable = problem.scaling.inverse_scale > 0
     found = None
-    if _is_plentiful(problem, int(np.count_nonzero(is_usable))):
+    if is_plentiful(problem, int(np.count_nonzero(is_usable))):
         found = _unpenalized(problem, request)
     found = found or debias(problem, request)
 
@@ -82,7 +82,7 @@ def estimate(problem: Problem, request: Request) -> Estimates:
     for block in found.blocks:
         is_missing[block.columns] = np.isnan(block.errors)
     reasons = {
-        "each is a combination of other columns": is_usable,
+        "each is a combination of other columns, or nearly so, as raw powers are": is_usable,
         "constant, or excluded by penalty_factor": ~is_usable & ~problem.is_unseen,
         "absorbed by the fixed effects, strata or sets": problem.is_unseen,
     }

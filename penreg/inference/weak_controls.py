@@ -26,6 +26,7 @@ from penreg.solver import CrossProducts, Problem, pose, solve
 # The bias must be both beyond doubt and, in standard errors, large enough to matter.
 _LEVEL = 0.002
 _LEAST_SHIFT = 0.5
+_BEYOND_CHANCE = 3
 #: In simulations, the lassos keep about 3 controls if effects decay as 1/j^2, and 8 to 13 as 1/j.
 _FEW_CONTROLS = 5
 _LEVEL_IF_MANY = 0.3
@@ -69,6 +70,27 @@ def leaves_confounding(
     for block in found:
         moved[block.columns] = block.values
     return _has_moved(moved, terms, blocks)
+
+
+def may_differ_from_all_controls(problem: Problem, every: Indices, blocks: list[Block]) -> bool:
+    """Rule that out by cross-products where possible, so that no row is read."""
+    if problem.products is None or not problem.settings.intercept:
+        return True
+    moved = _moved_by_products(problem.products, every, np.zeros(0, dtype=bool), [])
+    terms = [every.searchsorted(block.columns) for block in blocks]
+    return _has_moved(moved, terms, blocks)
+
+
+def differs_from_all_controls(blocks: list[Block], with_all: list[Block]) -> bool:
+    """Say whether the estimates beside all controls differ beyond doubt (Hausman 1978).
+
+    No lasso finds controls that matter only together, such as a year and its square.
+    """
+    for block, full in zip(blocks, with_all, strict=True):
+        by_chance = np.sqrt(np.maximum(full.errors**2 - block.errors**2, 0))
+        if (abs(full.values - block.values) > _BEYOND_CHANCE * by_chance + full.errors).any():
+            return True
+    return False
 
 
 def _has_moved(moved: Floats, terms: list[Indices], blocks: list[Block]) -> bool:

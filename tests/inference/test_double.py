@@ -283,3 +283,16 @@ def test_intervals_cover_on_wide_data_with_many_weak_confounders():
         found = path.inference("double", terms="x400").to_frame().loc["x400"]
         covers.append(found["lower"] < 0 < found["upper"])
     assert np.mean(covers) >= 0.85
+
+
+def test_controls_that_matter_only_together_are_kept():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"centred": rng.integers(-14, 15, 2000), "z": rng.normal(size=2000)})
+    data["year"] = 2009 + data["centred"]
+    data["d"] = 1 * (data["centred"] ** 2 / 60 + rng.normal(size=2000) > 1)
+    data["y"] = 0.008 * data["centred"] ** 2 + 0.5 * data["z"] + rng.normal(size=2000)
+
+    found = penreg.fit("y ~ d + z + year + I(year^2)", data).inference("double", terms="d")
+
+    expected = smf.ols("y ~ d + z + centred + I(centred**2)", data).fit().params["d"]
+    assert found.to_frame().loc["d", "estimate"] == pytest.approx(expected, abs=1e-6)
