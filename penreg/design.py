@@ -1,5 +1,6 @@
 """What the formula layer and the array interface both make of a user's data."""
 
+from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -106,6 +107,22 @@ class Layout:
     #: The main effects that bring their own penalty, by their position in `terms`.
     shaped: dict[int, Term] = field(default_factory=dict)
     pairs: Pairs = field(default_factory=_no_pairs)
+
+    @cached_property
+    def is_in_curve(self) -> NDArray[np.bool_]:
+        """Flag the terms that bend one variable's effect together, as `x` and `I(x^2)` do."""
+        terms_of_variable = self.terms_of_variable or {}
+        n_names = Counter(term for terms in terms_of_variable.values() for term in terms)
+        position_of = {name: position for position, name in enumerate(self.terms)}
+        flags = np.zeros(len(self.terms), dtype=bool)
+        for name, terms in terms_of_variable.items():
+            # A function of one variable is listed under that, and under its own label.
+            own = {t for t in terms if n_names[t] == 2 and self.terms[t] in terms_of_variable}
+            if name in position_of:
+                own.add(position_of[name])
+            if len(own) > 1:
+                flags[list(own)] = True
+        return flags
 
     @cached_property
     def is_shaped(self) -> NDArray[np.bool_]:

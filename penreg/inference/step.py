@@ -37,6 +37,7 @@ MOST_COLUMNS = 6000
 _ROWS_PER_COLUMN_IF_EXACT = 10
 # Each wanted column reads about so many rows of the cosines.
 _ROWS_READ = 30
+_ROWS_PER_CURVE_COLUMN = 10
 _COLUMNS_PER_TASK = 128
 _LEAST_SHARE_IN_CORNER = 0.6
 # A correlation of two estimates. Levels of equal size have 0.5.
@@ -60,6 +61,13 @@ def _is_in_few_rows(fit: Expansion) -> bool:
         return False
     curvatures = fit.information * reciprocal(fit.outcome.weights)
     return bool(fit.information.sum() ** 2 < _LEAST_SHARE_IN_CORNER * curvatures @ fit.information)
+
+
+def _in_curves(request: Request, columns: Indices, n_rows: int) -> Mask:
+    """Flag columns such as a year and its square, as the rows allow. No lasso would find them."""
+    layout = request.layout
+    flags = np.append(layout.is_in_curve[layout.term_of_column], False)[columns]
+    return flags & (_ROWS_PER_CURVE_COLUMN * np.count_nonzero(flags) <= n_rows)
 
 
 class Step:
@@ -88,6 +96,7 @@ class Step:
         self._is_free = problem.penalty.lasso[variables.index] == 0
         self._is_free |= np.append(is_clear, False)[self.columns]
         self.active = np.flatnonzero((self._point != 0) | self._is_free)
+        self._is_forced_regressor = self._is_free | _in_curves(request, self.columns, n_rows)
 
         root, null_space = inverse_root(self._cosines.among(self.active))
         self._inverse = root @ root.T
@@ -147,7 +156,9 @@ class Step:
             residuals = projected = sparse.csr_array(self._exact_residuals[positions])
         else:
             term_of = np.append(self._request.layout.term_of_column, -1)[self.columns]
-            nodewise = Nodewise(self._cosines, self._is_free, term_of, self._effective_rows)
+            nodewise = Nodewise(
+                self._cosines, self._is_forced_regressor, term_of, self._effective_rows
+            )
             residuals = nodewise.residuals(positions)
             projected = self._off_the_selected(residuals, positions)
         overlaps = projected.multiply(self._cosines.rows(positions)).sum(axis=1)

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.api as sm
 from scipy import sparse, special, stats
@@ -121,3 +122,20 @@ def test_columns_without_a_coefficient_of_their_own_get_no_estimate(p, family):
     frame = result.to_frame()
     assert frame.index[frame["estimate"].isna()].tolist() == ["x0", "x5", "x6", "x7"]
     assert "'x0', 'x5': each is a combination" in " ".join(result.notes)
+
+
+@pytest.mark.parametrize("n_noise", [100, 400])
+def test_a_year_and_its_square_confound_nothing(n_noise):
+    n_covered = 0
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        data = pd.DataFrame(rng.normal(size=(300, n_noise))).add_prefix("x")
+        centred = rng.integers(-14, 15, 300)
+        data["year"] = 2009 + centred
+        data["d"] = 1 * (centred**2 / 60 + rng.normal(size=300) > 1)
+        data["y"] = 0.008 * centred**2 + rng.normal(size=300)
+
+        found = penreg.fit("y ~ . + I(year^2)", data).inference(terms="d").to_frame().loc["d"]
+
+        n_covered += found["lower"] < 0 < found["upper"]
+    assert n_covered >= 4
