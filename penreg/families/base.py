@@ -249,14 +249,18 @@ class Family(ABC):
     def curvature(self, eta: Floats, outcome: Outcome, rank: int) -> Curvature:
         """Return the curvature at one (outputs, rows) predictor, in at most `rank` averages."""
 
+    def row_curvatures(self, eta: Floats, outcome: Outcome) -> Floats:
+        """Return each row's weight in `curvature`, at a predictor of one output."""
+        weights, _ = next(iter(self.curvature(eta, outcome, 1).terms))
+        return weights
+
     def row_weights(self, eta: Floats, outcome: Outcome) -> Floats:
         """Return each row's weight in the curvature, or the probabilities of its classes.
 
         Both those and `eta` are (models, outputs, rows), and `eta` may be overwritten.
         """
         for of_model in eta:
-            weights, _ = next(iter(self.curvature(of_model, outcome, 1).terms))
-            of_model[:] = weights
+            of_model[:] = self.row_curvatures(of_model, outcome)
         return eta
 
     @abstractmethod
@@ -311,7 +315,7 @@ class Family(ABC):
         Standard errors rest on it, so unlike `curvature` it may not be an upper bound.
         """
         if self.has_canonical_link:
-            return next(iter(self.curvature(eta, outcome, 1).terms))[0]
+            return self.row_curvatures(eta, outcome)
         step = _DIFFERENCE_STEP * (np.abs(eta).mean() or 1.0)
         above = self.gradient(eta + step, outcome)
         below = self.gradient(eta - step, outcome)

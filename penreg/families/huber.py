@@ -113,7 +113,7 @@ class Huber(ResidualLoss):
         return Curvature([(outcome.weights * curvatures, ONE_OUTPUT)])
 
     def information(self, eta: Floats, outcome: Outcome) -> Floats:
-        return next(iter(self.curvature(eta, outcome, 1).terms))[0]
+        return self.row_curvatures(eta, outcome)
 
     def deviances(self, eta: Floats, y: Floats) -> Floats:
         sizes = np.abs(y - eta)[:, 0]

@@ -193,7 +193,7 @@ class Quantile(ResidualLoss):
         # A fit draws rows into its corner, where they would overstate the density.
         counted = weights * (sizes > self._bandwidth)
         if not counted.any():
-            return next(iter(self.curvature(eta, outcome, 1).terms))[0]
+            return self.row_curvatures(eta, outcome)
         window = weighted_quantile(sizes, weights, 2 * reach)
         if window <= self._bandwidth:
             # Of a discrete response, it then holds only rows that are fitted exactly.

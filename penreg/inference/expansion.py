@@ -80,7 +80,7 @@ class Expansion:
         """Each row's weighted curvature, if all that the loss profiles out stood still."""
         if self.family.is_sum_over_rows:
             return self.family.information(self.eta, self.outcome)
-        return next(iter(self.family.curvature(self.eta, self.outcome, 1).terms))[0]
+        return self.family.row_curvatures(self.eta, self.outcome)
 
     @cached_property
     def _roots(self) -> Floats:

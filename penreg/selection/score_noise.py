@@ -119,7 +119,7 @@ def slopes_and_information(problem: Problem, solution: Solutions) -> tuple[Float
     elif family.is_sum_over_rows:
         information = family.information(eta, outcome).clip(0)
     else:
-        information = next(iter(family.curvature(eta, outcome, 1).terms))[0]
+        information = family.row_curvatures(eta, outcome)
     family.evaluate(eta[None], outcome)
     return eta / problem.y_scales[:, None], information
 

@@ -115,7 +115,7 @@ class Levels:
         eta = np.full(outcome.y.shape, self._start)
         if outcome.offset is not None:
             eta += outcome.offset
-        curvature = next(iter(family.curvature(eta, outcome, 1).terms))[0].sum()
+        curvature = family.row_curvatures(eta, outcome).sum()
         excess = family.evaluate(eta[None], outcome)[0] - family.least_loss(outcome)
         loss_scale = float(excess) if excess > 0 else 1.0
         return LevelObjective(

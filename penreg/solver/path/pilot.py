@@ -146,7 +146,7 @@ def _held_out(family: Family, eta: Floats, outcome: Outcome, df: int) -> Floats 
         return eta
     # A person's imputed copies are left out together.
     n_frames = outcome.n_frames
-    curvatures = n_frames * next(iter(family.curvature(eta, outcome, 1).terms))[0]
+    curvatures = n_frames * family.row_curvatures(eta, outcome)
 
     def excess_leverage(log_reach: float) -> float:
         odds = np.exp(log_reach) * curvatures
