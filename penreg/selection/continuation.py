@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from penreg.arrays import Floats
-from penreg.solver import Problem, Solutions, headroom, headroom_of_one_column, solve
+from penreg.solver import Headroom, Problem, Solutions, solve
 
 # A gain is what one halving of lambda brings. It is negligible below this share.
 _NEGLIGIBLE_GAIN = 0.005
@@ -68,11 +68,12 @@ def _leaves_signal(
     n = problem.rows_used() - problem.fixed_df
     p = problem.matrix.shape[1]
     clear_gain = to_make_up + min(_CLEAR_CHI_SQUARE / n, _NEGLIGIBLE_GAIN)
-    if p < n and headroom(problem, solution) > p / n + max(clear_gain, least_of_all):
+    headroom = Headroom(problem, solution)
+    if p < n and headroom.of_all_columns() > p / n + max(clear_gain, least_of_all):
         return True
     # The largest of p chi-squares is about 2 log p.
     noise_in_best_column = 2 * np.log(max(p, 1)) / n
-    return headroom_of_one_column(problem, solution) > noise_in_best_column + clear_gain
+    return headroom.of_one_column() > noise_in_best_column + clear_gain
 
 
 def continued(problem: Problem, path: Solutions, most_features: int | None) -> Solutions | None:

@@ -6,7 +6,7 @@ docs/architecture.md has a map of the folders behind this.
 
 from penreg.solver.costs import LARGEST_HESSIAN, dual_ridge_pays, scoring_by_rows_pays
 from penreg.solver.degrees.freedom import are_counts, degrees_of_freedom, free_coefficients
-from penreg.solver.degrees.headroom import headroom, headroom_of_one_column
+from penreg.solver.degrees.headroom import Headroom
 from penreg.solver.degrees.spectrum import is_linear_smoother, left_out_predictors
 from penreg.solver.levels.fixed import PerfectLevels
 from penreg.solver.levels.system import LevelSystem
@@ -20,6 +20,7 @@ from penreg.solver.problem.standardize import NotFinite
 from penreg.solver.quadratic.factored import GramLasso
 
 __all__ = [
+    "Headroom",
     "LARGEST_HESSIAN",
     "CrossProducts",
     "GramLasso",
@@ -33,8 +34,6 @@ __all__ = [
     "degrees_of_freedom",
     "dual_ridge_pays",
     "free_coefficients",
-    "headroom",
-    "headroom_of_one_column",
     "is_linear_smoother",
     "left_out_predictors",
     "pose",

@@ -12,7 +12,7 @@ from scipy.special import expit
 
 import penreg
 from penreg.results import solved_path
-from penreg.solver import headroom
+from penreg.solver import Headroom
 from penreg.solver.degrees import freedom, hat_traces
 
 
@@ -126,7 +126,8 @@ def test_headroom_is_what_least_squares_gains_though_groups_overlap_on_dependent
     path = penreg.fit_xy(frame, y, group=groups, n_lambdas=10)
     least = np.sum(sm.OLS(y, sm.add_constant(np.delete(X, 2, axis=1))).fit().resid ** 2)
     squares = np.sum((y - path.predict(frame, path.lambdas[1])) ** 2)
-    assert headroom(path._posed, path._solutions[1]) == pytest.approx(1 - least / squares, abs=1e-3)
+    headroom = Headroom(path._posed, path._solutions[1])
+    assert headroom.of_all_columns() == pytest.approx(1 - least / squares, abs=1e-3)
 
 
 def test_a_curvature_that_rounding_has_made_negative_takes_one_degree_of_freedom():

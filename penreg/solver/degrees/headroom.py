@@ -4,11 +4,8 @@ This is the Newton decrement (Boyd and Vandenberghe 2004, section 9.5.1), which 
 error.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
-from penreg.arrays import Floats, Mask
 from penreg.solver.problem.posed import Problem
 from penreg.solver.problem.solutions import Solutions
 from penreg.solver.quadratic.model import positive
@@ -18,38 +15,32 @@ _MOST_VARIABLES = 1500
 _DAMPING = 1e-11
 
 
-class _Slope(NamedTuple):
-    point: Floats
-    gradient: Floats
-    #: Whether the bounds let a variable go downhill.
-    can_move: Mask
-    half_deviance: float
+class Headroom:
+    def __init__(self, problem: Problem, solution: Solutions) -> None:
+        penalty = problem.penalty
+        (point,) = problem.as_points(solution)
+        losses, gradients = problem.loss.evaluate(point[None])
+        self._loss = problem.loss
+        self._point = point
+        self._gradient = gradients[0]
+        self._half_deviance = losses[0] - problem.least_loss
+        #: Whether the bounds let a variable go downhill.
+        self._can_move = np.where(self._gradient < 0, point < penalty.upper, point > penalty.lower)
 
+    def of_all_columns(self) -> float:
+        """Return what the unpenalized fit would gain; 0 for too many columns."""
+        if len(self._point) > _MOST_VARIABLES:
+            return 0.0
+        hessian = self._loss.hessian(self._point)[self._can_move][:, self._can_move]
+        hessian[np.diag_indices(len(hessian))] += _DAMPING * hessian.diagonal().max(initial=0)
+        gradient = self._gradient[self._can_move]
+        step = np.linalg.solve(hessian, gradient) if hessian.any() else gradient * 0
+        return float(gradient @ step / 2 / self._half_deviance)
 
-def _slope_at(problem: Problem, solution: Solutions) -> _Slope:
-    penalty = problem.penalty
-    (point,) = problem.as_points(solution)
-    (loss,), (gradient,) = problem.loss.evaluate(point[None])
-    can_move = np.where(gradient < 0, point < penalty.upper, point > penalty.lower)
-    return _Slope(point, gradient, can_move, loss - problem.least_loss)
-
-
-def headroom(problem: Problem, solution: Solutions) -> float:
-    """Return what the unpenalized fit would gain on one solution; 0 for too many columns."""
-    if len(problem.loss.variables) > _MOST_VARIABLES:
-        return 0.0
-    point, gradient, can_move, half_deviance = _slope_at(problem, solution)
-    hessian = problem.loss.hessian(point)[can_move][:, can_move]
-    hessian[np.diag_indices(len(hessian))] += _DAMPING * hessian.diagonal().max(initial=0)
-    step = np.linalg.solve(hessian, gradient[can_move]) if hessian.any() else gradient[can_move] * 0
-    return float(gradient[can_move] @ step / 2 / half_deviance)
-
-
-def headroom_of_one_column(problem: Problem, solution: Solutions) -> float:
-    """Return the most that one of the columns which a solution leaves out would gain by itself."""
-    point, gradient, can_move, half_deviance = _slope_at(problem, solution)
-    can_enter = can_move & (point == 0)
-    if not can_enter.any():
-        return 0.0
-    gains = gradient**2 / positive(problem.loss.diagonal(point)) / 2
-    return float(gains[can_enter].max() / half_deviance)
+    def of_one_column(self) -> float:
+        """Return the most that one of the columns which are left out would gain by itself."""
+        can_enter = self._can_move & (self._point == 0)
+        if not can_enter.any():
+            return 0.0
+        gains = self._gradient**2 / positive(self._loss.diagonal(self._point)) / 2
+        return float(gains[can_enter].max() / self._half_deviance)
