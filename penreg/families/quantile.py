@@ -196,7 +196,7 @@ class Quantile(ResidualLoss):
             return self.row_curvatures(eta, outcome)
         window = weighted_quantile(sizes, weights, 2 * reach)
         if window <= self._bandwidth:
-            # Of a discrete response, it then holds only rows that are fitted exactly.
+            # It then holds no row that counts, as when most of a discrete response is fitted.
             window = weighted_quantile(sizes, counted, 0.5)
         # A normal kernel with the window's variance leaves no rare column without information.
         spread = max(window / np.sqrt(3), 2 * self._bandwidth)

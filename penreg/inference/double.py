@@ -89,11 +89,13 @@ def _selected_and_fitted(
         weak = np.setdiff1d(weak_controls(problem, lassos, len(columns)), columns)
         controls = controls._replace(weak=weak)
         found = _last_fit(problem, np.union1d(columns, weak), request)
+    if len(controls.selected) >= np.count_nonzero(is_candidate):
+        return controls, found
     every = np.union1d(columns, np.flatnonzero(is_candidate))
-    is_any_left_out = len(controls.selected) < np.count_nonzero(is_candidate)
-    if is_any_left_out and (with_all := _better_fit_on_all(problem, every, found, request)):
-        return controls._replace(weak=np.setdiff1d(every, columns)), with_all
-    return controls, found
+    with_all = _better_fit_on_all(problem, every, found, request)
+    if with_all is None:
+        return controls, found
+    return controls._replace(weak=np.setdiff1d(every, columns)), with_all
 
 
 def _better_fit_on_all(

@@ -37,6 +37,7 @@ MOST_COLUMNS = 6000
 _ROWS_PER_COLUMN_IF_EXACT = 10
 # Each wanted column reads about so many rows of the cosines.
 _ROWS_READ = 30
+# Columns such as a year and its square are in every regression, if each has so many rows.
 _ROWS_PER_CURVE_COLUMN = 10
 _COLUMNS_PER_TASK = 128
 _LEAST_SHARE_IN_CORNER = 0.6

@@ -26,6 +26,7 @@ from penreg.solver import CrossProducts, Problem, pose, solve
 # The bias must be both beyond doubt and, in standard errors, large enough to matter.
 _LEVEL = 0.002
 _LEAST_SHIFT = 0.5
+# In standard errors of the difference between two estimates.
 _BEYOND_CHANCE = 3
 #: In simulations, the lassos keep about 3 controls if effects decay as 1/j^2, and 8 to 13 as 1/j.
 _FEW_CONTROLS = 5

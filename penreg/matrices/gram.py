@@ -214,7 +214,10 @@ def _mirror_lower_triangle(gram: Floats) -> None:
 def add_sparse_gram(
     begins: Indices, columns: Any, data: Floats, weights: Floats, gram: Floats
 ) -> None:
-    """Put the products of `[1, X]` in the corner of zeros, for X in sorted compressed rows."""
+    """Put the products of `[1, X]` in the corner of `gram`, which must start as zeros.
+
+    X is in sorted compressed rows.
+    """
     give_up_turn()
     n_terms = np.zeros(len(gram), np.uint32)
     diagonal = np.zeros(len(gram))

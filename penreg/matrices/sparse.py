@@ -29,6 +29,7 @@ _SAMPLED_ROWS = 32
 _ENTRIES_PER_COLUMN_OF_A_TILE = 8
 # Each thread fills cross-products of its own, so each of them must take this many products.
 _PRODUCTS_PER_ENTRY_WORTH_THREADS = 4
+# Weights are divided by their largest, which may be 0.
 _LEAST_UNIT = 1e-100
 
 

@@ -330,7 +330,9 @@ class Problem(StandardForm):
         loss = newton.loss
         with np.errstate(over="ignore", invalid="ignore"):
             search = newton.minimize(_no_strength(tolerance), start)
-            for error in _LARGER_HESSIAN_ERRORS if loss.is_quadratic else ():
+            if not loss.is_quadratic:
+                return search
+            for error in _LARGER_HESSIAN_ERRORS:
                 if search.violations[0] <= self.least_tolerance:
                     break
                 newton.forget_model()
