@@ -120,3 +120,17 @@ def test_an_error_that_a_few_noisy_rows_decide_has_few_degrees_of_freedom():
     row = penreg.fit_xy(is_treated[:, None], y).inference().to_frame().loc["x0"]
     # These are the quantiles of t on 20 and on 2 degrees of freedom.
     assert 2.08 < (row["upper"] - row["estimate"]) / row["se"] < 4.3
+
+
+@pytest.mark.parametrize(("n", "p", "noisier"), [(200, 30, 1), (200, 30, 4), (100, 3, 4)])
+def test_a_medians_errors_are_near_its_spread_with_few_rows_a_column(n, p, noisier):
+    rng, rows = np.random.default_rng(0), []
+    for _ in range(60):
+        X = rng.normal(size=(n, p))
+        X[:, 0] = np.arange(n) < n / 5
+        y = rng.normal(size=n) * np.where(X[:, 0], noisier, 1)
+        result = penreg.fit_xy(X, y, family="quantile").inference(terms="x0")
+        rows.append(result.to_frame().loc["x0", ["estimate", "se"]])
+    estimates, errors = np.transpose(rows)
+    assert 0.9 < errors.mean() / estimates.std() < 2
+    assert np.mean(np.abs(estimates) < 1.96 * errors) >= 0.9
