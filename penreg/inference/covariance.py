@@ -19,6 +19,8 @@ from penreg.inference.few_clusters import Clusters
 
 # A row that is fitted by itself has a residual of 0, which says nothing of its variance.
 _LEAST_RESIDUAL_SHARE = 0.01
+# Under a robust loss, a row would take other rows into the corner if it were left out.
+_MOST_LEVERAGE_IF_ROBUST = 0.75
 # A sandwich so many times the model's error rests on a few noisy rows, and is itself noisy.
 _CLEARLY_LARGER = 1.5
 # A joint test holds a score for each row or cluster and column. On more, it is the model's.
@@ -101,10 +103,7 @@ class Covariance:
                     "coefficients, and groups gives 1. Use smaller clusters."
                 )
             return
-        self._leverages = np.zeros(len(fit.slopes))
-        for lines in axes:
-            whitened = fit.whitened(lines)
-            self._leverages += np.einsum("ki,ki->i", whitened, whitened)
+        self._leverages = fit.leverages(axes)
 
     def _level_leverages(self, clusters: Indices | None) -> Floats:
         """Levels that lie within clusters take nothing from the clusters' sums."""
@@ -146,6 +145,8 @@ class Covariance:
         clusters = self._clusters
         if clusters is None:
             leverages = self._leverages if influence.is_fitted else self._leverages + shares
+            if fit.family.has_corner:
+                leverages = np.minimum(leverages, _MOST_LEVERAGE_IF_ROBUST)
             scores -= total * shares
             return scores * self._level_factors / _unexplained(leverages), self._df
         sums = clusters.sums(clusters.corrected(scores, whitened) * self._level_factors)

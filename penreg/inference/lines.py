@@ -34,6 +34,9 @@ class Line:
     """
 
     def __init__(self, start: Expansion, values: Floats, score: float, scale: float) -> None:
+        if start.family.has_corner:
+            squares = start.outcome.weights * values**2
+            start = start.steadied(squares / squares.sum())
         self._start = start
         self._values = values
         self._score = score

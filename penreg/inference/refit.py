@@ -64,7 +64,12 @@ class _Fit:
     @classmethod
     def of(cls, problem: Problem, solution: Solutions) -> "_Fit":
         expansion = Expansion(problem, problem.predictors(solution))
-        return cls(expansion, problem.as_points(solution)[0, Variables(expansion).index])
+        point = problem.as_points(solution)[0, Variables(expansion).index]
+        if problem.family.has_corner:
+            even = cls(expansion.evened(), point)
+            leverages = even.expansion.leverages(even.variables.lines(even.root.T))
+            expansion = expansion.steadied(leverages)
+        return cls(expansion, point)
 
     def by_firth(self) -> "_Fit":
         step = firth.firths_step(self.variables, self.root, self.scale)

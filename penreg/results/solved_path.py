@@ -213,7 +213,7 @@ class SolvedPath:
         on the grid. `gamma` below 1 relaxes it towards the unpenalized fit on its features.
 
         `criterion="plugin"` gives each column a penalty just above its noise. `fdr` gives the last
-        model of the grid before the estimated share of noise among its features passes that. For
+        model of the grid whose estimated share of noise among its features is within that. For
         these two, rows with the same label in `groups` are a cluster, as with `cluster(id)`.
         """
         ways = {

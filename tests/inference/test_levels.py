@@ -109,3 +109,15 @@ def test_a_random_intercept_gives_the_mixed_models_table_with_clustered_errors()
 def test_levels_that_would_spoil_the_intervals_are_refused(formula, family, groups, message):
     with pytest.raises(penreg.PenregError, match=message):
         penreg.fit(formula, panel(40, 3), family=family, n_lambdas=1).inference(groups=groups)
+
+
+@pytest.mark.parametrize("family", ["gamma", "tweedie"])
+def test_errors_of_amounts_match_their_spread_with_two_rows_a_level(family):
+    rng, tables = np.random.default_rng(0), []
+    for _ in range(15):
+        data = pd.DataFrame(rng.normal(size=(800, 10))).add_prefix("x")
+        data["pair"] = np.arange(800) // 2
+        data["y"] = rng.gamma(0.5, np.exp(rng.normal(size=400))[data["pair"]])
+        tables.append(penreg.fit("y ~ . | pair", data, family=family).inference().to_frame())
+    table = pd.concat(tables)
+    assert table["se"].mean() == pytest.approx(table["estimate"].std(), rel=0.15)

@@ -134,3 +134,16 @@ def test_a_medians_errors_are_near_its_spread_with_few_rows_a_column(n, p, noisi
     estimates, errors = np.transpose(rows)
     assert 0.9 < errors.mean() / estimates.std() < 2
     assert np.mean(np.abs(estimates) < 1.96 * errors) >= 0.9
+
+
+@pytest.mark.parametrize("p", [2, 40])
+def test_a_rare_level_of_outliers_has_an_error_like_that_of_least_squares(p):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(150, p)), rng.normal(size=150)
+    X[:, 0] = np.arange(150) < 2
+    y[:2] = [-3, 5]
+    errors = [
+        penreg.fit_xy(X, y, family=family).inference(terms="x0").to_frame().loc["x0", "se"]
+        for family in ("gaussian", "huber")
+    ]
+    assert 0.5 < errors[1] / errors[0] < 2

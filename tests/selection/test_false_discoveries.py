@@ -31,14 +31,23 @@ def signs(n=200, p=40):
 @pytest.mark.parametrize(
     "options", [{}, {"alpha": 0.5}, {"penalty": "mcp"}, {"penalty": "scad"}, {"lower": 0}]
 )
-def test_it_is_the_last_lambda_before_breheny_s_estimate_passes_the_rate(options, fdr):
+def test_it_is_the_last_lambda_at_which_breheny_s_estimate_is_within_the_rate(options, fdr):
     X, y = signs()
     path = penreg.fit_xy(X, y, **options)
     rates = rates_by_formula(path, X, y, sides=1 if "lower" in options else 2)
-    last = np.argmax(rates > fdr) - 1
+    last = np.flatnonzero(rates <= fdr)[-1]
     model = path.at(fdr=fdr)
     assert model.lam == path.lambdas[last]
     assert model.chosen_by.endswith(f"the estimated rate is {rates[last]:.2g}")
+
+
+def test_a_high_rate_at_the_top_of_the_path_hides_no_clear_effects():
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(300, 60))
+        y = rng.exponential(np.exp(0.7 * X[:, :5].sum(axis=1)))
+        selected = penreg.fit_xy(X, y, family="gamma").at(fdr=0.1).selected
+        assert {"x0", "x1", "x2", "x3", "x4"} <= set(selected), seed
 
 
 def test_forced_columns_are_no_discoveries():
