@@ -17,6 +17,7 @@ from penreg.solver import (
 )
 
 CRITERIA = ("aic", "aicc", "bic", "ebic", "gcv")
+_FAINT = 1e-5
 
 
 def usable_columns(problem: Problem) -> int:
@@ -53,8 +54,14 @@ def dispersion(problem: Problem, best_by_cv: Callable[[], Solutions]) -> float:
         return 1.0
     n = problem.rows_used() - problem.fixed_df
     p = usable_columns(problem)
-    if n - p > max(5, n / 5) and p <= LARGEST_HESSIAN and len(full := solve(problem, np.zeros(1))):
-        return _dispersion_of(problem, full, free_coefficients(problem, full)[0])
+    if n - p > max(5, n / 5) and p <= LARGEST_HESSIAN:
+        full = solve(problem, np.zeros(1))
+        if not len(full):
+            # A level without counts has no finite effect, but a faint penalty gives the same means.
+            lasso = problem.varied(alpha=1.0)
+            full = solve(lasso, np.array([_FAINT * lasso.largest_lambda()]))
+        if len(full):
+            return _dispersion_of(problem, full, free_coefficients(problem, full)[0])
     best = best_by_cv()
     return _dispersion_of(problem, best, degrees_of_freedom(problem, best)[0])
 

@@ -42,6 +42,17 @@ def test_it_is_pearsons(family, model, draw):
     assert dispersion(X, y, family=family) == pytest.approx(expected, rel=1e-5)
 
 
+@pytest.mark.parametrize("alpha", [0, 1])
+def test_a_level_without_counts_leaves_it_at_pearsons_limit(alpha):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(1000, 4)), clumps(rng, 1000)
+    X[:, 0] = np.arange(1000) < 5
+    y[:5] = 0
+    others = sm.GLM(y[5:], sm.add_constant(X[5:, 1:]), FAMILIES.Poisson()).fit()
+    expected = others.pearson_chi2 / (1000 - 5)
+    assert dispersion(X, y, family="poisson", alpha=alpha) == pytest.approx(expected, rel=1e-4)
+
+
 @pytest.mark.parametrize("family", ["binomial", "multinomial"])
 def test_overdispersed_successes_get_pearsons(family):
     rng = np.random.default_rng(0)

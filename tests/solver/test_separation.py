@@ -2,8 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy import sparse
-from scipy.optimize import linprog
+from scipy import optimize, sparse
 from statsmodels.genmod import families
 
 import penreg
@@ -70,7 +69,9 @@ def inequalities(kind, X, y, rows):
 def has_direction(A, lowest=-1.0):
     outputs = A.shape[1] // np.size(lowest) if np.ndim(lowest) else A.shape[1]
     bounds = [(low, 1) for low in np.repeat(lowest, outputs)]
-    return -linprog(-A.sum(axis=0), A_ub=-A, b_ub=np.zeros(len(A)), bounds=bounds).fun > 1e-6
+    return (
+        -optimize.linprog(-A.sum(axis=0), A_ub=-A, b_ub=np.zeros(len(A)), bounds=bounds).fun > 1e-6
+    )
 
 
 def is_refused(X, y, **options):
@@ -160,3 +161,20 @@ def test_groups_and_dask_data_get_the_same_verdict(kind):
         assert is_refused(dask_array.from_array(X, chunks=(25, 4)), y, **options) == expected
         verdicts.append(expected)
     assert any(verdicts) and not all(verdicts)
+
+
+@pytest.mark.parametrize("empty_level", [None, 0, 7])
+def test_a_cox_level_without_events_is_found_with_few_margins_a_variable(empty_level, monkeypatch):
+    sizes, nnls = [], optimize.nnls
+
+    def counted(margins, *arguments, **options):
+        sizes.append(margins.shape[1])
+        return nnls(margins, *arguments, **options)
+
+    monkeypatch.setattr(optimize, "nnls", counted)
+    rng = np.random.default_rng(0)
+    level = np.arange(4000) % 60
+    X = np.column_stack([rng.normal(size=4000), level[:, None] == np.arange(1, 60)])
+    y = penreg.Surv(rng.exponential(np.exp(-2 * X[:, 0])), level != empty_level)
+    assert is_refused(X, y, family="cox", lambdas=[0]) == (empty_level is not None)
+    assert max(sizes) <= 4 * 61

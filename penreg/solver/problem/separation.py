@@ -4,7 +4,8 @@ It does if a direction within the bounds makes no margin negative and some margi
 and Anderson, 1984). Such directions form a cone, on which the sum of all margins is positive. So
 project the gradient of that sum on the cone, by nonnegative least squares: the projection is 0 if
 there is no separation, and a separating direction if there is. Margins enter the projection only
-once they are violated, so it has a few of them for each variable, however many rows there are.
+once they are violated, and leave once they are slack. So it has a few of them for each variable,
+however many rows there are.
 
 Invariant: a direction is called separating only once it violates no margin of any row.
 """
@@ -31,6 +32,7 @@ _WORST_CONDITION = 1e3
 _LEAST_TOTAL = 1e-7
 _LEAST_MARGIN = 1e-10
 _NEW_MARGINS_PER_VARIABLE = 3
+_MOST_SUSPECTS = 20
 # A row's curvature is at most this multiple of its slope, in the tail of any link.
 _CURVATURE_PER_SLOPE = 50
 
@@ -130,24 +132,60 @@ def _separates(loss: RowLoss, margins: Margins, direction: Floats) -> bool:
 
 def _has_direction(form: StandardForm, loss: RowLoss, margins: Margins) -> bool:
     """Say whether any direction in the loss's variables shows separation, within their bounds."""
+    suspects = _lopsided(loss, margins)
+    if len(suspects) and _has_direction_among(form, loss, margins, np.append(0, suspects)):
+        return True
+    return _has_direction_among(form, loss, margins, np.arange(len(loss.variables)))
+
+
+def _lopsided(loss: RowLoss, margins: Margins) -> Indices:
+    """Find a few variables that vary only on rows of one sign, as a level without events does."""
+    signs = margins.row_signs()
+    if signs is None or loss.outputs > 1:
+        return np.zeros(0, dtype=np.intp)
+    is_lopsided = np.zeros(len(loss.variables), dtype=bool)
+    for sign in (-1, 1):
+        others = (signs != sign) * loss.outcome.weights
+        sums = loss.gradients(others[None])[0]
+        squares = loss.coordinates.of_variables(loss.matrix.squares(others)[None])[0]
+        is_lopsided |= sums**2 >= (1 - _LEAST_TOTAL) * squares * others.sum()
+    # The first variable stands for the intercept.
+    return 1 + np.flatnonzero(is_lopsided[1:])[:_MOST_SUSPECTS]
+
+
+def _has_direction_among(
+    form: StandardForm, loss: RowLoss, margins: Margins, positions: Indices
+) -> bool:
     from scipy.optimize import nnls
 
-    lower, upper = form.penalty.lower[loss.variables], form.penalty.upper[loss.variables]
-    size = len(loss.variables)
-    target = loss.gradients(margins.total())[0]
+    variables = loss.variables[positions]
+    lower, upper = form.penalty.lower[variables], form.penalty.upper[variables]
+    size = len(variables)
+    target = loss.gradients(margins.total())[0, positions]
+    on_all = np.zeros(len(loss.variables))
     unit = np.eye(size)
-    constraints = np.concatenate([unit[lower > -np.inf], -unit[upper < np.inf]])
+    bounds = np.concatenate([unit[lower > -np.inf], -unit[upper < np.inf]])
+    held = np.zeros((0, size))
     known = np.zeros(0, dtype=np.intp)
+    length = np.inf
     while True:
         check_cancelled()
-        direction = target
+        constraints = np.concatenate([bounds, held])
+        multipliers = np.zeros(0)
         if len(constraints):
             multipliers = nnls(constraints.T, -target, maxiter=50 * len(constraints))[0]
-            direction = target + multipliers @ constraints
-        length = np.linalg.norm(direction)
+        direction = target + multipliers @ constraints
+        earlier_length = length
+        length = float(np.linalg.norm(direction))
         if length < _LEAST_TOTAL + _LEAST_MARGIN * np.linalg.norm(target):
             return False
-        eta = _change(loss, direction)
+        if length < earlier_length:
+            # While the projection shortens, no set of margins can come back.
+            is_binding = multipliers[len(bounds) :] > 0
+            held = held[is_binding]
+            known = known[is_binding]
+        on_all[positions] = direction
+        eta = _change(loss, on_all)
         higher, lesser = margins.tightest(eta)
         values = _values(eta, higher, lesser) / np.abs(eta).max()
         keys = higher * (eta.size + 1) + lesser
@@ -162,7 +200,7 @@ def _has_direction(form: StandardForm, loss: RowLoss, margins: Margins) -> bool:
             return bool(values.min() > -np.sqrt(_LEAST_MARGIN))
         known = np.append(known, keys[new])
         rows = _gradients(loss, higher[new]) - _gradients(loss, lesser[new])
-        constraints = np.concatenate([constraints, rows])
+        held = np.concatenate([held, rows[:, positions]])
 
 
 def _change(loss: RowLoss, direction: Floats) -> Floats:
