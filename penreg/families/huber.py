@@ -97,6 +97,9 @@ class Huber(ResidualLoss):
     def without_estimate(self) -> Self:
         return replace(self, estimate=None)
 
+    def residual_sizes(self, eta: Floats, outcome: Outcome) -> Floats:
+        return np.maximum(np.abs(outcome.y[0] - eta[0]), self._threshold)
+
     def widened(self, factor: float) -> tuple[Self, float]:
         return replace(self, threshold=factor * self._threshold), factor
 

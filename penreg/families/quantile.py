@@ -44,12 +44,6 @@ _LARGEST_ROW_GAP = 0.088
 _FEWEST_IN_TAIL = 40
 # On a scale of five grades, they can cover under 70%.
 _MOST_GRADES = 10
-# The window for the rows' densities holds so many rows for each that the fit draws to itself, but
-# at most this share of all, or it would not see unequal spreads.
-_ROWS_PER_DRAWN_ROW = 8
-_WIDEST_WINDOW = 0.7
-# A kernel's tail is this over the distance, or a few noisy rows could have no density at all.
-_TAIL = 0.02
 
 
 @compiled_loss
@@ -160,6 +154,9 @@ class Quantile(ResidualLoss):
     def without_estimate(self) -> Self:
         return replace(self, bandwidth=None)
 
+    def residual_sizes(self, eta: Floats, outcome: Outcome) -> Floats:
+        return np.maximum(np.abs(outcome.y[0] - eta[0]), self._bandwidth)
+
     def widened(self, factor: float) -> tuple[Self, float]:
         return replace(self, bandwidth=factor * self._bandwidth), 1.0
 
@@ -191,37 +188,23 @@ class Quantile(ResidualLoss):
         return Curvature([(outcome.weights * curvatures, ONE_OUTPUT)])
 
     def information(self, eta: Floats, outcome: Outcome) -> Floats:
-        """Powell's (1991) density at the quantile, over the window of Hall and Sheather (1988).
-
-        That window gives the mean density. With many columns a wider one shares it among the rows,
-        as a matrix made of a few rows a column has a far too large inverse.
-        """
+        """Powell's (1991) density at the quantile, over the window of Hall and Sheather (1988)."""
         weights = outcome.weights
-        sizes = np.abs(outcome.y[0] - eta[0])
-        # A fit draws a row for each coefficient into its corner, which would overstate the density.
-        is_in_corner = sizes <= self._bandwidth
-        counted = weights * ~is_in_corner
+        residuals = outcome.y[0] - eta[0]
+        reach = _hall_sheather(self.tau, outcome.n_rows)
+        sizes = np.abs(residuals)
+        # A fit draws rows into its corner, where they would overstate the density.
+        counted = weights * (sizes > self._bandwidth)
         if not counted.any():
             return self.row_curvatures(eta, outcome)
-        share = 2 * _hall_sheather(self.tau, outcome.n_rows)
-        spread = self._spread_of_kernel(sizes, weights, share)
-        density = counted @ _normal_density(sizes / spread)
-        density /= 2 * spread * ndtr(-self._bandwidth / spread)
-
-        drawn_share = weights @ is_in_corner - 2 * self._bandwidth * density
-        share = max(share, min(_ROWS_PER_DRAWN_ROW * drawn_share, _WIDEST_WINDOW))
-        distances = sizes / self._spread_of_kernel(sizes, weights, share)
-        kernel = _normal_density(distances) * ~is_in_corner
-        parts = weights * np.maximum(kernel, _TAIL / np.maximum(distances, 1))
-        return parts * (density / parts.sum())
-
-    def _spread_of_kernel(self, sizes: Floats, weights: Floats, share: float) -> float:
-        """Return the standard deviation of a window that holds this share of the residuals."""
-        window = weighted_quantile(sizes, weights, share)
+        window = weighted_quantile(sizes, weights, 2 * reach)
         if window <= self._bandwidth:
             # It then holds no row that counts, as when most of a discrete response is fitted.
-            window = weighted_quantile(sizes, weights * (sizes > self._bandwidth), 0.5)
-        return float(max(window / np.sqrt(3), 2 * self._bandwidth))
+            window = weighted_quantile(sizes, counted, 0.5)
+        # A normal kernel with the window's variance leaves no rare column without information.
+        spread = max(window / np.sqrt(3), 2 * self._bandwidth)
+        kernel = _normal_density(sizes / spread)
+        return counted * kernel / (2 * spread * ndtr(-self._bandwidth / spread))
 
     def informative_rows(self, outcome: Outcome) -> float:
         return 2 * min(self.tau, 1 - self.tau) * super().informative_rows(outcome)

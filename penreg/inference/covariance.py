@@ -103,7 +103,10 @@ class Covariance:
                     "coefficients, and groups gives 1. Use smaller clusters."
                 )
             return
-        self._leverages = fit.leverages(axes)
+        self._leverages = np.zeros(len(fit.slopes))
+        for lines in axes:
+            whitened = fit.whitened(lines)
+            self._leverages += np.einsum("ki,ki->i", whitened, whitened)
 
     def _level_leverages(self, clusters: Indices | None) -> Floats:
         """Levels that lie within clusters take nothing from the clusters' sums."""

@@ -62,30 +62,6 @@ class Expansion:
     def moved(self, line: Floats) -> "Expansion":
         return Expansion(self.problem, self.eta + line)
 
-    def evened(self, shares: Floats | float = 1.0) -> "Expansion":
-        """Return the expansion in which each row takes this share from the average curvature."""
-        average = self.outcome.weights * self.information.sum()
-        evened = Expansion(self.problem, self.eta)
-        evened.information = shares * average + (1 - shares) * self.information
-        return evened
-
-    def steadied(self, leverages: Floats) -> "Expansion":
-        """Even the rows by their excess leverage, in least squares.
-
-        All rows of a rare level may lie where a loss with a corner is straight. The level then has
-        about one row's worth of curvature, where it would have none.
-        """
-        usual = leverages[self.outcome.weights > 0].mean()
-        return self.evened((leverages - usual).clip(0))
-
-    def leverages(self, axes: Iterable[Floats]) -> Floats:
-        """`axes` are batches of lines that span the model, each with an information of 1."""
-        leverages = np.zeros(len(self.outcome.weights))
-        for lines in axes:
-            whitened = self.whitened(lines)
-            leverages += np.einsum("ki,ki->i", whitened, whitened)
-        return leverages
-
     def loss(self) -> float:
         return float(self.family.evaluate(self.eta[None].copy(), self.outcome)[0])
 

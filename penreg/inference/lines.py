@@ -11,6 +11,7 @@ from collections.abc import Callable
 import numpy as np
 
 from penreg.arrays import Floats
+from penreg.inference.corners import steadied
 from penreg.inference.expansion import Expansion
 
 # Newton's step stands if it changes the log of the line's information by less than this, and ends
@@ -35,8 +36,8 @@ class Line:
 
     def __init__(self, start: Expansion, values: Floats, score: float, scale: float) -> None:
         if start.family.has_corner:
-            squares = start.outcome.weights * values**2
-            start = start.steadied(squares / squares.sum())
+            axis = values / np.sqrt(start.outcome.weights @ values**2)
+            start = steadied(start, [axis[None]])
         self._start = start
         self._values = values
         self._score = score

@@ -10,6 +10,7 @@ from penreg.arrays import Floats, Indices, Mask, reciprocal
 from penreg.errors import PenregError, listing
 from penreg.inference import firth
 from penreg.inference.blocks import INTERCEPT, Block
+from penreg.inference.corners import evened, steadied
 from penreg.inference.covariance import Covariance, Influence
 from penreg.inference.estimates import Request, plain
 from penreg.inference.expansion import Expansion, Variables, inverse_root, is_aliased
@@ -66,9 +67,9 @@ class _Fit:
         expansion = Expansion(problem, problem.predictors(solution))
         point = problem.as_points(solution)[0, Variables(expansion).index]
         if problem.family.has_corner:
-            even = cls(expansion.evened(), point)
-            leverages = even.expansion.leverages(even.variables.lines(even.root.T))
-            expansion = expansion.steadied(leverages)
+            even = cls(evened(expansion), point)
+            axes = even.root.T * np.sqrt(expansion.information.sum())
+            expansion = steadied(expansion, even.variables.lines(axes))
         return cls(expansion, point)
 
     def by_firth(self) -> "_Fit":

@@ -15,6 +15,7 @@ import numpy as np
 
 from penreg.arrays import Floats, Indices, Mask
 from penreg.inference.blocks import INTERCEPT, Block
+from penreg.inference.corners import evened, is_in_few_rows
 from penreg.inference.cosines import Cosines
 from penreg.inference.covariance import Covariance, Influence
 from penreg.inference.estimates import Request
@@ -40,7 +41,6 @@ _ROWS_READ = 30
 # Columns such as a year and its square are in every regression, if each has so many rows.
 _ROWS_PER_CURVE_COLUMN = 10
 _COLUMNS_PER_TASK = 128
-_LEAST_SHARE_IN_CORNER = 0.6
 # A correlation of two estimates. Levels of equal size have 0.5.
 _MOSTLY_SHARED = 0.8
 
@@ -54,14 +54,6 @@ class _Steps(NamedTuple):
     overlaps: Floats
     #: A sparse row of coefficients for each column, if there are several.
     directions: Any
-
-
-def _is_in_few_rows(fit: Expansion) -> bool:
-    """Say whether a loss's corner holds so few rows that regressions on them would be noisy."""
-    if not fit.family.has_corner:
-        return False
-    curvatures = fit.information * reciprocal(fit.outcome.weights)
-    return bool(fit.information.sum() ** 2 < _LEAST_SHARE_IN_CORNER * curvatures @ fit.information)
 
 
 def _in_curves(request: Request, columns: Indices, n_rows: int) -> Mask:
@@ -80,7 +72,7 @@ class Step:
         """The columns of X in `is_clear` are surely in the model, as if they were forced in."""
         self._request = request
         self._fit = Expansion(problem, problem.predictors(start))
-        fit = self._fit.evened() if _is_in_few_rows(self._fit) else self._fit
+        fit = evened(self._fit) if is_in_few_rows(self._fit) else self._fit
         self._variables = variables = Variables(fit)
         #: The column of X at each position, and -1 for the ones.
         self.columns = variables.index - 1

@@ -147,3 +147,15 @@ def test_a_rare_level_of_outliers_has_an_error_like_that_of_least_squares(p):
         for family in ("gaussian", "huber")
     ]
     assert 0.5 < errors[1] / errors[0] < 2
+
+
+@pytest.mark.parametrize(("n", "p", "noisier"), [(2000, 3, 30), (600, 40, 10)])
+def test_a_medians_error_allows_for_a_far_noisier_half(n, p, noisier):
+    rng, errors = np.random.default_rng(0), []
+    for _ in range(15):
+        X = rng.normal(size=(n, p))
+        X[:, 0] = np.arange(n) % 2
+        y = rng.normal(size=n) * np.where(X[:, 0], noisier, 1)
+        errors.append(penreg.fit_xy(X, y, family="quantile").inference().to_frame().loc["x0", "se"])
+    # The median of m normal values has a variance of pi / 2m times theirs.
+    assert 0.9 < np.median(errors) / np.sqrt(np.pi / n * (1 + noisier**2)) < 1.4
