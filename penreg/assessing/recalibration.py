@@ -61,8 +61,8 @@ def _hessian(family: Family, outcome: Outcome, eta: Floats, columns: Floats) -> 
     hessian = np.array([columns @ (weights * column) for column in columns])
     if averages is None:
         return hessian
-    taken_up = averages @ columns.T
-    return hessian - taken_up.T @ taken_up
+    taken_up = averages.of(columns)
+    return hessian - taken_up @ taken_up.T
 
 
 @np.errstate(all="ignore")

@@ -10,6 +10,7 @@ import pandas as pd
 from penreg.arrays import Floats, Indices
 from penreg.design import Design
 from penreg.errors import PenregError
+from penreg.families.averages import Averages
 from penreg.families.kernels import evaluate_predictors
 from penreg.families.outcome import Outcome as Outcome
 from penreg.families.response import Response
@@ -29,11 +30,11 @@ class Curvature(NamedTuple):
     """The loss's second derivative in the linear predictor, or a close upper bound.
 
     It is the sum over `terms` (weights, mixing) of kron(mixing, diag(weights)), less `R.T @ R`
-    for `R = averages`.
+    for `R = averages.as_rows()`.
     """
 
     terms: Iterable[tuple[Floats, Floats]]
-    averages: Floats | None = None
+    averages: Averages | None = None
 
 
 class Margins(ABC):
@@ -383,6 +384,10 @@ class Family(ABC):
         The solver subtracts the first, to keep digits, and divides the ridge term by the second.
         """
         return None
+
+    def residual_sizes(self, eta: Floats, outcome: Outcome) -> Floats:
+        """Return what a loss with a corner knows of each row's spread; by default, nothing."""
+        return np.ones(len(outcome.weights))
 
     def widened(self, factor: float) -> tuple[Self, float]:
         """Return the family with its corner so much wider, and the factor in its slopes."""

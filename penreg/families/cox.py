@@ -9,6 +9,7 @@ import pandas as pd
 
 from penreg.arrays import Floats, Indices
 from penreg.errors import PenregError, listing
+from penreg.families.averages import Averages
 from penreg.families.base import (
     LEAST_GAIN,
     ONE_OUTPUT,
@@ -234,28 +235,9 @@ class Cox(Family):
             risks = exponentiate(values) * outcome.weights
             hazards = events.mean_weight / self._denominators(risks, events)
         expected = (risks * self._exposures(hazards, events)).sum(axis=0)
-        return Curvature([(expected, ONE_OUTPUT)], self._averages(risks, hazards, events, rank))
-
-    def _averages(self, risks: Floats, hazards: Floats, events: Events, rank: int) -> Floats:
-        """Return those of `Curvature`, a few bins at a time. The arguments have a row a band."""
-        n_bands, n_rows = risks.shape
-        n_events = hazards.shape[1]
-        n_bins = min(rank, n_events)
-        bin_of_event = np.arange(n_events) * n_bins // n_events
-        weight_of_bin = np.bincount(bin_of_event, events.mean_weight)
-        scaled = hazards / np.sqrt(weight_of_bin)[bin_of_event]
-        averages = np.zeros((n_bins, n_rows))
-        bins_at_once = max(1, _ENTRIES_IN_CACHE // n_rows)
-        for first in range(0, n_bins, bins_at_once):
-            end = min(first + bins_at_once, n_bins)
-            members = np.arange(*bin_of_event.searchsorted([first, end]))
-            binned = np.zeros((end - first, n_events))
-            for band in range(n_bands):
-                binned[bin_of_event[members] - first, members] = scaled[band, members]
-                exposures = self._exposures(binned, events)
-                exposures *= risks[band]
-                averages[first:end] += exposures
-        return averages
+        return Curvature(
+            [(expected, ONE_OUTPUT)], _RiskAverages(self, events, risks, hazards, rank)
+        )
 
     def row_weights(self, eta: Floats, outcome: Any) -> Floats:
         """Each row's expected number of events."""
@@ -328,6 +310,45 @@ def _checked_times(
     is_empty = (stop <= start) | ((tied_stop == tied_start) & (status == 1))
     response.refuse(is_empty, "does not stop after its start", "Correct those rows.")
     return tied_start, tied_stop
+
+
+class _RiskAverages(Averages):
+    """The averages over the risk sets, in bins of events. The arrays have a row for each band."""
+
+    def __init__(self, cox: Cox, events: Events, risks: Floats, hazards: Floats, rank: int) -> None:
+        n_events = hazards.shape[1]
+        self.count = min(rank, n_events)
+        self._cox = cox
+        self._events = events
+        self._risks = risks
+        self._bin_of_event = np.arange(n_events) * self.count // n_events
+        weight_of_bin = np.bincount(self._bin_of_event, events.mean_weight)
+        self._scaled = hazards / np.sqrt(weight_of_bin)[self._bin_of_event]
+
+    def as_rows(self) -> Floats:
+        bin_of_event = self._bin_of_event
+        n_rows = self._risks.shape[1]
+        averages = np.zeros((self.count, n_rows))
+        bins_at_once = max(1, _ENTRIES_IN_CACHE // n_rows)
+        for first in range(0, self.count, bins_at_once):
+            end = min(first + bins_at_once, self.count)
+            members = np.arange(*bin_of_event.searchsorted([first, end]))
+            binned = np.zeros((end - first, len(bin_of_event)))
+            for risks, scaled in zip(self._risks, self._scaled, strict=True):
+                binned[bin_of_event[members] - first, members] = scaled[members]
+                exposures = self._cox._exposures(binned, self._events)
+                exposures *= risks
+                averages[first:end] += exposures
+        return averages
+
+    def of(self, columns: Floats) -> Floats:
+        """Running sums take one pass over a column, however many bins there are."""
+        by_event = np.zeros((len(columns), len(self._bin_of_event)))
+        for risks, scaled in zip(self._risks, self._scaled, strict=True):
+            by_event += scaled * self._cox._denominators(risks * columns, self._events)
+        if self.count == by_event.shape[1]:
+            return by_event
+        return np.add.reduceat(by_event, self._bin_of_event.searchsorted(range(self.count)), axis=1)
 
 
 def _mean_curve(times: Floats, steps: Floats, n_frames: int) -> tuple[Floats, Floats]:

@@ -14,6 +14,7 @@ import pandas as pd
 
 from penreg.arrays import Floats, Indices
 from penreg.errors import PenregError, listing
+from penreg.families.averages import ListedAverages
 from penreg.families.base import (
     ONE_OUTPUT,
     Curvature,
@@ -227,7 +228,7 @@ class Ordinal(Family):
         hessian = (contrasts.T * barriers) @ contrasts + np.diag(by_bin.sum(axis=1))
         hessian += np.diag(_REGULAR * hessian.diagonal() + _TINY)
         averages = np.linalg.inv(np.linalg.cholesky(hessian)) @ by_bin
-        return Curvature([(by_bin.sum(axis=0), ONE_OUTPUT)], averages)
+        return Curvature([(by_bin.sum(axis=0), ONE_OUTPUT)], ListedAverages(averages))
 
     def score_residuals(self, eta: Floats, outcome: Any, lines: Floats) -> Floats:
         """Difference each row's own loss, as the thresholds follow the line."""

@@ -17,6 +17,7 @@ FLOP = 1e-11
 # Moving one number through memory, and all that a step does to one variable for eight lambdas.
 _MOVE = 50 * FLOP
 _VARIABLE = 1500 * FLOP
+_AVERAGED_ENTRY = 4 * _MOVE
 
 _ENTRIES_IN_CACHE = 2**18
 #: Factoring a Hessian of more variables may keep Ctrl-C waiting.
@@ -109,10 +110,20 @@ def curvature_rank(matrix: Matrix, size: int, rough: bool = False) -> int:
     return max(_FEWEST_AVERAGES, min(size, entries // matrix.shape[0]))
 
 
+def _averaging_by_column(matrix: Matrix, size: int) -> float:
+    return CALL + _AVERAGED_ENTRY * size * matrix.shape[0]
+
+
+def averaging_by_column_pays(matrix: Matrix, size: int, rank: int) -> bool:
+    """Say whether to take so many averages of each column, and not each average of all columns."""
+    return _averaging_by_column(matrix, size) < row_evaluation(matrix, rank, 1, is_compiled=False)
+
+
 def averages_in_hessian(matrix: Matrix, size: int) -> float:
     """Return what the averages add to the cost of a Hessian, of a loss that compares rows."""
     rank = min(curvature_rank(matrix, size, rough=True), matrix.shape[0])
-    return row_evaluation(matrix, rank, 1, is_compiled=False) + FLOP * rank * size**2
+    by_average = row_evaluation(matrix, rank, 1, is_compiled=False)
+    return min(by_average, _averaging_by_column(matrix, size)) + FLOP * rank * size**2
 
 
 # Evaluating the loss

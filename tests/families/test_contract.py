@@ -51,6 +51,10 @@ def differences(family, outcome, eta, step=1e-5):
 def curvature_matrix(family, outcome, eta, rank):
     terms, averages = family.curvature(eta.copy(), outcome, rank)
     matrix = sum(np.kron(mixing, np.diag(weights)) for weights, mixing in terms)
+    if averages is not None:
+        by_column = averages.of(np.eye(eta.shape[1])).T
+        averages = averages.as_rows()
+        np.testing.assert_allclose(by_column, averages, atol=1e-12)
     if family.has_intercept_per_set:
         averages = np.array(
             [matrix.diagonal() * (outcome.strata == k) for k in set(outcome.strata)]

@@ -34,7 +34,8 @@ def test_loss_and_gradient_are_those_summed_in_logs(spread, is_late):
     shares = np.exp(logs - totals[:, None])
     hessian = np.diag(weights[status] @ shares) - shares.T * weights[status] @ shares
     ((diagonal, _),), averages = Cox("breslow").curvature(eta[None], outcome, 40)
-    assert_allclose(np.diag(diagonal) - averages.T @ averages, hessian, atol=1e-10)
+    for rows in (averages.as_rows(), averages.of(np.eye(len(eta))).T):
+        assert_allclose(np.diag(diagonal) - rows.T @ rows, hessian, atol=1e-10)
 
 
 @pytest.mark.parametrize("rank", [7, 40])
@@ -44,10 +45,10 @@ def test_the_curvature_is_the_same_in_pieces_of_any_size(rank, monkeypatch):
     times = {"start": None, "stop": rng.integers(1, 15, 40) * 1.0, "strata": np.arange(40) % 2}
     outcome = Survival(status, rng.dirichlet(np.ones(40)), 1.0, (), **times)
     eta = rng.normal(size=(1, 40))
-    at_once = Cox().curvature(eta, outcome, rank).averages
+    at_once = Cox().curvature(eta, outcome, rank).averages.as_rows()
 
     monkeypatch.setattr(cox, "_ENTRIES_IN_CACHE", 3 * 40)
-    assert_allclose(Cox().curvature(eta, outcome, rank).averages, at_once, rtol=1e-13)
+    assert_allclose(Cox().curvature(eta, outcome, rank).averages.as_rows(), at_once, rtol=1e-13)
 
 
 def test_a_square_path_goes_to_its_end_though_its_risks_pass_the_range_of_a_float():

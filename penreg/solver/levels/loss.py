@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from penreg.arrays import Floats, Indices
+from penreg.families.averages import Averages
 from penreg.matrices.gram import square_of, standardize_gram
 from penreg.matrices.standardized import Standardized
 from penreg.simd.vectors import LANES
@@ -157,7 +158,7 @@ class ProfiledLoss(Loss):
         assert isinstance(part, ProfiledLoss)
         return part._evaluate(points, self.rows)[1]
 
-    def _curvature(self, point: Floats, rank: int) -> tuple[Floats, Floats | None]:
+    def _curvature(self, point: Floats, rank: int) -> tuple[Floats, Averages | None]:
         if self.is_quadratic:
             return self.outcome.weights, None
         eta = self.predictors(point[None])[0, 0]
@@ -188,9 +189,10 @@ class ProfiledLoss(Loss):
         standardize_gram(absorbed, 1.0, scaling.centre, scaling.inverse_scale, absorbed)
         hessian = matrix.gram(weights) - scaling.rotated_gram(absorbed)
         if averages is not None:
-            projections = np.zeros(averages.shape)
-            indicators.add_times(system.solve(indicators.sums(averages)), projections)
-            means = matrix.transpose_times(averages - weights * projections)
+            rows = averages.as_rows()
+            projections = np.zeros(rows.shape)
+            indicators.add_times(system.solve(indicators.sums(rows)), projections)
+            means = matrix.transpose_times(rows - weights * projections)
             hessian -= means.T @ means
         if self.objective.holds_intercept:
             # Any curvature is an upper bound of none, and keeps the intercept where it is.

@@ -8,6 +8,7 @@ from numba import types
 
 from penreg.arrays import Floats
 from penreg.families import Family, Outcome
+from penreg.families.averages import Averages
 from penreg.families.kernels import ROWS_AT_ONCE
 from penreg.matrices.base import Sums, even_slices, sum_in_threads
 from penreg.matrices.indicators import CODES, Indicators
@@ -58,7 +59,7 @@ class LevelObjective:
 
     def curvature(
         self, eta: Floats, rank: int = 1, least_share: float = _LEAST_CURVATURE
-    ) -> tuple[Floats, Floats | None]:
+    ) -> tuple[Floats, Averages | None]:
         """Return the weights and the averages of `Curvature`, at one predictor with its effects."""
         weights = self.outcome.weights
         if self.family.is_quadratic:

@@ -7,17 +7,21 @@ import numpy as np
 
 from penreg.arrays import Floats, Indices
 from penreg.families import Family, Outcome
+from penreg.families.averages import Averages
 from penreg.matrices.base import Sums
 from penreg.matrices.dense import Dense
 from penreg.matrices.gram import square_of
 from penreg.matrices.standardized import Standardized, positions_in
 from penreg.matrices.within_sets import gram_within
+from penreg.simd.vectors import LANES
 from penreg.solver import costs
 from penreg.solver.losses.base import Loss
 from penreg.solver.losses.coordinates import Coordinates, add_by_output, is_first_of_run
 from penreg.solver.losses.passes import OnePass
 from penreg.solver.losses.rounded_hessian import rounded_source, set_row_weights
 from penreg.solver.losses.sources import Source
+
+_ENTRIES_AT_ONCE = 2**15
 
 
 def _predictors(
@@ -84,12 +88,26 @@ def _hessian(
             # It would otherwise be held while the next is made.
             del gram
     if averages is not None:
-        means = coordinates.of_variables(matrix.transpose_times(averages))
-        # They may be as large as the Hessian.
-        del averages
+        means = _means(matrix, coordinates, averages)
         # This is `means.T @ means`, in single precision if that is allowed.
         hessian -= Standardized.as_it_is(means).gram(np.ones(len(means)), rough)[1:, 1:]
     return (hessian,)
+
+
+def _means(matrix: Standardized, coordinates: Coordinates, averages: Averages) -> Floats:
+    """Return each average of each variable's column, by whichever of the two are the fewer."""
+    columns, _ = coordinates.columns_and_outputs()
+    if not costs.averaging_by_column_pays(matrix.matrix, len(columns), averages.count):
+        return coordinates.of_variables(matrix.transpose_times(averages.as_rows()))
+    n = matrix.shape[0]
+    means = np.empty((len(columns), averages.count))
+    n_ones = int(columns[0] == 0)
+    means[:n_ones] = averages.of(np.ones((1, n)))
+    at_once = max(LANES, _ENTRIES_AT_ONCE // n)
+    for first in range(n_ones, len(columns), at_once):
+        some = slice(first, first + at_once)
+        means[some] = averages.of(matrix.vectors(columns[some]))
+    return means.T
 
 
 def _diagonal(matrix: Standardized, outcome: Outcome, family: Family, coefficients: Floats) -> Sums:

@@ -181,7 +181,9 @@ class Newton:
         """Step until all are solved or the search stalls. `known` is as `propose` takes it."""
         is_concave = not self.penalty.kind.is_convex
         patience = _PATIENCE_IF_CONCAVE if is_concave else _PATIENCE
-        most_shortenings = _MOST_SHORTENINGS_IF_CONCAVE if is_concave else _MOST_SHORTENINGS
+        most_shortenings = 0 if self.is_failure_dear() else _MOST_SHORTENINGS
+        if is_concave:
+            most_shortenings = _MOST_SHORTENINGS_IF_CONCAVE
         watch = _StallWatch(standing.n_unsolved)
         is_cautious = False
         n_shortenings = 0
