@@ -121,3 +121,30 @@ def test_on_wide_data_the_variances_are_near_those_of_the_true_columns():
     found = penreg.fit("y ~ . + (1 | person)", data, lambdas=[0.2]).at(0.2).variances
     expected = penreg.fit("y ~ x0 + x1 + x2 + x3 + (1 | person)", data).at(0).variances
     np.testing.assert_allclose(found, expected, rtol=0.15)
+
+
+@pytest.mark.parametrize(("family", "dispersion"), [("tweedie", 40), ("gamma", 5)])
+def test_skewed_amounts_in_small_levels_do_not_pass_for_their_intercepts(family, dispersion):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.normal(size=5000), "g": rng.integers(1500, size=5000)})
+    means = np.exp(data["x"] / 2)
+    amounts = {
+        "tweedie": rng.gamma(rng.poisson(means**0.5 / 20), 20 * means**0.5),
+        "gamma": rng.gamma(1 / 5, 5 * means),
+    }
+    model = penreg.fit("y ~ x + (1 | g)", data.assign(y=amounts[family]), family=family).at(0)
+    assert model.variances["g"] < 0.5
+    assert model.variances["Residual"] == pytest.approx(dispersion, rel=0.2)
+
+
+@pytest.mark.parametrize(("response", "family"), [("event", "binomial"), ("count", "poisson")])
+def test_whole_weights_count_rows_and_the_scale_of_others_does_not_matter(response, family):
+    def variance(data, weights):
+        path = penreg.fit(f"{response} ~ a + (1 | person)", data, family=family, weights=weights)
+        return path.at(0).variances["person"]
+
+    data = panel()
+    repeated = data.loc[data.index.repeat(data["w"])]
+    assert variance(data, "w") == pytest.approx(variance(repeated, None), rel=0.01)
+    sampling = np.random.default_rng(0).uniform(0.5, 2, len(data))
+    assert variance(data, 1000 * sampling) == pytest.approx(variance(data, sampling), rel=1e-4)

@@ -14,10 +14,11 @@ from typing import NamedTuple
 import numpy as np
 
 from penreg.arrays import Floats, Indices, Mask
-from penreg.families import Family
+from penreg.families import Family, Outcome
 from penreg.families.dispersion import dispersion_at
 from penreg.penalties import PosedPenalty, Strengths
 from penreg.simd.vectors import LANES
+from penreg.solver.levels.dispersion import unpulled_squares
 from penreg.solver.levels.loss import ProfiledLoss
 from penreg.solver.levels.objective import LevelObjective
 from penreg.solver.newton.loop import Newton
@@ -46,6 +47,7 @@ _SETTLED_IF_APPROXIMATE = 1e-3
 _MOST_STEPS = 100
 _MOST_APPROXIMATIONS = 40
 _LEAST_DF = 1e-9
+_WHOLE = 1e-9
 
 
 class Variances(NamedTuple):
@@ -90,6 +92,15 @@ class _LinearModel:
         self.gram = gram[used, used]
 
 
+def _observations(outcome: Outcome) -> float:
+    """Weights with fractions cannot count whole responses. Those have Kish's effective size."""
+    weights = outcome.weights * outcome.n_frames
+    counts = weights * outcome.total_weight
+    if not outcome.is_whole or np.allclose(counts, counts.round(), rtol=_WHOLE, atol=0):
+        return outcome.trials
+    return float(weights.sum() ** 2 / (weights @ weights) / outcome.n_frames)
+
+
 class VarianceSearch:
     """`is_usable` flags the variables that can be in a model, and `is_forced` those that must."""
 
@@ -104,7 +115,9 @@ class VarianceSearch:
         outcome = objective.outcome
         self._family = objective.family
         self._n = outcome.n_rows
-        self._total_weight = outcome.total_weight if self._family.has_dispersion else outcome.trials
+        self._total_weight = outcome.total_weight
+        if not self._family.has_dispersion:
+            self._total_weight = _observations(outcome)
         self._is_random = np.array([grouping.is_random for grouping in outcome.groupings])
         self._random = [objective.indicators.slices[k] for k in np.flatnonzero(self._is_random)]
         self._x = np.zeros(len(is_usable))
@@ -189,8 +202,11 @@ class VarianceSearch:
         df_of_levels = 0.0
         for _ in range(_MOST_APPROXIMATIONS):
             eta = loss.predictors(self._fit(loss)[None])[0]
-            if family.has_dispersion:
+            if family.has_dispersion and family.variance(np.ones(1)) is None:
                 dispersion = self._dispersion(family, eta, df + df_of_levels, has_intercept)
+            elif family.has_dispersion:
+                left = max(self._n - df - has_intercept, 1)
+                dispersion = unpulled_squares(loss.objective, eta) / left
             earlier = self._log_strengths
             update = self._settle(_LinearModel(loss, eta[0], has_intercept), dispersion)
             df_of_levels = update.df_of_levels.sum()
