@@ -228,12 +228,18 @@ class CrossValidation(FoldRun[AnyPath], ExplainsMethods):
         level = require_interval(interval, problem.family, options.get("type", "response"))
 
         def bounded(one: str | float | None) -> pd.DataFrame:
-            fits = self._bare_model(one).predict(new, **options)
+            model = self._bare_model(one)
+            fits = model.predict(new, **options)
             held_out = np.column_stack(self._held_out(one, "response", None))[
                 self.path._training.kept
             ]
             held_out = held_out.reshape(len(held_out), len(self._curves.rounds), -1)
-            return with_interval(fits, held_out, problem.outcome, problem.family, level)
+            outcome = problem.outcome
+            if not (model.selected or outcome.groupings) and outcome.offset is None:
+                # A constant cannot overfit, and the folds' models may have had a slope.
+                constant = problem.family.mean(model._coefficients.intercepts)
+                held_out = np.where(np.isnan(held_out), np.nan, constant.ravel())
+            return with_interval(fits, held_out, outcome, problem.family, level)
 
         return at_each(lam, bounded)
 

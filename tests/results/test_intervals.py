@@ -143,3 +143,16 @@ def test_what_has_no_interval_is_refused():
         counts = penreg.fit("k ~ a", data.assign(k=np.arange(30) % 2), family=family).cv(3)
         with pytest.raises(PenregError, match="continuous response"):
             counts.predict(data, interval=0.9)
+
+
+def test_an_empty_model_covers_a_skewed_response():
+    new = np.exp(np.random.default_rng(99).normal(scale=2**0.5, size=20_000))
+    shares = []
+    for seed in range(30):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(600, 6))
+        path = penreg.fit_xy(X, np.exp(X[:, 0] + rng.normal(size=600)))
+        bounds = path.cv().predict(X[:1], lam=path.lambdas[0], interval=0.9).iloc[0]
+        shares.append(is_covered(bounds, new).mean())
+    assert min(shares) > 0.85
+    assert np.mean(shares) == pytest.approx(0.9, abs=0.01)
