@@ -311,10 +311,13 @@ class Family(ABC):
         return slopes[0, 0]
 
     def information(self, eta: Floats, outcome: Outcome) -> Floats:
-        """Return each row's weighted second derivative, at a predictor of one output.
+        """Return each row's weighted second derivative, or its expected value, for one output.
 
         Standard errors rest on it, so unlike `curvature` it may not be an upper bound.
         """
+        return self.observed_information(eta, outcome)
+
+    def observed_information(self, eta: Floats, outcome: Outcome) -> Floats:
         if self.has_canonical_link:
             return self.row_curvatures(eta, outcome)
         step = _DIFFERENCE_STEP * (np.abs(eta).mean() or 1.0)

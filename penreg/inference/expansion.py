@@ -73,12 +73,13 @@ class Expansion:
     def information(self) -> Floats:
         """Each row's weighted curvature, if all that the loss profiles out stood still."""
         family = self.family
+        if not family.is_sum_over_rows:
+            return family.row_curvatures(self.eta, self.outcome)
         # A small level follows its rows' noise. That takes more from a gamma's observed curvature
         # than from its expected one, however many levels there are.
-        needs_observed = self.problem.fixed_df and family.has_dispersion and not family.has_corner
-        if family.is_sum_over_rows and not needs_observed:
-            return family.information(self.eta, self.outcome)
-        return family.row_curvatures(self.eta, self.outcome)
+        if self.problem.fixed_df and family.has_dispersion and not family.has_corner:
+            return family.observed_information(self.eta, self.outcome)
+        return family.information(self.eta, self.outcome)
 
     @cached_property
     def _roots(self) -> Floats:

@@ -121,3 +121,14 @@ def test_errors_of_amounts_match_their_spread_with_two_rows_a_level(family):
         tables.append(penreg.fit("y ~ . | pair", data, family=family).inference().to_frame())
     table = pd.concat(tables)
     assert table["se"].mean() == pytest.approx(table["estimate"].std(), rel=0.15)
+
+
+def test_rows_of_negative_curvature_count_against_the_information_within_levels():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.normal(size=400), "g": np.arange(400) // 20})
+    data["y"] = rng.wald(np.exp(0.3 * data["x"]), 1)
+    family = sm.families.InverseGaussian(sm.families.links.Log())
+    fitted = smf.glm("y ~ x + C(g)", data, family=family).fit(tol=1e-12)
+    hessian = fitted.model.hessian(fitted.params, scale=fitted.scale, observed=True)
+    table = penreg.fit("y ~ x | g", data, family=family).inference(cov="model").to_frame()
+    assert table.loc["x", "se"] == pytest.approx(np.linalg.inv(-hessian)[-1, -1] ** 0.5, rel=1e-4)
