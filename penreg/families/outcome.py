@@ -9,6 +9,8 @@ import pandas as pd
 from penreg.arrays import Floats, Indices
 from penreg.groupings import Grouping
 
+_ROUNDING = 1e-9
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -77,8 +79,17 @@ class Outcome:
         return not (self.y % 1)[:, self.weights > 0].any()
 
     @property
+    def has_sampling_weights(self) -> bool:
+        """Weights with fractions cannot count rows, nor can they be the trials of whole numbers."""
+        counts = self.weights * (self.total_weight * self.n_frames)
+        return not np.allclose(counts, counts.round(), rtol=_ROUNDING, atol=0) and self.is_whole
+
+    @property
     def trials(self) -> float:
         """The number of observations. Weights that average below 1 can only be relative."""
+        if self.has_sampling_weights:
+            # Kish's effective size.
+            return float(self.weights.sum() ** 2 / (self.weights @ self.weights) / self.n_frames)
         return max(self.total_weight, float(self.n_rows))
 
     def balanced_by(self) -> Indices | None:

@@ -87,11 +87,13 @@ class Expansion:
 
     def scale(self, rank: int) -> float:
         """Return the model's variance of a slope per unit of information, after so many columns."""
-        counted = replace(self.outcome, total_weight=self.outcome.trials)
+        # As in R, the model takes any weights for counts. The sandwich allows for other kinds.
+        total = max(self.outcome.total_weight, self.outcome.n_rows)
+        counted = replace(self.outcome, total_weight=total)
         levels = self.problem.levels
         df = rank + self.problem.fixed_df + (0 if levels is None else levels.variances.df)
         has_intercept = self.problem.fixed_df > 0
-        return dispersion_at(self.family, self.eta, counted, df, has_intercept) / counted.trials
+        return dispersion_at(self.family, self.eta, counted, df, has_intercept) / total
 
     def _slopes_after(self, moves: Floats) -> Floats:
         etas = (self.eta + moves)[:, None]

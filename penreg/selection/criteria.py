@@ -45,6 +45,15 @@ def deviances(problem: Problem, solutions: Solutions) -> Floats:
 
 
 def dispersion(problem: Problem, best_by_cv: Callable[[], Solutions]) -> float:
+    """Return what divides the deviance. Sampling weights add their design effect (Kish 1965)."""
+    outcome = problem.outcome
+    of_a_row = _dispersion_of_a_row(problem, best_by_cv)
+    if problem.family.has_dispersion or not outcome.has_sampling_weights:
+        return of_a_row
+    return of_a_row * outcome.total_weight / outcome.trials
+
+
+def _dispersion_of_a_row(problem: Problem, best_by_cv: Callable[[], Solutions]) -> float:
     """Return the dispersion of a fit with little bias.
 
     That is the unpenalized fit if it leaves enough degrees of freedom. Otherwise it is the fit

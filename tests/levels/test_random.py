@@ -148,3 +148,36 @@ def test_whole_weights_count_rows_and_the_scale_of_others_does_not_matter(respon
     assert variance(data, "w") == pytest.approx(variance(repeated, None), rel=0.01)
     sampling = np.random.default_rng(0).uniform(0.5, 2, len(data))
     assert variance(data, 1000 * sampling) == pytest.approx(variance(data, sampling), rel=1e-4)
+
+
+def test_nearly_normal_amounts_in_small_crossed_levels_get_the_variances_of_their_logs():
+    rng = np.random.default_rng(1)
+    data = pd.DataFrame(rng.integers(150, size=(400, 2)), columns=["g", "h"])
+    effects = rng.normal(size=(2, 150))
+    data["y"] = np.exp(effects[0, data["g"]] + effects[1, data["h"]]) * rng.gamma(50, 1 / 50, 400)
+    data["x"] = rng.normal(size=400)
+    gamma = penreg.fit("y ~ x + (1 | g) + (1 | h)", data, family="gamma").at(0).variances
+    logs = penreg.fit("log(y) ~ x + (1 | g) + (1 | h)", data).at(0).variances
+    np.testing.assert_allclose(gamma, logs, rtol=0.15)
+
+
+def claims(seed=0):
+    rng = np.random.default_rng(seed)
+    data = pd.DataFrame({"x": rng.normal(size=3000), "g": rng.integers(100, size=3000)})
+    data["years"] = rng.uniform(0.02, 0.2, 3000)
+    data["count"] = rng.poisson(data["years"] * np.exp(1 + rng.normal(size=100)[data["g"]] / 2))
+    return data.assign(rate=data["count"] / data["years"], amount=rng.gamma(data["count"], 1000))
+
+
+def test_a_rate_with_short_exposures_has_the_variance_of_its_counts():
+    counts = penreg.fit("count ~ x + offset(log(years)) + (1 | g)", claims(), family="poisson")
+    rates = penreg.fit("rate ~ x + (1 | g)", claims(), family="poisson", weights="years")
+    assert rates.at(0).variances["g"] == pytest.approx(counts.at(0).variances["g"], rel=0.01)
+
+
+def test_overdispersion_does_not_pass_for_the_variance_of_poisson_intercepts():
+    formula = "I(amount / {}) ~ x + offset(log(years)) + (1 | g)"
+    paths = [penreg.fit(formula.format(unit), claims(), family="poisson") for unit in (1, 100)]
+    variances = [path.at(0).variances["g"] for path in paths]
+    assert variances[0] == pytest.approx(variances[1], rel=0.02)
+    assert variances[0] == pytest.approx(0.25, abs=0.15)

@@ -91,3 +91,17 @@ def test_bic_leaves_noise_out(family, draw, shape):
         path = penreg.fit_xy(X, y, family=family, n_lambdas=20, lambda_min_ratio=0.1)
         kept += bool(path.at(criterion="bic").selected)
     assert kept <= 1
+
+
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+@pytest.mark.parametrize("scale", [0.001, 1000])
+def test_sampling_weights_give_it_their_design_effect(family, scale):
+    rng = np.random.default_rng(0)
+    X, weights = rng.normal(size=(2000, 20)), scale * rng.lognormal(sigma=0.7, size=2000)
+    means = special.expit(X[:, 0])
+    y = rng.poisson(means) if family == "poisson" else rng.binomial(1, means)
+    expected = weights @ weights / weights.sum()
+    assert dispersion(X, y, family=family, weights=weights) == pytest.approx(expected)
+    selected = penreg.fit_xy(X, y, family=family, weights=weights).at(criterion="bic").selected
+    assert "x0" in selected
+    assert len(selected) <= 3

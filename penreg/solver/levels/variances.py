@@ -14,11 +14,11 @@ from typing import NamedTuple
 import numpy as np
 
 from penreg.arrays import Floats, Indices, Mask
-from penreg.families import Family, Outcome
-from penreg.families.dispersion import dispersion_at
+from penreg.families import Family
+from penreg.families.dispersion import dispersion_at, is_estimated
 from penreg.penalties import PosedPenalty, Strengths
 from penreg.simd.vectors import LANES
-from penreg.solver.levels.dispersion import unpulled_squares
+from penreg.solver.levels.dispersion import unpulled_dispersion
 from penreg.solver.levels.loss import ProfiledLoss
 from penreg.solver.levels.objective import LevelObjective
 from penreg.solver.newton.loop import Newton
@@ -47,7 +47,6 @@ _SETTLED_IF_APPROXIMATE = 1e-3
 _MOST_STEPS = 100
 _MOST_APPROXIMATIONS = 40
 _LEAST_DF = 1e-9
-_WHOLE = 1e-9
 
 
 class Variances(NamedTuple):
@@ -92,15 +91,6 @@ class _LinearModel:
         self.gram = gram[used, used]
 
 
-def _observations(outcome: Outcome) -> float:
-    """Weights with fractions cannot count whole responses. Those have Kish's effective size."""
-    weights = outcome.weights * outcome.n_frames
-    counts = weights * outcome.total_weight
-    if not outcome.is_whole or np.allclose(counts, counts.round(), rtol=_WHOLE, atol=0):
-        return outcome.trials
-    return float(weights.sum() ** 2 / (weights @ weights) / outcome.n_frames)
-
-
 class VarianceSearch:
     """`is_usable` flags the variables that can be in a model, and `is_forced` those that must."""
 
@@ -115,9 +105,9 @@ class VarianceSearch:
         outcome = objective.outcome
         self._family = objective.family
         self._n = outcome.n_rows
-        self._total_weight = outcome.total_weight
-        if not self._family.has_dispersion:
-            self._total_weight = _observations(outcome)
+        #: Whether the weights are such as exposures, and do not count rows.
+        self._has_precisions = self._family.has_dispersion or not outcome.is_whole
+        self._total_weight = outcome.total_weight if self._has_precisions else outcome.trials
         self._is_random = np.array([grouping.is_random for grouping in outcome.groupings])
         self._random = [objective.indicators.slices[k] for k in np.flatnonzero(self._is_random)]
         self._x = np.zeros(len(is_usable))
@@ -197,20 +187,38 @@ class VarianceSearch:
             update = self._settle(model, None)
             loss = ProfiledLoss(rows, self._with_strengths(self._log_strengths))
             return loss, update
+        loss, update = self._approximated(loss, has_intercept, family.has_dispersion)
+        if family.has_dispersion or not is_estimated(family, loss.outcome):
+            return loss, update
+        # Counts are overdispersed only if they are so beyond what the intercepts can explain.
+        eta = loss.predictors(self._fit(loss)[None])[0]
+        df = len(variables) - 1 + self._fixed_df + update.df_of_levels.sum()
+        if self._dispersion(family, eta, df, has_intercept) > 1:
+            return self._approximated(loss, has_intercept, needs_dispersion=True)
+        return loss, update
+
+    def _approximated(
+        self, loss: ProfiledLoss, has_intercept: bool, needs_dispersion: bool
+    ) -> tuple[ProfiledLoss, _Update]:
+        """Settle the strengths of a linear model at the fit, and fit again, until they agree."""
+        family = self._family
+        variance_follows_mean = family.has_log_link and family.variance(np.ones(1)) is not None
+        may_run_away = needs_dispersion and variance_follows_mean and self._has_precisions
         dispersion = 1.0
-        df = len(variables) - 1 + self._fixed_df
+        df = len(loss.variables) - 1 + self._fixed_df
         df_of_levels = 0.0
         for _ in range(_MOST_APPROXIMATIONS):
             eta = loss.predictors(self._fit(loss)[None])[0]
-            if family.has_dispersion and family.variance(np.ones(1)) is None:
-                dispersion = self._dispersion(family, eta, df + df_of_levels, has_intercept)
-            elif family.has_dispersion:
+            if may_run_away:
                 left = max(self._n - df - has_intercept, 1)
-                dispersion = unpulled_squares(loss.objective, eta) / left
+                dispersion = unpulled_dispersion(loss.objective, eta, left)
+            elif needs_dispersion:
+                dispersion = self._dispersion(family, eta, df + df_of_levels, has_intercept)
             earlier = self._log_strengths
             update = self._settle(_LinearModel(loss, eta[0], has_intercept), dispersion)
             df_of_levels = update.df_of_levels.sum()
-            loss = ProfiledLoss(rows, self._with_strengths(self._log_strengths), loss.last_effects)
+            objective = self._with_strengths(self._log_strengths)
+            loss = ProfiledLoss(loss.rows, objective, loss.last_effects)
             if np.abs(self._log_strengths - earlier).max() < _SETTLED_IF_APPROXIMATE:
                 break
         return loss, update
