@@ -68,6 +68,7 @@ class _Fit:
         point = problem.as_points(solution)[0, Variables(expansion).index]
         if problem.family.has_corner:
             even = cls(evened(expansion), point)
+            # These have a weighted mean square of 1.
             axes = even.root.T * np.sqrt(expansion.information.sum())
             expansion = steadied(expansion, even.variables.lines(axes))
         return cls(expansion, point)

@@ -17,6 +17,7 @@ from penreg.solver import (
 )
 
 CRITERIA = ("aic", "aicc", "bic", "ebic", "gcv")
+# As a share of the largest lambda.
 _FAINT = 1e-5
 
 
