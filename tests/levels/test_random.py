@@ -181,3 +181,14 @@ def test_overdispersion_does_not_pass_for_the_variance_of_poisson_intercepts():
     variances = [path.at(0).variances["g"] for path in paths]
     assert variances[0] == pytest.approx(variances[1], rel=0.02)
     assert variances[0] == pytest.approx(0.25, abs=0.15)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_large_crossed_intercepts_of_exponential_amounts_do_not_pass_for_dispersion(seed):
+    rng = np.random.default_rng(seed)
+    data = pd.DataFrame(rng.integers(200, size=(600, 2)), columns=["g", "h"])
+    effects = rng.normal(size=(2, 200))
+    data["y"] = rng.exponential(np.exp(effects[0, data["g"]] + effects[1, data["h"]]))
+    data["x"] = rng.normal(size=600)
+    variances = penreg.fit("y ~ x + (1 | g) + (1 | h)", data, family="gamma").at(0).variances
+    np.testing.assert_allclose(variances, 1, atol=0.5)

@@ -8,20 +8,36 @@ would be shrunk less, and so on without end.
 import numpy as np
 
 from penreg.arrays import Floats
+from penreg.families import Outcome
 from penreg.solver.levels.objective import LevelObjective
 
 # The move of a predictor without its row is found to first order, which holds only so far.
 # Among zeros it may be longer, as one row then holds up its level's whole mean.
 _LONGEST_MOVE = 1.0
 _MATCHING_ROUNDS = 20
+# In simulations of gamma responses, the two errors cancel at about this share. Among zeros, only
+# the usual estimate errs.
+_SHARE_OF_USUAL = 0.4
 
 
-def unpulled_dispersion(objective: LevelObjective, eta: Floats, n_left: float) -> float:
+def steady_dispersion(objective: LevelObjective, eta: Floats, n_left: float, usual: float) -> float:
+    """Blend the `usual` estimate, which can run down, with one that can run up.
+
+    `n_left` is the number of rows, less the columns and fixed effects.
+    """
+    share = _SHARE_OF_USUAL * _nonzero_share(objective.outcome) ** 2
+    return float(usual**share * _unpulled(objective, eta, n_left) ** (1 - share))
+
+
+def _nonzero_share(outcome: Outcome) -> float:
+    return float(outcome.weights[outcome.y[0] != 0].sum())
+
+
+def _unpulled(objective: LevelObjective, eta: Floats, n_left: float) -> float:
     """Average each residual times that without its row, over the variance between the two means.
 
     Under squared error, each such product has the mean of a squared error. A row counts by the
-    square of its weight, as in a level's score, which is right for sampling weights too. `n_left`
-    is the number of rows, less the columns and fixed effects.
+    square of its weight, as in a level's score, which is right for sampling weights too.
     """
     family = objective.family
     outcome = objective.outcome
@@ -29,7 +45,7 @@ def unpulled_dispersion(objective: LevelObjective, eta: Floats, n_left: float) -
     reaches = _reaches(objective, information)
     reaches *= _joint_factor(objective, information, reaches * information, n_left)
     moves = family.gradient(eta, outcome) * reaches
-    longest = _LONGEST_MOVE / outcome.weights[outcome.y[0] != 0].sum()
+    longest = _LONGEST_MOVE / _nonzero_share(outcome)
     moves = moves.clip(-longest, longest)
     with np.errstate(all="ignore"):
         products = (outcome.y - family.mean(eta)) * (outcome.y - family.mean(eta + moves))

@@ -18,7 +18,7 @@ from penreg.families import Family
 from penreg.families.dispersion import dispersion_at, is_estimated
 from penreg.penalties import PosedPenalty, Strengths
 from penreg.simd.vectors import LANES
-from penreg.solver.levels.dispersion import unpulled_dispersion
+from penreg.solver.levels.dispersion import steady_dispersion
 from penreg.solver.levels.loss import ProfiledLoss
 from penreg.solver.levels.objective import LevelObjective
 from penreg.solver.newton.loop import Newton
@@ -209,11 +209,11 @@ class VarianceSearch:
         df_of_levels = 0.0
         for _ in range(_MOST_APPROXIMATIONS):
             eta = loss.predictors(self._fit(loss)[None])[0]
+            if needs_dispersion:
+                dispersion = self._dispersion(family, eta, df + df_of_levels, has_intercept)
             if may_run_away:
                 left = max(self._n - df - has_intercept, 1)
-                dispersion = unpulled_dispersion(loss.objective, eta, left)
-            elif needs_dispersion:
-                dispersion = self._dispersion(family, eta, df + df_of_levels, has_intercept)
+                dispersion = steady_dispersion(loss.objective, eta, left, usual=dispersion)
             earlier = self._log_strengths
             update = self._settle(_LinearModel(loss, eta[0], has_intercept), dispersion)
             df_of_levels = update.df_of_levels.sum()
