@@ -14,6 +14,11 @@ def reciprocal(values: Floats) -> Floats:
     return np.reciprocal(values, where=values > 0, out=np.zeros(values.shape))
 
 
+def effective_size(weights: Floats) -> float:
+    """Return how many rows of equal weight would give as precise a mean (Kish 1965)."""
+    return float(weights.sum() ** 2 / (weights @ weights))
+
+
 def count_leading(flags: Mask) -> int:
     """Return how many flags are true before the first that is not."""
     first_false = int(flags.argmin())

@@ -318,6 +318,7 @@ class Family(ABC):
         return self.observed_information(eta, outcome)
 
     def observed_information(self, eta: Floats, outcome: Outcome) -> Floats:
+        """Return the second derivative at the rows' own responses, which may be negative."""
         if self.has_canonical_link:
             return self.row_curvatures(eta, outcome)
         step = _DIFFERENCE_STEP * (np.abs(eta).mean() or 1.0)

@@ -235,9 +235,8 @@ class Cox(Family):
             risks = exponentiate(values) * outcome.weights
             hazards = events.mean_weight / self._denominators(risks, events)
         expected = (risks * self._exposures(hazards, events)).sum(axis=0)
-        return Curvature(
-            [(expected, ONE_OUTPUT)], _RiskAverages(self, events, risks, hazards, rank)
-        )
+        averages = _RiskAverages(self, events, risks, hazards, rank)
+        return Curvature([(expected, ONE_OUTPUT)], averages)
 
     def row_weights(self, eta: Floats, outcome: Any) -> Floats:
         """Each row's expected number of events."""
@@ -348,7 +347,8 @@ class _RiskAverages(Averages):
             by_event += scaled * self._cox._denominators(risks * columns, self._events)
         if self.count == by_event.shape[1]:
             return by_event
-        return np.add.reduceat(by_event, self._bin_of_event.searchsorted(range(self.count)), axis=1)
+        first_of_bin = self._bin_of_event.searchsorted(range(self.count))
+        return np.add.reduceat(by_event, first_of_bin, axis=1)
 
 
 def _mean_curve(times: Floats, steps: Floats, n_frames: int) -> tuple[Floats, Floats]:

@@ -6,9 +6,10 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from penreg.arrays import Floats, Indices
+from penreg.arrays import Floats, Indices, effective_size
 from penreg.groupings import Grouping
 
+# A weight within this share of a whole number is one, but for rounding.
 _ROUNDING = 1e-9
 
 
@@ -82,14 +83,14 @@ class Outcome:
     def has_sampling_weights(self) -> bool:
         """Weights with fractions cannot count rows, nor can they be the trials of whole numbers."""
         counts = self.weights * (self.total_weight * self.n_frames)
-        return not np.allclose(counts, counts.round(), rtol=_ROUNDING, atol=0) and self.is_whole
+        has_fractions = not np.allclose(counts, counts.round(), rtol=_ROUNDING, atol=0)
+        return has_fractions and self.is_whole
 
     @property
     def trials(self) -> float:
         """The number of observations. Weights that average below 1 can only be relative."""
         if self.has_sampling_weights:
-            # Kish's effective size.
-            return float(self.weights.sum() ** 2 / (self.weights @ self.weights) / self.n_frames)
+            return effective_size(self.weights) / self.n_frames
         return max(self.total_weight, float(self.n_rows))
 
     def balanced_by(self) -> Indices | None:

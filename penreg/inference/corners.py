@@ -43,7 +43,8 @@ def steadied(fit: Expansion, axes: Iterable[Floats]) -> Expansion:
         log_spreads += lines @ (weights * log_sizes) @ lines
     if not is_in_few_rows(fit):
         # Most rows have the same curvature, so only those of rare columns need any.
-        return _borrowing(fit, weights, (leverages - leverages[weights > 0].mean()).clip(0))
+        excesses = leverages - leverages[weights > 0].mean()
+        return _borrowing(fit, weights, excesses.clip(0))
     # A density is inverse to the spread, which a regression of all residuals' sizes gives.
     shares = leverages / (leverages + _share_in_corner(fit) / _ROWS_IF_HALF_BORROWED)
     return _borrowing(fit, weights * np.exp(-log_spreads), shares)

@@ -227,11 +227,7 @@ class Variables:
     def _own_lines(self, positions: Indices) -> Iterator[Floats]:
         """Yield the lines of single variables, given in order, which takes no product."""
         for batch in self._batches(len(positions)):
-            index = self.index[positions[batch]]
-            values = np.ones((len(index), self._matrix.shape[0]))
-            if index.any():
-                values[index > 0] = self._matrix.vectors(index[index > 0])
-            yield self._as_lines(values)
+            yield self._as_lines(self._matrix.vectors(self.index[positions[batch]]))
 
     def products(self, vectors: Floats) -> Floats:
         return self._matrix.transpose_times(vectors)[:, self.index]

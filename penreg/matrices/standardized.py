@@ -81,9 +81,12 @@ class Standardized:
         )
 
     def vectors(self, index: Indices) -> Floats:
-        """Return these columns, among which is not the ones, as rows."""
+        """Return these columns as rows. Column 0 is the ones."""
         out = np.empty((len(index), self.shape[0]))
-        self._copy(index, np.arange(len(index)), out)
+        out[index == 0] = 1
+        rows = np.flatnonzero(index)
+        if len(rows):
+            self._copy(index[rows], rows, out)
         return out
 
     def _copy(self, index: Indices, rows: Indices, out: Floats) -> None:

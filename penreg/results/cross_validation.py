@@ -235,7 +235,8 @@ class CrossValidation(FoldRun[AnyPath], ExplainsMethods):
             ]
             held_out = held_out.reshape(len(held_out), len(self._curves.rounds), -1)
             outcome = problem.outcome
-            if not (model.selected or outcome.groupings) and outcome.offset is None:
+            varies_by_row = model.selected or outcome.groupings or outcome.offset is not None
+            if not varies_by_row:
                 # A constant cannot overfit, and the folds' models may have had a slope.
                 constant = problem.family.mean(model._coefficients.intercepts)
                 held_out = np.where(np.isnan(held_out), np.nan, constant.ravel())

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from penreg.arrays import Floats
+from penreg.arrays import Floats, effective_size
 from penreg.errors import PenregError, require_number
 from penreg.families import Family, Outcome
 
@@ -94,7 +94,7 @@ def _effective_rows(weights: Floats, level: float) -> float:
             f"interval={level:g} needs at least {needed:,} held-out rows, and there are "
             f"{len(weights):,}. Ask for a lower level."
         )
-    return float(weights.sum() ** 2 / (weights**2).sum())
+    return effective_size(weights)
 
 
 def _spread(family: Family, means: Floats) -> Floats:

@@ -55,7 +55,8 @@ def with_rate(
         is_within = rates[-1] <= wanted
         if not is_within and n_false > _CLEARLY_FALSE:
             break
-        if may_continue and is_within and 1 < len(rates) == len(path) and not path.has_failed:
+        is_at_end = 1 < len(rates) == len(path)
+        if may_continue and is_within and is_at_end and not path.has_failed:
             path = continued(problem, path, problem.settings.max_features) or path
     within = [position for position, rate in enumerate(rates) if rate <= wanted]
     if not within:

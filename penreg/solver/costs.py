@@ -17,6 +17,7 @@ FLOP = 1e-11
 # Moving one number through memory, and all that a step does to one variable for eight lambdas.
 _MOVE = 50 * FLOP
 _VARIABLE = 1500 * FLOP
+# Adding one entry of a column to its running sums.
 _AVERAGED_ENTRY = 4 * _MOVE
 
 _ENTRIES_IN_CACHE = 2**18

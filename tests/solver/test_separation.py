@@ -69,9 +69,8 @@ def inequalities(kind, X, y, rows):
 def has_direction(A, lowest=-1.0):
     outputs = A.shape[1] // np.size(lowest) if np.ndim(lowest) else A.shape[1]
     bounds = [(low, 1) for low in np.repeat(lowest, outputs)]
-    return (
-        -optimize.linprog(-A.sum(axis=0), A_ub=-A, b_ub=np.zeros(len(A)), bounds=bounds).fun > 1e-6
-    )
+    best = optimize.linprog(-A.sum(axis=0), A_ub=-A, b_ub=np.zeros(len(A)), bounds=bounds)
+    return -best.fun > 1e-6
 
 
 def is_refused(X, y, **options):

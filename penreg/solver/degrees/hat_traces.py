@@ -141,8 +141,7 @@ class HatTraces:
         weights = loss.row_curvatures(x)
         columns = loss.coordinates.columns_and_outputs()[0][curvature.free]
         least = _REGULAR * curvature.across + _LEAST_PENALTY_CURVATURE * weights.sum()
-        ones = np.ones((int(columns[0] == 0), n))
-        vectors = np.concatenate([ones, loss.matrix.vectors(columns[columns > 0])])
+        vectors = loss.matrix.vectors(columns)
         vectors = curvature.plus(least).times(vectors.T, -0.5).T
         no_responses = np.zeros((0, len(vectors)))
         with_ones = dense_gram(

@@ -82,11 +82,12 @@ def _joint_factor(
     df = 0.0
     for grouping, levels in zip(outcome.groupings, objective.indicators.slices, strict=True):
         if grouping.is_random:
-            df += levels.stop - levels.start - objective.ridge[levels.start] * system.trace(levels)
-    share = float(np.clip(df / n_left, 1 / outcome.n_rows, 1 - 1 / outcome.n_rows))
+            n_levels = levels.stop - levels.start
+            df += n_levels - objective.ridge[levels.start] * system.trace(levels)
+    true_mean = float(np.clip(df / n_left, 1 / outcome.n_rows, 1 - 1 / outcome.n_rows))
     odds = odds[outcome.weights > 0]
     factor = 1.0
     for _ in range(_MATCHING_ROUNDS):
         mean = np.mean(factor * odds / (1 + factor * odds))
-        factor *= share / (1 - share) * (1 - mean) / mean
+        factor *= true_mean / (1 - true_mean) * (1 - mean) / mean
     return factor

@@ -95,16 +95,13 @@ def _hessian(
 
 
 def _means(matrix: Standardized, coordinates: Coordinates, averages: Averages) -> Floats:
-    """Return each average of each variable's column, by whichever of the two are the fewer."""
+    """Return each average of each variable's column, in whichever order costs less."""
     columns, _ = coordinates.columns_and_outputs()
     if not costs.averaging_by_column_pays(matrix.matrix, len(columns), averages.count):
         return coordinates.of_variables(matrix.transpose_times(averages.as_rows()))
-    n = matrix.shape[0]
     means = np.empty((len(columns), averages.count))
-    n_ones = int(columns[0] == 0)
-    means[:n_ones] = averages.of(np.ones((1, n)))
-    at_once = max(LANES, _ENTRIES_AT_ONCE // n)
-    for first in range(n_ones, len(columns), at_once):
+    at_once = max(LANES, _ENTRIES_AT_ONCE // matrix.shape[0])
+    for first in range(0, len(columns), at_once):
         some = slice(first, first + at_once)
         means[some] = averages.of(matrix.vectors(columns[some]))
     return means.T

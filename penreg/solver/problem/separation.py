@@ -148,6 +148,7 @@ def _lopsided(loss: RowLoss, margins: Margins) -> Indices:
         others = (signs != sign) * loss.outcome.weights
         sums = loss.gradients(others[None])[0]
         squares = loss.coordinates.of_variables(loss.matrix.squares(others)[None])[0]
+        # The two sides are equal if the column is constant on the other rows.
         is_lopsided |= sums**2 >= (1 - _LEAST_TOTAL) * squares * others.sum()
     # The first variable stands for the intercept.
     return 1 + np.flatnonzero(is_lopsided[1:])[:_MOST_SUSPECTS]
@@ -159,7 +160,8 @@ def _has_direction_among(
     from scipy.optimize import nnls
 
     variables = loss.variables[positions]
-    lower, upper = form.penalty.lower[variables], form.penalty.upper[variables]
+    lower = form.penalty.lower[variables]
+    upper = form.penalty.upper[variables]
     size = len(variables)
     target = loss.gradients(margins.total())[0, positions]
     on_all = np.zeros(len(loss.variables))
