@@ -63,8 +63,16 @@ def _on_partitions(
     return [result.value for result in graph.compute(tasks)]
 
 
-def _has_unknown_categories(column: pd.Series) -> bool:
-    return isinstance(column.dtype, pd.CategoricalDtype) and not has_known_categories(column)
+def _lacks_an_order(meta: pd.Series, parts: Iterable[pd.Series]) -> bool:
+    """Tell whether each partition has found and sorted its own categories.
+
+    Dask does not know those of a Parquet file either, but they come in the order that was saved.
+    """
+    if not isinstance(meta.dtype, pd.CategoricalDtype) or has_known_categories(meta):
+        return False
+    return all(
+        part.cat.categories.is_monotonic_increasing and not part.cat.ordered for part in parts
+    )
 
 
 def _inputs(variables: Iterable[Variable]) -> list[str]:
@@ -179,7 +187,8 @@ class TrainingFrame:
         surveys, self._surveys = self._surveys, []
         real = Table(concat([survey.real for survey in surveys]))
         for name in self._meta.non_numeric & real.position.keys():
-            if _has_unknown_categories(self._meta.frame.iloc[:, self._meta.position[name]]):
+            parts = (survey.real.iloc[:, real.position[name]] for survey in surveys)
+            if _lacks_an_order(self._meta.frame.iloc[:, self._meta.position[name]], parts):
                 # The partitions' categories were joined as they came; pandas sorts a column's.
                 column = real.series(name)
                 in_order = column.cat.reorder_categories(column.cat.categories.sort_values())

@@ -95,6 +95,7 @@ def test_folds_and_groups_may_be_columns(data, on_disk, options):
     assert_series_equal(cv.folds, wanted.folds)
 
 
+@pytest.mark.filterwarnings("ignore:Dropped the rows in which a term is not defined")
 @pytest.mark.parametrize("missing", ["drop", "mean"])
 @pytest.mark.parametrize("formula", ["y ~ . - sick", "b ~ a * count + c", "y ~ a + log(b + 2)"])
 def test_missing_values_are_treated_and_reported_as_in_memory(data, on_disk, formula, missing):
@@ -202,6 +203,17 @@ def test_filtered_joined_and_categorical_frames_work(data, on_disk):
     path, expected = both_fits("y ~ region + count + size + a", lazy, lazy.compute())
     assert_same_path(path, expected)
     assert_same_cv(path, expected, "region")
+
+
+@pytest.mark.parametrize("ordered", [False, True])
+def test_the_categories_of_a_parquet_file_keep_their_order(data, on_disk, ordered):
+    data = data.assign(
+        dose=pd.cut(data.b, 3, labels=["low", "mid", "high"]).cat.as_unordered(),
+        status=pd.Categorical.from_codes((data.y > data.y.median()) * 1, ["control", "case"]),
+    )
+    if ordered:
+        data["dose"] = data.dose.cat.as_ordered()
+    assert_same_path(*both_fits("status ~ dose + a", on_disk(data), data, family="binomial"))
 
 
 def test_rows_that_come_in_another_order_each_time_are_refused(data):
