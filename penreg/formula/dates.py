@@ -1,7 +1,8 @@
 """Dates and durations inside an expression, counted in days as R's Date is."""
 
+import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,8 @@ _KIND_OF_SUM = {
     (DURATION, "+", DURATION): DURATION,
     (DURATION, "-", DURATION): DURATION,
 }
+_MICROSECONDS_A_DAY = 86_400e6
+_WRITTEN_OFFSET = re.compile(r"(:\d\d(?:\.\d+)?) ?(?:Z|[+-]\d\d(?::?\d\d)?)\s*$")
 _COMPARISONS = ("==", "!=", "<", "<=", ">", ">=", "%in%")
 # Of the functions that are given a `Time`, some take it, some give one of its kind, and some work
 # on its days.
@@ -37,10 +40,21 @@ _NEEDS_NUMBERS = "it needs numbers, but got dates or durations. as.numeric() cou
 
 @dataclass(frozen=True, eq=False)
 class Time:
-    """The days since 1970 (UTC) of a `DATE`, or the days that a `DURATION` lasts."""
+    """The days since 1970 of a `DATE`, or the days that a `DURATION` lasts.
+
+    With a `zone` they count in UTC. Without one they are what a calendar and a clock show.
+    """
 
     days: Any
     kind: str
+    zone: str | None = None
+
+    def local_days(self) -> Any:
+        """Return the days that a calendar and a clock show in its zone."""
+        if self.zone is None:
+            return self.days
+        local = pd.Series(_as_dates(self.days)).dt.tz_localize("UTC").dt.tz_convert(self.zone)
+        return _days_since_1970(local).reshape(np.shape(self.days))
 
 
 def kind_of(column: pd.Series) -> str | None:
@@ -49,18 +63,59 @@ def kind_of(column: pd.Series) -> str | None:
     return _KIND_OF_DTYPE.get(column.dtype.kind)
 
 
-def days_in(column: pd.Series, kind: str, format: str = "ISO8601") -> Any:
+def zone_of(column: pd.Series) -> str | None:
+    """Return the name of a column's time zone, if it has one."""
+    if column.dtype.kind != "M" or (zone := pd.to_datetime(column.iloc[:1]).dt.tz) is None:
+        return None
+    if not is_zone(str(zone)):
+        raise PenregError(
+            f"the time zone {zone} has no name that can be saved. Give it one, as with "
+            ".dt.tz_convert('Europe/Berlin')."
+        )
+    return str(zone)
+
+
+def is_zone(name: str) -> bool:
+    try:
+        pd.DatetimeTZDtype(tz=name)
+    except (KeyError, ValueError, OSError):
+        return False
+    return True
+
+
+def _as_dates(days: Any) -> Any:
+    return np.round(np.ravel(days) * _MICROSECONDS_A_DAY).astype("datetime64[us]")
+
+
+def _days_since_1970(dates: pd.Series) -> Any:
+    """Count by the clock of their own zone."""
+    return (dates.dt.tz_localize(None).to_numpy() - np.datetime64(0, "D")) / np.timedelta64(1, "D")
+
+
+def _moments_in(column: pd.Series, zone: str | None, format: str) -> pd.Series:
+    """Return dates in UTC. Those that state no zone of their own are taken to be in `zone`."""
+    moments = pd.to_datetime(column, utc=True, format=format, errors="coerce")
+    if zone is None or (column.dtype.kind == "M" and pd.to_datetime(column).dt.tz is not None):
+        return moments
+    clocks = moments.dt.tz_localize(None)
+    # Of an hour that comes twice, take the first.
+    in_zone = clocks.dt.tz_localize(zone, ambiguous=True, nonexistent="shift_forward")
+    if column.dtype.kind == "M":
+        return in_zone.dt.tz_convert("UTC")
+    states_zone = [_WRITTEN_OFFSET.search(str(cell)) is not None for cell in column]
+    return moments.where(states_zone, in_zone.dt.tz_convert("UTC"))
+
+
+def days_in(column: pd.Series, kind: str, zone: str | None, format: str = "ISO8601") -> Any:
     """Return the days of each row, in whatever resolution or as whatever text the column has."""
     if column.isna().all():
         return np.full(len(column), np.nan)
     if column.dtype.kind in "biuf":
         raise PenregError(f"it needs a {kind}, but got numbers.")
     if kind == DATE:
-        dates = pd.to_datetime(column, utc=True, format=format, errors="coerce")
-        times = dates.dt.tz_localize(None).to_numpy() - np.datetime64(0, "D")
+        days = _days_since_1970(_moments_in(column, zone, format))
     else:
-        times = pd.to_timedelta(column, errors="coerce").to_numpy()
-    days = times / np.timedelta64(1, "D")
+        days = pd.to_timedelta(column, errors="coerce").to_numpy() / np.timedelta64(1, "D")
     unread = column[np.isnan(days) & column.notna().to_numpy()]
     if unread := [cell for cell in unread.unique() if str(cell).strip()]:
         example = "2021-02-01" if kind == DATE else "3 days"
@@ -69,23 +124,36 @@ def days_in(column: pd.Series, kind: str, format: str = "ISO8601") -> Any:
 
 
 def as_date(x: Any, format: str = "ISO8601") -> Time:
+    """Return the day in the calendar of a date's own zone, or as it is written."""
     if isinstance(x, Time) and x.kind == DATE:
-        return Time(np.floor(x.days), DATE)
-    return Time(np.floor(_days_of(x, DATE, format)), DATE)
+        return Time(np.floor(x.local_days()), DATE)
+    if isinstance(x, Factor):
+        x = Factor(x.codes, [_WRITTEN_OFFSET.sub(r"\1", label) for label in x.labels])
+        format = format.removesuffix("%z").rstrip()
+    return Time(np.floor(_days_of(x, DATE, None, format)), DATE)
 
 
-def _days_of(value: Any, kind: str, format: str = "ISO8601") -> Any:
+def _zone_among(*values: Any) -> str | None:
+    return next((x.zone for x in values if isinstance(x, Time) and x.zone), None)
+
+
+def _days_of(value: Any, kind: str, zone: str | None, format: str = "ISO8601") -> Any:
+    """Return the days of a value, which is in `zone` unless it has its own."""
     if isinstance(value, Time):
         if value.kind != kind:
             raise PenregError(f"it needs a {kind}, but got a {value.kind}.")
-        return value.days
+        if kind == DURATION or value.zone or not zone:
+            return value.days
+        clocks = pd.Series(_as_dates(value.days))
+        return days_in(clocks, DATE, zone).reshape(np.shape(value.days))
     if isinstance(value, Factor):
         value = value.used()
-        return value.per_row(days_in(pd.Series(value.labels, dtype=object), kind, format), np.nan)
+        days = days_in(pd.Series(value.labels, dtype=object), kind, zone, format)
+        return value.per_row(days, np.nan)
     if isinstance(value, list):
-        return [_days_of(item, kind, format) for item in value]
+        return [_days_of(item, kind, zone, format) for item in value]
     if isinstance(value, str):
-        return days_in(pd.Series([value]), kind, format)[0]
+        return days_in(pd.Series([value]), kind, zone, format)[0]
     return value
 
 
@@ -95,7 +163,9 @@ def _in_units(x: Time, units: str = "days") -> Any:
 
 
 def difftime(time1: Any, time2: Any, *, units: str = "days") -> Any:
-    return _in_units(Time(_days_of(time1, DATE) - _days_of(time2, DATE), DURATION), units)
+    zone = _zone_among(time1, time2)
+    days = _days_of(time1, DATE, zone) - _days_of(time2, DATE, zone)
+    return _in_units(Time(days, DURATION), units)
 
 
 def call(name: str, function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
@@ -107,7 +177,7 @@ def call(name: str, function: Callable[..., Any], *arguments: Any, **options: An
         if name in ("as.numeric", "as.double", "as.integer"):
             return function(_in_units(first, *others, **options))
         if name in _KEEP_KIND:
-            return Time(function(first.days, *others, **options), first.kind)
+            return replace(first, days=function(first.days, *others, **options))
         if name in _ON_DAYS:
             return function(first.days, *others, **options)
     raise PenregError(_NEEDS_NUMBERS)
@@ -115,10 +185,13 @@ def call(name: str, function: Callable[..., Any], *arguments: Any, **options: An
 
 def operate(operator: str, on_numbers: Callable[..., Any], left: Any, right: Any) -> Any:
     """Apply an operator of which at least one operand is a `Time`."""
+    zone = _zone_among(left, right)
     if operator in _COMPARISONS:
         kind = (left if isinstance(left, Time) else right).kind
-        return on_numbers(_days_of(left, kind), _days_of(right, kind))
+        return on_numbers(_days_of(left, kind, zone), _days_of(right, kind, zone))
     left, right = (x if isinstance(x, Time) else Time(x, DURATION) for x in (left, right))
     if (left.kind, operator, right.kind) not in _KIND_OF_SUM:
         raise PenregError(_NEEDS_NUMBERS)
-    return Time(on_numbers(left.days, right.days), _KIND_OF_SUM[left.kind, operator, right.kind])
+    kind = _KIND_OF_SUM[left.kind, operator, right.kind]
+    days = on_numbers(_days_of(left, left.kind, zone), _days_of(right, right.kind, zone))
+    return Time(days, kind, zone if kind == DATE else None)

@@ -3,7 +3,7 @@
 import functools
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -18,11 +18,12 @@ from penreg.formula.misreads import check_text
 from penreg.formula.syntax import Node
 from penreg.formula.table import Table
 from penreg.formula.transforms import column_of
-from penreg.formula.values import Factor, Value
+from penreg.formula.values import Factor, Value, as_numbers, gaps_in
 from penreg.reading.containers import array_of, is_category
 
 # What these learn is the same however often the rows are repeated.
 _BLIND_TO_COPIES = (*allowed.SHAPES, "C", "relevel", "cut")
+_ARITHMETIC = frozenset("+-*/^")
 
 
 @dataclass
@@ -35,24 +36,30 @@ class Memory:
     orders: dict[str, list[str]] = field(default_factory=dict)
     #: Which columns hold dates, and which durations.
     times: dict[str, str] = field(default_factory=dict)
+    #: The time zones of those that have one.
+    zones: dict[str, str] = field(default_factory=dict)
 
 
 class Evaluation:
-    """One pass over an expression. `means` fills the gaps in numeric columns and dates."""
+    """One pass over an expression.
+
+    `means` fills the gaps in numeric columns and dates, by name, and in the numbers that are
+    computed from a factor, by their code. The latter are learned here.
+    """
 
     def __init__(
         self,
         table: Table,
         own: Mapping[str, Function],
         memory: Memory,
-        means: Mapping[str, float] | None,
+        means: dict[str, float] | None,
         learning: bool,
         weights: Floats | None = None,
     ) -> None:
         self.table = table
         self.own = own
         self.memory = memory
-        self.means = means or {}
+        self.means = means
         self.learning = learning
         self.weights = weights
         self.recalled = iter(memory.numbers)
@@ -107,6 +114,8 @@ class Evaluation:
         operands = [self.operand(child) for child in node.children]
         if node.kind == "unary":
             return self.apply(node, allowed.SIGNS[node.value], operands, {})
+        if _ARITHMETIC.issuperset(node.value):
+            operands = list(map(self.as_number, node.children, operands))
         result = operands[0]
         for operator, operand in zip(node.value, operands[1:], strict=True):
             function = allowed.OPERATORS[operator]
@@ -118,9 +127,29 @@ class Evaluation:
         return result
 
     def filled(self, name: str, column: Value) -> Value:
-        if name in self.means and not isinstance(column, Factor):
+        if self.means and name in self.means and not isinstance(column, Factor):
             return np.where(np.isnan(column), self.means[name], column)
         return column
+
+    def without_gaps_of(self, operands: list[Any], node: Node, value: Any) -> Any:
+        """Put the mean of a value in the gaps that it has from factors among its operands."""
+        gaps = [gaps_in(operand) for operand in operands if isinstance(operand, Factor)]
+        if self.means is None or not gaps:
+            return value
+        if isinstance(value, Time):
+            return replace(value, days=self.without_gaps_of(operands, node, value.days))
+        if not isinstance(value, np.ndarray) or value.shape != (self.table.n_rows,):
+            return value
+        if self.learning and (is_finite := np.isfinite(value)).any():
+            self.means[node.code] = float(value[is_finite].mean())
+        is_inherited = np.isnan(value) & np.any(gaps, axis=0)
+        return np.where(is_inherited, self.means.get(node.code, np.nan), value)
+
+    def as_number(self, node: Node, operand: Any) -> Any:
+        """In arithmetic, a logical is filled as a column of 0 and 1 would be."""
+        if self.means is None or not (isinstance(operand, Factor) and operand.is_logical):
+            return operand
+        return self.without_gaps_of([operand], node, as_numbers(operand))
 
     def declared(self, name: str, column: Value) -> Value:
         """Mark a category. Only training needs to know one from text."""
@@ -132,14 +161,19 @@ class Evaluation:
 
     def time(self, node: Node) -> Time | None:
         """Return a column of dates or durations, or None for any other."""
-        name, times = node.value, self.memory.times
+        name = node.value
+        times = self.memory.times
+        zones = self.memory.zones
         is_candidate = self.learning and name in self.table.non_numeric
         if is_candidate and (kind := dates.kind_of(self.table.series(name))):
             times[name] = kind
+            if zone := self.apply(node, dates.zone_of, [self.table.series(name)], {}):
+                zones[name] = zone
         if name not in times:
             return None
-        days = self.apply(node, dates.days_in, [self.table.series(name), times[name]], {})
-        return Time(self.filled(name, days), times[name])
+        zone = zones.get(name)
+        days = self.apply(node, dates.days_in, [self.table.series(name), times[name], zone], {})
+        return Time(self.filled(name, days), times[name], zone)
 
     def operand(self, node: Node, checks_text: bool = True) -> Any:
         if node.kind != "name":
@@ -193,10 +227,11 @@ class Evaluation:
 
     def apply(self, node: Node, function: Function, arguments: list[Any], options: Any) -> Any:
         try:
-            return function(*arguments, **options)
+            value = function(*arguments, **options)
         except Exception as error:
             # Python names the private function in a complaint about arguments.
             reason = re.sub(r"^[\w.<>]+\(\) ", "it ", str(error) or type(error).__name__)
             if node.value not in self.own and re.match(r"it takes .* positional", reason):
                 reason = "it has too many arguments without a name."
             raise node.error(f"Cannot compute {node.label[:80]}: {reason}") from error
+        return self.without_gaps_of([*arguments, *options.values()], node, value)

@@ -102,6 +102,15 @@ def warn_of_loss(omissions: Omissions, n_rows: int) -> None:
     )
 
 
+def warn_of_undefined(gaps: Mapping[Variable, Mask]) -> None:
+    """Warn of the gaps that predictors still have once their columns are filled."""
+    if counts := {variable.label: int(rows.sum()) for variable, rows in gaps.items() if rows.any()}:
+        warn(
+            f"Dropped the rows in which a term is not defined: {_tally(counts)}. missing='mean' "
+            "fills only the gaps of the data. Correct the values, or change the term."
+        )
+
+
 def _tally(by_column: Mapping[str, int]) -> str:
     worst = sorted(by_column.items(), key=lambda item: -item[1])
     shown = ", ".join(f"{count:,} in {name!r}" for name, count in worst[:5])

@@ -149,6 +149,12 @@ class Learner:
     def warn_of_dropped_rows(self) -> None:
         if self.missing is None and self.omissions.incomplete_rows:
             incomplete.warn_of_loss(self.omissions, self.table.n_rows)
+        if self.missing == "mean" and self.omissions.incomplete_rows:
+            is_usable = ~self._lost_anyway()
+            predictors = self.roles.predictors.values()
+            incomplete.warn_of_undefined(
+                {v: gaps_in(self.values[v]) & is_usable for v in predictors}
+            )
 
     def _plain(self) -> tuple[str, ...]:
         text = self.table.non_numeric
@@ -266,7 +272,7 @@ class Learner:
                     if not isinstance(column, Factor) and not np.isnan(column).all():
                         self.means[name] = float(np.nanmean(column))
             for name, kind in variable.memory.times.items():
-                days = dates.days_in(self.table.series(name), kind)
+                days = dates.days_in(self.table.series(name), kind, variable.memory.zones.get(name))
                 if not np.isnan(days).all():
                     self.means[name] = float(np.nanmean(days))
             self.values[variable] = variable.learn(self.table, self.means)

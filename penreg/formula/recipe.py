@@ -15,7 +15,7 @@ from penreg.arrays import Floats, Mask
 from penreg.design import Layout
 from penreg.errors import PenregError
 from penreg.formula.coding import Block, Coded, CodedTerm, Plain, layout_of
-from penreg.formula.dates import DATE, DURATION
+from penreg.formula.dates import DATE, DURATION, is_zone
 from penreg.formula.evaluation import Memory
 from penreg.formula.functions import Function
 from penreg.formula.table import KINDS, Table
@@ -123,6 +123,7 @@ def to_dict(recipe: Recipe) -> dict[str, Any]:
                 "state": [list(numbers) for numbers in variable.memory.numbers],
                 "orders": {code: list(order) for code, order in variable.memory.orders.items()},
                 "times": dict(variable.memory.times),
+                "zones": dict(variable.memory.zones),
                 "levels": None if variable.levels is None else list(variable.levels),
                 "width": variable.width,
                 "margin": None if variable.margin is None else variable.margin.tolist(),
@@ -231,10 +232,13 @@ def from_dict(saved: Any, functions: Mapping[str, Function]) -> Recipe:
 def _read_variable(saved: dict[str, Any], table: Table, own: Mapping[str, Function]) -> Variable:
     variable = Variable.restored(saved["code"], saved["label"], table, own)
     levels, variable.width = saved["levels"], saved["width"]
+    zones = saved.get("zones", {})
+    _require(_fits(zones, {str: str}) and all(map(is_zone, zones.values())), "a time zone")
     variable.memory = Memory(
         [list(numbers) for numbers in saved["state"]],
         {code: list(order) for code, order in saved["orders"].items()},
         dict(saved["times"]),
+        dict(zones),
     )
     _require(variable.width >= 1, "a variable's width")
     if levels is not None:

@@ -151,6 +151,11 @@ def _scan(text: str) -> list[_Token]:
     return [*tokens, _Token("symbol", "", len(text), len(text), "")]
 
 
+def names_in(text: str) -> set[str]:
+    """Return the names of columns and functions in a formula, or in a part of one."""
+    return {token.text for token in _scan(text) if token.kind in ("name", "ticked")}
+
+
 class _Parser:
     def __init__(self, text: str) -> None:
         self.text, self.tokens = text, _scan(text)

@@ -50,6 +50,8 @@ def as_frame(data: Any) -> pd.DataFrame:
         "str": " Read a file with pandas.read_csv first.",
     }
     kind = type(data).__name__
+    if type(data).__module__.startswith("dask"):
+        raise PenregError("This takes no Dask data. Load it with .compute(), or take a sample.")
     if isinstance(data, list) and data and isinstance(data[0], Mapping):
         remedy[kind] = " For a list of rows, use pandas.DataFrame(rows)."
     raise PenregError(

@@ -148,7 +148,7 @@ class Variable:
             )
 
     def learn(
-        self, table: Table, means: Mapping[str, float] | None = None, weights: Floats | None = None
+        self, table: Table, means: dict[str, float] | None = None, weights: Floats | None = None
     ) -> Value:
         """Evaluate on the training rows, and store what the transforms learn from them."""
         self.memory = Memory()
@@ -157,8 +157,8 @@ class Variable:
         self.width = value.shape[1] if isinstance(value, np.ndarray) and value.ndim == 2 else 1
         return value
 
-    def evaluate(self, table: Table, means: Mapping[str, float] | None = None) -> Value:
-        """Evaluate with the stored state. `means` fills the gaps in numeric columns."""
+    def evaluate(self, table: Table, means: dict[str, float] | None = None) -> Value:
+        """Evaluate with the stored state. `means` fills gaps, as `Evaluation` says."""
         return Evaluation(table, self.own, self.memory, means, learning=False).result(self.node)
 
     def check_kind(self, value: Value) -> None:

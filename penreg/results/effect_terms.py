@@ -59,6 +59,7 @@ class Variables:
         self.coded = dict.fromkeys(name for one in others for name in one.inputs)
         #: Of those, the dates and the durations.
         self.times = {name: kind for one in others for name, kind in one.memory.times.items()}
+        self.zones = {name: zone for one in others for name, zone in one.memory.zones.items()}
         kinds = {} if recipe is None else recipe.kinds
         self.labelled = {name for name in self.coded if kinds[name] != "number"} - set(self.times)
 
@@ -140,7 +141,8 @@ class Variables:
     def evaluated(self, predictor: Variable, frame: pd.DataFrame) -> Value:
         """Return a part of the formula on some rows. A level that it does not know is a gap."""
         assert self.recipe is not None
-        value = predictor.evaluate(Table(frame, self.recipe.kinds))
+        means = self.recipe.means if predictor.levels is None else None
+        value = predictor.evaluate(Table(frame, self.recipe.kinds), means)
         if isinstance(value, Factor) and predictor.levels is not None:
             return matched(predictor, value, "nan", self.recipe)[0]
         return value
@@ -150,7 +152,10 @@ class Variables:
         if name not in self.times:
             return values
         durations = pd.to_timedelta(values, unit="D").round("us")
-        return pd.Timestamp(0) + durations if self.times[name] == DATE else durations
+        if self.times[name] != DATE:
+            return durations
+        # As the clocks of its zone show it, which is also how it is read again.
+        return (pd.Timestamp(0, tz=self.zones.get(name)) + durations).tz_localize(None)
 
 
 def named_groupings(recipe: Recipe, taken: Container[str]) -> dict[str, Variable]:

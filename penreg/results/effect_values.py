@@ -159,7 +159,7 @@ def _read(
     if usual is not None and usual.factor is not None:
         return _codes(variables, usual, argument, given)
     if name in variables.times:
-        return days_in(pd.Series(given), variables.times[name])
+        return days_in(pd.Series(given), variables.times[name], variables.zones.get(name))
     if name not in variables.labelled:
         numbers = as_floats(argument, given)
         if numbers.ndim > 1 or not np.isfinite(numbers).all():

@@ -162,7 +162,7 @@ class Profiler:
                 profiles[name] = Profile(tuple(labels[order]), tidied(totals[order]))
                 continue
             if name in variables.times:
-                x = days_in(table.series(name), variables.times[name])
+                x = days_in(table.series(name), variables.times[name], variables.zones.get(name))
             else:
                 x = as_numbers(table.column(name))
             x = x[rows[self._sample]]

@@ -272,6 +272,7 @@ SMALL = pd.DataFrame(np.random.default_rng(0).normal(size=(12, 3)), columns=["a"
 )
 
 
+@pytest.mark.filterwarnings("ignore:Dropped the rows in which a term is not defined")
 @settings(max_examples=1500, derandomize=True, database=None, deadline=None)
 @given(FORMULAS, st.sampled_from(["drop", "mean"]))
 def test_any_text_gives_an_error_or_a_design_that_can_be_saved(formula, missing):

@@ -104,3 +104,36 @@ def test_mean_never_becomes_a_level(d):
     columns = encode("y ~ C(k)", data, missing="mean")[0].layout.columns
 
     assert columns == ("C(k)[T.2]", "C(k)[T.(missing)]")
+
+
+@pytest.fixture
+def gappy_factors():
+    grade = pd.Categorical(["low", "high", None, "high", "mid"], ["low", "mid", "high"], True)
+    smokes = pd.array([True, False, None, True, True])
+    days = ["1970-01-02", "1970-01-04", None, "1970-01-06", "1970-01-08"]
+    columns = {"grade": grade, "smokes": smokes, "day": days}
+    return pd.DataFrame(columns | {"x": [1.0, 2, 4, 8, 16], "y": [1, 3, 2, 5, 4]})
+
+
+@pytest.mark.parametrize(
+    ("term", "filled"),
+    [
+        ("as.integer(grade)", 9 / 4),
+        ("I(as.integer(grade)^2)", (9 / 4) ** 2),
+        ("ifelse(grade == 'high', x, 0)", 10 / 4),
+        ("as.numeric(smokes)", 3 / 4),
+        ("I(smokes * x)", 3 / 4 * 4),
+        ("as.numeric(as.Date(day))", 4),
+    ],
+)
+def test_a_number_that_comes_from_a_factor_gets_its_mean(gappy_factors, term, filled):
+    encoder, design, _ = encode(f"y ~ {term}", gappy_factors, missing="mean")
+    assert design.kept.all()
+    assert design.X[2, 0] == pytest.approx(filled)
+    assert encoder.transform(gappy_factors.iloc[[2]]).X[0, 0] == pytest.approx(filled)
+
+
+def test_rows_that_no_mean_can_fill_are_not_dropped_in_silence(gappy_factors):
+    with pytest.warns(PenregWarning, match=r"not defined: 2 in 'sqrt\(x - 3\)'"):
+        design = encode("y ~ sqrt(x - 3)", gappy_factors, missing="mean")[1]
+    assert design.kept.tolist() == [False, False, True, True, True]

@@ -152,7 +152,7 @@ def test_a_date_is_its_days_since_1970_in_any_container(data):
     encoder, design, _ = encode("y ~ as.numeric(day)", data)
 
     assert design.X[:, 0].tolist() == [1, 3, 10]
-    assert encoder.transform({"day": ["1970-01-02 12:00", None]}).X.tolist() == [[1.5]]
+    assert encoder.transform({"day": ["1970-01-02 12:00Z", None]}).X.tolist() == [[1.5]]
     with pytest.raises(PenregError, match="needs a date"):
         encoder.transform({"day": [3]})
 
