@@ -1,15 +1,19 @@
 """Give rows the names that a reader knows, from a dict by column, term or variable."""
 
 import re
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
 from penreg.errors import PenregError, listing, suggestion, warn
 
+#: This ends the name of a term's row that tests all of its columns.
+JOINT_TEST = "[joint test]"
+
 _QUOTED = r"`[^`]*`|'[^']*'|\"[^\"]*\""
-_LEVEL = re.compile(r"\[(?:T\.)?(.*?)\](?=:|\Z)", re.DOTALL)
+_CONTRAST = "T."
+_LEVEL = re.compile(r"\[(.*?)\](?=:|\Z)", re.DOTALL)
 _TOKEN = re.compile(rf"{_QUOTED}|.", re.DOTALL)
 # A name that is neither called nor the keyword of an argument. Strings are matched to skip them.
 _NAME = re.compile(rf"{_QUOTED}|(?<![\w.])[^\W\d][\w.]*+(?!\s*(?:\(|=[^=]))")
@@ -17,11 +21,14 @@ _NAME = re.compile(rf"{_QUOTED}|(?<![\w.])[^\W\d][\w.]*+(?!\s*(?:\(|=[^=]))")
 _AS_IT_IS = re.compile(r"(?:C|factor|as\.factor|relevel|s|steps)\((`[^`]*`|[\w.]+)(?:,.*)?\)")
 
 
-def _factors(name: str, unsplit: Sequence[str] = ()) -> Iterator[tuple[str, str | None]]:
-    """Split "log(a):g[T.u]" into ("log(a)", None) and ("g", "u").
+def factors_in(name: str, unsplit: Sequence[str] = ()) -> Iterator[tuple[str, str | None]]:
+    """Split "log(a):g[T.u]" into ("log(a)", None) and ("g", "T.u").
 
     `unsplit` are names that hold a colon or brackets of their own.
     """
+    if name.isidentifier():
+        yield name, None
+        return
     start = 0
     position = 0
     depth = 0
@@ -50,9 +57,37 @@ def _leading_name(text: str, names: Sequence[str]) -> int:
 
 def covering_names(name: str) -> set[str]:
     """Return the names that stand for a column: its own, its term's and its variables'."""
-    variables = [variable for variable, _ in _factors(name)]
+    variables = [variable for variable, _ in factors_in(name)]
     inner = [found for one in variables if "(" in one for found in _NAME.findall(one)]
     return {name, ":".join(variables), *(one.strip("`") for one in [*variables, *inner])}
+
+
+def term_of(name: str) -> tuple[str, ...]:
+    """Return the variables of a column's term."""
+    return tuple(variable for variable, _ in factors_in(name))
+
+
+def in_one_spelling(results: Iterable[Iterable[str]]) -> dict[str, str]:
+    """Map the names of each result to an earlier result's spelling, so that b:a becomes a:b."""
+    earlier: dict[tuple[str, ...], str] = {}
+    spelling: dict[str, str] = {}
+    for names in results:
+        stems = {name: name.removesuffix(JOINT_TEST) for name in names}
+        factors = {stem: tuple(sorted(map(repr, factors_in(stem)))) for stem in stems.values()}
+        for name, stem in stems.items():
+            known = earlier.get(factors[stem], stem)
+            # A result that has both spellings has them as the names of two columns.
+            chosen = stem if known in factors else known
+            spelling.setdefault(name, chosen + name.removeprefix(stem))
+        earlier = {key: stem for stem, key in factors.items()} | earlier
+    return spelling
+
+
+def coded_both_ways(names: Iterable[str]) -> set[str]:
+    """Return the factors that have both contrasts, as g[T.b], and levels by themselves, as g[b]."""
+    parts = (part for name in names if not name.endswith(JOINT_TEST) for part in factors_in(name))
+    codings = {(variable, level.startswith(_CONTRAST)) for variable, level in parts if level}
+    return {variable for variable, is_contrast in codings if (variable, not is_contrast) in codings}
 
 
 class Labels:
@@ -71,6 +106,8 @@ class Labels:
             name for name in self._labels if re.search(r"[:\[()]", name) and "[T." not in name
         ]
         self._seen: set[str] = set()
+        #: Of these factors, a level by itself must read otherwise than its contrast.
+        self.coded_both_ways: set[str] = set()
 
     def __bool__(self) -> bool:
         return bool(self._labels)
@@ -83,11 +120,20 @@ class Labels:
         whole = str(name)
         if (label := self._find(whole)) is not None:
             return label
-        factors = list(_factors(whole, self._unsplit))
+        factors = list(factors_in(whole, self._unsplit))
         renamed = [(self._of_variable(variable), level) for variable, level in factors]
         if renamed == factors:
             return name
-        return " × ".join(one if level is None else f"{one}: {level}" for one, level in renamed)
+        pairs = zip(renamed, factors, strict=True)
+        return " × ".join(label + self._of_level(*factor) for (label, _), factor in pairs)
+
+    def _of_level(self, variable: str, level: str | None) -> str:
+        if level is None:
+            return ""
+        is_by_itself = not level.startswith(_CONTRAST) and f"[{level}]" != JOINT_TEST
+        if is_by_itself and variable in self.coded_both_ways:
+            return f" = {level}"
+        return f": {level.removeprefix(_CONTRAST)}"
 
     def _find(self, name: str) -> str | None:
         self._seen.update((name, name.strip("`")))

@@ -78,10 +78,7 @@ def side_by_side(
     order: Sequence[str],
     remarks: Sequence[str],
 ) -> Summary:
-    """`label_of` has been applied to the rows of the entries, but not to their facts.
-
-    Without an `order`, rows come as they first appear, with those of one term together.
-    """
+    """`label_of` has been applied to the rows of the entries, but not to their facts or `order`."""
     order = [label_of(row) for row in order]
     keys = [("", label) if one.output is None else (label, one.output) for label, one in entries]
     coefficients = _aligned([entry.coefficients for _, entry in entries], order)
@@ -116,13 +113,7 @@ def side_by_side(
 def _aligned(frames: list[pd.DataFrame], order: Sequence[str]) -> list[pd.DataFrame]:
     """Give all frames the same rows. A result's word is missing for a row that it lacks."""
     names = list(dict.fromkeys(name for frame in frames for name in frame.index))
-    if order:
-        names = list(pd.Index(order).unique().intersection(names, sort=False))
-    else:
-        terms = [name.partition("[")[0].partition(": ")[0] for name in names]
-        places = {term: place for place, term in enumerate(dict.fromkeys(terms))}
-        places["Intercept"] = -1
-        names = [names[k] for k in np.argsort([places[term] for term in terms], kind="stable")]
+    names = list(pd.Index(order, dtype=object).unique().intersection(names, sort=False))
     return [frame.reindex(pd.Index(names, dtype=object)) for frame in frames]
 
 

@@ -12,7 +12,14 @@ from penreg.arguments import explains_arguments
 from penreg.errors import PenregError, listing, require_count, require_number, suggestion
 from penreg.formula import Encoder
 from penreg.report.contents import leading_number
-from penreg.report.labels import Labels, covering_names
+from penreg.report.labels import (
+    JOINT_TEST,
+    Labels,
+    coded_both_ways,
+    covering_names,
+    in_one_spelling,
+    term_of,
+)
 from penreg.report.side_by_side import (
     FAMILY,
     NUMBERS,
@@ -81,16 +88,22 @@ def table(
     ]
     if exponentiate:
         _require_ratios(entries)
+    # Effects are named otherwise: a at b is not b at a, and a level by itself is a contrast.
+    fitted = [entry for label, entry in entries if not are_effects(by_label[label])]
+    columns = [entry.coefficients.index for entry in fitted]
+    frames = [frame for _, entry in entries for frame in (entry.coefficients, entry.others)]
+    spelling = {row: row for frame in frames for row in frame.index} | in_one_spelling(columns)
+    entries = [(label, _respelled(entry, spelling)) for label, entry in entries]
+    rows = list(dict.fromkeys(spelling.values()))
     remarks = []
-    order = []
+    order = _by_term(rows)
     if terms is not None:
-        frames = [frame for _, entry in entries for frame in (entry.coefficients, entry.others)]
-        rows = list(dict.fromkeys(name for frame in frames for name in frame.index))
-        order = _covered_rows(terms, rows)
+        order = list(dict.fromkeys(map(spelling.__getitem__, _covered_rows(terms, list(spelling)))))
         entries = [(label, _with_only(order, entry)) for label, entry in entries]
         if n_left_out := len(rows) - len(order):
             remarks.append(f"Not shown: {counted(n_left_out, 'other row')}.")
     names = Labels(labels)
+    names.coded_both_ways = coded_both_ways(row for own in columns for row in own)
     entries = [(names(label), _renamed(label, entry, names)) for label, entry in entries]
     summary = side_by_side(entries, style, lambda row: _row_label(row, names), order, remarks)
     names.warn_if_unused()
@@ -257,7 +270,7 @@ def _with_joint_tests(rows: pd.DataFrame, tests: pd.DataFrame) -> pd.DataFrame:
     if p_values.empty:
         return rows
     terms = {name for row in rows.index for name in covering_names(row)}
-    p_values = p_values[p_values.index.isin(terms)].add_suffix("[joint test]")
+    p_values = p_values[p_values.index.isin(terms)].add_suffix(JOINT_TEST)
     words = [_p_value_word(p_value) for p_value in p_values]
     return pd.concat([rows, rows_of(p_values * np.nan, p_value=p_values, word=words)])
 
@@ -290,6 +303,20 @@ def _require_ratios(entries: list[tuple[str, Entry]]) -> None:
             f"and those of {listing(dict.fromkeys(lacking or dict(entries)))} are not known to be. "
             "Leave exponentiate out, or put only the results with ratios in this table."
         )
+
+
+def _respelled(entry: Entry, spelling: Mapping[str, str]) -> Entry:
+    return replace(entry, coefficients=entry.coefficients.rename(index=spelling))
+
+
+def _by_term(rows: list[str]) -> list[str]:
+    """Return the rows as they first appear, but with those of one term together."""
+    rows_of_term: dict[tuple[str, ...], list[str]] = {term_of("Intercept"): []}
+    for row in rows:
+        # Variances stand together, and so do thresholds.
+        kind, has_kind, _ = row.partition("[")[0].partition(": ")
+        rows_of_term.setdefault(term_of(kind if has_kind else row), []).append(row)
+    return [row for together in rows_of_term.values() for row in together]
 
 
 def _covered_rows(terms: Any, rows: list[str]) -> list[str]:

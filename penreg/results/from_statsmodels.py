@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 
 from penreg.errors import PenregError
+from penreg.reading.levels import label_of
+from penreg.report.labels import factors_in
 from penreg.report.side_by_side import RESPONSE, ZERO, Entry, rows_of
 
 # What exp(coefficient) is, by the class of the model.
@@ -61,7 +63,8 @@ def entries_of_statsmodels(result: Any, level: float) -> list[Entry]:
             output,
             level,
             _ratio_name(model),
-            remarks=_remarks(result),
+            _references(model, names),
+            _remarks(result),
         )
         entries.append(entry)
     return entries
@@ -71,6 +74,20 @@ def _names(result: Any) -> list[str]:
     is_labelled = isinstance(result.params, pd.Series | pd.DataFrame)
     names = result.params.index if is_labelled else result.model.data.param_names
     return ["Intercept" if name == "const" else str(name) for name in names]
+
+
+def _references(model: Any, names: list[str]) -> dict[str, str]:
+    """statsmodels sorts capitals first, so its reference levels need not be penreg's."""
+    # The attribute has another name from statsmodels 0.15 on.
+    design = getattr(model.data, "model_spec", getattr(model.data, "design_info", None))
+    contrasts = {part for name in names for part in factors_in(name)}
+    references = {}
+    for factor, info in getattr(design, "factor_infos", {}).items():
+        levels = info.categories or ()
+        absent = [one for one in levels if (factor.name(), f"T.{one}") not in contrasts]
+        if len(absent) == 1:
+            references[factor.name()] = label_of(absent[0])
+    return references
 
 
 def _outputs(result: Any, n_outputs: int) -> list[str | None]:

@@ -353,3 +353,25 @@ def test_a_label_reaches_the_levels_of_a_factor_whose_name_has_punctuation(data,
     model = penreg.fit(f"y ~ a * `{name}`", data.rename(columns={"g": name})).at(0)
     rows = cells(penreg.table(model, labels={name: "Arm"}))
     assert {"Arm: v", "Arm: w", "a × Arm: v"} <= rows.keys()
+
+
+def test_the_reference_level_of_statsmodels_is_its_own(data):
+    data = data.assign(g=data.g.replace("v", "V"))
+    results = {"ours": penreg.fit("y ~ g", data).inference(), "OLS": smf.ols("y ~ g", data).fit()}
+    assert "g = u (ours) and V (OLS)." in " ".join(str(penreg.table(results)).split())
+
+
+def test_labels_do_not_join_a_slope_to_a_difference_of_slopes(data):
+    results = [penreg.fit(formula, data).at(0) for formula in ("y ~ g * a", "y ~ g + g:a")]
+    estimates = penreg.table(results, labels={"g": "G"}).to_frame().xs("estimate", axis=1, level=1)
+    slope = results[1].coef()["g[v]:a"]
+    assert estimates.loc["G = v × a"].tolist() == pytest.approx([np.nan, slope], nan_ok=True)
+    assert estimates.loc["G: v × a"].notna().tolist() == [True, False]
+
+
+def test_an_interaction_has_its_rows_together_however_it_is_spelled(data):
+    results = [penreg.fit(formula, data).inference() for formula in ("y ~ g * a", "y ~ a * g")]
+    frame = penreg.table(results).to_frame()
+    main_effects = ["Intercept", "g[T.v]", "g[T.w]", "g[joint test]", "a"]
+    assert frame.index.tolist() == [*main_effects, "g[T.v]:a", "g[T.w]:a", "g:a[joint test]"]
+    np.testing.assert_allclose(frame["(1)"], frame["(2)"], rtol=1e-5)
