@@ -82,7 +82,7 @@ def test_the_plot_has_a_solid_and_a_dashed_line_of_one_colour_per_formula(data):
     ("y ~ a", {"sizes": [190]}, "up to 160"),
     ("y ~ a", {"sizes": [0.5]}, "whole number"),
     ("y ~ a", {"alpah": 1}, "Did you mean 'alpha'"),
-    ("rare ~ y", {"family": "binomial", "lam": 0}, "to 10 rows.*separat"),
+    ("rare ~ y", {"family": "binomial", "lam": 0}, "to 160 rows.*separat"),
 ])  # fmt: skip
 def test_bad_input_is_named(data, formulas, options, message):
     with pytest.raises(PenregError, match=message):
@@ -95,3 +95,14 @@ def test_under_hierarchy_the_curve_does_not_depend_on_the_origin_of_a_column(dat
     options = {"hierarchy": True, "lam": 0.02, "sizes": [120], "folds": 3}
     curves = [penreg.learning_curve("y ~ a * b", one, **options).table for one in (near, far)]
     pd.testing.assert_frame_equal(*curves, rtol=1e-3)
+
+
+def test_default_sizes_leave_out_samples_that_are_too_small_to_fit(data):
+    options = {"family": "binomial", "lam": 0}
+    data["event"] = data.y > 0
+    curve = penreg.learning_curve("event ~ a + b", data, **options)
+    assert dict(curve.summary().facts)["Too few to fit"].startswith("10 ")
+    assert curve.table["size"].min() > 10
+    assert curve.table["size"].max() == 160
+    with pytest.raises(PenregError, match=r"to 10 rows.*larger sizes"):
+        penreg.learning_curve("event ~ a + b", data, sizes=[10, 100], **options)

@@ -86,7 +86,7 @@ class LearningCurve:
             colour_of=colour_of,
             ax=ax,
         )
-        sizes = self._table["size"].unique()
+        sizes = np.unique(self._table["size"])
         ticks = sizes[:: 1 + len(sizes) // 12]
         ax.set_xticks(ticks, [f"{size:,}" for size in ticks])
         ax.set_xticks([], minor=True)
@@ -155,7 +155,8 @@ def learning_curve(
         formulas: One formula, a list, or a dict by label. They share one response.
         lam: A lambda (0 is the unpenalized fit), or "1se", "min" or "paired" to choose it by
             cross-validation within each sample. By default it is the default of `cv().at()`.
-        sizes: The numbers of training rows. By default eight, up to all that a fold leaves.
+        sizes: The numbers of training rows. By default eight, up to all that a fold leaves,
+            without any at which a sample cannot be fitted; the summary lists those.
             A sample also takes the rest of its last cluster or matched set.
         options: Passed to `penreg.fit`, such as `alpha` or `family`.
     """
@@ -178,6 +179,7 @@ def learning_curve(
     rows_per_unit = len(units) / len(np.unique(units))
     counts = _sizes(sizes, round(fewest * rows_per_unit), min(len(train) for train, _ in splits))
     records = []
+    too_small: dict[str, list[str]] = {}
     with Progress("Learning curve", len(candidates) * len(counts), progress) as bar:
         for label, one in candidates.items():
             for size in counts:
@@ -185,14 +187,23 @@ def learning_curve(
                 try:
                     errors = np.array([one.errors(a, b, lam, measure, seed) for a, b in samples])
                 except PenregError as error:
-                    raise PenregError(f"Fitting {label!r} to {size:,} rows: {error}") from None
-                records.append((label, size, *errors.mean(axis=0), _se(errors[:, 1], folds)))
+                    message = f"Fitting {label!r} to {size:,} rows: {error}"
+                    if sizes is not None:
+                        raise PenregError(f"{message} Or give larger sizes.") from None
+                    if size == counts[-1]:
+                        raise PenregError(message) from None
+                    too_small.setdefault(label, []).append(f"{size:,}")
+                else:
+                    records.append((label, size, *errors.mean(axis=0), _se(errors[:, 1], folds)))
                 bar.advance(1)
-    facts = (
+    facts: tuple[tuple[str, str], ...] = (
         ("Family", first.family.label),
         ("Lambda", _how_chosen(lam)),
         ("Rows", f"{len(rows):,}, in {folds} folds" + f", {repeats} times" * (repeats > 1)),
     )
+    if too_small:
+        listed = (f"{' and '.join(own)} rows for {label}" for label, own in too_small.items())
+        facts += (("Too few to fit", "; ".join(listed)),)
     table = pd.DataFrame(records, columns=["formula", "size", "train", "held_out", "se"])
     return LearningCurve(measure, table, facts)
 
