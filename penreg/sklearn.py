@@ -27,10 +27,13 @@ from penreg.errors import PenregError, listing, require_choice, require_number
 from penreg.families import choose_family
 from penreg.formula import Function, as_frame, given_functions
 from penreg.formula.new_levels import NewLevels
+from penreg.formula.syntax import names_in
+from penreg.inputs.arrays import is_sparse_frame
 from penreg.inputs.kept_rows import is_sparse
 from penreg.inputs.options import Options, PenaltyOptions
 from penreg.inputs.per_row import column_of, is_event_and_time
 from penreg.parallel import limited_threads
+from penreg.penalties import choose_penalty
 from penreg.reading.containers import array_of, unwrapped
 from penreg.reading.labelled import (
     RowReader,
@@ -90,6 +93,8 @@ class _Penalized(_TakesParameters, BaseEstimator):
 
     #: The column of X that held the sample weights, and so is no feature.
     _weights_column: Any
+    #: Likewise for the groups, unless a formula names that column.
+    _groups_column: Any = None
     #: The labels of X's columns, if they are not text, which scikit-learn does not keep.
     _column_labels: list[Any] | None
 
@@ -110,21 +115,25 @@ class _Penalized(_TakesParameters, BaseEstimator):
                 self._column_labels = None
             if isinstance(X, pd.DataFrame):
                 X = self._feature_columns(X, reset)
-            X = validate_data(
+            checked = validate_data(
                 self, X, reset=reset, accept_sparse=("csr", "csc"), ensure_min_samples=1 + reset,
                 ensure_all_finite="allow-nan" if self.missing == "mean" else True,
             )  # fmt: skip
-            if hasattr(self, "feature_names_in_") and isinstance(X, np.ndarray):
-                return pd.DataFrame(X, columns=self.feature_names_in_, copy=False)
-            return X
+            if not hasattr(self, "feature_names_in_"):
+                return checked
+            if is_sparse(checked):
+                return X if is_sparse_frame(X) else checked
+            return pd.DataFrame(checked, columns=self.feature_names_in_, copy=False)
         frame = pd.DataFrame(X).add_prefix("x") if isinstance(X, np.ndarray) else as_frame(X)
+        if self._groups_column is not None:
+            frame = frame.drop(columns=self._groups_column, errors="ignore")
         if reset:
             validate_data(self, frame, skip_check_array=True)
         return frame
 
     def _feature_columns(self, X: pd.DataFrame, reset: bool) -> pd.DataFrame:
-        if self._weights_column is not None:
-            X = X.drop(columns=self._weights_column, errors="ignore")
+        if others := {self._weights_column, self._groups_column} - {None}:
+            X = X.drop(columns=list(others), errors="ignore")
         if reset and X.columns.inferred_type != "string":
             self._column_labels = X.columns.tolist()
         return X if self._column_labels is None else in_order_of(self._column_labels, X)
@@ -151,7 +160,9 @@ class _Penalized(_TakesParameters, BaseEstimator):
         if self.formula is None:
             options = {name: _by_feature_name(option, X) for name, option in options.items()}
         options["family"] = family
+        is_apart = isinstance(groups, str) and groups not in names_in(self.formula or "")
         groups = column_of(X, "groups", groups)
+        self._groups_column = groups.name if is_apart else None
         weights = column_of(X, "sample_weight", sample_weight)
         is_named = isinstance(sample_weight, str)
         self._weights_column = weights.name if is_named else None
@@ -166,21 +177,33 @@ class _Penalized(_TakesParameters, BaseEstimator):
             )
         if isinstance(self.lam, str):
             require_choice("lam", self.lam, (*CHOICES, *CRITERIA))
-        if self.lam is None or isinstance(self.lam, str):
-            path = self._path(X, y, weights, options)
-            chosen, table = self._choose(path, self.lam, len(y), groups)
-            lam, gamma, chosen_by = chosen.lam, chosen.gamma, chosen.chosen_by
-        else:
-            lam, gamma, chosen_by = require_number("lam", self.lam, 0, np.inf), 1.0, None
-            table = None
         # Only the model is kept, since a path holds the training rows.
-        self.model_ = replace(self._model(X, y, weights, options, lam, gamma), chosen_by=chosen_by)
-        self.lambda_, self.cv_table_ = lam, table
+        if self.lam is None or isinstance(self.lam, str):
+            self.model_, self.cv_table_ = self._searched(X, y, weights, options, groups)
+        else:
+            lam = require_number("lam", self.lam, 0, np.inf)
+            self.model_ = replace(self._model(X, y, weights, options, lam, 1.0), chosen_by=None)
+            self.cv_table_ = None
+        self.lambda_ = self.model_.lam
         coef, has_intercept = self.model_.coef(), self.model_._description.has_intercept
         values = coef.to_numpy().reshape(len(coef), -1).T
         self.coef_ = values[:, int(has_intercept) :].copy()
         self.intercept_ = values[:, 0].copy() if has_intercept else np.zeros(len(values))
         return self
+
+    def _searched(
+        self, X: Any, y: Any, weights: Any, options: dict[str, Any], groups: Any
+    ) -> tuple[Model, pd.DataFrame | None]:
+        """Return the model that `lam` chooses, and the table of any cross-validation."""
+        is_convex = choose_penalty(self.penalty).is_convex
+        if not is_convex and self.tol != _TIGHT_TOL:
+            options = options | {"tol": self.tol}
+        chosen, table = self._choose(self._path(X, y, weights, options), len(y), groups)
+        if not is_convex:
+            # By other steps, a second fit could reach another local minimum than the chosen one.
+            return chosen, table
+        model = self._model(X, y, weights, options, chosen.lam, chosen.gamma)
+        return replace(model, chosen_by=chosen.chosen_by), table
 
     def _model(
         self, X: Any, y: Any, weights: Any, options: dict[str, Any], lam: float, gamma: float
@@ -213,9 +236,8 @@ class _Penalized(_TakesParameters, BaseEstimator):
             )
         return path
 
-    def _choose(
-        self, path: Path, rule: str | None, n_rows: int, groups: Any
-    ) -> tuple[Model, pd.DataFrame | None]:
+    def _choose(self, path: Path, n_rows: int, groups: Any) -> tuple[Model, pd.DataFrame | None]:
+        rule: Any = self.lam
         if rule in CRITERIA:
             return path.at(criterion=rule), None
         folds = DEFAULT_FOLDS if self.cv is None else self.cv
@@ -231,7 +253,7 @@ class _Penalized(_TakesParameters, BaseEstimator):
         cv = path.cv(
             folds, groups=groups, measure=self.measure, seed=self.random_state, n_jobs=self.n_jobs
         )
-        return cv._bare_model(rule, needs_df=True), cv.table
+        return cv.at(rule), cv.table
 
     def _predict(self, X: Any, type: str) -> Floats:
         check_is_fitted(self, "model_")
@@ -330,7 +352,8 @@ class PenalizedRegressor(RegressorMixin, _Penalized):
         unseen: For a factor's new level: "raise", or the factor's "average" effect.
         tol: For the final fit, tight enough that equivalent fits agree as scikit-learn expects.
             Where rounding puts the default out of reach, it is 1e-6. The search for lambda has
-            the usual tolerance.
+            the usual tolerance. Under MCP or SCAD its choice is kept as it is, so a tol that you
+            give is the search's.
         random_state: Seeds the folds.
 
     The other arguments are those of `penreg.fit` and `Path.cv`. Fitting sets `model_` (a

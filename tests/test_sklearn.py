@@ -198,3 +198,23 @@ def test_a_year_and_its_square_are_fitted_though_rounding_exceeds_the_default_to
     regressor = PenalizedRegressor(lam=lam).fit(np.column_stack([year, year**2, z]), y)
 
     assert regressor.coef_[1] == pytest.approx(0.004, rel=0.3)
+
+
+@pytest.mark.parametrize("penalty", ["mcp", "scad"])
+def test_a_concave_penalty_keeps_the_model_that_cross_validation_chose(penalty):
+    rng = np.random.default_rng(9)
+    X = rng.normal(size=(100, 500)) + 2 * rng.normal(size=(100, 1))
+    y = X[:, :8].sum(axis=1) + 2 * rng.normal(size=100)
+    chosen = penreg.fit_xy(X, y, penalty=penalty).cv().coef()
+    np.testing.assert_allclose(PenalizedRegressor(penalty=penalty).fit(X, y).coef_, chosen[1:])
+
+
+@pytest.mark.parametrize("formula", [None, "~ .", "~ . - id"])
+def test_the_column_that_names_the_groups_is_no_feature(formula):
+    X, y, _ = rows()
+    X = pd.DataFrame(X).add_prefix("x")
+    ids = y.argsort().argsort() // 5
+    named = PenalizedRegressor(formula=formula).fit(X.assign(id=ids), y, groups="id")
+    expected = PenalizedRegressor().fit(X, y, groups=ids).predict(X)
+    np.testing.assert_allclose(named.predict(X), expected)
+    np.testing.assert_allclose(named.predict(X.assign(id=0)), expected)

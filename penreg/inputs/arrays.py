@@ -54,10 +54,19 @@ def _as_table(X: Any) -> Any:
     return as_frame(X) if isinstance(X, dict) or hasattr(X, "columns") else X
 
 
-def _numbers(X: Any, argument: str) -> Any:
+def is_sparse_frame(X: Any) -> bool:
+    """Tell whether X is a pandas frame that stores only what is not 0."""
+    if not isinstance(X, pd.DataFrame) or X.empty:
+        return False
+    return all(isinstance(dtype, pd.SparseDtype) and dtype.fill_value == 0 for dtype in X.dtypes)
+
+
+def _numbers(X: Any, argument: str, fills_gaps: bool) -> Any:
     """Return a sparse matrix, or a NumPy or Dask array in its own numeric type."""
     if is_sparse(X):
         values = X
+    elif is_sparse_frame(X) and not fills_gaps:
+        values = X.sparse.to_coo().tocsc()
     elif is_dask(X):
         from penreg.inputs.dask_arrays import with_known_shape
 
@@ -176,7 +185,7 @@ class ArrayEncoder:
         if isinstance(table, pd.DataFrame) and not self._is_as_in_training(table):
             table = table.iloc[:, self._positions(table, used)]
             present = used
-        X = _numbers(table, "new")
+        X = _numbers(table, "new", self.means is not None)
         self._require_width(X.shape[1], len(present))
         uses_few = len(used) < SHARE_WORTH_COPYING * len(present)
         is_finite = not (uses_few or is_dask(X)) and _has_finite_sum(X)
@@ -315,7 +324,7 @@ def encode_arrays(
     y, offset, weights, strata = (column_of(table, name, value) for name, value in given.items())
     if named := [name_among(k, v, table.columns) for k, v in given.items() if isinstance(v, str)]:
         table = table.drop(columns=named)
-    values = _numbers(table, "X")
+    values = _numbers(table, "X", missing == "mean")
     if 0 in values.shape:
         raise PenregError(f"X has no {'columns' if values.shape[0] else 'rows'}.")
     if y is None:

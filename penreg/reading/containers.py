@@ -76,11 +76,22 @@ def _polars_column(column: Any) -> Any:
         return pd.array(distinct.to_list(), dtype="string").take(codes.to_numpy(), allow_fill=True)
     if dtype.is_integer() and str(dtype).endswith("128"):
         return column.cast(pl.Float64).to_numpy()
+    if dtype in (pl.Int64, pl.UInt64) and column.null_count():
+        return _with_gaps(column.fill_null(0).to_numpy(), column.is_null().to_numpy())
     if dtype == pl.Datetime and dtype.time_zone is not None:
         return pd.DatetimeIndex(column.to_numpy(), tz="UTC").tz_convert(dtype.time_zone).array
     if dtype.is_nested():
         return pd.Series(column.to_list(), dtype=object).to_numpy()
     return column.to_numpy()
+
+
+def _with_gaps(integers: Any, is_gap: Any) -> Any:
+    """As floats with NaN, long identifiers would lose the digits that tell them apart."""
+    return pd.arrays.IntegerArray(integers, is_gap)
+
+
+def _has_long_integers_and_gaps(arrow_column: Any) -> bool:
+    return bool(arrow_column.null_count) and str(arrow_column.type) in ("int64", "uint64")
 
 
 def _arrow_table(table: Any) -> pd.DataFrame:
@@ -90,10 +101,16 @@ def _arrow_table(table: Any) -> pd.DataFrame:
     for position, (name, dtype) in enumerate(frame.dtypes.items()):
         if isinstance(dtype, pd.CategoricalDtype) and str(name) not in from_pandas:
             frame.isetitem(position, _in_level_order(frame.iloc[:, position].array))
+    position_of = {str(name): position for position, name in enumerate(frame.columns)}
+    for name, column in zip(table.schema.names, table.columns, strict=True):
+        if name in position_of and _has_long_integers_and_gaps(column):
+            frame.isetitem(position_of[name], _arrow_column(column))
     return frame
 
 
 def _arrow_column(column: Any) -> Any:
+    if _has_long_integers_and_gaps(column):
+        return _with_gaps(np.asarray(column.fill_null(0)), np.asarray(column.is_null()))
     values = array_of(column.to_pandas())
     return _in_level_order(values) if isinstance(values, pd.Categorical) else values
 

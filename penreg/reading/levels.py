@@ -146,6 +146,9 @@ def as_factor(column: Any) -> Factor:
     if declared:
         codes, distinct = values.codes, values.categories
     elif values.dtype.kind in "iufmM":
+        if values.dtype.kind == "f" and not isinstance(values, np.ndarray):
+            # Arrow can hold NaN apart from its nulls.
+            values = values.to_numpy(getattr(values.dtype, "numpy_dtype", None), na_value=np.nan)
         codes, distinct = pd.factorize(values, sort=True)
         return Factor(codes, _plain_levels(distinct, values.dtype))
     else:

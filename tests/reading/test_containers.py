@@ -154,3 +154,30 @@ PenalizedRegressor(formula="~ e + flag", lam=0.01).fit(polars, polars["y"]).pred
 def test_polars_needs_no_pyarrow():
     run = subprocess.run([sys.executable, "-c", WITHOUT_PYARROW], capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
+
+
+@pytest.mark.parametrize("container", [pl.DataFrame, pa.table])
+def test_long_identifiers_stay_apart_beside_a_gap(container):
+    first = 202401010000000000
+    data = container({"id": [None, *[first, first + 1, first + 2] * 2], "y": [0, *[1, 2, 4] * 2]})
+    model = penreg.fit("y ~ C(id)", data, missing="drop").at(0)
+    np.testing.assert_allclose(model.coef(), [1, 1, 3], atol=1e-6)
+
+
+def test_an_arrow_nan_is_a_gap_and_no_level():
+    table = pa.table({"k": [np.nan, 1, 2, 1, 2], "y": [9, 1, 3, 1, 3]})
+    data = table.to_pandas(types_mapper=pd.ArrowDtype)
+    model = penreg.fit("y ~ C(k)", data, missing="drop").at(0)
+    assert model.coef().to_dict() == pytest.approx({"Intercept": 1, "C(k)[T.2]": 2})
+
+
+def test_a_frame_of_sparse_columns_stays_sparse_and_keeps_its_names():
+    levels = pd.Series(np.random.default_rng(0).choice(list("abcd"), 200))
+    X = pd.get_dummies(levels, sparse=True, dtype=float)
+    y = 3.0 * (levels == "b") + np.sin(np.arange(200))
+    path = penreg.fit_xy(X, y)
+    assert path._posed.matrix.is_sparse
+    expected = penreg.fit_xy(X.sparse.to_dense(), y).at(0.1)
+    for model in path.at(0.1), PenalizedRegressor(lam=0.1).fit(X, y).model_:
+        assert model.selected == ["b"]
+        np.testing.assert_allclose(model.predict(X.iloc[:, ::-1]), expected.predict(X), atol=1e-4)

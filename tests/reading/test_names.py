@@ -85,9 +85,9 @@ def test_folds_find_a_column_as_the_formula_does(d):
 
 @pytest.mark.parametrize("formula", [None, "~ ."])
 def test_an_estimator_takes_the_names_of_columns(d, formula):
-    X = d[["a", "b"]].assign(site=np.arange(60) % 6)
-    data = X.assign(w=np.exp(d.c))
-    wanted = PenalizedRegressor(formula=formula).fit(X, d.y, data.w, X.site)
+    X = d[["a", "b"]]
+    data = X.assign(w=np.exp(d.c), site=np.arange(60) % 6)
+    wanted = PenalizedRegressor(formula=formula).fit(X, d.y, data.w, data.site)
     named = PenalizedRegressor(formula=formula).fit(data, d.y, "w", "site")
     np.testing.assert_allclose(named.predict(data), wanted.predict(X))
 
