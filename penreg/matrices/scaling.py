@@ -11,8 +11,8 @@ from penreg.matrices.products import standardize_products
 from penreg.matrices.sparse import Sparse
 from penreg.parallel import free_threads, thread_map
 
-# A direction of a group with less than this share of its largest variance is rounding error.
-_LEAST_VARIANCE_SHARE = 1e-12
+#: A direction of a group with less than this share of its largest variance is rounding error.
+LEAST_VARIANCE_SHARE = 1e-12
 _ENTRIES_AT_ONCE = 2**15
 _ENTRIES_WORTH_THREADS = 2**13
 
@@ -106,7 +106,7 @@ class Scaling:
         return replace(self, basis=Sparse(lines, (1 + len(groups), width))), groups[order]
 
     def orthonormalized(
-        self, groups: Indices, covariances: Covariances, is_left_as_is: Mask | None = None
+        self, groups: Indices, covariances: Covariances, is_left_as_is: Mask
     ) -> tuple["Scaling", Indices]:
         """Return a scaling with orthonormal groups, and the group of each column that it makes.
 
@@ -116,24 +116,19 @@ class Scaling:
         order = np.argsort(groups, kind="stable")
         sizes = np.bincount(groups)
         begins = np.cumsum(sizes) - sizes
-        lengths = np.append(1, sizes[groups[order]])
+        lengths = np.append(1, np.where(is_left_as_is, 1, sizes)[groups[order]])
         ends = np.append(0, np.cumsum(lengths))
         places = np.zeros(ends[-1], dtype=np.int32)
         entries = np.ones(ends[-1])
         is_kept = np.ones(len(lengths), dtype=bool)
-        if is_left_as_is is not None:
-            (slots,) = is_left_as_is[groups[order]].nonzero()
-            lengths[1 + slots] = 1
-            ends = np.append(0, np.cumsum(lengths))
-            places, entries = places[: ends[-1]], entries[: ends[-1]]
-            places[ends[1 + slots]] = 1 + order[slots]
-            is_kept[1 + slots] = self.inverse_scale[order[slots]] > 0
-            sizes = np.where(is_left_as_is, 0, sizes)
-        for slots in _slots_by_size(begins, sizes):
+        (slots,) = is_left_as_is[groups[order]].nonzero()
+        places[ends[1 + slots]] = 1 + order[slots]
+        is_kept[1 + slots] = self.inverse_scale[order[slots]] > 0
+        for slots in _slots_by_size(begins, np.where(is_left_as_is, 0, sizes)):
             members = order[slots]
             scales = self.inverse_scale[members][:, None, :]
             variances, axes = _principal_axes(covariances(members) * scales * scales.swapaxes(1, 2))
-            is_real = variances > _LEAST_VARIANCE_SHARE * variances[:, -1:]
+            is_real = variances > LEAST_VARIANCE_SHARE * variances[:, -1:]
             is_kept[1 + slots] = is_real
             axes = axes.swapaxes(1, 2) / np.sqrt(np.where(is_real, variances, 1))[:, :, None]
             at = ends[1 + slots, None] + np.arange(len(slots.T))

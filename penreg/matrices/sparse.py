@@ -79,7 +79,7 @@ class Sparse(Matrix):
     def stored(self) -> int:
         return self.lines.begins.item(-1) - self.lines.begins.item(0)
 
-    def _in_scipy(self) -> Any:
+    def in_scipy(self) -> Any:
         from scipy import sparse
 
         _, begins, places, data, lines_are_rows = self.lines
@@ -96,7 +96,7 @@ class Sparse(Matrix):
             return self.lines
         if self._converted is None:
             self._converted = Sparse.of(
-                self._in_scipy().asformat("csr" if of_rows else "csc")
+                self.in_scipy().asformat("csr" if of_rows else "csc")
             ).lines
         return self._converted
 
@@ -188,7 +188,7 @@ class Sparse(Matrix):
         return Sparse(self._taken(index, of_rows=True), (len(index), self.shape[1]), self.origin)
 
     def to_array(self) -> Floats:
-        return self._in_scipy().toarray()
+        return self.in_scipy().toarray()
 
 
 @kernel_for(INDICES, SHORT_INDICES, VECTOR, INDICES)

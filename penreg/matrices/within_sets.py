@@ -28,7 +28,7 @@ def gram_within(matrix: Standardized, sets: Any, weights: Floats, rough: bool) -
     if isinstance(matrix.matrix, Sparse):
         # Centring would fill it in.
         averaging, totals = _averaging(sets[rows], weights[rows], rows, len(weights))
-        means = Sparse.of((averaging @ matrix.matrix._in_scipy()).tocsr())
+        means = Sparse.of((averaging @ matrix.matrix.in_scipy()).tocsr())
         gram = matrix.gram(weights) - Standardized(means, matrix.scaling).gram(totals)
         gram[0, 0] = totals.sum()
         return gram

@@ -228,7 +228,7 @@ _FORMS = {
     # Its path poses it.
     "Problem": _Form(_problem_fields, lambda _, **inputs: inputs),
     "Sparse": _Form(
-        lambda sparse: {"values": sparse._in_scipy(), "origin": sparse.origin},
+        lambda sparse: {"values": sparse.in_scipy(), "origin": sparse.origin},
         lambda cls, values, origin: cls.of(values, origin),
     ),
     "Training": _Form(_attributes, _with_attributes),

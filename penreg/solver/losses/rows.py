@@ -317,6 +317,9 @@ class RowLoss(Loss):
         n_terms = 1 if self.is_quadratic else max(1, pairs_of_outputs)
         size = len(self.variables)
         products = costs.row_hessian(self.matrix.matrix, size, n_terms)
+        if (basis := self.matrix.scaling.basis) is not None:
+            # The groups' axes are applied from each side.
+            products += 2 * n_terms * costs.row_evaluation(basis, basis.shape[1], 1, True)
         if not self.family.is_sum_over_rows:
             products += costs.averages_in_hessian(self.matrix.matrix, size)
         return self.evaluation_cost(1) / 2 + products

@@ -9,6 +9,7 @@ from penreg.errors import PenregError, listing
 from penreg.families import Family, Outcome
 from penreg.matrices.base import Matrix
 from penreg.matrices.dense import Dense
+from penreg.matrices.disjoint import disjoint_groups, on_principal_axes
 from penreg.matrices.gram import standardize_gram
 from penreg.matrices.scaling import Scaling
 from penreg.matrices.standardized import Standardized
@@ -145,16 +146,36 @@ class StandardForm:
     def _arrange_groups(self, groups: Indices) -> None:
         """Make the solver's columns of each group adjacent and, for most penalties, orthonormal."""
         columns = self.settings.column_of_copy
-        copies = Scaling(self.scaling.centre[columns], self.scaling.inverse_scale[columns])
         if self.settings.penalty.orthonormalizes:
-            unscaled = self.settings.unscaled
-            is_left_as_is = None if unscaled is None else np.bincount(groups, unscaled[columns]) > 0
-            copies, self.groups = copies.orthonormalized(groups, self._norms, is_left_as_is)
+            copies, self.groups = self._orthonormalized(groups)
         else:
-            copies, self.groups = copies.sorted_by(groups)
+            copies, self.groups = self._scaling_of_copies().sorted_by(groups)
         self._copy_scaling = copies
         has_overlap = self.settings.repeated is not None
         self.scaling = self.scaling.with_basis_of(copies, columns) if has_overlap else copies
+
+    def _scaling_of_copies(self) -> Scaling:
+        columns = self.settings.column_of_copy
+        return Scaling(self.scaling.centre[columns], self.scaling.inverse_scale[columns])
+
+    def _orthonormalized(self, groups: Indices) -> tuple[Scaling, Indices]:
+        settings = self.settings
+        columns = settings.column_of_copy
+        is_disjoint = disjoint_groups(self.matrix, columns, groups) & (settings.parents is None)
+        is_left_as_is = is_disjoint
+        if settings.unscaled is not None:
+            is_shaped = np.bincount(groups, settings.unscaled[columns]) > 0
+            is_left_as_is = is_disjoint | is_shaped
+            is_disjoint = is_disjoint & ~is_shaped
+        means = self.moments.means
+        if not is_disjoint.any():
+            return self._scaling_of_copies().orthonormalized(groups, self._norms, is_left_as_is)
+        inverse_scale = self.scaling.inverse_scale
+        own = columns[is_disjoint[groups] & (inverse_scale[columns] > 0)]
+        inverse_scale[own] = 1 / np.hypot(means[own], self.moments.spreads[own])
+        others = self._scaling_of_copies().orthonormalized(groups, self._norms, is_left_as_is)
+        keeps_constant = self.family.has_intercept and not settings.intercept
+        return on_principal_axes(*others, is_disjoint, means[columns], keeps_constant)
 
     def _with_constant_direction(self, columns: Indices, covariances: Floats) -> Floats:
         """Measure a group that spans a constant about 0: its variance would not see that."""
