@@ -68,6 +68,8 @@ class _Decision(NamedTuple):
     """Whether the trial is kept, and how many steps and moves back from it the next centre lies."""
 
     is_kept: Any
+    #: If not, the next centre is the best point itself, and the last move is forgotten.
+    goes_on: Any
     steps_back: Any
     moves_back: Any
 
@@ -130,8 +132,11 @@ def _measure_plane(state: State, is_grouped: bool) -> _Plane:
 
 
 @inlined
-def _update_lipschitz(state: State, change: Floats, is_grouped: bool) -> None:
-    """Estimate it from the step and its `change`, as Barzilai and Borwein (1988) do."""
+def _update_lipschitz(state: State, change: Floats, is_grouped: bool) -> Any:
+    """Estimate it from the step and its `change`, as Barzilai and Borwein (1988) do.
+
+    Return the lanes in which that change can be believed.
+    """
     panels = state.panels
     along = squares = filled(0)
     for group in range(len(state.weights.starts) - 1):
@@ -143,7 +148,11 @@ def _update_lipschitz(state: State, change: Floats, is_grouped: bool) -> None:
     before = get(state.lanes.lipschitz, 0)
     is_sound = (along > 0) & (squares > 0) & (squares < np.inf)
     measured = where(is_sound, squares / along, before)
-    put(state.lanes.lipschitz, 0, larger(measured, _FASTEST_FALL * before))
+    is_exact = (get(state.lanes.is_restarted, 0) > 0) | (get(state.lanes.violation, 0) == np.inf)
+    is_believed = is_exact | (measured <= get(state.lanes.fastest_rise, 0) * before)
+    estimate = larger(measured, _FASTEST_FALL * before)
+    put(state.lanes.lipschitz, 0, where(is_believed, estimate, before))
+    return is_believed
 
 
 @inlined
@@ -190,25 +199,24 @@ def _accept_or_reject(state: State, loss_rise: Any) -> Any:
     was_restarted = is_open & (get(lanes.is_restarted, 0) > 0)
     growth = where(is_kept, 1.0, where(was_restarted, _RISE_AFTER_FAILURE, 1.0))
     put(lanes.lipschitz, 0, get(lanes.lipschitz, 0) * growth)
-    put(lanes.is_restarted, 0, where(is_kept, 0.0, 1.0))
     return is_kept
 
 
 @inlined
 def _move_to_centre(panels: Panels, j: int, decision: _Decision) -> Any:
     """Put a variable's next centre in place of its step; return its product with the best point."""
-    is_kept, steps_back, moves_back = decision
+    is_kept, goes_on, steps_back, moves_back = decision
     step = get(panels.step, j)
     change = get(panels.step_change, j)
     point = where(is_kept, get(panels.trial, j), get(panels.point, j))
     gradient = where(is_kept, get(panels.centre_gradient, j) + change, get(panels.gradient, j))
-    back = where(is_kept, steps_back * step + moves_back * get(panels.move, j), 0.0)
-    back_change = where(is_kept, steps_back * change + moves_back * get(panels.move_change, j), 0.0)
+    back = where(goes_on, steps_back * step + moves_back * get(panels.move, j), 0.0)
+    back_change = where(goes_on, steps_back * change + moves_back * get(panels.move_change, j), 0.0)
     put(panels.point, j, point)
     put(panels.gradient, j, gradient)
     put(panels.centre_gradient, j, gradient - back_change)
-    put(panels.move, j, where(is_kept, step - back, 0.0))
-    put(panels.move_change, j, where(is_kept, change - back_change, 0.0))
+    put(panels.move, j, where(goes_on, step - back, 0.0))
+    put(panels.move_change, j, where(goes_on, change - back_change, 0.0))
     put(panels.step, j, point - back)
     return point * (point - back)
 
@@ -253,12 +261,14 @@ def _add_tangent_at_centre(state: State) -> None:
 
 @inlined
 def _judge_and_pose(state: State, change: Floats, is_grouped: bool) -> None:
-    _update_lipschitz(state, change, is_grouped)
+    is_believed = _update_lipschitz(state, change, is_grouped)
     loss_rise = _evaluate_trial(state)
     plane = _measure_plane(state, is_grouped)
     steps_back, moves_back = _best_in_plane(plane, state.addresses.remainder != 0)
     is_kept = _accept_or_reject(state, loss_rise)
-    _pose_proximal_step(state, _Decision(is_kept, steps_back, moves_back), is_grouped)
+    goes_on = is_kept & is_believed
+    put(state.lanes.is_restarted, 0, where(goes_on, 0.0, 1.0))
+    _pose_proximal_step(state, _Decision(is_kept, goes_on, steps_back, moves_back), is_grouped)
 
 
 @routine(STATE, OUT_MATRIX)

@@ -23,6 +23,9 @@ _FIRST_LIPSCHITZ = 2.0
 _MOST_GROUP_DROPS = 20
 # Uncorrelated columns seldom need a Lipschitz estimate above this.
 _LIPSCHITZ_IF_CORRELATED = 15.0
+# The gradient at a centre is extrapolated, which on a curved loss leaves an error. After a short
+# step that looks like a far greater curvature, which would make the next step shorter still.
+_FASTEST_RISE = 1.5
 # The step of a finite difference, as a share of the point.
 _DIFFERENCE = 1e-6
 
@@ -91,6 +94,7 @@ class _Iterated(QuadraticModel):
         lanes.goal[used] = goals(task, rows, self._is_true)
         lanes.violation[used] = np.inf
         lanes.lipschitz.fill(self._lipschitz)
+        lanes.fastest_rise.fill(np.inf)
         panels = self._state.panels
         conjugate.start(task.trials[rows], task.centres[rows], task.gradients[rows], panels)
 
@@ -198,6 +202,8 @@ class MatrixFree(_Iterated):
         super()._start(task, rows)
         if self._source and self.is_rounded:
             self._loss.curve_at(self._source, task.trials[rows])
+        elif not self._loss.is_quadratic:
+            self._state.lanes.fastest_rise.fill(_FASTEST_RISE)
 
     def _iterate(self, centres: Floats, gradients: Floats) -> float:
         if self._source:

@@ -48,6 +48,8 @@ class Lanes(NamedTuple):
     slack: Floats
     #: 1 if the centre is the best point itself, and otherwise 0.
     is_restarted: Floats
+    #: A Lipschitz estimate that rises by more than this factor is not believed.
+    fastest_rise: Floats
 
 
 class State(NamedTuple):
