@@ -54,6 +54,11 @@ _FLAT_BESIDE_LEVELS = 1e-8
 _LEAST_EXPLAINED = 1e-13
 _POINTS_AT_ONCE = 16
 
+_SEPARATION = (
+    "the data show separation: some rows can be predicted perfectly, so the coefficients grow "
+    "without bound."
+)
+
 
 class NoOptimum(PenregError):
     """An unpenalized fit has no finite solution, or none that can be reached."""
@@ -299,7 +304,11 @@ class Problem(StandardForm):
         variables = np.flatnonzero(is_used)
         penalty = self.penalty.without_norm().part(is_used)
         loss = self.loss if is_used.all() else self.loss.part(variables, earlier)
-        wants_hessian = not self.matrix.is_sparse or len(variables) <= costs.LARGEST_SPARSE_HESSIAN
+        # Rare columns often separate, and a search would take dozens of steps to show it.
+        is_sparse = self.matrix.is_sparse
+        if is_sparse and isinstance(loss, RowLoss) and separation.is_plainly_separated(self, loss):
+            raise NoOptimum(_SEPARATION)
+        wants_hessian = not is_sparse or len(variables) <= costs.LARGEST_SPARSE_HESSIAN
         newton = Newton(loss, penalty, self.noise, Experience(needs_hessian=wants_hessian))
         rough = newton.trials_at(start[None, variables])
         if not loss.is_quadratic:
@@ -314,10 +323,7 @@ class Problem(StandardForm):
             largest_gradient = fit.violation / penalty.units.min() + _ROUNDING * self.gradient_scale
             ending = separation.Ending(loss, rough.points[0], fit.x, largest_gradient)
             if separation.shows_separation(self, ending, is_known_finite):
-                raise NoOptimum(
-                    "the data show separation: some rows can be predicted perfectly, so the "
-                    "coefficients grow without bound."
-                )
+                raise NoOptimum(_SEPARATION)
         if not fit.violation <= self.least_tolerance:
             raise NoOptimum("the fit does not converge.")
         return fit

@@ -11,12 +11,14 @@ Invariant: a direction is called separating only once it violates no margin of a
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from penreg.arrays import Floats, Indices
 from penreg.families.base import Margins
+from penreg.matrices.standardized import Standardized
 from penreg.parallel import check_cancelled
 from penreg.solver.levels.loss import ProfiledLoss
 from penreg.solver.losses.rows import RowLoss
@@ -132,37 +134,57 @@ def _separates(loss: RowLoss, margins: Margins, direction: Floats) -> bool:
 
 def _has_direction(form: StandardForm, loss: RowLoss, margins: Margins) -> bool:
     """Say whether any direction in the loss's variables shows separation, within their bounds."""
-    suspects = _lopsided(loss, margins)
-    if len(suspects) and _has_direction_among(form, loss, margins, np.append(0, suspects)):
+    if is_plainly_separated(form, loss):
         return True
-    return _has_direction_among(form, loss, margins, np.arange(len(loss.variables)))
+    positions = np.arange(len(loss.variables))
+    return _has_direction_among(loss, margins, positions, _bounds_of(form, loss))
+
+
+def is_plainly_separated(form: StandardForm, loss: RowLoss) -> bool:
+    """Say whether a few columns show separation by themselves, which takes no fit to see."""
+    margins = form.family.margins(form.outcome)
+    if margins is None or loss.outputs > 1:
+        return False
+    bounds = _bounds_of(form, loss)
+    matrix = loss.matrix
+    if matrix.scaling.basis is not None and np.isinf(bounds).all() and loss.coordinates.is_whole:
+        # A group's axes mix its levels, and span the same fits.
+        matrix = Standardized(matrix.matrix, replace(matrix.scaling, basis=None))
+        loss = RowLoss(matrix, loss.outcome, loss.family, np.arange(matrix.shape[1]))
+        bounds = np.repeat([[-np.inf], [np.inf]], matrix.shape[1], axis=1)
+    suspects = _lopsided(loss, margins)
+    return len(suspects) > 0 and _has_direction_among(loss, margins, np.append(0, suspects), bounds)
+
+
+def _bounds_of(form: StandardForm, loss: RowLoss) -> Floats:
+    return np.array([form.penalty.lower[loss.variables], form.penalty.upper[loss.variables]])
 
 
 def _lopsided(loss: RowLoss, margins: Margins) -> Indices:
     """Find a few variables that vary only on rows of one sign, as a level without events does."""
     signs = margins.row_signs()
-    if signs is None or loss.outputs > 1:
+    if signs is None:
         return np.zeros(0, dtype=np.intp)
     is_lopsided = np.zeros(len(loss.variables), dtype=bool)
+    is_used = is_lopsided.copy()
     for sign in (-1, 1):
         others = (signs != sign) * loss.outcome.weights
         sums = loss.gradients(others[None])[0]
         squares = loss.coordinates.of_variables(loss.matrix.squares(others)[None])[0]
         # The two sides are equal if the column is constant on the other rows.
         is_lopsided |= sums**2 >= (1 - _LEAST_TOTAL) * squares * others.sum()
+        is_used |= squares > 0
     # The first variable stands for the intercept.
-    return 1 + np.flatnonzero(is_lopsided[1:])[:_MOST_SUSPECTS]
+    return 1 + np.flatnonzero((is_lopsided & is_used)[1:])[:_MOST_SUSPECTS]
 
 
 def _has_direction_among(
-    form: StandardForm, loss: RowLoss, margins: Margins, positions: Indices
+    loss: RowLoss, margins: Margins, positions: Indices, lower_and_upper: Floats
 ) -> bool:
     from scipy.optimize import nnls
 
-    variables = loss.variables[positions]
-    lower = form.penalty.lower[variables]
-    upper = form.penalty.upper[variables]
-    size = len(variables)
+    lower, upper = lower_and_upper[:, positions]
+    size = len(positions)
     target = loss.gradients(margins.total())[0, positions]
     on_all = np.zeros(len(loss.variables))
     unit = np.eye(size)
