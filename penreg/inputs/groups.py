@@ -18,8 +18,6 @@ from penreg.groupings import columns_of_copies, positions_by_code
 from penreg.inputs.columns import columns_named, counterparts, group_codes, refuse_columns
 from penreg.penalties import Penalty
 
-LARGEST_GROUP = 2000
-
 
 class ColumnGroups(NamedTuple):
     """As in `Settings`: the group of each copy of a column, and the column of each further copy."""
@@ -142,7 +140,6 @@ def require_solvable(
     def refuse(by_copy: Any, fault: str) -> None:
         refuse_columns(np.bincount(columns, by_copy) > 0, layout, fault)
 
-    refuse(sizes > LARGEST_GROUP, f"A group may have at most {LARGEST_GROUP:,} columns")
     if bounds is not None:
         is_bounded = np.isfinite(bounds[:, columns]).any(axis=0)
         is_shared = np.bincount(columns)[columns] > 1

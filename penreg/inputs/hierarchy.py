@@ -7,8 +7,7 @@ import numpy as np
 from penreg.arrays import Floats, Indices
 from penreg.design import Layout, Pairs
 from penreg.errors import PenregError, listing
-from penreg.inputs.groups import LARGEST_GROUP
-from penreg.solver import Settings
+from penreg.solver import LARGEST_GROUP, Settings
 
 # At 1, pairs of noise come in before the curves of the main effects are fitted.
 _WEIGHT_OF_SHAPED_PAIRS = 2.0

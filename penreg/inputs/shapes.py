@@ -10,7 +10,6 @@ from penreg.design import Group, Layout
 from penreg.errors import PenregError, listing
 from penreg.families import Family
 from penreg.inputs.columns import refuse_columns
-from penreg.inputs.groups import LARGEST_GROUP
 from penreg.solver import Settings
 
 
@@ -143,12 +142,6 @@ def _refuse_unsolvable(
             "other terms. For a smooth that only rises, write s(x, monotone='up')."
         )
     for group in own:
-        if len(group.columns) > LARGEST_GROUP:
-            name = layout.terms[layout.term_of_column[group.columns[-1]]]
-            raise PenregError(
-                f"{name!r} has {len(group.columns):,} columns, and at most {LARGEST_GROUP:,} can "
-                "enter together. Leave it out of s(), or merge its rare levels."
-            )
         if settings.factors is not None and len(set(settings.factors[group.columns])) > 1:
             is_member = np.isin(np.arange(len(layout.columns)), group.columns)
             refuse_columns(is_member, layout, "penalty_factor must be equal within a group")

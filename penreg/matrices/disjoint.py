@@ -95,4 +95,6 @@ def on_principal_axes(
             new_groups += [groups[done:begin], np.full(rotated.shape[1], group)]
             done = end
     whole = sparse.hstack([*pieces, basis[:, done:]], format="csc")
-    return replace(scaling, basis=Sparse.of(whole)), np.concatenate([*new_groups, groups[done:]])[1:]
+    return replace(scaling, basis=Sparse.of(whole)), np.concatenate([*new_groups, groups[done:]])[
+        1:
+    ]

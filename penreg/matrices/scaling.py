@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -81,6 +82,19 @@ class Scaling:
             places = (is_used.cumsum(dtype=np.int32) - 1)[lines.places]
             basis = Sparse(lines._replace(places=places), (1 + len(columns), len(index) + 1))
         return columns, Scaling(self.centre[columns], self.inverse_scale[columns], basis)
+
+    def uncentred_blocks(self, matrix: Sparse, n_entries: int) -> Iterator[Sparse]:
+        """Yield the solver's columns but the ones, about so many entries at a time.
+
+        They are not centred, so that they stay sparse.
+        """
+        assert self.basis is not None
+        axes = (self.basis.in_scipy()[1:, 1:] * self.inverse_scale[:, None]).tocsc()
+        values = matrix.in_scipy().tocsc()
+        lengths = np.minimum(np.diff(values.indptr) @ (axes != 0), matrix.shape[0])
+        begins = np.flatnonzero(np.diff(np.cumsum(lengths) // n_entries, prepend=-1))
+        for begin, end in pairwise([*begins, len(lengths)]):
+            yield Sparse.of(values @ axes[:, begin:end])
 
     def with_basis_of(self, copies: "Scaling", column_of_copy: Indices) -> "Scaling":
         """Return this scaling with the basis of one on copies of its columns."""

@@ -95,9 +95,7 @@ class Sparse(Matrix):
         if self.lines.lines_are_rows == of_rows:
             return self.lines
         if self._converted is None:
-            self._converted = Sparse.of(
-                self.in_scipy().asformat("csr" if of_rows else "csc")
-            ).lines
+            self._converted = Sparse.of(self.in_scipy().asformat("csr" if of_rows else "csc")).lines
         return self._converted
 
     def by_columns(self) -> Stored:

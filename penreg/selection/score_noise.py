@@ -187,6 +187,10 @@ class _Projection:
         if self._levels is None and scaling.basis is None and has_same_span:
             yield matrix, scaling.inverse_scale
             return
+        if self._levels is None and isinstance(matrix, Sparse) and has_same_span:
+            for columns in scaling.uncentred_blocks(matrix, _ENTRIES_AT_ONCE):
+                yield columns, np.ones(columns.shape[1])
+            return
         step = max(1, _ENTRIES_AT_ONCE // matrix.shape[0])
         for first in range(1, scaling.width, step):
             index = np.arange(first, min(first + step, scaling.width))

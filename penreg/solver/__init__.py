@@ -16,10 +16,11 @@ from penreg.solver.problem.cross_products import CrossProducts
 from penreg.solver.problem.posed import Problem
 from penreg.solver.problem.settings import Settings
 from penreg.solver.problem.solutions import Solutions
-from penreg.solver.problem.standardize import NotFinite
+from penreg.solver.problem.standardize import LARGEST_GROUP, NotFinite
 from penreg.solver.quadratic.factored import GramLasso
 
 __all__ = [
+    "LARGEST_GROUP",
     "Headroom",
     "LARGEST_HESSIAN",
     "CrossProducts",

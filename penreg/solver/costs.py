@@ -58,14 +58,18 @@ def scoring_by_rows_pays(matrix: Matrix, n_held_out: int) -> bool:
     return on_rows < p * (p - _SMALL_GRAM / 2) and not matrix.passes_are_costly
 
 
-def cross_products_pay(matrix: Matrix, n_variables: int, least_ratio: float = 0.0) -> bool:
+def cross_products_pay(
+    matrix: Matrix, n_variables: int, least_ratio: float = 0.0, n_frames: int = 1
+) -> bool:
     """Say whether squared error should be solved from the products of all columns.
 
-    `least_ratio` is the path's last lambda as a share of its first.
+    `least_ratio` is the path's last lambda as a share of its first. The rows may be a stack of
+    `n_frames` imputed frames, which let in no more columns than one does.
     """
     n = matrix.shape[0]
     is_quick = n_variables <= LARGEST_QUICK_HESSIAN
-    if least_ratio >= _END_OF_A_SHORT_PATH and not (is_quick or matrix.passes_are_costly):
+    leaves_most_out = least_ratio >= _END_OF_A_SHORT_PATH or n < n_frames * n_variables
+    if leaves_most_out and not (is_quick or matrix.passes_are_costly):
         return False
     if matrix.is_sparse:
         return is_quick and n_variables**2 <= _SMALL_GRAM**2 / 2 + _pass_in_products(matrix)
@@ -305,9 +309,10 @@ def largest_working_share(matrix: Matrix, width: int, may_copy: bool) -> float:
 
 def candidates(matrix: Matrix, n_kept: int, group_size: float) -> tuple[int, float]:
     """Return how many groups may join a working set, and from what share of their threshold."""
-    n = matrix.shape[0]
+    n, p = matrix.shape
     if matrix.passes_are_costly:
-        return int(np.clip(2**24 // n, 100, 2000)), 0.85
+        # A spared pass must outweigh the steps that these columns add.
+        return int(np.clip(min(2**24 // n, p // 20), 100, 2000)), 0.85
     return int(max(max(n / 4, 128) / np.sqrt(group_size), n_kept)), 0.96
 
 

@@ -35,6 +35,8 @@ _ROUNDING = 1e-14
 
 # A combination of standardized columns with less variance than this is constant.
 _NO_VARIANCE = 1e-9
+#: The most columns that are made orthonormal by a factorization.
+LARGEST_GROUP = 2000
 
 
 class NotFinite(PenregError):
@@ -100,7 +102,9 @@ class StandardForm:
         elif family.is_quadratic:
             self.y_origin = response_origin(outcome, settings.intercept)
             # The cross-products of sets of rows no longer add once levels are absorbed.
-            do_pay = costs.cross_products_pay(matrix, settings.n_copies, least_ratio)
+            do_pay = costs.cross_products_pay(
+                matrix, settings.n_copies, least_ratio, outcome.n_frames
+            )
             if do_pay and not outcome.groupings:
                 products = CrossProducts.of(matrix, outcome, self.y_origin)
         self.products = products
@@ -167,6 +171,7 @@ class StandardForm:
             is_shaped = np.bincount(groups, settings.unscaled[columns]) > 0
             is_left_as_is = is_disjoint | is_shaped
             is_disjoint = is_disjoint & ~is_shaped
+        _require_small_enough(settings, np.bincount(groups) * ~is_left_as_is)
         means = self.moments.means
         if not is_disjoint.any():
             return self._scaling_of_copies().orthonormalized(groups, self._norms, is_left_as_is)
@@ -375,6 +380,17 @@ class StandardForm:
         points = np.zeros((len(solutions), len(self.loss.variables)))
         points[:, variables] = compact
         return points
+
+
+def _require_small_enough(settings: Settings, sizes: Indices) -> None:
+    """Refuse to factorize too large a group."""
+    if sizes.max(initial=0) > LARGEST_GROUP:
+        columns = settings.column_of_copy[settings.groups == sizes.argmax()]
+        raise PenregError(
+            f"The group of {listing([settings.names[j] for j in columns])} has {sizes.max():,} "
+            f"columns, and the limit is {LARGEST_GROUP:,}. Split it, or merge levels. "
+            "A factor by itself may have more, but not on Dask data or under hierarchy."
+        )
 
 
 def _snapped(values: Floats, lower: Floats, upper: Floats) -> Floats:
