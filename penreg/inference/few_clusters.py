@@ -7,6 +7,7 @@ Satterthwaite's method, allow for the noise in an error that few clusters decide
 """
 
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +18,8 @@ from penreg.inference.expansion import Expansion
 _LEAST_RESIDUAL_SHARE = 1e-6
 # With more degrees of freedom, their exact number changes an interval by under 0.5%.
 _MANY_DF = 300
+# Clusters that together hold this share of a variance hardly bear on its degrees of freedom.
+_NEGLIGIBLE_SHARE = 0.005
 # The correction holds the design as one dense array. On more entries, it is a constant.
 _MOST_ENTRIES = 2**27
 _ENTRIES_PER_BATCH = 2**21
@@ -56,7 +59,7 @@ class Clusters:
         for clusters, rows in self._by_size(rank):
             self._correct(rows, scores[clusters])
 
-    def _summing(self, weights: Floats) -> Floats:
+    def _summing(self, weights: Floats) -> Any:
         """Return the sparse matrix that takes weighted sums of rows by cluster."""
         from scipy import sparse
 
@@ -94,12 +97,19 @@ class Clusters:
         """Return scores along a line whose sum in each cluster is as if it were left out."""
         return self._factor * (scores + whitened * self._lost)
 
+    def _deciding(self, shares: Floats) -> Indices | slice:
+        """Among many clusters, return those that hold nearly all of a line's variance."""
+        if self.count <= _MANY_DF:
+            return slice(None)
+        order = np.argsort(shares)
+        return order[np.cumsum(shares[order]) > _NEGLIGIBLE_SHARE * shares.sum()]
+
     def df(self, whitened: Floats) -> float:
         """Return the degrees of freedom of the variance along a line."""
         shares = self.sums(whitened**2)
         spread = shares @ shares
         if shares.sum() ** 2 < _MANY_DF * spread:
-            fitted = self._summing(whitened) @ self._hat_roots
+            fitted = self._summing(whitened)[self._deciding(shares)] @ self._hat_roots
             products = fitted @ fitted.T if len(fitted) < fitted.shape[1] else fitted.T @ fitted
             spread += np.sum(products**2) - np.sum(np.sum(fitted**2, axis=1) ** 2)
         return float(np.clip(shares.sum() ** 2 / spread, 1, self.count - 1)) if spread else 1.0

@@ -4,13 +4,18 @@ It keeps estimates finite where the rows separate, and removes the leading term 
 maximum likelihood.
 """
 
+from typing import Any
+
 import numpy as np
 
 from penreg.arrays import Floats
 from penreg.inference.expansion import Variables
+from penreg.matrices.triangular import root_of_inverse
 
 # Of the gradient, in standard errors.
 _TOLERANCE = 1e-5
+# As a share of the objective.
+_LEAST_GAIN = 1e-11
 
 
 def penalty_slopes(variables: Variables, root: Floats) -> Floats:
@@ -35,14 +40,26 @@ def firths_step(start: Variables, root: Floats, scale: float) -> Floats:
         if not np.isfinite(loss):
             return np.inf, np.zeros(len(point))
         variables = Variables(fit)
-        amounts, turns = np.linalg.eigh(root.T @ variables.information() @ root)
-        if not amounts[0] > 0:
+        try:
+            turns = root_of_inverse(root.T @ variables.information() @ root)
+        except np.linalg.LinAlgError:
             return np.inf, np.zeros(len(point))
-        lines = variables.lines((root @ turns / np.sqrt(amounts)).T)
+        lines = variables.lines((root @ turns).T)
         slopes = fit.slopes / scale - fit.log_determinant_slopes(lines) / 2
-        return loss - np.log(amounts).sum() / 2, variables.products(slopes[None])[0] @ axes
+        return loss + np.log(turns.diagonal()).sum(), variables.products(slopes[None])[0] @ axes
 
+    least = np.inf
+
+    def stop_at_rounding(intermediate_result: Any) -> None:
+        """A line search within the rounding error would take dozens of trials to give up."""
+        nonlocal least
+        if least - intermediate_result.fun < _LEAST_GAIN * abs(intermediate_result.fun):
+            raise StopIteration
+        least = intermediate_result.fun
+
+    origin = np.zeros(root.shape[1])
     with np.errstate(all="ignore"):
-        origin = np.zeros(root.shape[1])
-        found = minimize(objective, origin, jac=True, method="BFGS", tol=_TOLERANCE)
+        found = minimize(
+            objective, origin, jac=True, method="BFGS", tol=_TOLERANCE, callback=stop_at_rounding
+        )
     return np.asarray(axes @ found.x)
