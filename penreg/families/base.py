@@ -61,7 +61,8 @@ class Margins(ABC):
     def row_signs(self) -> Floats | None:
         """Return the direction in which each row's predictor can go until it leaves the loss.
 
-        It is 0 for a row that has none, and None means that no row has one.
+        It is 0 for a row that has none, and None means that no row has one. With several outputs,
+        it is (outputs, rows).
         """
         return None
 

@@ -7,8 +7,17 @@ from typing import Any
 import numpy as np
 
 from penreg.arrays import Floats
-from penreg.families.base import ONE_OUTPUT, Curvature, Family, Outcome, log_mean_start, outcome_of
+from penreg.families.base import (
+    ONE_OUTPUT,
+    Curvature,
+    Family,
+    Margins,
+    Outcome,
+    log_mean_start,
+    outcome_of,
+)
 from penreg.families.kernels import compiled_loss, exponentiate
+from penreg.families.margins import SignedMargins
 from penreg.families.response import Response
 from penreg.simd.functions import exp
 from penreg.simd.panels import get, put
@@ -62,6 +71,10 @@ class Gamma(Family):
 
     def curvature(self, eta: Floats, outcome: Outcome, rank: int) -> Curvature:
         return Curvature([(outcome.weights * outcome.y[0] * exponentiate(-eta[0]), ONE_OUTPUT)])
+
+    def margins(self, outcome: Outcome) -> Margins:
+        """Each row's loss has a minimum, so none can separate."""
+        return SignedMargins(self, outcome, np.zeros(len(outcome.weights)))
 
     def mean(self, eta: Floats) -> Floats:
         return np.exp(eta)

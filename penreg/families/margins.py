@@ -56,6 +56,9 @@ class ClassMargins(Margins):
         highest = eta.argmax(axis=0)
         return lowest_observed[rows] * n + rows, highest[rows] * n + rows
 
+    def row_signs(self) -> Floats:
+        return -1.0 * (self.outcome.y == 0)
+
     def total(self) -> Floats:
         is_observed = (self.outcome.y > 0) & (self.outcome.weights > 0)
         return is_observed - is_observed.mean(axis=0)

@@ -94,7 +94,8 @@ class Scaling:
         lengths = np.minimum(np.diff(values.indptr) @ (axes != 0), matrix.shape[0])
         begins = np.flatnonzero(np.diff(np.cumsum(lengths) // n_entries, prepend=-1))
         for begin, end in pairwise([*begins, len(lengths)]):
-            yield Sparse.of(values @ axes[:, begin:end])
+            # By way of rows, the entries are sorted in linear time.
+            yield Sparse.of((values @ axes[:, begin:end]).tocsr().tocsc())
 
     def with_basis_of(self, copies: "Scaling", column_of_copy: Indices) -> "Scaling":
         """Return this scaling with the basis of one on copies of its columns."""

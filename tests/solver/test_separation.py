@@ -176,4 +176,48 @@ def test_a_cox_level_without_events_is_found_with_few_margins_a_variable(empty_l
     X = np.column_stack([rng.normal(size=4000), level[:, None] == np.arange(1, 60)])
     y = penreg.Surv(rng.exponential(np.exp(-2 * X[:, 0])), level != empty_level)
     assert is_refused(X, y, family="cox", lambdas=[0]) == (empty_level is not None)
-    assert max(sizes) <= 4 * 61
+    assert max(sizes, default=0) <= 4 * 61
+
+
+def skewed_levels(seed, n, levels, spread):
+    """Return sparse dummies of uneven levels, their codes, and a mean that varies widely."""
+    rng = np.random.default_rng(seed)
+    chances = rng.dirichlet(np.full(levels, 2))
+    codes = np.unique(rng.choice(levels, n, p=chances), return_inverse=True)[1]
+    X = sparse.eye_array(codes.max() + 1, format="csr")[codes][:, 1:]
+    return X, codes, np.exp(spread * rng.normal(size=levels)[codes])
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("family", ["gamma", "negbin"])
+@pytest.mark.parametrize("options", [{"lambdas": [0]}, {"lambdas": [1e-9], "alpha": 0}])
+def test_rare_levels_of_a_skewed_response_are_fitted_by_their_means(seed, family, options):
+    X, codes, means = skewed_levels(seed, 4000, 300, spread=4)
+    y = 1e-9 + means * np.random.default_rng([seed, 1]).gamma(0.3, 1 / 0.3, len(codes))
+    y = y if family == "gamma" else np.ceil(y)
+    path = penreg.fit_xy(X, y, family=family, **options)
+    expected = (np.bincount(codes, y) / np.bincount(codes))[codes]
+    fitted = path.predict(X, path.lambdas[0], type="response")
+    np.testing.assert_allclose(fitted, expected, rtol=0.02)
+
+
+def test_counts_of_very_different_sizes_on_many_levels_show_no_separation():
+    X, codes, means = skewed_levels(0, 15_000, 1200, spread=4)
+    y = np.random.default_rng(0).poisson(means)
+    y[np.unique(codes, return_index=True)[1]] += 1
+    fitted = penreg.fit_xy(X, y, family="poisson", lambdas=[0]).predict(X, 0, type="response")
+    np.testing.assert_allclose(fitted, (np.bincount(codes, y) / np.bincount(codes))[codes], 1e-3)
+
+
+@pytest.mark.parametrize("family", ["cox", "ordinal", "multinomial"])
+def test_a_finite_fit_on_many_levels_needs_no_projection(monkeypatch, family):
+    monkeypatch.setattr(optimize, "nnls", lambda *_, **__: pytest.fail("It projected."))
+    rng = np.random.default_rng(0)
+    n = 6000
+    x = rng.normal(size=n)
+    X = sparse.csc_array(np.column_stack([x, np.eye(100)[np.arange(n) % 100, 1:]]))
+    y = np.digitize(4 * x + rng.logistic(size=n), [-2, 2])
+    if family == "cox":
+        y = penreg.Surv(rng.exponential(np.exp(-4 * x)), rng.random(n) < 0.8)
+    slopes = penreg.fit_xy(X, y, family=family, lambdas=[0]).coef(0).loc["x0"]
+    assert np.ptp(np.append(slopes, 0)) > 3.5

@@ -244,6 +244,16 @@ def _go_back(start: Floats, history: Floats, n_steps: int, amounts: Floats, out:
 
 
 @subroutine
+def _share_to_keep(point: Floats, rejected: Floats) -> float:
+    """Cut a step to at most the length of its point.
+
+    Where a loss is nearly straight, it can be too long by many orders of magnitude.
+    """
+    reach = np.sqrt(dot(point, point) / dot(rejected, rejected))
+    return reach if 0 < reach < _SHORTENING else _SHORTENING
+
+
+@subroutine
 def _assign(search: Search, row: int, amounts: Floats, task: Task, place: int) -> None:
     """Put an unsolved row in the task, with its centre these amounts of its last steps back."""
     n_steps = search.n_steps[row]
@@ -252,8 +262,9 @@ def _assign(search: Search, row: int, amounts: Floats, task: Task, place: int) -
     _go_back(search.gradients[row], search.changes[row], n_steps, amounts, task.gradients[place])
     if task.is_shortened[place]:
         rejected = search.steps[row, 0]
+        share = _share_to_keep(search.points[row], rejected)
         for j in range(len(rejected)):
-            task.centres[place, j] += _SHORTENING * rejected[j]
+            task.centres[place, j] += share * rejected[j]
     task.rows[place] = row
     task.strengths.l1[place] = search.strengths.l1[row]
     task.strengths.l2[place] = search.strengths.l2[row]

@@ -6,15 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from penreg.arrays import Floats, Mask
+from penreg.arrays import Floats, Indices, Mask
 from penreg.solver.path.batches import Batch, as_solutions
 from penreg.solver.problem.entry import entry_point
 from penreg.solver.problem.posed import NoOptimum, Problem
-from penreg.solver.problem.separation import is_clearly_finite
+from penreg.solver.problem.separation import MOST_VARIABLES
 from penreg.solver.problem.solutions import Solutions
 
 # As in glmnet, a refit leaves this many rows to spare.
 _SPARE_ROWS = 3
+# With fewer rows than this for each variable, separation is too likely to be worth ruling out.
+_ROWS_PER_VARIABLE = 4
 _NO_FIT = Batch(
     np.zeros(0, dtype=np.intp), np.zeros((1, 0)), np.full(1, np.nan), np.full(1, np.nan)
 )
@@ -30,6 +32,22 @@ def _support(problem: Problem, x: Floats) -> Mask:
     return is_used | problem.is_forced()
 
 
+def _are_finite_together(problem: Problem, variables: Indices, points: Floats) -> bool:
+    """Say whether the features of several points are few, and have an unpenalized fit."""
+    x = np.zeros(len(problem.loss.variables))
+    x[variables] = points.any(axis=0)
+    support = _support(problem, x)
+    most = min(MOST_VARIABLES, problem.rows_used() / _ROWS_PER_VARIABLE)
+    if len(points) == 1 or np.count_nonzero(support) > most:
+        return False
+    x[variables] = points[-1]
+    try:
+        problem.fit_unpenalized(support, x)
+    except NoOptimum:
+        return False
+    return True
+
+
 @entry_point
 def refit(problem: Problem, solutions: Solutions) -> Solutions:
     """Return the unpenalized fit on the features of each solution; NaN where there is none."""
@@ -41,7 +59,7 @@ def refit(problem: Problem, solutions: Solutions) -> Solutions:
     has_grown = (changes > 0).any(axis=1)
     has_shrunk = (changes < 0).any(axis=1)
     # If all these columns together show no separation, one test serves every refit.
-    is_known_finite = cache(partial(is_clearly_finite, problem, variables))
+    is_known_finite = cache(partial(_are_finite_together, problem, variables, points))
     batches: list[Batch] = []
     earlier_loss = None
     earlier_x = problem.base.x

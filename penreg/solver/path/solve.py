@@ -127,8 +127,8 @@ def _bridged(lambdas: Floats, origin: float, least_step: float) -> tuple[Floats,
 def _least_steps(settings: Settings) -> list[float]:
     """Return the least ratio of a lambda to the one before: at first, and after each stall."""
     if settings.alpha == 0:
-        # A ridge has no candidates, and takes any step at once.
-        return [0.0]
+        # A ridge has no candidates, so it tries any step at once.
+        return [0.0, _LONG_STEP]
     if settings.penalty.is_convex:
         return [_LONG_STEP, _SHORT_STEP, _SHORTEST_STEP]
     return [_SHORT_STEP, _SHORTEST_STEP]

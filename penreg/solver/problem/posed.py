@@ -53,6 +53,8 @@ _SCALE_IF_FLAT = 1e-3
 _FLAT_BESIDE_LEVELS = 1e-8
 _LEAST_EXPLAINED = 1e-13
 _POINTS_AT_ONCE = 16
+# Of each variable's curvature at the null model.
+_RIDGE_SHARES = (*np.geomspace(3, 1e-3, 8), 0.0)
 
 _SEPARATION = (
     "the data show separation: some rows can be predicted perfectly, so the coefficients grow "
@@ -312,9 +314,7 @@ class Problem(StandardForm):
         newton = Newton(loss, penalty, self.noise, Experience(needs_hessian=wants_hessian))
         rough = newton.trials_at(start[None, variables])
         if not loss.is_quadratic:
-            search = newton.minimize(_no_strength(_ROUGH * self.gradient_scale), rough)
-            if search.n_steps[0] != NO_POINT:
-                rough = Trials(search.points, search.losses, search.gradients)
+            rough = self._roughly_minimized(newton, rough)
         share = _EXACT if loss.is_quadratic and wants_hessian else _FINE
         tolerance = min(self.least_tolerance, share * self.gradient_scale)
         search = self._minimized(newton, rough, tolerance)
@@ -327,6 +327,28 @@ class Problem(StandardForm):
         if not fit.violation <= self.least_tolerance:
             raise NoOptimum("the fit does not converge.")
         return fit
+
+    def _roughly_minimized(self, newton: Newton, start: Trials) -> Trials:
+        """Search from a start, or else along ever weaker ridges.
+
+        Where a loss has straight tails, one long step can throw a rare level so far out that no
+        Hessian brings it back.
+        """
+        tolerance = _ROUGH * self.gradient_scale
+        search = newton.minimize(_no_strength(tolerance), start)
+        if not search.violations[0] <= tolerance:
+            loss = newton.loss
+            points = self.null.x[None, loss.variables]
+            is_slope = loss.variables >= self.outputs
+            penalty = newton.penalty.with_weights(ridge=is_slope * loss.diagonal(points[0]))
+            ridge = Newton(loss, penalty, self.noise, newton.experience)
+            newton.forget_model()
+            for l2 in _RIDGE_SHARES:
+                search = ridge.minimize(Strengths.of_one(0.0, l2, tolerance), points)
+                points = search.points
+        if search.n_steps[0] == NO_POINT:
+            return start
+        return Trials(search.points, search.losses, search.gradients)
 
     def _minimized(self, newton: Newton, start: Trials, tolerance: float) -> Search:
         """Search without a penalty, and with more damping if squared error has no minimum.

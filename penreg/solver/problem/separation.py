@@ -16,18 +16,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from penreg.arrays import Floats, Indices
+from penreg.arrays import Floats, Indices, Mask
 from penreg.families.base import Margins
+from penreg.matrices.sparse import Sparse
 from penreg.matrices.standardized import Standardized
-from penreg.parallel import check_cancelled
+from penreg.parallel import check_cancelled, interruptibly
+from penreg.simd.vectors import LANES
+from penreg.solver import costs
 from penreg.solver.levels.loss import ProfiledLoss
 from penreg.solver.losses.rows import RowLoss
 from penreg.solver.problem.standardize import StandardForm
 
-# The projection takes time as the cube of the variables.
-_MOST_VARIABLES = 1000
-# With fewer rows than this for each variable, separation is too likely to be worth ruling out.
-_ROWS_PER_VARIABLE = 4
+#: The projection takes time as the cube of the variables.
+MOST_VARIABLES = 1000
 # Near-collinear columns may move the predictor this many times less than their coefficients.
 _WORST_CONDITION = 1e3
 # Rounding error, in a sum of margins of standardized columns and as a share of the predictor.
@@ -35,8 +36,12 @@ _LEAST_TOTAL = 1e-7
 _LEAST_MARGIN = 1e-10
 _NEW_MARGINS_PER_VARIABLE = 3
 _MOST_SUSPECTS = 20
+# A move of this share of another is no move.
+_STILL = 0.01
 # A row's curvature is at most this multiple of its slope, in the tail of any link.
 _CURVATURE_PER_SLOPE = 50
+# The step of a central difference. As a share of the curvature, it is far above the error too.
+_DIFFERENCE = 1e-6
 
 
 class Ending(NamedTuple):
@@ -64,12 +69,17 @@ def shows_separation(
     is_unbounded = np.where(point > 0, upper == np.inf, lower == -np.inf)
     if _separates(loss, margins, point * is_unbounded):
         return True
-    if len(point) <= _MOST_VARIABLES:
-        return not _is_curved(ending) and _has_direction(form, loss, margins)
+    is_large = len(point) > MOST_VARIABLES
+    if is_large and _is_still_moving(ending) and _drifts_apart(ending, margins):
+        return True
+    if _is_curved(ending, lower < upper):
+        return False
+    if not is_large:
+        return _has_direction(form, loss, margins)
     # A column that separates some rows has lost its curvature.
-    flattest = np.argsort(loss.diagonal(point))[:_MOST_VARIABLES]
+    flattest = np.argsort(loss.diagonal(point))[:MOST_VARIABLES]
     suspects = np.union1d(np.arange(form.outputs), loss.variables[flattest])
-    return _is_still_moving(ending) or _has_direction(form, form.loss_on_rows(suspects), margins)
+    return _has_direction(form, form.loss_on_rows(suspects), margins)
 
 
 def _separates_without_levels(form: StandardForm, ending: Ending) -> bool:
@@ -77,19 +87,9 @@ def _separates_without_levels(form: StandardForm, ending: Ending) -> bool:
     assert isinstance(ending.loss, ProfiledLoss)
     rows = ending.loss.rows
     margins = form.family.margins(rows.outcome)
-    if margins is None or len(ending.point) > _MOST_VARIABLES:
+    if margins is None or len(ending.point) > MOST_VARIABLES:
         return False
     return _could_be_separated(ending, margins) and _has_direction(form, rows, margins)
-
-
-def is_clearly_finite(form: StandardForm, variables: Indices) -> bool:
-    """Say whether these variables and the unpenalized ones are few, and show no separation."""
-    variables = np.union1d(variables, form.penalty.variables_in(form.penalty.unpenalized()))
-    most = min(_MOST_VARIABLES, np.count_nonzero(form.outcome.weights) / _ROWS_PER_VARIABLE)
-    margins = form.family.margins(form.outcome)
-    if margins is None or len(variables) > most:
-        return False
-    return not _has_direction(form, form.loss_on_rows(variables), margins)
 
 
 def _could_be_separated(ending: Ending, margins: Margins) -> bool:
@@ -102,18 +102,56 @@ def _could_be_separated(ending: Ending, margins: Margins) -> bool:
     return not margins.least_slope(eta) > _WORST_CONDITION * gradient_norm
 
 
-def _is_curved(ending: Ending) -> bool:
+def _is_curved(ending: Ending, is_free: Mask) -> bool:
     """Along a separating direction the curvature vanishes with the slopes."""
     loss, size = ending.loss, len(ending.point)
     assert isinstance(loss, RowLoss)
-    # Cox's curvature is only an upper bound, and softmax is always flat in its shift.
-    if not loss.family.is_sum_over_rows or loss.family.ignores_common_shift:
+    if size > costs.LARGEST_HESSIAN:
         return False
-    weights = loss.outcome.weights
-    largest_margin = np.sqrt(size / weights[weights > 0].min())
     gradient_norm = np.sqrt(size) * ending.largest_gradient
-    least_curvature = np.linalg.eigvalsh(loss.hessian(ending.point))[0]
-    return bool(least_curvature > _CURVATURE_PER_SLOPE * largest_margin * gradient_norm)
+    if_separated = _CURVATURE_PER_SLOPE * _longest_row(loss) * gradient_norm
+    if loss.family.is_sum_over_rows:
+        hessian = loss.hessian(ending.point)
+    else:
+        # Such a family's own curvature is only an upper bound.
+        hessian = _differenced_hessian(loss, ending.point)
+        if_separated += _DIFFERENCE * hessian.diagonal().max()
+    if loss.family.ignores_common_shift:
+        # A shift of all classes moves no margin, so the last class may as well stand still.
+        if not loss.coordinates.is_whole:
+            return False
+        is_free = is_free & (loss.variables % loss.outputs < loss.outputs - 1)
+    hessian = hessian[np.ix_(is_free, is_free)]
+    hessian[np.diag_indices_from(hessian)] -= if_separated
+    try:
+        interruptibly(size > costs.LARGEST_QUICK_HESSIAN, lambda: np.linalg.cholesky(hessian))
+    except np.linalg.LinAlgError:
+        return False
+    return True
+
+
+def _longest_row(loss: RowLoss) -> float:
+    """Return a bound on the length of a standardized row, and so on how far a step moves it."""
+    weights = loss.outcome.weights
+    longest = np.sqrt(len(loss.variables) / weights[weights > 0].min())
+    matrix = loss.matrix.matrix
+    scaling = loss.matrix.scaling
+    if not isinstance(matrix, Sparse) or scaling.basis is not None:
+        return float(longest)
+    squares = matrix.in_scipy().power(2) @ scaling.inverse_scale**2
+    of_centre = np.linalg.norm(scaling.centre * scaling.inverse_scale)
+    return float(min(longest, 1 + np.sqrt(squares.max()) + of_centre))
+
+
+def _differenced_hessian(loss: RowLoss, point: Floats) -> Floats:
+    size = len(point)
+    hessian = np.empty((size, size))
+    for first in range(0, size, LANES):
+        check_cancelled()
+        steps = _DIFFERENCE * np.eye(min(LANES, size - first), size, first)
+        changes = loss.evaluate(point + steps)[1] - loss.evaluate(point - steps)[1]
+        hessian[first : first + LANES] = changes / (2 * _DIFFERENCE)
+    return hessian
 
 
 def _is_still_moving(ending: Ending) -> bool:
@@ -121,7 +159,14 @@ def _is_still_moving(ending: Ending) -> bool:
     etas = ending.loss.predictors(np.stack([ending.rough, ending.point]))
     before, after = etas * (ending.loss.outcome.weights > 0)
     # A fit may be so far out that the effects of its levels cannot be found again.
-    return not np.abs(after - before).max() <= 0.01 * np.abs(after).max() + 1e-3
+    return not np.abs(after - before).max() <= _STILL * np.abs(after).max() + 1e-3
+
+
+def _drifts_apart(ending: Ending, margins: Margins) -> bool:
+    """Say whether the last digits have shrunk no margin, beside how far they moved the fit."""
+    assert isinstance(ending.loss, RowLoss)
+    eta = _change(ending.loss, ending.point - ending.rough)
+    return bool(_values(eta, *margins.tightest(eta)).min() >= -_STILL * np.abs(eta).max())
 
 
 def _separates(loss: RowLoss, margins: Margins, direction: Floats) -> bool:
@@ -143,17 +188,19 @@ def _has_direction(form: StandardForm, loss: RowLoss, margins: Margins) -> bool:
 def is_plainly_separated(form: StandardForm, loss: RowLoss) -> bool:
     """Say whether a few columns show separation by themselves, which takes no fit to see."""
     margins = form.family.margins(form.outcome)
-    if margins is None or loss.outputs > 1:
+    if margins is None:
         return False
     bounds = _bounds_of(form, loss)
     matrix = loss.matrix
     if matrix.scaling.basis is not None and np.isinf(bounds).all() and loss.coordinates.is_whole:
         # A group's axes mix its levels, and span the same fits.
         matrix = Standardized(matrix.matrix, replace(matrix.scaling, basis=None))
-        loss = RowLoss(matrix, loss.outcome, loss.family, np.arange(matrix.shape[1]))
-        bounds = np.repeat([[-np.inf], [np.inf]], matrix.shape[1], axis=1)
+        variables = np.arange(matrix.shape[1] * loss.outputs)
+        loss = RowLoss(matrix, loss.outcome, loss.family, variables)
+        bounds = np.repeat([[-np.inf], [np.inf]], len(variables), axis=1)
     suspects = _lopsided(loss, margins)
-    return len(suspects) > 0 and _has_direction_among(loss, margins, np.append(0, suspects), bounds)
+    positions = np.append(np.arange(loss.outputs), suspects)
+    return len(suspects) > 0 and _has_direction_among(loss, margins, positions, bounds)
 
 
 def _bounds_of(form: StandardForm, loss: RowLoss) -> Floats:
@@ -167,15 +214,17 @@ def _lopsided(loss: RowLoss, margins: Margins) -> Indices:
         return np.zeros(0, dtype=np.intp)
     is_lopsided = np.zeros(len(loss.variables), dtype=bool)
     is_used = is_lopsided.copy()
+    _, outputs = loss.coordinates.columns_and_outputs()
     for sign in (-1, 1):
-        others = (signs != sign) * loss.outcome.weights
-        sums = loss.gradients(others[None])[0]
-        squares = loss.coordinates.of_variables(loss.matrix.squares(others)[None])[0]
+        others = np.atleast_2d(signs != sign) * loss.outcome.weights
+        sums = loss.gradients(others)[0]
+        squares = loss.coordinates.of_variables(np.array(list(map(loss.matrix.squares, others))))[0]
         # The two sides are equal if the column is constant on the other rows.
-        is_lopsided |= sums**2 >= (1 - _LEAST_TOTAL) * squares * others.sum()
+        is_lopsided |= sums**2 >= (1 - _LEAST_TOTAL) * squares * others.sum(axis=1)[outputs]
         is_used |= squares > 0
-    # The first variable stands for the intercept.
-    return 1 + np.flatnonzero((is_lopsided & is_used)[1:])[:_MOST_SUSPECTS]
+    # The first variables stand for the intercepts.
+    is_used[: loss.outputs] = False
+    return np.flatnonzero(is_lopsided & is_used)[:_MOST_SUSPECTS]
 
 
 def _has_direction_among(
