@@ -27,7 +27,7 @@ from penreg.errors import PenregError, listing, require_choice, require_number
 from penreg.families import choose_family
 from penreg.formula import Function, as_frame, given_functions
 from penreg.formula.new_levels import NewLevels
-from penreg.formula.syntax import names_in
+from penreg.formula.syntax import names_in, parse_expression
 from penreg.inputs.arrays import is_sparse_frame
 from penreg.inputs.kept_rows import is_sparse
 from penreg.inputs.options import Options, PenaltyOptions
@@ -160,7 +160,7 @@ class _Penalized(_TakesParameters, BaseEstimator):
         if self.formula is None:
             options = {name: _by_feature_name(option, X) for name, option in options.items()}
         options["family"] = family
-        is_apart = isinstance(groups, str) and groups not in names_in(self.formula or "")
+        is_apart = isinstance(groups, str) and groups not in self._named_columns(sample_weight)
         groups = column_of(X, "groups", groups)
         self._groups_column = groups.name if is_apart else None
         weights = column_of(X, "sample_weight", sample_weight)
@@ -190,6 +190,13 @@ class _Penalized(_TakesParameters, BaseEstimator):
         self.coef_ = values[:, int(has_intercept) :].copy()
         self.intercept_ = values[:, 0].copy() if has_intercept else np.zeros(len(values))
         return self
+
+    def _named_columns(self, sample_weight: Any) -> set[str]:
+        """Return the columns that a formula's fit will look for by name."""
+        if self.formula is None:
+            return set()
+        names = names_in(parse_expression(_sides_of(self.formula)[1]))
+        return names | {sample_weight} if isinstance(sample_weight, str) else names
 
     def _searched(
         self, X: Any, y: Any, weights: Any, options: dict[str, Any], groups: Any
@@ -276,10 +283,14 @@ class _Penalized(_TakesParameters, BaseEstimator):
         return values
 
 
+def _sides_of(formula: str) -> tuple[str, str]:
+    left, tilde, right = (part.strip() for part in str(formula).partition("~"))
+    return (left, right) if tilde else ("", left)
+
+
 def _with_response(formula: str, X: pd.DataFrame, y: Any) -> tuple[str, pd.DataFrame]:
     """Return a whole formula, and a frame that holds y under a name of its own."""
-    left, tilde, right = (part.strip() for part in str(formula).partition("~"))
-    left, right = (left, right) if tilde else ("", left)
+    left, right = _sides_of(formula)
     if not re.fullmatch(r"[\w.]*|`[^`]+`", left):
         raise PenregError(
             f"The response is the y that is passed to fit, so the formula cannot compute {left}. "

@@ -101,7 +101,7 @@ def test_default_sizes_leave_out_samples_that_are_too_small_to_fit(data):
     options = {"family": "binomial", "lam": 0}
     data["event"] = data.y > 0
     curve = penreg.learning_curve("event ~ a + b", data, **options)
-    assert dict(curve.summary().facts)["Too few to fit"].startswith("10 ")
+    assert "separation" in dict(curve.summary().facts)["Left out"]
     assert curve.table["size"].min() > 10
     assert curve.table["size"].max() == 160
     with pytest.raises(PenregError, match=r"to 10 rows.*larger sizes"):

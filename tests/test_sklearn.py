@@ -209,7 +209,7 @@ def test_a_concave_penalty_keeps_the_model_that_cross_validation_chose(penalty):
     np.testing.assert_allclose(PenalizedRegressor(penalty=penalty).fit(X, y).coef_, chosen[1:])
 
 
-@pytest.mark.parametrize("formula", [None, "~ .", "~ . - id"])
+@pytest.mark.parametrize("formula", [None, "~ .", "~ . - id", "~ . - Q('id')"])
 def test_the_column_that_names_the_groups_is_no_feature(formula):
     X, y, _ = rows()
     X = pd.DataFrame(X).add_prefix("x")

@@ -1,5 +1,6 @@
 """Dates and durations inside an expression, counted in days as R's Date is."""
 
+import datetime
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -28,7 +29,7 @@ _KIND_OF_SUM = {
     (DURATION, "-", DURATION): DURATION,
 }
 _MICROSECONDS_A_DAY = 86_400e6
-_WRITTEN_OFFSET = re.compile(r"(:\d\d(?:\.\d+)?) ?(?:Z|[+-]\d\d(?::?\d\d)?)\s*$")
+_WRITTEN_OFFSET = re.compile(r"(\d[T ]\d[\d:.]*) ?(?:Z|[+-]\d\d(?::?\d\d)?)\s*$")
 _COMPARISONS = ("==", "!=", "<", "<=", ">", ">=", "%in%")
 # Of the functions that are given a `Time`, some take it, some give one of its kind, and some work
 # on its days.
@@ -65,14 +66,20 @@ def kind_of(column: pd.Series) -> str | None:
 
 def zone_of(column: pd.Series) -> str | None:
     """Return the name of a column's time zone, if it has one."""
-    if column.dtype.kind != "M" or (zone := pd.to_datetime(column.iloc[:1]).dt.tz) is None:
-        return None
-    if not is_zone(str(zone)):
+    present = column.dropna()
+    cells = present if column.dtype == object else present.iloc[:1]
+    names = {_name_of(cell.tzinfo) for cell in cells if getattr(cell, "tzinfo", None)}
+    if len(names) > 1 or not all(map(is_zone, names)):
         raise PenregError(
-            f"the time zone {zone} has no name that can be saved. Give it one, as with "
-            ".dt.tz_convert('Europe/Berlin')."
+            f"it needs one time zone with a name, but got {listing(sorted(names))}. Convert it, as "
+            "with pd.to_datetime(x, utc=True).dt.tz_convert('Europe/Berlin')."
         )
-    return str(zone)
+    return names.pop() if names else None
+
+
+def _name_of(zone: datetime.tzinfo) -> str:
+    fixed_offset = zone.utcoffset(None)
+    return str(zone if fixed_offset is None else datetime.timezone(fixed_offset))
 
 
 def is_zone(name: str) -> bool:
@@ -128,8 +135,12 @@ def as_date(x: Any, format: str = "ISO8601") -> Time:
     if isinstance(x, Time) and x.kind == DATE:
         return Time(np.floor(x.local_days()), DATE)
     if isinstance(x, Factor):
-        x = Factor(x.codes, [_WRITTEN_OFFSET.sub(r"\1", label) for label in x.labels])
-        format = format.removesuffix("%z").rstrip()
+        x = x.used()
+        if "%z" in format:
+            dates = [datetime.datetime.strptime(label, format).date() for label in x.labels]
+            return as_date(Factor(x.codes, dates))
+        if format == "ISO8601":
+            x = Factor(x.codes, [_WRITTEN_OFFSET.sub(r"\1", label) for label in x.labels])
     return Time(np.floor(_days_of(x, DATE, None, format)), DATE)
 
 

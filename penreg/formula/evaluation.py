@@ -1,5 +1,6 @@
 """Compute an expression on the rows of a table, storing or recalling what its functions learn."""
 
+import copy
 import functools
 import re
 from collections.abc import Callable, Mapping
@@ -63,6 +64,7 @@ class Evaluation:
         self.learning = learning
         self.weights = weights
         self.recalled = iter(memory.numbers)
+        self.is_asking_for_gaps = False
 
     def result(self, node: Node) -> Value:
         with np.errstate(all="ignore"):
@@ -134,7 +136,7 @@ class Evaluation:
     def without_gaps_of(self, operands: list[Any], node: Node, value: Any) -> Any:
         """Put the mean of a value in the gaps that it has from factors among its operands."""
         gaps = [gaps_in(operand) for operand in operands if isinstance(operand, Factor)]
-        if self.means is None or not gaps:
+        if self.means is None or not gaps or self.is_asking_for_gaps:
             return value
         if isinstance(value, Time):
             return replace(value, days=self.without_gaps_of(operands, node, value.days))
@@ -193,6 +195,10 @@ class Evaluation:
             if self.time(node):
                 return self.table.factor(node.value)
             return self.table.column(node.value)
+        if call.calls("is.na", "np.isnan"):
+            asking = copy.copy(self)
+            asking.is_asking_for_gaps = True
+            return asking.operand(node)
         # The text of a whole factor is checked as that of a plain term.
         return self.operand(node, checks_text=not call.calls(*allowed.CONVERTERS, "s"))
 

@@ -123,6 +123,11 @@ def parse_expression(text: str) -> Node:
     return node
 
 
+def names_in(node: Node) -> set[str]:
+    """Return the columns that an expression names."""
+    return {node.value} if node.kind == "name" else set().union(*map(names_in, node.children))
+
+
 class _Token(NamedTuple):
     kind: str
     text: str
@@ -149,11 +154,6 @@ def _scan(text: str) -> list[_Token]:
         symbol = _SYNONYMS.get(piece, piece) if kind == "symbol" else None
         tokens.append(_Token(kind, piece, *match.span(), symbol))
     return [*tokens, _Token("symbol", "", len(text), len(text), "")]
-
-
-def names_in(text: str) -> set[str]:
-    """Return the names of columns and functions in a formula, or in a part of one."""
-    return {token.text for token in _scan(text) if token.kind in ("name", "ticked")}
 
 
 class _Parser:

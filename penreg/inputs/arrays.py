@@ -58,7 +58,12 @@ def is_sparse_frame(X: Any) -> bool:
     """Tell whether X is a pandas frame that stores only what is not 0."""
     if not isinstance(X, pd.DataFrame) or X.empty:
         return False
-    return all(isinstance(dtype, pd.SparseDtype) and dtype.fill_value == 0 for dtype in X.dtypes)
+    return all(map(_leaves_out_zeros, X.dtypes))
+
+
+def _leaves_out_zeros(dtype: Any) -> bool:
+    is_sparse_number = isinstance(dtype, pd.SparseDtype) and dtype.kind in "biuf"
+    return is_sparse_number and pd.notna(dtype.fill_value) and dtype.fill_value == 0
 
 
 def _numbers(X: Any, argument: str, fills_gaps: bool) -> Any:
@@ -66,7 +71,9 @@ def _numbers(X: Any, argument: str, fills_gaps: bool) -> Any:
     if is_sparse(X):
         values = X
     elif is_sparse_frame(X) and not fills_gaps:
-        values = X.sparse.to_coo().tocsc()
+        # Booleans and numbers have no type in common.
+        alike = X if len(set(X.dtypes)) == 1 else X.astype(pd.SparseDtype(float, 0))
+        values = alike.sparse.to_coo().tocsc()
     elif is_dask(X):
         from penreg.inputs.dask_arrays import with_known_shape
 

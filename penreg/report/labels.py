@@ -11,6 +11,9 @@ from penreg.errors import PenregError, listing, suggestion, warn
 #: This ends the name of a term's row that tests all of its columns.
 JOINT_TEST = "[joint test]"
 
+#: The variables that a row's name crosses, without their levels.
+Term = tuple[str, ...]
+
 _QUOTED = r"`[^`]*`|'[^']*'|\"[^\"]*\""
 _CONTRAST = "T."
 _LEVEL = re.compile(r"\[(.*?)\](?=:|\Z)", re.DOTALL)
@@ -26,9 +29,6 @@ def factors_in(name: str, unsplit: Sequence[str] = ()) -> Iterator[tuple[str, st
 
     `unsplit` are names that hold a colon or brackets of their own.
     """
-    if name.isidentifier():
-        yield name, None
-        return
     start = 0
     position = 0
     depth = 0
@@ -62,38 +62,43 @@ def covering_names(name: str) -> set[str]:
     return {name, ":".join(variables), *(one.strip("`") for one in [*variables, *inner])}
 
 
-def term_of(name: str) -> tuple[str, ...]:
-    """Return the variables of a column's term."""
+def term_of(name: str) -> Term:
+    if "[" not in name:
+        return (name,)
     return tuple(variable for variable, _ in factors_in(name))
 
 
-def in_one_spelling(results: Iterable[Iterable[str]]) -> dict[str, str]:
-    """Map the names of each result to an earlier result's spelling, so that b:a becomes a:b."""
-    earlier: dict[tuple[str, ...], str] = {}
-    spelling: dict[str, str] = {}
-    for names in results:
-        stems = {name: name.removesuffix(JOINT_TEST) for name in names}
-        factors = {stem: tuple(sorted(map(repr, factors_in(stem)))) for stem in stems.values()}
-        for name, stem in stems.items():
-            known = earlier.get(factors[stem], stem)
-            # A result that has both spellings has them as the names of two columns.
-            chosen = stem if known in factors else known
-            spelling.setdefault(name, chosen + name.removeprefix(stem))
-        earlier = {key: stem for stem, key in factors.items()} | earlier
+def in_one_spelling(names: Iterable[str]) -> dict[str, str]:
+    """Map the rows of each interaction with a factor to its first spelling: a:g[T.u] or g[T.u]:a.
+
+    A name without a level stays, since Na:K may be a column of the data.
+    """
+    first: dict[tuple[str, ...], str] = {}
+    spelling = {}
+    for name in names:
+        if "[" in name and ":" in name:
+            stem = name.removesuffix(JOINT_TEST)
+            factors = tuple(sorted(map(repr, factors_in(stem))))
+            spelling[name] = first.setdefault(factors, stem) + name.removeprefix(stem)
     return spelling
 
 
-def coded_both_ways(names: Iterable[str]) -> set[str]:
-    """Return the factors that have both contrasts, as g[T.b], and levels by themselves, as g[b]."""
-    parts = (part for name in names if not name.endswith(JOINT_TEST) for part in factors_in(name))
-    codings = {(variable, level.startswith(_CONTRAST)) for variable, level in parts if level}
-    return {variable for variable, is_contrast in codings if (variable, not is_contrast) in codings}
+def _coded_both_ways(names: Iterable[str]) -> set[tuple[Term, str]]:
+    """Return each term and factor that has both contrasts, g[T.b], and levels alone, g[b]."""
+    codings: dict[bool, set[tuple[Term, str]]] = {False: set(), True: set()}
+    for name in names:
+        if "[" in name and not name.endswith(JOINT_TEST):
+            for variable, level in factors_in(name):
+                if level is not None:
+                    codings[level.startswith(_CONTRAST)].add((term_of(name), variable))
+    return codings[False] & codings[True]
 
 
 class Labels:
     """Call it with a name. It remembers the names that it saw, for `warn_if_unused`."""
 
-    def __init__(self, labels: Any) -> None:
+    def __init__(self, labels: Any, columns: Iterable[str] = ()) -> None:
+        """Among `columns`, a level alone must read otherwise than its contrast."""
         if labels is not None and not isinstance(labels, Mapping | pd.Series):
             raise PenregError(
                 "labels must be a dict from a name to its label, as in {'age': 'Age (years)'}, "
@@ -106,8 +111,7 @@ class Labels:
             name for name in self._labels if re.search(r"[:\[()]", name) and "[T." not in name
         ]
         self._seen: set[str] = set()
-        #: Of these factors, a level by itself must read otherwise than its contrast.
-        self.coded_both_ways: set[str] = set()
+        self._coded_both_ways = _coded_both_ways(columns) if self._labels else set()
 
     def __bool__(self) -> bool:
         return bool(self._labels)
@@ -125,13 +129,13 @@ class Labels:
         if renamed == factors:
             return name
         pairs = zip(renamed, factors, strict=True)
-        return " × ".join(label + self._of_level(*factor) for (label, _), factor in pairs)
+        return " × ".join(label + self._of_level(whole, *factor) for (label, _), factor in pairs)
 
-    def _of_level(self, variable: str, level: str | None) -> str:
+    def _of_level(self, name: str, variable: str, level: str | None) -> str:
         if level is None:
             return ""
         is_by_itself = not level.startswith(_CONTRAST) and f"[{level}]" != JOINT_TEST
-        if is_by_itself and variable in self.coded_both_ways:
+        if is_by_itself and (term_of(name), variable) in self._coded_both_ways:
             return f" = {level}"
         return f": {level.removeprefix(_CONTRAST)}"
 

@@ -15,7 +15,7 @@ from penreg.report.contents import leading_number
 from penreg.report.labels import (
     JOINT_TEST,
     Labels,
-    coded_both_ways,
+    Term,
     covering_names,
     in_one_spelling,
     term_of,
@@ -90,20 +90,22 @@ def table(
         _require_ratios(entries)
     # Effects are named otherwise: a at b is not b at a, and a level by itself is a contrast.
     fitted = [entry for label, entry in entries if not are_effects(by_label[label])]
-    columns = [entry.coefficients.index for entry in fitted]
+    columns = dict.fromkeys(row for entry in fitted for row in entry.coefficients.index)
     frames = [frame for _, entry in entries for frame in (entry.coefficients, entry.others)]
-    spelling = {row: row for frame in frames for row in frame.index} | in_one_spelling(columns)
-    entries = [(label, _respelled(entry, spelling)) for label, entry in entries]
+    spelling = {row: row for frame in frames for row in frame.index}
+    if of_interactions := in_one_spelling(columns):
+        spelling |= of_interactions
+        entries = [(label, _respelled(entry, spelling)) for label, entry in entries]
     rows = list(dict.fromkeys(spelling.values()))
+    names = Labels(labels, map(spelling.__getitem__, columns))
     remarks = []
-    order = _by_term(rows)
-    if terms is not None:
+    if terms is None:
+        order = _by_term(rows, names)
+    else:
         order = list(dict.fromkeys(map(spelling.__getitem__, _covered_rows(terms, list(spelling)))))
         entries = [(label, _with_only(order, entry)) for label, entry in entries]
         if n_left_out := len(rows) - len(order):
             remarks.append(f"Not shown: {counted(n_left_out, 'other row')}.")
-    names = Labels(labels)
-    names.coded_both_ways = coded_both_ways(row for own in columns for row in own)
     entries = [(names(label), _renamed(label, entry, names)) for label, entry in entries]
     summary = side_by_side(entries, style, lambda row: _row_label(row, names), order, remarks)
     names.warn_if_unused()
@@ -309,13 +311,13 @@ def _respelled(entry: Entry, spelling: Mapping[str, str]) -> Entry:
     return replace(entry, coefficients=entry.coefficients.rename(index=spelling))
 
 
-def _by_term(rows: list[str]) -> list[str]:
+def _by_term(rows: list[str], labels: Labels) -> list[str]:
     """Return the rows as they first appear, but with those of one term together."""
-    rows_of_term: dict[tuple[str, ...], list[str]] = {term_of("Intercept"): []}
+    rows_of_term: dict[Term, list[str]] = {labels(term_of("Intercept")): []}
     for row in rows:
         # Variances stand together, and so do thresholds.
         kind, has_kind, _ = row.partition("[")[0].partition(": ")
-        rows_of_term.setdefault(term_of(kind if has_kind else row), []).append(row)
+        rows_of_term.setdefault(labels(term_of(kind if has_kind else row)), []).append(row)
     return [row for together in rows_of_term.values() for row in together]
 
 

@@ -156,7 +156,7 @@ def learning_curve(
         lam: A lambda (0 is the unpenalized fit), or "1se", "min" or "paired" to choose it by
             cross-validation within each sample. By default it is the default of `cv().at()`.
         sizes: The numbers of training rows. By default eight, up to all that a fold leaves,
-            without any at which a sample cannot be fitted; the summary lists those.
+            without any at which a sample cannot be fitted; the summary says why.
             A sample also takes the rest of its last cluster or matched set.
         options: Passed to `penreg.fit`, such as `alpha` or `family`.
     """
@@ -179,7 +179,7 @@ def learning_curve(
     rows_per_unit = len(units) / len(np.unique(units))
     counts = _sizes(sizes, round(fewest * rows_per_unit), min(len(train) for train, _ in splits))
     records = []
-    too_small: dict[str, list[str]] = {}
+    failures = []
     with Progress("Learning curve", len(candidates) * len(counts), progress) as bar:
         for label, one in candidates.items():
             for size in counts:
@@ -192,7 +192,7 @@ def learning_curve(
                         raise PenregError(f"{message} Or give larger sizes.") from None
                     if size == counts[-1]:
                         raise PenregError(message) from None
-                    too_small.setdefault(label, []).append(f"{size:,}")
+                    failures.append(message)
                 else:
                     records.append((label, size, *errors.mean(axis=0), _se(errors[:, 1], folds)))
                 bar.advance(1)
@@ -201,9 +201,8 @@ def learning_curve(
         ("Lambda", _how_chosen(lam)),
         ("Rows", f"{len(rows):,}, in {folds} folds" + f", {repeats} times" * (repeats > 1)),
     )
-    if too_small:
-        listed = (f"{' and '.join(own)} rows for {label}" for label, own in too_small.items())
-        facts += (("Too few to fit", "; ".join(listed)),)
+    if failures:
+        facts += (("Left out", f"{counted(len(failures), 'size')}. {failures[-1]}"),)
     table = pd.DataFrame(records, columns=["formula", "size", "train", "held_out", "se"])
     return LearningCurve(measure, table, facts)
 

@@ -124,6 +124,7 @@ def gappy_factors():
         ("as.numeric(smokes)", 3 / 4),
         ("I(smokes * x)", 3 / 4 * 4),
         ("as.numeric(as.Date(day))", 4),
+        ("as.numeric(is.na(as.Date(day)))", 1),
     ],
 )
 def test_a_number_that_comes_from_a_factor_gets_its_mean(gappy_factors, term, filled):

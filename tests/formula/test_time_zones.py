@@ -1,3 +1,5 @@
+import datetime
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -56,3 +58,26 @@ def test_a_saved_model_and_its_effects_keep_the_zone(data, tmp_path):
     effects = model.effects("day", at=days)
     assert effects["value"].tolist()[-1] == pd.Timestamp("2021-03-30")
     assert np.ptp(effects["effect"]) == pytest.approx(10)
+
+
+@pytest.mark.parametrize(
+    "format", ["%Y-%m-%dT%H:%M:%SZ", "%Y%m%dT%H%M%S%z", "%Y-%m-%d%z", "%a %b %d %H:%M:%S %z %Y"]
+)
+def test_text_in_any_format_has_the_date_that_is_written(data, format):
+    data["day"] = data.day.dt.strftime(format)
+    days = encode(f"y ~ as.numeric(as.Date(day, '{format}'))", data)[1].X[:, 0]
+    assert_array_equal(days, (CLOCKS - pd.Timestamp(0)).dt.days)
+
+
+@pytest.mark.parametrize("dtype", [object, "timestamp[us, tz=Europe/Berlin][pyarrow]"])
+def test_the_zone_is_found_in_any_storage_and_after_a_gap(dtype):
+    day = CLOCKS.dt.tz_localize("Europe/Berlin").where(CLOCKS.index > 0).astype(dtype)
+    design = encode("y ~ as.numeric(as.Date(day))", {"day": day, "y": range(25)}, missing="drop")[1]
+    assert_array_equal(design.X[:, 0], (CLOCKS - pd.Timestamp(0)).dt.days[1:])
+
+
+def test_a_column_in_several_zones_is_refused():
+    texts = CLOCKS.dt.tz_localize("Europe/Berlin").astype(str)
+    data = {"day": [datetime.datetime.fromisoformat(text) for text in texts], "y": range(25)}
+    with pytest.raises(penreg.PenregError, match="one time zone"):
+        encode("y ~ as.numeric(as.Date(day))", data)

@@ -174,8 +174,9 @@ def test_an_arrow_nan_is_a_gap_and_no_level():
 def test_a_frame_of_sparse_columns_stays_sparse_and_keeps_its_names():
     levels = pd.Series(np.random.default_rng(0).choice(list("abcd"), 200))
     X = pd.get_dummies(levels, sparse=True, dtype=float)
+    mixed = X.astype({"a": pd.SparseDtype(bool)})
     y = 3.0 * (levels == "b") + np.sin(np.arange(200))
-    path = penreg.fit_xy(X, y)
+    path = penreg.fit_xy(mixed, y)
     assert path._posed.matrix.is_sparse
     expected = penreg.fit_xy(X.sparse.to_dense(), y).at(0.1)
     for model in path.at(0.1), PenalizedRegressor(lam=0.1).fit(X, y).model_:

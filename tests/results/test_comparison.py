@@ -375,3 +375,8 @@ def test_an_interaction_has_its_rows_together_however_it_is_spelled(data):
     main_effects = ["Intercept", "g[T.v]", "g[T.w]", "g[joint test]", "a"]
     assert frame.index.tolist() == [*main_effects, "g[T.v]:a", "g[T.w]:a", "g:a[joint test]"]
     np.testing.assert_allclose(frame["(1)"], frame["(2)"], rtol=1e-5)
+
+
+def test_columns_whose_names_only_look_like_one_interaction_stay_apart():
+    frame = penreg.table([pd.Series({"Na:K": 1.0}), pd.Series({"K:Na": 2.0})]).to_frame()
+    assert frame.index.tolist() == ["Na:K", "K:Na"]
