@@ -18,6 +18,7 @@ from penreg.reading.entries import Entries
 
 #: A default path ends when a step explains less than this share of the deviance.
 LEAST_GAIN = 1e-5
+_LEAST_RELATIVE_GAIN = 0.01
 ONE_OUTPUT = np.ones((1, 1))
 _NO_SHAPE = np.zeros(0)
 # No real exposures differ by a factor of exp(100).
@@ -400,7 +401,9 @@ class Family(ABC):
 
     def has_levelled(self, explained: Sequence[float]) -> bool:
         """Say whether a default path with these shares of deviance explained should end."""
-        return explained[-1] - explained[-2] < LEAST_GAIN
+        # A few extreme rows may hold nearly all of the deviance, which makes every gain small.
+        least = min(LEAST_GAIN, _LEAST_RELATIVE_GAIN * explained[-1])
+        return explained[-1] - explained[-2] <= least
 
     def facts(self, outcome: Outcome, name: str) -> list[tuple[str, str]]:
         """Return what a summary should say of the response."""

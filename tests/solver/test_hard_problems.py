@@ -5,6 +5,7 @@ from unittest.mock import create_autospec
 
 import numpy as np
 import pytest
+import statsmodels.api as sm
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
@@ -243,3 +244,12 @@ def test_collinear_dummies_are_fitted_though_long_sums_of_weights_are_rounded(op
         assert_allclose(
             path.predict(frame, 0), X @ np.linalg.solve(weighted @ X, weighted @ y), atol=1e-6
         )
+
+
+def test_a_path_goes_on_where_a_few_rows_hold_nearly_all_of_the_deviance():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2000, 3))
+    y = np.exp(X[:, 0] / 2) * rng.gamma(20, 1 / 20, len(X))
+    y[:2] = 1e-8
+    family = sm.families.InverseGaussian(sm.families.links.Log())
+    assert penreg.fit_xy(X, y, family=family).coef().loc["x0"].iloc[-1] > 0.35
