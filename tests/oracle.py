@@ -144,7 +144,8 @@ def residuals(problem, eta):
     if family in WITHOUT_INTERCEPT:
         return rank_residuals(problem, eta[:, :, 0])[:, :, None]
     if family in LOG_LINK_VARIANCES:
-        mu = np.exp(eta)
+        # The mean of a separated row can underflow, which would leave 0 / 0.
+        mu = np.exp(eta) + np.finfo(float).tiny
         score = (y - mu) * mu / LOG_LINK_VARIANCES[family](mu)
     elif family == "negbin":
         mu = np.exp(eta)

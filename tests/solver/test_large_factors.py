@@ -101,3 +101,14 @@ def test_a_level_without_events_shows_separation_before_any_search(monkeypatch, 
     monkeypatch.setattr(separation, "shows_separation", lambda *_: pytest.fail("It searched."))
     with pytest.raises(PenregError, match="separation"):
         penreg.fit("event ~ g", one_factor(300, 1500), family="binomial", group=group).at(0)
+
+
+@pytest.mark.parametrize("seed", [1, 11])
+def test_huber_crosses_the_straight_stretches_of_rare_levels(seed):
+    rng = np.random.default_rng(seed)
+    levels = 600
+    chances = 1 / np.arange(1, levels + 1)
+    codes = rng.choice(levels, 5000, p=chances / chances.sum())
+    y = np.exp(0.6 * rng.normal(size=levels)[codes]) * rng.lognormal(0, 1.3, len(codes))
+    data = pd.DataFrame({"g": pd.Categorical(codes), "y": y})
+    assert penreg.fit("y ~ g", data, family="huber").cv(3).table["mean"].notna().all()

@@ -26,8 +26,9 @@ from penreg.solver.quadratic.splitting import Split
 
 # A search has stalled when this many iterations have not halved a violation.
 _PATIENCE = 60
-# Where a local minimum vanishes, the violation grows for much of the way to the next.
-_PATIENCE_IF_CONCAVE = 300
+# Where a local minimum vanishes, the violation grows for much of the way to the next. Along the
+# straight part of a loss with a corner, it stays as it is.
+_LONG_PATIENCE = 300
 # Past this many shortened steps, the lambdas of a batch are too far apart to share a model.
 _MOST_SHORTENINGS = 3
 _MOST_SHORTENINGS_IF_CONCAVE = 1
@@ -47,7 +48,8 @@ class Guesses(NamedTuple):
 class _StallWatch:
     """Counts the iterations since a lambda was solved, or the least violation was halved."""
 
-    def __init__(self, n_unsolved: int) -> None:
+    def __init__(self, n_unsolved: int, patience: int) -> None:
+        self.patience = patience
         self.waited = 0
         self._n_unsolved = n_unsolved
         self._closest = np.inf
@@ -119,10 +121,14 @@ class Newton:
         start = wider._search(strengths, search.points)
         start = wider._through_wider_losses(start, n_widenings - 1)
         wider.forget_model()
-        return self._search(strengths, start.points)
+        return self._search(strengths, start.points, is_last_try=True)
 
     def _search(
-        self, strengths: Strengths, starts: Floats | Trials, guesses: Guesses | None = None
+        self,
+        strengths: Strengths,
+        starts: Floats | Trials,
+        guesses: Guesses | None = None,
+        is_last_try: bool = False,
     ) -> Search:
         count = len(strengths.l1)
         self.has_given_up = False
@@ -136,7 +142,9 @@ class Newton:
             self._remake(kind, middle, rough=True)
         with_own_start = int(task.rows[: standing.n_unsolved].searchsorted(len(first.points)))
         upkeep = Upkeep(self.loss, self.penalty, self.experience, kind, standing.n_unsolved)
-        self._iterate(search, task, standing, max(1, with_own_start), upkeep)
+        is_patient = is_last_try or not self.penalty.kind.is_convex
+        watch = _StallWatch(standing.n_unsolved, _LONG_PATIENCE if is_patient else _PATIENCE)
+        self._iterate(search, task, standing, max(1, with_own_start), upkeep, watch)
         upkeep.close(self._kind or kind)
         return search
 
@@ -176,18 +184,22 @@ class Newton:
         return review(search, task, self.penalty, count, trials, self._noise)
 
     def _iterate(
-        self, search: Search, task: Task, standing: Standing, known: int, upkeep: Upkeep
+        self,
+        search: Search,
+        task: Task,
+        standing: Standing,
+        known: int,
+        upkeep: Upkeep,
+        watch: _StallWatch,
     ) -> None:
         """Step until all are solved or the search stalls. `known` is as `propose` takes it."""
         is_concave = not self.penalty.kind.is_convex
-        patience = _PATIENCE_IF_CONCAVE if is_concave else _PATIENCE
         most_shortenings = 0 if self.is_failure_dear() else _MOST_SHORTENINGS
         if is_concave:
             most_shortenings = _MOST_SHORTENINGS_IF_CONCAVE
-        watch = _StallWatch(standing.n_unsolved)
         is_cautious = False
         n_shortenings = 0
-        while watch.waited < patience:
+        while watch.waited < watch.patience:
             n_proposed = standing.n_unsolved
             standing = self._step(search, task, standing, known, is_cautious)
             assert self._model is not None

@@ -117,6 +117,7 @@ class Upkeep:
         self._budget = _hessian_budget(loss, penalty, count) if is_matrix_free else np.inf
         self._hessians = experience.hessians
         self._n_iterations = 0
+        self._is_shortening = False
         self._on_this_model = 0.0
         self._on_last_iteration = 0.0
         #: Of the kind that the search has now.
@@ -143,7 +144,9 @@ class Upkeep:
 
     def due_kind(self, model: QuadraticModel, standing: Standing, waited: int) -> ModelKind | None:
         """Return the kind of the model to make now, if any. `waited` counts idle iterations."""
-        if standing.n_shortened and waited < _SHORT_WAIT:
+        has_cut_back = self._is_shortening and not standing.n_shortened
+        self._is_shortening = standing.n_shortened > 0
+        if self._is_shortening and waited < _SHORT_WAIT:
             return None
         # A search that stands still may need a Hessian, however soon that is stale.
         is_moving = model.follows_curvature and waited <= _LONG_WAIT
@@ -158,7 +161,9 @@ class Upkeep:
             self._n_rough_left = 0
             return type(model)
         # However dear a Hessian is, a search must not stall on a stale one.
-        if waited and waited % _LONG_WAIT == 0 and model.cost < np.inf:
+        # A shortened step has just entered the curvature that the model lacked.
+        is_stale = waited % _LONG_WAIT == 0 or has_cut_back
+        if waited >= _SHORT_WAIT and is_stale and model.cost < np.inf:
             return type(model)
         price = max(model.cost, costs.ITERATIONS_A_HESSIAN * self._on_last_iteration)
         is_nearly_solved = standing.furthest <= _NEARLY_SOLVED and waited <= 1
