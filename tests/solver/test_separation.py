@@ -221,3 +221,13 @@ def test_a_finite_fit_on_many_levels_needs_no_projection(monkeypatch, family):
         y = penreg.Surv(rng.exponential(np.exp(-4 * x)), rng.random(n) < 0.8)
     slopes = penreg.fit_xy(X, y, family=family, lambdas=[0]).coef(0).loc["x0"]
     assert np.ptp(np.append(slopes, 0)) > 3.5
+
+
+def test_a_reference_level_without_events_is_found_among_over_a_thousand(monkeypatch):
+    monkeypatch.setattr(optimize, "nnls", lambda *_, **__: pytest.fail("It projected."))
+    rng = np.random.default_rng(0)
+    codes = np.append(np.arange(6600) % 1100, rng.integers(1, 20, 8000))
+    X = sparse.eye_array(1100, format="csr")[codes][:, 1:]
+    risks = rng.lognormal(0, 0.6, 1100)[codes]
+    y = penreg.Surv(rng.exponential(1 / risks), codes > 0)
+    assert is_refused(X, y, family="cox", lambdas=[0])

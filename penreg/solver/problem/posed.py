@@ -329,26 +329,32 @@ class Problem(StandardForm):
         return fit
 
     def _roughly_minimized(self, newton: Newton, start: Trials) -> Trials:
-        """Search from a start, or else along ever weaker ridges.
+        tolerance = _ROUGH * self.gradient_scale
+        search = newton.minimize(_no_strength(tolerance), start)
+        if not search.violations[0] <= tolerance:
+            search = self._along_ridges(newton, tolerance) or search
+        if search.n_steps[0] == NO_POINT:
+            return start
+        return Trials(search.points, search.losses, search.gradients)
+
+    def _along_ridges(self, newton: Newton, tolerance: float) -> Search | None:
+        """Follow ever weaker ridges from the null model to no penalty; None if one fails.
 
         Where a loss has straight tails, one long step can throw a rare level so far out that no
         Hessian brings it back.
         """
-        tolerance = _ROUGH * self.gradient_scale
-        search = newton.minimize(_no_strength(tolerance), start)
-        if not search.violations[0] <= tolerance:
-            loss = newton.loss
-            points = self.null.x[None, loss.variables]
-            is_slope = loss.variables >= self.outputs
-            penalty = newton.penalty.with_weights(ridge=is_slope * loss.diagonal(points[0]))
-            ridge = Newton(loss, penalty, self.noise, newton.experience)
-            newton.forget_model()
-            for l2 in _RIDGE_SHARES:
-                search = ridge.minimize(Strengths.of_one(0.0, l2, tolerance), points)
-                points = search.points
-        if search.n_steps[0] == NO_POINT:
-            return start
-        return Trials(search.points, search.losses, search.gradients)
+        newton.forget_model()
+        loss = newton.loss
+        points = self.null.x[None, loss.variables]
+        is_slope = loss.variables >= self.outputs
+        penalty = newton.penalty.with_weights(ridge=is_slope * loss.diagonal(points[0]))
+        ridge = Newton(loss, penalty, self.noise, newton.experience)
+        for l2 in _RIDGE_SHARES:
+            search = ridge.minimize(Strengths.of_one(0.0, l2, tolerance), points)
+            if not search.violations[0] <= tolerance:
+                return None
+            points = search.points
+        return search
 
     def _minimized(self, newton: Newton, start: Trials, tolerance: float) -> Search:
         """Search without a penalty, and with more damping if squared error has no minimum.

@@ -16,15 +16,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from penreg.arrays import Floats, Indices, Mask
+from penreg.arrays import Floats, Indices
 from penreg.families.base import Margins
-from penreg.matrices.sparse import Sparse
 from penreg.matrices.standardized import Standardized
-from penreg.parallel import check_cancelled, interruptibly
-from penreg.simd.vectors import LANES
+from penreg.parallel import check_cancelled
 from penreg.solver import costs
 from penreg.solver.levels.loss import ProfiledLoss
 from penreg.solver.losses.rows import RowLoss
+from penreg.solver.problem.flatness import Flatness
 from penreg.solver.problem.standardize import StandardForm
 
 #: The projection takes time as the cube of the variables.
@@ -38,10 +37,8 @@ _NEW_MARGINS_PER_VARIABLE = 3
 _MOST_SUSPECTS = 20
 # A move of this share of another is no move.
 _STILL = 0.01
-# A row's curvature is at most this multiple of its slope, in the tail of any link.
-_CURVATURE_PER_SLOPE = 50
-# The step of a central difference. As a share of the curvature, it is far above the error too.
-_DIFFERENCE = 1e-6
+# A fit that has run along a separating direction has parted the rows by more than this.
+_FAR = 10.0
 
 
 class Ending(NamedTuple):
@@ -69,11 +66,16 @@ def shows_separation(
     is_unbounded = np.where(point > 0, upper == np.inf, lower == -np.inf)
     if _separates(loss, margins, point * is_unbounded):
         return True
+    drift = point - ending.rough
     is_large = len(point) > MOST_VARIABLES
-    if is_large and _is_still_moving(ending) and _drifts_apart(ending, margins):
+    if is_large and _is_still_moving(ending) and _widens_margins(loss, margins, drift, 0.0):
         return True
-    if _is_curved(ending, lower < upper):
-        return False
+    if len(point) <= costs.LARGEST_HESSIAN:
+        flatness = Flatness(loss, point, lower < upper, ending.largest_gradient)
+        if flatness.rules_out_separation():
+            return False
+        if is_large and _widens_margins(loss, margins, flatness.flat_part(), _FAR):
+            return True
     if not is_large:
         return _has_direction(form, loss, margins)
     # A column that separates some rows has lost its curvature.
@@ -102,58 +104,6 @@ def _could_be_separated(ending: Ending, margins: Margins) -> bool:
     return not margins.least_slope(eta) > _WORST_CONDITION * gradient_norm
 
 
-def _is_curved(ending: Ending, is_free: Mask) -> bool:
-    """Along a separating direction the curvature vanishes with the slopes."""
-    loss, size = ending.loss, len(ending.point)
-    assert isinstance(loss, RowLoss)
-    if size > costs.LARGEST_HESSIAN:
-        return False
-    gradient_norm = np.sqrt(size) * ending.largest_gradient
-    if_separated = _CURVATURE_PER_SLOPE * _longest_row(loss) * gradient_norm
-    if loss.family.is_sum_over_rows:
-        hessian = loss.hessian(ending.point)
-    else:
-        # Such a family's own curvature is only an upper bound.
-        hessian = _differenced_hessian(loss, ending.point)
-        if_separated += _DIFFERENCE * hessian.diagonal().max()
-    if loss.family.ignores_common_shift:
-        # A shift of all classes moves no margin, so the last class may as well stand still.
-        if not loss.coordinates.is_whole:
-            return False
-        is_free = is_free & (loss.variables % loss.outputs < loss.outputs - 1)
-    hessian = hessian[np.ix_(is_free, is_free)]
-    hessian[np.diag_indices_from(hessian)] -= if_separated
-    try:
-        interruptibly(size > costs.LARGEST_QUICK_HESSIAN, lambda: np.linalg.cholesky(hessian))
-    except np.linalg.LinAlgError:
-        return False
-    return True
-
-
-def _longest_row(loss: RowLoss) -> float:
-    """Return a bound on the length of a standardized row, and so on how far a step moves it."""
-    weights = loss.outcome.weights
-    longest = np.sqrt(len(loss.variables) / weights[weights > 0].min())
-    matrix = loss.matrix.matrix
-    scaling = loss.matrix.scaling
-    if not isinstance(matrix, Sparse) or scaling.basis is not None:
-        return float(longest)
-    squares = matrix.in_scipy().power(2) @ scaling.inverse_scale**2
-    of_centre = np.linalg.norm(scaling.centre * scaling.inverse_scale)
-    return float(min(longest, 1 + np.sqrt(squares.max()) + of_centre))
-
-
-def _differenced_hessian(loss: RowLoss, point: Floats) -> Floats:
-    size = len(point)
-    hessian = np.empty((size, size))
-    for first in range(0, size, LANES):
-        check_cancelled()
-        steps = _DIFFERENCE * np.eye(min(LANES, size - first), size, first)
-        changes = loss.evaluate(point + steps)[1] - loss.evaluate(point - steps)[1]
-        hessian[first : first + LANES] = changes / (2 * _DIFFERENCE)
-    return hessian
-
-
 def _is_still_moving(ending: Ending) -> bool:
     """Towards a finite optimum, the last four digits of the gradient hardly move the fit."""
     etas = ending.loss.predictors(np.stack([ending.rough, ending.point]))
@@ -162,11 +112,13 @@ def _is_still_moving(ending: Ending) -> bool:
     return not np.abs(after - before).max() <= _STILL * np.abs(after).max() + 1e-3
 
 
-def _drifts_apart(ending: Ending, margins: Margins) -> bool:
-    """Say whether the last digits have shrunk no margin, beside how far they moved the fit."""
-    assert isinstance(ending.loss, RowLoss)
-    eta = _change(ending.loss, ending.point - ending.rough)
-    return bool(_values(eta, *margins.tightest(eta)).min() >= -_STILL * np.abs(eta).max())
+def _widens_margins(loss: RowLoss, margins: Margins, move: Floats, least_reach: float) -> bool:
+    """Say whether a move parts the rows by over `least_reach`, and shrinks hardly any margin."""
+    eta = _change(loss, move)
+    reach = np.ptp(eta)
+    return bool(
+        reach > least_reach and _values(eta, *margins.tightest(eta)).min() >= -_STILL * reach
+    )
 
 
 def _separates(loss: RowLoss, margins: Margins, direction: Floats) -> bool:
