@@ -137,7 +137,7 @@ def as_date(x: Any, format: str = "ISO8601") -> Time:
     if isinstance(x, Factor):
         x = x.used()
         if "%z" in format:
-            dates = [datetime.datetime.strptime(label, format).date() for label in x.labels]
+            dates = [pd.to_datetime(label, format=format).date() for label in x.labels]
             return as_date(Factor(x.codes, dates))
         if format == "ISO8601":
             x = Factor(x.codes, [_WRITTEN_OFFSET.sub(r"\1", label) for label in x.labels])

@@ -66,7 +66,7 @@ class Indicators:
         if isinstance(matrix, Sparse):
             from scipy import sparse
 
-            weighted = self.in_scipy(slice(None), weights)[levels]
+            weighted = self._in_scipy(slice(None), weights)[levels]
             totals = sparse.csr_array(self.totals(weights)[levels, None])
             return sparse.hstack([totals, weighted @ matrix.in_scipy()], format="csr")
         n, p = matrix.shape
@@ -82,7 +82,7 @@ class Indicators:
                 _add_weighted_rows(codes[rows], levels.start, weights[rows], tile, out)
         return out
 
-    def in_scipy(self, factors: slice, weights: Floats) -> Any:
+    def _in_scipy(self, factors: slice, weights: Floats) -> Any:
         """Return `Z.T @ diag(weights)`, with entries only for some factors."""
         from scipy import sparse
 
@@ -98,8 +98,8 @@ class Indicators:
         """
         split = self.n_in_largest
         if not is_dense:
-            rest = self.in_scipy(slice(1, None), np.ones(len(weights)))[split:]
-            return self.in_scipy(slice(None), weights)[levels] @ rest.T
+            rest = self._in_scipy(slice(1, None), np.ones(len(weights)))[split:]
+            return self._in_scipy(slice(None), weights)[levels] @ rest.T
         out = np.zeros((levels.stop - levels.start, self.n_levels - split))
         for down in self._factors_in(levels):
             for across in self.codes[1:]:

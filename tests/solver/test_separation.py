@@ -223,6 +223,19 @@ def test_a_finite_fit_on_many_levels_needs_no_projection(monkeypatch, family):
     assert np.ptp(np.append(slopes, 0)) > 3.5
 
 
+def test_an_outlier_is_no_separation_among_over_a_thousand_levels():
+    rng = np.random.default_rng(0)
+    codes = np.arange(12_600) % 1050
+    x = rng.normal(size=len(codes))
+    y = x + rng.logistic(size=len(x)) > 0
+    # Every level has both classes at one x.
+    x[:2100] = 0
+    y[:2100] = np.arange(2100) < 1050
+    x[-1], y[-1] = 9_999_999, True
+    X = sparse.hstack([sparse.csr_array(x[:, None]), sparse.eye_array(1050).tocsr()[codes][:, 1:]])
+    assert 0.8 < penreg.fit_xy(X, y, family="binomial", lambdas=[0]).coef(0)["x0"] < 1.4
+
+
 def test_a_reference_level_without_events_is_found_among_over_a_thousand(monkeypatch):
     monkeypatch.setattr(optimize, "nnls", lambda *_, **__: pytest.fail("It projected."))
     rng = np.random.default_rng(0)

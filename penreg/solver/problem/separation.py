@@ -7,7 +7,8 @@ there is no separation, and a separating direction if there is. Margins enter th
 once they are violated, and leave once they are slack. So it has a few of them for each variable,
 however many rows there are.
 
-Invariant: a direction is called separating only once it violates no margin of any row.
+Invariant: a direction is called separating only once it violates no margin of any row. Past
+`MOST_VARIABLES` the directions come from the fit itself, and may violate one by its error.
 """
 
 from collections.abc import Callable
@@ -39,6 +40,8 @@ _MOST_SUSPECTS = 20
 _STILL = 0.01
 # A fit that has run along a separating direction has parted the rows by more than this.
 _FAR = 10.0
+# It has shrunk no margin by more than this.
+_NO_COST = 1e-3
 
 
 class Ending(NamedTuple):
@@ -66,15 +69,14 @@ def shows_separation(
     is_unbounded = np.where(point > 0, upper == np.inf, lower == -np.inf)
     if _separates(loss, margins, point * is_unbounded):
         return True
-    drift = point - ending.rough
     is_large = len(point) > MOST_VARIABLES
-    if is_large and _is_still_moving(ending) and _widens_margins(loss, margins, drift, 0.0):
+    if is_large and _drifts_apart(loss, margins, ending):
         return True
     if len(point) <= costs.LARGEST_HESSIAN:
         flatness = Flatness(loss, point, lower < upper, ending.largest_gradient)
         if flatness.rules_out_separation():
             return False
-        if is_large and _widens_margins(loss, margins, flatness.flat_part(), _FAR):
+        if is_large and _has_run_away(loss, margins, flatness.flat_part()):
             return True
     if not is_large:
         return _has_direction(form, loss, margins)
@@ -112,13 +114,22 @@ def _is_still_moving(ending: Ending) -> bool:
     return not np.abs(after - before).max() <= _STILL * np.abs(after).max() + 1e-3
 
 
-def _widens_margins(loss: RowLoss, margins: Margins, move: Floats, least_reach: float) -> bool:
-    """Say whether a move parts the rows by over `least_reach`, and shrinks hardly any margin."""
+def _reach_and_least_margin(loss: RowLoss, margins: Margins, move: Floats) -> tuple[float, float]:
+    """Return how far a move parts the rows, and its least change in a margin."""
     eta = _change(loss, move)
-    reach = np.ptp(eta)
-    return bool(
-        reach > least_reach and _values(eta, *margins.tightest(eta)).min() >= -_STILL * reach
-    )
+    return float(np.ptp(eta)), float(_values(eta, *margins.tightest(eta)).min())
+
+
+def _drifts_apart(loss: RowLoss, margins: Margins, ending: Ending) -> bool:
+    """Say whether the last digits still moved the fit, and shrank hardly any margin."""
+    reach, least = _reach_and_least_margin(loss, margins, ending.point - ending.rough)
+    return _is_still_moving(ending) and least >= -_STILL * reach
+
+
+def _has_run_away(loss: RowLoss, margins: Margins, flat_part: Floats) -> bool:
+    """One outlier can give any move a long reach, so no margin may shrink by a share of that."""
+    reach, least = _reach_and_least_margin(loss, margins, flat_part)
+    return reach > _FAR and least >= -_NO_COST
 
 
 def _separates(loss: RowLoss, margins: Margins, direction: Floats) -> bool:
