@@ -1,4 +1,4 @@
-"""Groups of many columns that share no row, which are made orthonormal in closed form."""
+"""Factors with many levels: as one group, and under losses that a rare level leaves flat."""
 
 from dataclasses import replace
 
@@ -112,3 +112,18 @@ def test_huber_crosses_the_straight_stretches_of_rare_levels(seed):
     y = np.exp(0.6 * rng.normal(size=levels)[codes]) * rng.lognormal(0, 1.3, len(codes))
     data = pd.DataFrame({"g": pd.Categorical(codes), "y": y})
     assert penreg.fit("y ~ g", data, family="huber").cv(3).table["mean"].notna().all()
+
+
+@pytest.mark.parametrize(("seed", "n"), [(1, 150), (15, 80)])
+def test_a_quantile_crosses_a_long_and_nearly_flat_stretch(seed, n):
+    rng = np.random.default_rng(seed)
+    g = np.minimum(rng.zipf(1.4, n), 90)
+    h = rng.zipf(2, n) % 20
+    log_income = 1.5 * rng.normal(size=n)
+    data = pd.DataFrame({"g": [f"g{k}" for k in g], "h": [f"h{k}" for k in h]})
+    data["income"] = np.exp(log_income + 10)
+    data["age"] = rng.normal(45, 12, n)
+    data["rare"] = (rng.random(n) < 0.01) * 1
+    data["y"] = np.exp(7 + rng.normal(size=91)[g] + 0.4 * log_income + 1.8 * rng.normal(size=n))
+    cv = penreg.fit("y ~ .", data, family="quantile", adaptive=True).cv()
+    assert cv.table["mean"].notna().all()

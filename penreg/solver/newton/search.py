@@ -31,6 +31,8 @@ _ROUNDINGS_IF_CLOSER = 1e4
 # A step adds no direction to the newer ones if less than this share of its curvature is its own.
 _LEAST_NEW_SHARE = 1e-3
 _SHORTENING = 0.25
+# Where a convex objective is straight along a step, the next goes on by so many times that step.
+_MOST_REPEATS = 10.0
 
 
 class Trials(NamedTuple):
@@ -214,6 +216,8 @@ def _find_amounts(
         amounts[age] = dot(step, search.slopes[row])
         for older in range(age, depth):
             system[age, older] = dot(steps[_slot(steps, n_steps, older)], spare)
+        if damping == 0:
+            system[age, age] = max(system[age, age], abs(amounts[age]) / _MOST_REPEATS)
 
     # Gaussian elimination, from the newest step back to the first that adds no direction.
     for age in range(depth):
