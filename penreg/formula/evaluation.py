@@ -186,19 +186,23 @@ class Evaluation:
             check_text(self.table, node.value)
         return self.declared(node.value, self.value(node))
 
+    def with_its_gaps(self, node: Node) -> Any:
+        """Return the argument of a test for gaps."""
+        if node.kind != "name":
+            asking = copy.copy(self)
+            asking.is_asking_for_gaps = True
+            return asking.operand(node)
+        if self.time(node):
+            return self.table.factor(node.value)
+        return self.table.column(node.value)
+
     def argument(self, call: Node, node: Node) -> Any:
         if call.value in self.own:
             return self.value(node)
         if node.kind == "name" and call.calls(*allowed.FACTOR_MAKERS):
             return self.declared(node.value, self.table.factor(node.value))
-        if node.kind == "name" and call.calls("is.na", "np.isnan"):
-            if self.time(node):
-                return self.table.factor(node.value)
-            return self.table.column(node.value)
         if call.calls("is.na", "np.isnan"):
-            asking = copy.copy(self)
-            asking.is_asking_for_gaps = True
-            return asking.operand(node)
+            return self.with_its_gaps(node)
         # The text of a whole factor is checked as that of a plain term.
         return self.operand(node, checks_text=not call.calls(*allowed.CONVERTERS, "s"))
 

@@ -12,7 +12,7 @@ from penreg.errors import PenregError, listing, suggestion, warn
 JOINT_TEST = "[joint test]"
 
 #: The variables that a row's name crosses, without their levels.
-Term = tuple[str, ...]
+TermName = tuple[str, ...]
 
 _QUOTED = r"`[^`]*`|'[^']*'|\"[^\"]*\""
 _CONTRAST = "T."
@@ -62,7 +62,7 @@ def covering_names(name: str) -> set[str]:
     return {name, ":".join(variables), *(one.strip("`") for one in [*variables, *inner])}
 
 
-def term_of(name: str) -> Term:
+def term_of(name: str) -> TermName:
     if "[" not in name:
         return (name,)
     return tuple(variable for variable, _ in factors_in(name))
@@ -83,9 +83,9 @@ def in_one_spelling(names: Iterable[str]) -> dict[str, str]:
     return spelling
 
 
-def _coded_both_ways(names: Iterable[str]) -> set[tuple[Term, str]]:
+def _coded_both_ways(names: Iterable[str]) -> set[tuple[TermName, str]]:
     """Return each term and factor that has both contrasts, g[T.b], and levels alone, g[b]."""
-    codings: dict[bool, set[tuple[Term, str]]] = {False: set(), True: set()}
+    codings: dict[bool, set[tuple[TermName, str]]] = {False: set(), True: set()}
     for name in names:
         if "[" in name and not name.endswith(JOINT_TEST):
             for variable, level in factors_in(name):

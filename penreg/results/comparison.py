@@ -15,7 +15,7 @@ from penreg.report.contents import leading_number
 from penreg.report.labels import (
     JOINT_TEST,
     Labels,
-    Term,
+    TermName,
     covering_names,
     in_one_spelling,
     term_of,
@@ -97,12 +97,13 @@ def table(
         spelling |= of_interactions
         entries = [(label, _respelled(entry, spelling)) for label, entry in entries]
     rows = list(dict.fromkeys(spelling.values()))
-    names = Labels(labels, map(spelling.__getitem__, columns))
+    names = Labels(labels, (spelling[row] for row in columns))
     remarks = []
     if terms is None:
         order = _by_term(rows, names)
     else:
-        order = list(dict.fromkeys(map(spelling.__getitem__, _covered_rows(terms, list(spelling)))))
+        covered = _covered_rows(terms, list(spelling))
+        order = list(dict.fromkeys(spelling[row] for row in covered))
         entries = [(label, _with_only(order, entry)) for label, entry in entries]
         if n_left_out := len(rows) - len(order):
             remarks.append(f"Not shown: {counted(n_left_out, 'other row')}.")
@@ -313,7 +314,7 @@ def _respelled(entry: Entry, spelling: Mapping[str, str]) -> Entry:
 
 def _by_term(rows: list[str], labels: Labels) -> list[str]:
     """Return the rows as they first appear, but with those of one term together."""
-    rows_of_term: dict[Term, list[str]] = {labels(term_of("Intercept")): []}
+    rows_of_term: dict[TermName, list[str]] = {labels(term_of("Intercept")): []}
     for row in rows:
         # Variances stand together, and so do thresholds.
         kind, has_kind, _ = row.partition("[")[0].partition(": ")

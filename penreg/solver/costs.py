@@ -257,6 +257,8 @@ MOST_DOUBTFUL_SHARE = 0.1
 #: A standardized copy of so few entries is made without a second thought.
 ENTRIES_WORTH_COPYING = 2**17
 SMALL_WORKING_COPY = 2**20
+# With more candidates, the steps that they add would outweigh the costly pass that they spare.
+_COLUMNS_PER_CANDIDATE = 20
 
 
 def panels_in_a_batch(evaluation: float, size: int) -> int:
@@ -311,8 +313,8 @@ def candidates(matrix: Matrix, n_kept: int, group_size: float) -> tuple[int, flo
     """Return how many groups may join a working set, and from what share of their threshold."""
     n, p = matrix.shape
     if matrix.passes_are_costly:
-        # A spared pass must outweigh the steps that these columns add.
-        return int(np.clip(min(2**24 // n, p // 20), 100, 2000)), 0.85
+        affordable = min(2**24 // n, p // _COLUMNS_PER_CANDIDATE)
+        return int(np.clip(affordable, 100, 2000)), 0.85
     return int(max(max(n / 4, 128) / np.sqrt(group_size), n_kept)), 0.96
 
 

@@ -160,9 +160,9 @@ class Upkeep:
         if model.is_rounded and waited > _SHORT_WAIT:
             self._n_rough_left = 0
             return type(model)
-        # However dear a Hessian is, a search must not stall on a stale one.
         # A shortened step has just entered the curvature that the model lacked.
         is_stale = waited % _LONG_WAIT == 0 or has_cut_back
+        # However dear a Hessian is, a search must not stall on a stale one.
         if waited >= _SHORT_WAIT and is_stale and model.cost < np.inf:
             return type(model)
         price = max(model.cost, costs.ITERATIONS_A_HESSIAN * self._on_last_iteration)
