@@ -66,25 +66,35 @@ def assert_hierarchical(coef):
     return count
 
 
-def orthonormal(columns, roots, beside):
-    """Return a basis of what the weighted columns add to those `beside` them."""
-    known = np.column_stack([roots, *beside])
-    weighted = columns * roots[:, None]
-    rest = weighted - known @ np.linalg.lstsq(known, weighted, rcond=None)[0]
+def added_to(known, columns):
+    return columns - known @ np.linalg.lstsq(known, columns, rcond=None)[0]
+
+
+def orthonormal(columns, roots):
+    """Return a basis of what the weighted columns add to the constant."""
+    rest = added_to(roots[:, None], columns * roots[:, None])
     vectors, sizes, _ = np.linalg.svd(rest, full_matrices=False)
     return vectors[:, sizes > 1e-9]
+
+
+def interaction_of(one, other, roots):
+    """Return what the products of two bases add to them, in columns whose norm is 1."""
+    # Of independent variables, these would be orthonormal.
+    products = np.einsum("ij,ik->ijk", one, other / roots[:, None]).reshape(len(roots), -1)
+    rest = added_to(np.column_stack([roots, one, other]), products)
+    norm = (rest.T @ rest + np.eye(rest.shape[1])) / 2
+    return rest @ np.linalg.inv(np.linalg.cholesky(norm)).T
 
 
 def groups_of(data, roots, factors):
     """Return each group's orthonormal blocks side by side, and its weight."""
     columns = {name: data[[name]].to_numpy() for name in "abc"}
     columns |= {name: pd.get_dummies(data[name]).to_numpy(float) for name in "gh"}
-    bases = {name: orthonormal(values, roots, []) for name, values in columns.items()}
+    bases = {name: orthonormal(values, roots) for name, values in columns.items()}
     squares = {name: factors.get(name, 1) ** 2 * bases[name].shape[1] for name in bases}
     groups = [(bases[name], np.sqrt(squares[name])) for name in bases]
     for one, other in itertools.combinations(columns, 2):
-        products = np.einsum("ij,ik->ijk", columns[one], columns[other]).reshape(len(data), -1)
-        own = orthonormal(products, roots, [bases[one], bases[other]])
+        own = interaction_of(bases[one], bases[other], roots)
         square = squares[one] + squares[other]
         square += factors.get(f"{one}:{other}", 1) ** 2 * own.shape[1]
         groups.append((np.column_stack([bases[one], bases[other], own]), np.sqrt(square)))
@@ -171,6 +181,37 @@ def test_the_fit_depends_on_no_origin_unit_or_reference_level(data):
     expected = fitted(data, tol=1e-8).predict(data)
     assert_allclose(fitted(other, tol=1e-8).predict(other), expected, atol=1e-5)
     assert_allclose(fitted(data, tol=1e-8, contrasts="onehot").predict(data), expected, atol=1e-5)
+
+
+def test_what_no_row_shows_depends_on_no_origin_or_reference_level(data):
+    """The level z has one row, and so no slope; and no row has both u and x."""
+    rows = data[(data["g"] != "u") | (data["h"] != "x")].copy()
+    rows.loc[rows.index[0], "g"] = "z"
+    new = data.assign(g=np.resize(list("zu"), len(data)), h="x")
+
+    def recoded(frame):
+        return frame.assign(
+            a=frame["a"] - 40,
+            g=pd.Categorical(frame["g"], list("zwuv")),
+            h=pd.Categorical(frame["h"], list("yx")),
+        )
+
+    path = fitted(rows, tol=1e-9)
+    assert {"a:g", "g:h"} <= set(path.at(path.lambdas[-1]).selected)
+    other = fitted(recoded(rows), tol=1e-9)
+    assert_allclose(other.predict(recoded(new)), path.predict(new), atol=1e-5)
+    assert "constant" not in str(other.summary()) + str(path.summary())
+
+
+def test_a_slope_that_rests_on_two_close_rows_is_shrunk(data):
+    rows = data.copy()
+    rows.loc[:1, "g"] = "z"
+    rows.loc[:1, "b"] = [0.5, 0.501]
+    rows.loc[:1, "y"] = [-1, 1]
+    model = penreg.fit("y ~ b * g", rows, hierarchy=True).at(0.03)
+
+    assert "b:g" in model.selected
+    assert abs(model.coef()["b:g[T.z]"]) < 1
 
 
 def moved(data, **shifts):

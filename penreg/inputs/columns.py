@@ -27,7 +27,7 @@ def per_column(argument: str, given: Any, layout: Layout, default: float) -> Flo
     count = len(layout.columns)
     if _is_by_name(given, layout):
         names = list(given.keys())
-        numbers = [_one_number(f"{argument}[{name!r}]", value) for name, value in given.items()]
+        numbers = [one_number(f"{argument}[{name!r}]", value) for name, value in given.items()]
         return _spread(argument, names, np.array(numbers, dtype=float), layout, default)
     values = as_floats(argument, default if given is None else given)
     if values.ndim and values.shape != (count,):
@@ -89,7 +89,7 @@ def _is_by_name(given: Any, layout: Layout) -> bool:
     return not is_numbering(given.index) or set(map(str, given.index)) <= set(layout.columns)
 
 
-def _one_number(argument: str, value: Any) -> float:
+def one_number(argument: str, value: Any) -> float:
     if isinstance(value, int | float):
         return value
     number = as_floats(argument, value)

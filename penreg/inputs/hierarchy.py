@@ -53,8 +53,23 @@ def with_hierarchy(settings: Settings, layout: Layout) -> Settings:
         repeated=_runs(first_columns[pairs.parents].ravel(), counts.ravel()),
         parents=parents,
         pair_weights=pair_weights,
+        crossed=_crossed(layout, first_columns, counts),
         factors=_inherited(settings.factors, layout, pairs, first_columns),
     )
+
+
+def _crossed(layout: Layout, first_columns: Indices, counts: Indices) -> Indices:
+    """Return `Settings.crossed`, given how many columns the main effects of each pair have."""
+    n_columns = len(layout.columns)
+    first_copies = n_columns + counts.cumsum().reshape(-1, 2) - counts
+    # A pair of smooths is made of other columns than its main effects.
+    lengths = counts.prod(axis=1) * ~layout.pairs.is_shaped
+    places = _runs(np.zeros_like(lengths), lengths)
+    slow, fast = np.divmod(places, counts[:, 0].repeat(lengths))
+    crossed = np.full((2, n_columns + counts.sum()), -1)
+    products = _runs(first_columns[layout.pairs.terms], lengths)
+    crossed[:, products] = first_copies.repeat(lengths, axis=0).T + np.array([fast, slow])
+    return crossed
 
 
 def _runs(starts: Indices, lengths: Indices) -> Indices:

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -19,13 +19,17 @@ from penreg.errors import (
 )
 from penreg.families import Family
 from penreg.formula.learning import MISSING_CHOICES
-from penreg.inputs.columns import counterparts, per_column, refuse_columns
+from penreg.inputs.columns import refuse_columns
 from penreg.inputs.groups import (
     ColumnGroups,
     carried_over,
+    dummies_in_groups,
+    over_copies,
+    per_copy,
     read_groups,
     require_solvable,
-    with_groups_spelled_out,
+    values_carried_over,
+    with_group_factors,
 )
 from penreg.inputs.hierarchy import require_main_effects, with_hierarchy
 from penreg.inputs.shapes import with_shaped_terms
@@ -115,19 +119,10 @@ class Options(PenaltyOptions, _FamilyAndGrid):
 
     def _carry_over(self, old: Layout, new: Layout) -> None:
         """Restate what is given by column, as an encoding learned again may have other columns."""
-        sources = counterparts(new, old)
-        grouping = read_groups(self.group, old)
         for name, default in (("penalty_factor", 1.0), ("lower", -np.inf), ("upper", np.inf)):
-            if getattr(self, name) is not None:
-                values = self._per_column(name, default, old, grouping)
-                setattr(self, name, np.append(values, default)[sources])
+            if (given := getattr(self, name)) is not None:
+                setattr(self, name, values_carried_over(name, given, default, self.group, old, new))
         self.group = carried_over(self.group, old, new)
-
-    def _per_column(
-        self, name: str, default: float, layout: Layout, grouping: ColumnGroups | None
-    ) -> Floats:
-        given = with_groups_spelled_out(getattr(self, name), grouping, layout)
-        return per_column(name, given, layout, default)
 
     def _given_lambdas(self) -> Floats | None:
         if self.lambdas is None:
@@ -177,7 +172,7 @@ class Options(PenaltyOptions, _FamilyAndGrid):
             lambda_scale=self.lambda_scale,
             standardize=bool(self.standardize),
             intercept=layout.intercept and family.has_intercept,
-            factors=factors,
+            factors=None if factors is None else over_copies(np.minimum, factors, grouping),
             bounds=bounds,
             groups=groups,
             adaptive=bool(self.adaptive),
@@ -188,7 +183,11 @@ class Options(PenaltyOptions, _FamilyAndGrid):
             group_names=group_names,
             enough_features=self._enough_features(layout),
         )
-        settings = with_shaped_terms(settings, layout, family)
+        settings = with_group_factors(
+            with_shaped_terms(settings, layout, family), grouping, factors
+        )
+        if settings.groups is not None and penalty.orthonormalizes:
+            settings = replace(settings, factor_of_dummy=dummies_in_groups(settings.groups, layout))
         return with_hierarchy(settings, layout) if self.hierarchy else settings
 
     def _enough_features(self, layout: Layout) -> int | None:
@@ -244,11 +243,13 @@ class Options(PenaltyOptions, _FamilyAndGrid):
             )
 
     def _factors(self, layout: Layout, grouping: ColumnGroups | None) -> Floats | None:
+        """Return the penalty factor of each copy of a column."""
         if self.penalty_factor is None:
             return None
-        factors = self._per_column("penalty_factor", 1.0, layout, grouping)
+        factors = per_copy("penalty_factor", self.penalty_factor, grouping, layout, 1.0)
+        least = over_copies(np.minimum, factors, grouping)
         refuse_columns(
-            ~(factors >= 0), layout, "penalty_factor must be 0 or more (inf excludes a column)"
+            ~(least >= 0), layout, "penalty_factor must be 0 or more (inf excludes a column)"
         )
         if not ((factors > 0) & (factors < np.inf)).any():
             lambdas = self._given_lambdas()
@@ -264,8 +265,10 @@ class Options(PenaltyOptions, _FamilyAndGrid):
     def _bounds(self, layout: Layout, grouping: ColumnGroups | None) -> Floats | None:
         if self.lower is None and self.upper is None:
             return None
-        lower = self._per_column("lower", -np.inf, layout, grouping)
-        upper = self._per_column("upper", np.inf, layout, grouping)
+        lower = per_copy("lower", self.lower, grouping, layout, -np.inf)
+        upper = per_copy("upper", self.upper, grouping, layout, np.inf)
+        lower = over_copies(np.maximum, lower, grouping)
+        upper = over_copies(np.minimum, upper, grouping)
         refuse_columns(
             ~(lower <= 0), layout, "lower must be 0 or less, since the path starts from 0"
         )

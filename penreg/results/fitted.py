@@ -12,8 +12,7 @@ from penreg.design import Layout
 from penreg.errors import PenregError, listing, require_choice, suggestion
 from penreg.families import Nuisance
 from penreg.groupings import positions_by_code
-from penreg.inputs.columns import per_column
-from penreg.inputs.groups import ColumnGroups, with_groups_spelled_out
+from penreg.inputs.groups import ColumnGroups, over_copies, per_copy
 from penreg.results.description import Description
 from penreg.results.level_effects import LevelEffects, with_effects
 from penreg.results.model import Coefficients, Model
@@ -215,7 +214,8 @@ def _chosen(highlight: Any, layout: Layout, settings: Settings) -> Any:
     highlight = [highlight] if isinstance(highlight, str) else highlight
     if not isinstance(highlight, Mapping) and np.asarray(highlight).dtype != bool:
         highlight = dict.fromkeys(highlight, 1)
+    grouping = None
     if settings.groups is not None:
         grouping = ColumnGroups(settings.groups, settings.repeated, settings.group_names)
-        highlight = with_groups_spelled_out(highlight, grouping, layout)
-    return per_column("highlight", highlight, layout, 0.0) > 0
+    flags = per_copy("highlight", highlight, grouping, layout, 0.0)
+    return over_copies(np.maximum, flags, grouping) > 0

@@ -269,6 +269,9 @@ def _with_constant_columns(omissions: Omissions, problem: Problem) -> Omissions:
                 "model has no intercept to take its place. Keep the intercept, or pass "
                 "standardize=False."
             )
+    if settings.crossed is not None:
+        # Under hierarchy, a combination of levels that no row has still gets an effect.
+        is_constant &= settings.crossed[0, : len(is_constant)] < 0
     reasons = {settings.names[j]: "constant" for j in np.flatnonzero(is_constant)}
     for j in np.flatnonzero(problem.is_unseen):
         kind = "aliased" if problem.scaling.inverse_scale[j] else "constant"

@@ -135,7 +135,5 @@ def _penalty_factors(problem: Problem) -> Floats:
     if factors is None:
         return np.ones(problem.penalty.n_groups)
     if settings.groups is not None:
-        of_groups = np.empty(settings.groups.max() + 1)
-        of_groups[settings.groups] = factors[settings.column_of_copy]
-        factors = of_groups[problem.groups]
+        factors = settings.factor_of_each_group()[problem.groups]
     return problem.penalty.of_groups(np.append(0, factors).repeat(problem.outputs))

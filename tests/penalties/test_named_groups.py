@@ -75,6 +75,20 @@ def test_a_group_takes_a_penalty_factor_by_its_name():
     assert list(first.selected) == ["P2"]
 
 
+@pytest.mark.parametrize("factors", [(2, 1), (0, 3), (1, np.inf)])
+def test_groups_that_share_a_column_have_their_own_penalty_factors(factors):
+    options = {"penalty_factor": dict(zip(("P1", "P2"), factors, strict=True)), "tol": 1e-9}
+    groups = {"P1": ["a", "b", "c"], "P2": ["c", "d"]}
+    shared = penreg.fit("y ~ a + b + c + d + site", DATA, group=groups, **options)
+    groups = {"P1": ["a", "b", "c"], "P2": ["again", "d"]}
+    data = DATA.assign(again=DATA["c"])
+    repeated = penreg.fit("y ~ a + b + c + d + site + again", data, group=groups, **options)
+
+    assert_allclose(shared.predict(DATA), repeated.predict(data), atol=1e-6)
+    # A formula with levels is learned again in each fold of a validation.
+    assert_allclose(shared.cv(3).validate().measures, repeated.cv(3).validate().measures, rtol=1e-5)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

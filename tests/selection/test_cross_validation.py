@@ -260,3 +260,40 @@ def test_a_best_model_at_which_a_fold_fails_gets_a_warning(monkeypatch):
         cv = path.cv()
 
     assert cv.lambda_min == path.lambdas[2]
+
+
+def with_rare_levels(n_levels):
+    """The reference, and as many other levels, have one row each."""
+    rng = np.random.default_rng(0)
+    common = np.repeat([f"m{k:03}" for k in range(n_levels)], 4)
+    g = rng.permutation([*common, "a", *(f"z{k:03}" for k in range(n_levels))])
+    x = rng.normal(size=len(g))
+    effects = rng.normal(size=len(g))[pd.factorize(g)[0]]
+    eta = effects * (1 + x) + x
+    data = pd.DataFrame({"g": g, "x": x, "y": eta + rng.normal(size=len(g))})
+    return data.assign(event=eta + rng.logistic(size=len(g)) > 0)
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "n_levels"),
+    [
+        ("y ~ x + g", {"group": True}, 10),
+        ("y ~ x + g", {"group": True}, 80),
+        ("y ~ x + s(g)", {}, 10),
+        ("y ~ x + g", {"group": {"one": ["g"], "both": ["x", "g"]}}, 10),
+        ("event ~ x + g", {"group": True, "family": "binomial"}, 10),
+        ("y ~ x * g", {"hierarchy": True}, 10),
+        ("y ~ g * x", {"hierarchy": True}, 10),
+    ],
+)
+def test_under_groups_a_level_that_a_fold_lacks_gets_the_average(formula, options, n_levels):
+    data = with_rare_levels(n_levels)
+    folds = np.arange(len(data)) % 3
+    path = penreg.fit(formula, data, n_lambdas=5, lambda_min_ratio=0.1, tol=1e-9, **options)
+    lam = path.lambdas[-1]
+    out_of_fold = path.cv(folds).out_of_fold(lam)
+
+    for fold in range(3):
+        model = penreg.fit(formula, data[folds != fold], lambdas=[lam], tol=1e-9, **options).at(lam)
+        expected = model.predict(data[folds == fold], unseen="average")
+        assert_allclose(out_of_fold[folds == fold], expected, atol=1e-5)

@@ -7,6 +7,7 @@ import numpy as np
 from penreg.arrays import Floats, Indices
 from penreg.simd.compiled import in_place_kernel
 from penreg.solver.path.shift import identify
+from penreg.solver.problem.absent_levels import with_absent_levels
 from penreg.solver.problem.posed import Problem, UnpenalizedFit
 from penreg.solver.problem.solutions import Solutions
 
@@ -87,7 +88,8 @@ def as_solutions(
     lambdas = lambdas[: len(points)]
     if problem.family.ignores_common_shift:
         identify(problem, points, variables, (lambdas == 0) | are_refits)
-    copies, slopes, intercepts = problem.in_data_units(points, variables)
+    in_data_units = problem.in_data_units(points, variables)
+    copies, slopes, intercepts = with_absent_levels(problem, *in_data_units)
     solutions = Solutions(
         lambdas,
         copies,

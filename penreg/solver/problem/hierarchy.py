@@ -18,20 +18,28 @@ from penreg.solver.problem.settings import Settings
 # A share of a standardized column's variance below this is rounding error.
 _LEAST_VARIANCE = 1e-12
 _LEAST_INTERACTION = 1e-11
+# This share of an interaction's variance is what it would be if the main effects were independent.
+# On the rows alone, a level's slope would cost nothing where its few rows have nearly one value.
+_SHARE_IF_INDEPENDENT = 0.5
 
 
 def norms_of_pairs(
     settings: Settings, copies: Indices, covariances: Floats, inverse_scales: Floats
 ) -> Floats:
-    """Turn the covariances within each row of `copies`, a group, into the matrix of its norm."""
+    """Turn the covariances within each row of `copies`, a group, into the matrix of its norm.
+
+    `inverse_scales` has one for each copy.
+    """
     assert settings.groups is not None and settings.parents is not None
+    assert settings.crossed is not None
     parents = settings.parents[settings.groups[copies[:, 0]]]
     (pairs,) = (parents[:, 0] >= 0).nonzero()
     columns = settings.column_of_copy[copies[pairs]]
     is_first = settings.groups[columns] == parents[pairs, :1]
     is_second = settings.groups[columns] == parents[pairs, 1:]
-    scales = _outer(inverse_scales[columns], inverse_scales[columns])
-    norms = _norms(covariances[pairs] * scales, is_first, is_second)
+    scales = _outer(inverse_scales[copies[pairs]], inverse_scales[copies[pairs]])
+    if_independent = _if_independent(settings.crossed, copies[pairs], covariances[pairs])
+    norms = _norms(covariances[pairs] * scales, if_independent * scales, is_first, is_second)
     covariances[pairs] = norms / np.where(scales > 0, scales, 1)
     return covariances
 
@@ -40,7 +48,19 @@ def _outer(left: Any, right: Any) -> Any:
     return left[:, :, None] * right[:, None, :]
 
 
-def _norms(correlations: Floats, is_first: Mask, is_second: Mask) -> Floats:
+def _if_independent(crossed: Indices, copies: Indices, covariances: Floats) -> Floats:
+    """Return the covariances of the products of centred, independent main effects, or else 0."""
+    is_product = crossed[0, copies] >= 0
+    products = _outer(is_product, is_product).astype(float)
+    pairs = np.arange(len(copies))[:, None, None]
+    for members in crossed[:, copies]:
+        # The copies of a pair's main effects are consecutive, and its last.
+        places = np.where(is_product, members - copies[:, -1:] - 1, 0)
+        products *= covariances[pairs, places[:, :, None], places[:, None, :]]
+    return products
+
+
+def _norms(correlations: Floats, if_independent: Floats, is_first: Mask, is_second: Mask) -> Floats:
     is_main = is_first | is_second
     among_mains = correlations * _outer(is_main, is_main)
     # This takes the coefficients of a fit to those of its projection on the main effects.
@@ -50,9 +70,11 @@ def _norms(correlations: Floats, is_first: Mask, is_second: Mask) -> Floats:
     between = correlations * (_outer(is_first, is_second) | _outer(is_second, is_first))
     norms = correlations - projection.swapaxes(1, 2) @ between @ projection
 
+    added = (correlations - correlations @ projection) * _outer(is_product, is_product)
+    shares = _SHARE_IF_INDEPENDENT * if_independent.any(axis=(1, 2), keepdims=True)
+    norms += shares * (if_independent - (added + added.swapaxes(1, 2)) / 2)
     # Nested factors have no interaction, and nor has a column that is constant in a fold.
-    added = np.einsum("gii->gi", correlations) - np.einsum("gij,gij->gj", correlations, projection)
-    norms[(added * is_product).max(axis=1) < _LEAST_INTERACTION] = 0
+    norms[np.einsum("gii->gi", added).max(axis=1) < _LEAST_INTERACTION] = 0
     return norms
 
 
@@ -64,9 +86,7 @@ def weights_of_pairs(settings: Settings, groups: Indices, weights: Floats) -> Fl
     assert settings.groups is not None and settings.parents is not None
     assert settings.pair_weights is not None
     n_groups = len(settings.parents)
-    factors = np.ones(n_groups)
-    if settings.factors is not None:
-        factors[settings.groups[: len(settings.names)]] = np.nan_to_num(settings.factors, posinf=1)
+    factors = np.nan_to_num(settings.factor_of_each_group(), posinf=1)
     by_group = np.zeros(n_groups)
     by_group[groups] = weights * factors[groups]
 

@@ -45,8 +45,14 @@ class Settings:
     parents: Indices | None = None
     #: For each group with parents, what multiplies the weight of the interaction itself.
     pair_weights: Floats | None = None
+    #: Two rows: the copies of its main effects of which each copy is the product, or else -1.
+    crossed: Indices | None = None
     #: A default path ends at so many features, as the rest is slow and seldom wanted.
     enough_features: int | None = None
+    #: Each group's penalty factor, where groups overlap. `factors` then has each column's least.
+    group_factors: Floats | None = None
+    #: Under groups, a number for the factor of which a column is a dummy beside a reference, or -1.
+    factor_of_dummy: Indices | None = None
 
     @property
     def n_copies(self) -> int:
@@ -62,3 +68,14 @@ class Settings:
     @property
     def column_of_copy(self) -> Indices:
         return columns_of_copies(len(self.names), self.repeated)
+
+    def factor_of_each_group(self) -> Floats:
+        """Return the penalty factors by group. A pair has that of its interaction."""
+        assert self.groups is not None
+        if self.group_factors is not None:
+            return self.group_factors
+        factors = np.ones(self.groups.max() + 1)
+        if self.factors is not None:
+            # In reverse, so that a pair's own columns are written last.
+            factors[self.groups[::-1]] = self.factors[self.column_of_copy[::-1]]
+        return factors

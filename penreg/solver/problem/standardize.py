@@ -1,6 +1,7 @@
 """Restate data and options in the solver's standardized variables."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -159,8 +160,16 @@ class StandardForm:
         self.scaling = self.scaling.with_basis_of(copies, columns) if has_overlap else copies
 
     def _scaling_of_copies(self) -> Scaling:
-        columns = self.settings.column_of_copy
-        return Scaling(self.scaling.centre[columns], self.scaling.inverse_scale[columns])
+        settings = self.settings
+        columns = settings.column_of_copy
+        inverse_scale = self.scaling.inverse_scale[columns]
+        if settings.crossed is not None:
+            # A combination of levels that no row has gets the effect that the penalty favours.
+            is_empty = (self.moments.spreads[columns] == 0) & (settings.crossed[0] >= 0)
+            inverse_scale[is_empty] = inverse_scale[settings.crossed[:, is_empty]].prod(axis=0)
+        if settings.factors is not None and settings.groups is not None:
+            inverse_scale[settings.factor_of_each_group()[settings.groups] == np.inf] = 0
+        return Scaling(self.scaling.centre[columns], inverse_scale)
 
     def _orthonormalized(self, groups: Indices) -> tuple[Scaling, Indices]:
         settings = self.settings
@@ -173,12 +182,14 @@ class StandardForm:
             is_disjoint = is_disjoint & ~is_shaped
         _require_small_enough(settings, np.bincount(groups) * ~is_left_as_is)
         means = self.moments.means
-        if not is_disjoint.any():
-            return self._scaling_of_copies().orthonormalized(groups, self._norms, is_left_as_is)
         inverse_scale = self.scaling.inverse_scale
         own = columns[is_disjoint[groups] & (inverse_scale[columns] > 0)]
         inverse_scale[own] = 1 / np.hypot(means[own], self.moments.spreads[own])
-        others = self._scaling_of_copies().orthonormalized(groups, self._norms, is_left_as_is)
+        copies = self._scaling_of_copies()
+        norms = partial(self._norms, copies.inverse_scale)
+        others = copies.orthonormalized(groups, norms, is_left_as_is)
+        if not is_disjoint.any():
+            return others
         keeps_constant = self.family.has_intercept and not settings.intercept
         return on_principal_axes(*others, is_disjoint, means[columns], keeps_constant)
 
@@ -191,7 +202,7 @@ class StandardForm:
         centred_rank, rank = np.linalg.matrix_rank(both, tol=_NO_VARIANCE, hermitian=True)
         return np.where((rank > centred_rank)[:, None, None], squares, covariances)
 
-    def _norms(self, copies: Indices) -> Floats:
+    def _norms(self, inverse_scales: Floats, copies: Indices) -> Floats:
         """Return the matrix of the squared norm of each row of copies, which is a group."""
         columns = self.settings.column_of_copy[copies]
         covariances = self._covariances(columns)
@@ -199,7 +210,7 @@ class StandardForm:
             return self._with_constant_direction(columns, covariances)
         if self.settings.parents is None:
             return covariances
-        return norms_of_pairs(self.settings, copies, covariances, self.scaling.inverse_scale)
+        return norms_of_pairs(self.settings, copies, covariances, inverse_scales)
 
     def _covariances(self, sets: Indices) -> Floats:
         means = self.moments.means
@@ -276,7 +287,8 @@ class StandardForm:
                 units[:] = scales
             if settings.bounds is not None:
                 lower[:], upper[:] = settings.bounds * scales
-        if np.count_nonzero(is_used) < len(is_used):
+        # Groups have no variables for the columns that are left out.
+        if self.groups is None and np.count_nonzero(is_used) < len(is_used):
             lower[~is_used] = upper[~is_used] = 0
         return table
 
@@ -296,6 +308,8 @@ class StandardForm:
             if self.settings.group_weights is not None:
                 given = self.settings.group_weights[self.groups]
                 group_weights = np.where(np.isnan(given), group_weights, given)
+            if self.settings.group_factors is not None:
+                lasso[:] = ridge[:] = self.settings.group_factors[self.groups]
             if self.settings.parents is not None:
                 lasso[:] = ridge[:] = 1
                 group_weights = weights_of_pairs(self.settings, self.groups, group_weights)
