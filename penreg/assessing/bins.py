@@ -69,6 +69,9 @@ def _risk(outcome: Any, time: float) -> Estimate:
     if ends_censored and not censoring.is_followed_beyond(outcome, time):
         return Estimate(np.nan)
     cases, controls = next(censoring.statuses(outcome, np.array([time])))
+    if not (cases.any() or controls.any()):
+        # All rows enter later.
+        return Estimate(np.nan)
     return _chance(cases, controls, outcome.n_frames)
 
 

@@ -25,10 +25,11 @@ def changes_with_copies(family: Family, measure: str) -> bool:
 
 def units_of(outcome: Outcome, groups: Any) -> Indices:
     """Number what is drawn as a whole: the groups, any sets that stay together, or the rows."""
-    sets = outcome.kept_together()
-    if groups is None and sets is None:
+    groups = outcome.units() if groups is None else groups
+    if groups is None:
         return np.arange(len(outcome.weights))
-    units = pd.factorize(sets if groups is None else groups)[0]
+    units = pd.factorize(groups)[0]
+    sets = outcome.kept_together()
     if sets is not None and not lie_within(sets, units):
         raise PenregError(
             "groups parts the rows of a matched set. Give all rows of a set one label, or leave "

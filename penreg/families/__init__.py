@@ -76,6 +76,11 @@ def family_for(design: Design, family: Any, ties: Any) -> Family:
     if design.strata is None or chosen.reads_strata:
         return chosen
     if isinstance(chosen, Binomial):
+        if ties != "efron":
+            raise PenregError(
+                "ties is for survival models. A conditional logistic regression always has the "
+                "exact likelihood, so leave ties out."
+            )
         return ConditionalLogit()
     raise PenregError(
         f"strata() is only for Cox models, whose response is Surv(time, status), and for the "

@@ -40,6 +40,9 @@ _ENTRIES_IN_CACHE = 2**15
 # A default path ends when so many steps together add less than this share to what it explains.
 _STEPS_JUDGED = 4
 _LEAST_GAIN_OF_THOSE = 100 * LEAST_GAIN
+# So many strata, of at most so many rows on average, are taken for matched sets.
+_FEWEST_MATCHED_SETS = 15
+_ROWS_PER_MATCHED_SET = 10
 _NOT_NUMBERS = (
     "Give times as numbers, such as (end - start).dt.days, and the status as 0/1 or False/True."
 )
@@ -109,7 +112,16 @@ class Cox(Family):
             names = tuple(factor.categories.tolist())
             response.refuse(strata < 0, "is missing", "Give every row a stratum.", "strata")
         shared = vars(outcome_of(response, status[None]))
-        return Survival(**shared, start=start, stop=stop, strata=strata, stratum_names=names)
+        n_strata = np.count_nonzero(np.bincount(strata))
+        is_matched = n_strata >= max(_FEWEST_MATCHED_SETS, len(strata) / _ROWS_PER_MATCHED_SET)
+        return Survival(
+            **shared,
+            start=start,
+            stop=stop,
+            strata=strata,
+            stratum_names=names,
+            is_matched=bool(is_matched),
+        )
 
     def require_information(self, outcome: Any, name: str) -> None:
         if not outcome.y[0] @ outcome.weights:
@@ -117,15 +129,14 @@ class Cox(Family):
                 f"The response {name!r} has no events in the rows that are used. Check that the "
                 "status is 1 (or True) for an event and 0 for a censored time."
             )
-        rivals = outcome.events.risk_sets.total_at_risk((outcome.weights[None] > 0).astype(float))
-        if rivals.max() < 2:
+        if not outcome.events.have_rivals(outcome.weights).any():
             raise PenregError(
                 f"At each event of {name!r}, no other row of its stratum is at risk, so there is "
                 "nothing to compare. Check the times, or use fewer strata."
             )
 
     def informative_rows(self, outcome: Any) -> float:
-        return float(outcome.count(outcome.is_event))
+        return float(outcome.count(outcome.events.have_rivals(outcome.weights)))
 
     def criterion_size(self, outcome: Any, n_rows: int) -> int:
         return int(outcome.count(outcome.is_event))
@@ -311,16 +322,27 @@ def _checked_times(
     return tied_start, tied_stop
 
 
+def _bins(strata: Indices, most: int) -> Indices:
+    """Number bins of neighbouring events, given their strata, and if possible within those."""
+    events = np.arange(len(strata))
+    if most >= len(events):
+        return events
+    is_new_stratum = np.diff(strata, prepend=strata[0]) != 0
+    n_spare = most - np.count_nonzero(is_new_stratum)
+    if n_spare < 1:
+        return events * most // len(events)
+    return np.cumsum(is_new_stratum | (np.diff(events * n_spare // len(events), prepend=0) > 0))
+
+
 class _RiskAverages(Averages):
     """The averages over the risk sets, in bins of events. The arrays have a row for each band."""
 
     def __init__(self, cox: Cox, events: Events, risks: Floats, hazards: Floats, rank: int) -> None:
-        n_events = hazards.shape[1]
-        self.count = min(rank, n_events)
         self._cox = cox
         self._events = events
         self._risks = risks
-        self._bin_of_event = np.arange(n_events) * self.count // n_events
+        self._bin_of_event = _bins(events.risk_sets.strata[events.time], rank)
+        self.count = int(self._bin_of_event[-1]) + 1
         weight_of_bin = np.bincount(self._bin_of_event, events.mean_weight)
         self._scaled = hazards / np.sqrt(weight_of_bin)[self._bin_of_event]
 

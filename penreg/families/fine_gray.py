@@ -16,7 +16,7 @@ import pandas as pd
 
 from penreg.arrays import Floats, Indices, Mask
 from penreg.design import Design
-from penreg.errors import PenregError, listing, suggestion
+from penreg.errors import PenregError, listing, suggestion, warn
 from penreg.families.base import Margins
 from penreg.families.baseline import Baseline
 from penreg.families.cox import MOST_STATUSES, Cox
@@ -165,7 +165,9 @@ class FineGray(Cox):
                 "cause='relapse') in the formula, or give penreg.Surv(..., cause=...) as y."
             )
         statuses = _statuses(response)
-        return replace(self, cause=_cause_among(response, statuses), statuses=statuses)
+        cause = _cause_among(response, statuses)
+        _warn_if_censoring_is_in_doubt(response, statuses)
+        return replace(self, cause=cause, statuses=statuses)
 
     def read(self, response: Response, like: Sequence[Any] | None = None) -> CompetingRisks:
         if not self.statuses:
@@ -244,6 +246,22 @@ def _statuses(response: Response) -> tuple[Any, ...]:
             f"factor(status, levels=c({in_order})), or pd.Categorical(status, [{in_order}])."
         )
     return tuple(levels)
+
+
+def _warn_if_censoring_is_in_doubt(response: Response, statuses: Sequence[Any]) -> None:
+    if len(statuses) > len(as_factor(response.columns[-1]).levels):
+        warn(
+            f"No row of {response.name!r} has the status 0, so none is taken for censored. If one "
+            f"of {listing(statuses[1:])} means censored, recode it as 0. If none does, write "
+            f"factor(status, levels=0:{statuses[-1]})."
+        )
+    labels = [label_of(status).casefold() for status in statuses]
+    if labels == sorted(labels) and not _MEANS_CENSORED.match(labels[0]):
+        warn(
+            f"The status {statuses[0]!r} in {response.name!r} is taken for censoring, as it sorts "
+            "first. Give the censored rows the status 'censored', and put that first: "
+            "factor(status, levels=c('censored', ...))."
+        )
 
 
 def _cause_among(response: Response, statuses: Sequence[Any]) -> Any:

@@ -103,12 +103,21 @@ class Outcome:
         """Number the sets of rows that no sample may part: clusters, or else matched sets."""
         return None if self.clusters is None else self.clusters.codes.astype(np.intp)
 
+    def units(self) -> Indices | None:
+        """Number the sets of rows that are drawn whole and taken as independent, by default."""
+        return self.kept_together()
+
     @property
     def n_units(self) -> int:
         """The number of parts that can be dealt to folds: those sets, or else the rows."""
         people = self.of_frame(0)
-        sets = people.kept_together()
+        sets = people.units()
         return people.count(people.weights if sets is None else np.bincount(sets, people.weights))
+
+    @property
+    def n_strata(self) -> int:
+        """The number of baseline hazards."""
+        return 1
 
     def strata_labels(self) -> pd.Categorical | None:
         """Return each row's stratum as a nuisance's predictions take it, if the rows have any."""

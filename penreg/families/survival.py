@@ -33,6 +33,11 @@ class Events:
         #: Under Efron, the share of its tied rows that each event no longer sees at risk.
         self.gone = (np.arange(len(rows)) - self.begins[self.time]) / ties[self.time]
 
+    def have_rivals(self, weights: Floats) -> Mask:
+        """Flag the events at which another row is at risk. The others say nothing."""
+        at_risk = self.risk_sets.total_at_risk((weights[None] > 0).astype(float))[0]
+        return np.asarray(at_risk[self.time] > 1)
+
     def by_time(self, per_event: Floats) -> Floats:
         return np.add.reduceat(per_event, self.begins[:-1], axis=-1)
 
@@ -48,6 +53,8 @@ class Survival(Outcome):
     stop: Floats
     strata: Indices
     stratum_names: tuple[Any, ...] | None = field(default=None)
+    #: Whether the strata are many and small, as matched pairs are.
+    is_matched: bool = False
 
     def __getitem__(self, rows: Any) -> Self:
         start = None if self.start is None else self.start[rows]
@@ -64,6 +71,10 @@ class Survival(Outcome):
         part = super().of_frame(frame)
         return replace(part, strata=part.strata // self.n_frames)
 
+    def units(self) -> Indices | None:
+        """A row is compared only within its stratum, of which folds of rows would leave little."""
+        return self.strata if self.is_matched and self.clusters is None else self.kept_together()
+
     def balanced_by(self) -> Indices:
         return self.y[0].astype(np.intp)
 
@@ -74,6 +85,10 @@ class Survival(Outcome):
     @property
     def is_censored(self) -> Mask:
         return self.y[0] == 0
+
+    @property
+    def n_strata(self) -> int:
+        return len(self.stratum_names or [0]) * self.n_frames
 
     def strata_labels(self) -> pd.Categorical | None:
         if self.stratum_names is None:

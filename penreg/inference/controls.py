@@ -55,7 +55,7 @@ def select_controls(
     factors = np.where(is_candidate, given, np.inf)
     factors[forced] = 0
     if clusters is None:
-        clusters = problem.outcome.kept_together()
+        clusters = problem.outcome.units()
 
     for_response, weights = _for_response(problem, treatments, factors, clusters)
     # A loss that no shift changes, as Cox's, has an intercept in all but name.

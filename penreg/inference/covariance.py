@@ -93,7 +93,7 @@ class Covariance:
         self._clusters = None
         if not self.is_robust:
             return
-        codes = clusters if self._is_clustered else fit.outcome.kept_together()
+        codes = clusters if self._is_clustered else fit.outcome.units()
         self._level_factors = 1 / np.sqrt(_unexplained(self._level_leverages(codes)))
         if codes is not None:
             self._clusters = Clusters(np.unique(codes, return_inverse=True)[1], fit, axes, rank)

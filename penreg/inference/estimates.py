@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from penreg.arrays import Floats, Indices
+from penreg.arrays import Floats, Indices, Mask, count_leading
 from penreg.design import Layout
 from penreg.errors import PenregError
 from penreg.inference.blocks import Block
@@ -13,6 +13,9 @@ from penreg.selection.validator import Scheme, held_out_curves
 from penreg.solver import Problem, Settings, Solutions, require_solved, solve
 
 FOLDS = 5
+# Where rows separate, Firth's estimate leaves about this much. Held-out rows may separate too, and
+# then favour ever larger estimates, from which no step along one column leads back.
+_LEAST_DEVIANCE_PER_COLUMN = 0.5
 #: The ratio of neighbouring lambdas on the grids that inference tunes on.
 _LAMBDA_STEP = 0.88
 _LAMBDA_COUNT = 72
@@ -91,11 +94,20 @@ def grid(problem: Problem) -> Floats:
     return problem.largest_lambda() * _LAMBDA_STEP ** np.arange(count)
 
 
+def _are_modest(problem: Problem, solutions: Solutions, most_columns: int) -> Mask:
+    """Flag the solutions that have few enough columns and, but for the first, separate no rows."""
+    n_columns = np.count_nonzero(solutions.slopes[:, 0], axis=1)
+    deviances = 2 * problem.outcome.trials * problem.excess_losses(solutions.explained)
+    has_known_scale = problem.outcome.is_whole and not problem.family.has_dispersion
+    is_separating = has_known_scale & (deviances < _LEAST_DEVIANCE_PER_COLUMN * n_columns)
+    is_separating[:1] = False
+    return (n_columns <= most_columns) & ~is_separating
+
+
 def best_by_cv(problem: Problem, lambdas: Floats, most_columns: int, tuning: Tuning) -> Solutions:
-    """Return the solution with the least held-out deviance, among those that are small enough."""
+    """Return the solution with the least held-out deviance, among those that are modest."""
     solutions = solve(problem, lambdas, may_level_off=True, most_features=most_columns)
-    is_small = np.count_nonzero(solutions.slopes[:, 0], axis=1) <= most_columns
-    count = int(np.append(is_small, False).argmin())
+    count = count_leading(_are_modest(problem, solutions, most_columns))
     if not count:
         require_solved(solutions)
         raise PenregError(
@@ -120,5 +132,5 @@ def best_by_cv(problem: Problem, lambdas: Floats, most_columns: int, tuning: Tun
         most_features=most_columns,
     )
     path = paths[alpha]
-    is_small = np.count_nonzero(path.slopes[:, 0], axis=1) <= most_columns
-    return path[int(np.where(is_small, curves.losses(0), np.inf).argmin())]
+    is_modest = _are_modest(problem, path, most_columns)
+    return path[int(np.where(is_modest, curves.losses(0), np.inf).argmin())]

@@ -26,7 +26,7 @@ def clusters_of(groups: Any, training: Training, problem: Problem) -> Indices | 
     people = problem.outcome.of_frame(0)
     codes = cluster_codes(groups, training, people)
     if codes is None:
-        codes = people.kept_together()
+        codes = people.units()
     return None if codes is None else np.tile(codes, problem.outcome.n_frames)
 
 

@@ -63,7 +63,7 @@ class Plan(NamedTuple):
         rows = rows[: len(rows) // outcome.n_frames]
         if self.folds is None:
             return InnerFolds(_within(own, rows, len(outcome.weights)))
-        groups = self.groups if self.groups is not None else outcome.kept_together()
+        groups = self.groups if self.groups is not None else outcome.units()
         if groups is not None:
             groups = groups[rows]
         if isinstance(self.folds, str):

@@ -86,16 +86,21 @@ def is_followed_beyond(outcome: Any, time: float) -> bool:
 
 
 def _is_followed(outcome: Any, time: float) -> Mask:
-    """Flag the rows that have entered by the time, and are still at risk after it."""
-    time *= 1 + _ROUNDING
-    is_later = outcome.stop > time
-    return is_later if outcome.start is None else is_later & (outcome.start <= time)
+    """Flag the rows that have entered by the time, and are seen to pass it without an event.
+
+    Where follow-up ends just then, those are the rows that are censored at its end.
+    """
+    just_after = time * (1 + _ROUNDING)
+    is_later = outcome.stop > just_after
+    if not is_later.any():
+        is_later = outcome.is_censored & (outcome.stop >= time * (1 - _ROUNDING))
+    return is_later if outcome.start is None else is_later & (outcome.start <= just_after)
 
 
 def lack_of_follow_up(outcome: Any, time: float) -> str | None:
     """Say why these rows cannot show who is free of the event at a time, if they cannot."""
     last = outcome.stop.max()
-    if last <= time * (1 + _ROUNDING):
+    if last <= time * (1 + _ROUNDING) and not is_followed_beyond(outcome, time):
         return f"no row is followed beyond that time; the last is {last:.6g}"
     if outcome.start is None:
         return None
@@ -135,7 +140,7 @@ def statuses(outcome: Any, times: Floats) -> Iterator[Status]:
     as_competing = when_ended - as_case
     for time in times:
         n_passed = moments.searchsorted(time * (1 + _ROUNDING), side="right")
-        has_ended = moment_of_row < n_passed
+        has_ended = (moment_of_row < n_passed) & ~outcome.is_censored
         followed = weights * _is_followed(outcome, time)
         followed *= curve[n_passed] / (followed.sum() or np.inf)
         yield Status(as_case * has_ended, np.where(has_ended, as_competing, followed))

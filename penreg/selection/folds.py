@@ -195,7 +195,7 @@ def make_folds(
     sets = outcome.kept_together()
     is_count = not isinstance(folds, Splits | str) and not np.ndim(folds)
     is_dealt_by_set = is_count and (groups is None or groups is outcome.clusters)
-    groups = sets if groups is None else groups
+    groups = outcome.units() if groups is None else groups
     if is_count:
         require_count("folds", folds, 2)
         rng = generator(seed)

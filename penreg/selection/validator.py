@@ -194,6 +194,8 @@ class _Validator:
         cause = "Some held-out prediction overflows or has no fit: look for extreme values"
         if isinstance(measure, scorers.OwnMeasure):
             cause = "Make it return a finite number"
+        elif isinstance(measure, scorers.AtTimes) and self._problem.outcome.n_strata > 1:
+            cause = "It needs events and other rows in a fold, and each stratum's own baseline"
         elif scorers.may_lack_value(measure):
             cause = "It needs both events and other rows in a fold: use fewer folds"
         return PenregError(

@@ -44,6 +44,7 @@ _END_OF_A_SHORT_PATH = 0.02
 _SMALL_GRAM = 450
 _SEARCH_FOR_EQUAL_ROWS = 20 * CALL
 _FEWEST_AVERAGES = 8
+_MOST_AVERAGED_ENTRIES = 2**21
 
 
 def _pass_in_products(matrix: Matrix) -> int:
@@ -108,11 +109,14 @@ def copy_for_hessian_pays(n_used: int, width: int) -> bool:
     return 2 * n_used <= width
 
 
-def curvature_rank(matrix: Matrix, size: int, rough: bool = False) -> int:
+def curvature_rank(matrix: Matrix, size: int, rough: bool = False, n_strata: int = 1) -> int:
     """Return how many vectors of averages a family's curvature may hold."""
     # What a rough one leaves out matters only as the variables come near the rows in number.
     entries = 2 * size**2 if rough else max(_ENTRIES_IN_CACHE, matrix.stored // 8, 2 * size**2)
-    return max(_FEWEST_AVERAGES, min(size, entries // matrix.shape[0]))
+    # Each stratum needs some of its own. So many are never held as rows.
+    affordable = max(matrix.stored, _MOST_AVERAGED_ENTRIES) // size
+    of_strata = min(_FEWEST_AVERAGES * n_strata, affordable)
+    return max(_FEWEST_AVERAGES, of_strata, min(size, entries // matrix.shape[0]))
 
 
 def _averaging_by_column(matrix: Matrix, size: int) -> float:
@@ -124,9 +128,9 @@ def averaging_by_column_pays(matrix: Matrix, size: int, rank: int) -> bool:
     return _averaging_by_column(matrix, size) < row_evaluation(matrix, rank, 1, is_compiled=False)
 
 
-def averages_in_hessian(matrix: Matrix, size: int) -> float:
+def averages_in_hessian(matrix: Matrix, size: int, n_strata: int) -> float:
     """Return what the averages add to the cost of a Hessian, of a loss that compares rows."""
-    rank = min(curvature_rank(matrix, size, rough=True), matrix.shape[0])
+    rank = min(curvature_rank(matrix, size, True, n_strata), matrix.shape[0])
     by_average = row_evaluation(matrix, rank, 1, is_compiled=False)
     return min(by_average, _averaging_by_column(matrix, size)) + FLOP * rank * size**2
 

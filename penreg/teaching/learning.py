@@ -256,7 +256,7 @@ def _shared_rows(candidates: list[_Candidate]) -> tuple[Indices, Outcome]:
 
 def _units(outcome: Outcome) -> Indices:
     """Number what is sampled: the clusters or matched sets, or else the rows."""
-    sets = outcome.kept_together()
+    sets = outcome.units()
     return np.arange(len(outcome.weights)) if sets is None else sets
 
 

@@ -176,3 +176,13 @@ def test_out_of_fold_curves_of_a_wide_fit_have_every_event_time_and_repeat():
 
     assert found[2].columns.tolist() == sorted(data.time[data.status == 1])
     assert found[2].iloc[:, 0].between(0.5, 1).all()
+
+
+def test_the_end_of_follow_up_is_measured_as_the_moment_before_it():
+    end = TEST.time.median() + 0.01
+    new = TEST.assign(time=TEST.time.clip(upper=end), status=TEST.status * (TEST.time <= end))
+
+    found = unpenalized("cox").assess(new, times=[end - 1e-6, end])
+
+    for measure in ("auc", "brier"):
+        assert found[measure].iloc[1] == pytest.approx(found[measure].iloc[0])

@@ -82,6 +82,7 @@ def test_an_estimator_takes_a_function():
     assert_allclose(found.coef_, PenalizedRegressor(measure="mae").fit(*given).coef_)
 
 
+@pytest.mark.filterwarnings("ignore:No row of .* has the status 0")
 @pytest.mark.parametrize(("name", "type"), [("cox", "survival"), ("finegray", "incidence")])
 def test_measures_at_a_time_are_those_of_the_out_of_fold_curves(name, type):
     data = DATA[DATA.status > 0].assign(status=lambda d: d.status if name == "finegray" else 1)

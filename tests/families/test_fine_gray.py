@@ -116,13 +116,19 @@ def test_censoring_stays_the_first_level_when_no_row_is_censored(tmp_path):
     events = DATA.status > 0
     category = TEXT.assign(status=pd.Categorical(TEXT.status, KINDS))
     model = fit(category[events], "relapse", **EXACT).at(0.02)
-    expected = fit(DATA[events], **EXACT).at(0.02)
+    with pytest.warns(penreg.PenregWarning, match=r"status 0.*factor\(status, levels=0:2\)"):
+        expected = fit(DATA[events], **EXACT).at(0.02)
     model.save(tmp_path / "model.json")
     loaded = penreg.load(tmp_path / "model.json")
 
     assert_allclose(model.coef(), expected.coef())
     for rows in (events, slice(None)):
         assert_allclose(loaded.assess(TEXT[rows]).measures, expected.assess(DATA[rows]).measures)
+
+
+def test_a_first_level_that_only_the_alphabet_has_chosen_is_named():
+    with pytest.warns(penreg.PenregWarning, match="'death'.* is taken for censoring"):
+        fit(TEXT.replace("censored", "well"), "relapse")
 
 
 @pytest.mark.parametrize("data", [DATA, TEXT, DATA.assign(status=DATA.status + 1)])

@@ -1,5 +1,7 @@
 """Columns that mark a few rows, along which the loss is far from quadratic."""
 
+import math
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -86,3 +88,16 @@ def test_a_debiased_estimate_that_stops_at_zero_is_zero_and_is_named():
     result = penreg.fit_xy(X, events([0] * 5), family="binomial", n_lambdas=1).inference()
     assert result.to_frame().loc["x0", "estimate"] == 0
     assert any(note.startswith("Shown as no effect: 'x0'.") for note in result.notes)
+
+
+def test_few_rows_that_separate_are_no_clearer_than_a_permutation_test():
+    rng = np.random.default_rng(1)
+    X = rng.normal(size=(24, 3))
+    score = 2.5 * X[:, 0] + X[:, 1]
+    y = score > 1
+    X += np.outer(y, [1, 0.4, 0])
+
+    row = penreg.fit_xy(X, y, family="binomial").inference().to_frame().loc["x0"]
+
+    assert 1 / math.comb(len(y), int(y.sum())) < row["p_value"] < 0.2
+    assert row["estimate"] < 6

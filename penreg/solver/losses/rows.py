@@ -62,7 +62,7 @@ def _hessian(
 ) -> Sums:
     size = len(point)
     coefficients = coordinates.coefficients(point[None])
-    rank = costs.curvature_rank(matrix.matrix, size, rough)
+    rank = costs.curvature_rank(matrix.matrix, size, rough, outcome.n_strata)
     (eta,) = _predictors(matrix, outcome, coefficients, one_pass)
     terms, averages = family.curvature(eta, outcome, rank)
     if family.has_intercept_per_set:
@@ -321,5 +321,5 @@ class RowLoss(Loss):
             # The groups' axes are applied from each side.
             products += 2 * n_terms * costs.row_evaluation(basis, basis.shape[1], 1, True)
         if not self.family.is_sum_over_rows:
-            products += costs.averages_in_hessian(self.matrix.matrix, size)
+            products += costs.averages_in_hessian(self.matrix.matrix, size, self.outcome.n_strata)
         return self.evaluation_cost(1) / 2 + products
