@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 
 _MOST_BANDS = 3
 _MOST_LEGEND_ENTRIES = 24
+# Multiples of the error at the first lambda.
+_BLOWN_UP = 5
+_SHOWN_IF_BLOWN_UP = 1.5
 
 
 @dataclass(frozen=True)
@@ -62,11 +65,30 @@ def plot_cv(
             first_x, drawing.finite_or_nan(train), color=drawing.colour(0), linestyle="--"
         )
         labels.append("training" if len(curves) == 1 else f"training, {labels[0]}")
+    _cut_off_blow_ups(ax, curves[0], marks, train)
     drawing.add_marks(ax, {name: float(drawing.log_lambda(lam)) for name, lam in marks.items()})
     drawing.add_sizes(ax, first_x, sizes, size_label)
     if len(handles) > 1:
         drawing.add_legend(ax, handles, labels)
     return ax
+
+
+def _cut_off_blow_ups(
+    ax: Axes, curve: Curve, marks: Mapping[str, float], train: Floats | None
+) -> None:
+    """A model that predicts one row wildly would flatten all others into a line."""
+    means = drawing.finite_or_nan(curve.mean)
+    if not (means[0] > 0 and (means > _BLOWN_UP * means[0]).any()):
+        return
+    # A measure of the user's own may be better where it is larger.
+    if curve.lambdas[np.nanargmax(means)] in marks.values():
+        return
+    best = np.nanargmin(means)
+    of_training = [] if train is None else train
+    lowest = np.nanmin([means[best], means[best] - curve.se[best], *of_training])
+    highest = _SHOWN_IF_BLOWN_UP * means[0]
+    ax.set_ylim(lowest - ax.margins()[1] * (highest - lowest), highest)
+    drawing.add_remark(ax, f"The curve leaves the plot, and rises to {np.nanmax(means):.3g}.")
 
 
 def _points(curve: Curve) -> tuple[Floats, Floats, Floats]:

@@ -150,6 +150,15 @@ def test_cv_bars_span_one_standard_error_and_skip_infinite_means(ax):
     assert ax.texts[0].xy[0] == np.log(LAMBDAS[3])
 
 
+@pytest.mark.parametrize(("best", "top"), [(0, 1.5), (-1, 1e30)])
+def test_an_error_that_blows_up_leaves_the_plot_unless_it_is_the_best(ax, best, top):
+    curve = report.Curve("", LAMBDAS, np.geomspace(1, 1e30, 20), np.full(20, 0.1))
+    marks = {"min": LAMBDAS[best]}
+    report.plot_cv([curve], measure="Deviance", marks=marks, sizes=SIZES, size_label="", ax=ax)
+
+    assert ax.get_ylim()[1] == pytest.approx(top, rel=0.1)
+
+
 def test_a_cut_coefficient_plot_keeps_the_largest_of_each_model(ax):
     frame = pd.DataFrame({"big": [0, 50, -100, 10], "small": [0, 0, 0, 0.1]}, index=list("abcd"))
     report.plot_coefficients(frame, xlabel="x", most=2, ax=ax)
