@@ -84,6 +84,12 @@ def dual_ridge_pays(matrix: Matrix) -> bool:
     return p > 1.5 * n and n <= (500 if matrix.is_sparse else LARGEST_HESSIAN)
 
 
+def dual_path_pays(matrix: Matrix) -> bool:
+    """Say whether that also speeds up its path. It gives up the zeros of sparse columns."""
+    n, p = matrix.shape
+    return matrix.passes_are_costly or p > (15 if matrix.is_sparse else 2.5) * n
+
+
 def pooling_may_pay(matrix: Matrix, evaluation: float) -> bool:
     """Say whether to look for equal rows, given the cost of one evaluation at every lambda."""
     n, p = matrix.shape
@@ -156,7 +162,7 @@ def row_evaluation(matrix: Matrix, n_points: int, outputs: int, is_compiled: boo
 #: The iterations that a batch takes with a fresh Hessian.
 USUAL_ITERATIONS = 2
 #: After so many conjugate steps or sweeps, the Newton loop takes stock.
-MOST_STEPS = 400
+MOST_STEPS = 150
 #: Splitting needs about half of these iterations, if few groups come or go.
 MOST_SPLITS = 24
 # After so many, a search for the low-rank part would have cost no more.

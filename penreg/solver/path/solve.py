@@ -78,7 +78,7 @@ def _light_ridge(problem: Problem) -> Floats:
 def _follow(
     problem: Problem, lambdas: Floats, start: Point, retries: bool = True
 ) -> Iterator[Batch]:
-    if is_wide_ridge(problem):
+    if is_wide_ridge(problem) and costs.dual_path_pays(problem.matrix):
         return _follow_wide_ridge(problem, lambdas, start)
     on_pools = pooled(problem, len(lambdas))
     if on_pools is None:
