@@ -77,6 +77,8 @@ class Pairs:
     parents: NDArray[np.intp]
     #: Which are pairs of `s()`, and so are selected, counted and shown as a whole.
     is_shaped: NDArray[np.bool_]
+    #: How many columns each of the two brings. A main effect may have a reference's dummy besides.
+    widths: NDArray[np.intp]
     #: The positions of the interactions of more variables.
     higher_orders: tuple[int, ...] = ()
 
@@ -90,7 +92,12 @@ class Pairs:
 
 
 def _no_pairs() -> Pairs:
-    return Pairs(np.zeros(0, np.intp), np.zeros((0, 2), np.intp), np.zeros(0, bool))
+    return Pairs(
+        np.zeros(0, np.intp),
+        np.zeros((0, 2), np.intp),
+        np.zeros(0, bool),
+        np.zeros((0, 2), np.intp),
+    )
 
 
 @dataclass(frozen=True)

@@ -200,7 +200,16 @@ def test_what_no_row_shows_depends_on_no_origin_or_reference_level(data):
     assert {"a:g", "g:h"} <= set(path.at(path.lambdas[-1]).selected)
     other = fitted(recoded(rows), tol=1e-9)
     assert_allclose(other.predict(recoded(new)), path.predict(new), atol=1e-5)
+    assert_allclose(other.predict(recoded(new), 0), path.predict(new, 1e-8), atol=1e-3)
     assert "constant" not in str(other.summary()) + str(path.summary())
+
+
+def test_a_family_without_an_intercept_ignores_its_removal(data):
+    options = {"hierarchy": True, "tol": 1e-9, **SHORT}
+    usual = penreg.fit("Surv(time, event) ~ (b + g + h)^2", data, **options)
+    without = penreg.fit("Surv(time, event) ~ 0 + (b + g + h)^2", data, **options)
+
+    assert_allclose(without.predict(data), usual.predict(data), rtol=1e-5)
 
 
 def test_a_slope_that_rests_on_two_close_rows_is_shrunk(data):

@@ -22,6 +22,8 @@ _LEAST_RELATIVE_GAIN = 0.01
 ONE_OUTPUT = np.ones((1, 1))
 _NO_SHAPE = np.zeros(0)
 # No real exposures differ by a factor of exp(100).
+# A smaller share of a class is what rounding leaves of none.
+_LEAST_SHARE = 1e-13
 _WIDEST_LOG_OFFSET = 100
 # Of a central difference, as a share of the linear predictor's size.
 _DIFFERENCE_STEP = 1e-6
@@ -274,6 +276,10 @@ class Family(ABC):
         """Return the deviance of each row, as (models, rows), for scoring held-out rows."""
         raise NotImplementedError
 
+    def scored_deviances(self, eta: Floats, outcome: Outcome) -> Floats:
+        """Return `deviances`, for a family that needs more of the outcome than its `y`."""
+        return self.deviances(eta, outcome.y)
+
     def row_scores(self, measure: str, eta: Floats, y: Floats) -> Floats:
         """Return each row's loss, as (models, rows), by one of `measures` that is its own."""
         raise NotImplementedError
@@ -429,7 +435,13 @@ def outcome_of(
         response.checked_offset(len(y)),
         None if classes is None else tuple(classes),
         response.name,
+        rarest_share=1.0 if classes is None else _rarest_share(y @ weights),
     )
+
+
+def _rarest_share(shares: Floats) -> float:
+    shares = np.append(shares, 1 - shares)
+    return float(shares.min(where=shares > _LEAST_SHARE, initial=1))
 
 
 def log_mean_start(outcome: Outcome) -> Floats:

@@ -19,6 +19,8 @@ from penreg.simd.vectors import filled, where
 CLASS_MEASURES = ("deviance", "class", "mse", "mae")
 # As in glmnet, one confident miss among held-out rows costs at most 23.
 _LEAST_SCORED_PROBABILITY = 1e-5
+# That must be well below a rare class's share, or all models of it would score the same.
+_LEAST_SCORED_MULTIPLE = 0.01
 # So many factors of at most 2 cannot overflow.
 _LONGEST_RUN = 512
 
@@ -27,9 +29,10 @@ def negative_entropy(shares: Floats) -> Floats:
     return shares * np.log(shares, out=np.zeros_like(shares), where=shares > 0)
 
 
-def class_deviances(probabilities: Floats, shares: Floats) -> Floats:
+def class_deviances(probabilities: Floats, shares: Floats, rarest_share: float = 1.0) -> Floats:
     """Return each class's part in each row's held-out deviance."""
-    clipped = np.clip(probabilities, _LEAST_SCORED_PROBABILITY, 1 - _LEAST_SCORED_PROBABILITY)
+    least = min(_LEAST_SCORED_PROBABILITY, _LEAST_SCORED_MULTIPLE * rarest_share)
+    clipped = np.clip(probabilities, least, 1 - least)
     return 2 * (negative_entropy(shares) - shares * np.log(clipped))
 
 
@@ -78,9 +81,13 @@ class TwoClasses(Family):
     def facts(self, outcome: Outcome, name: str) -> list[tuple[str, str]]:
         assert outcome.classes is not None
         other, event = outcome.classes
-        return [
-            ("Event", f"{name} = {event} ({outcome.y[0] @ outcome.weights:.1%}), against {other}")
-        ]
+        percent = 100 * outcome.y[0] @ outcome.weights
+        shown = (
+            f"{percent:.1f}"
+            if percent >= 0.1
+            else np.format_float_positional(percent, 2, fractional=False)
+        )
+        return [("Event", f"{name} = {event} ({shown}%), against {other}")]
 
 
 @compiled_loss
@@ -154,6 +161,10 @@ class Binomial(TwoClasses):
     def mean(self, eta: Floats) -> Floats:
         return 1 / (1 + np.exp(np.minimum(-eta, 700)))
 
-    def deviances(self, eta: Floats, y: Floats) -> Floats:
+    def deviances(self, eta: Floats, y: Floats, rarest_share: float = 1.0) -> Floats:
         chance = self.mean(eta[:, 0])
-        return class_deviances(chance, y[0]) + class_deviances(1 - chance, 1 - y[0])
+        of_events = class_deviances(chance, y[0], rarest_share)
+        return of_events + class_deviances(1 - chance, 1 - y[0], rarest_share)
+
+    def scored_deviances(self, eta: Floats, outcome: Outcome) -> Floats:
+        return self.deviances(eta, outcome.y, outcome.rarest_share)

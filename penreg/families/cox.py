@@ -23,7 +23,7 @@ from penreg.families.baseline import Baseline
 from penreg.families.kernels import exponentiate
 from penreg.families.response import Response, as_label
 from penreg.families.risks import centre_predictors, hazards_and_logs
-from penreg.families.survival import Events, RiskMargins, Survival
+from penreg.families.survival import Events, RiskMargins, Survival, are_matched
 from penreg.families.ties import less_those_gone, spare, sum_over_ties
 from penreg.families.times import with_ties_restored
 from penreg.reading.levels import as_factor
@@ -40,9 +40,6 @@ _ENTRIES_IN_CACHE = 2**15
 # A default path ends when so many steps together add less than this share to what it explains.
 _STEPS_JUDGED = 4
 _LEAST_GAIN_OF_THOSE = 100 * LEAST_GAIN
-# So many strata, of at most so many rows on average, are taken for matched sets.
-_FEWEST_MATCHED_SETS = 15
-_ROWS_PER_MATCHED_SET = 10
 _NOT_NUMBERS = (
     "Give times as numbers, such as (end - start).dt.days, and the status as 0/1 or False/True."
 )
@@ -112,15 +109,13 @@ class Cox(Family):
             names = tuple(factor.categories.tolist())
             response.refuse(strata < 0, "is missing", "Give every row a stratum.", "strata")
         shared = vars(outcome_of(response, status[None]))
-        n_strata = np.count_nonzero(np.bincount(strata))
-        is_matched = n_strata >= max(_FEWEST_MATCHED_SETS, len(strata) / _ROWS_PER_MATCHED_SET)
         return Survival(
             **shared,
             start=start,
             stop=stop,
             strata=strata,
             stratum_names=names,
-            is_matched=bool(is_matched),
+            is_matched=are_matched(strata),
         )
 
     def require_information(self, outcome: Any, name: str) -> None:

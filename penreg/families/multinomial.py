@@ -167,5 +167,8 @@ class Multinomial(Family):
     def free_outputs(self, outcome: Outcome) -> int:
         return len(outcome.y) - 1
 
-    def deviances(self, eta: Floats, y: Floats) -> Floats:
-        return class_deviances(self.mean(eta), y).sum(axis=1)
+    def deviances(self, eta: Floats, y: Floats, rarest_share: float = 1.0) -> Floats:
+        return class_deviances(self.mean(eta), y, rarest_share).sum(axis=1)
+
+    def scored_deviances(self, eta: Floats, outcome: Outcome) -> Floats:
+        return self.deviances(eta, outcome.y, outcome.rarest_share)

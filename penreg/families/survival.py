@@ -14,6 +14,16 @@ from penreg.families.base import (
 )
 from penreg.families.risk_sets import RiskSets
 
+_FEWEST_MATCHED_SETS = 15
+_ROWS_PER_MATCHED_SET = 10
+
+
+def are_matched(strata: Indices) -> bool:
+    """Say whether there are many strata, and the average row's is small."""
+    sizes = np.bincount(strata)
+    is_small = sizes @ sizes <= _ROWS_PER_MATCHED_SET * len(strata)
+    return bool(is_small and np.count_nonzero(sizes) >= _FEWEST_MATCHED_SETS)
+
 
 class Events:
     """The events of positive weight, in order of time, and the ties among them."""
@@ -63,7 +73,9 @@ class Survival(Outcome):
 
     def as_stack(self, n_frames: int) -> Self:
         frames = np.repeat(np.arange(n_frames), len(self.strata) // n_frames)
-        return replace(super().as_stack(n_frames), strata=self.strata * n_frames + frames)
+        is_matched = are_matched(self.strata[frames == 0])
+        strata = self.strata * n_frames + frames
+        return replace(super().as_stack(n_frames), strata=strata, is_matched=is_matched)
 
     def of_frame(self, frame: int) -> Self:
         if self.n_frames == 1:

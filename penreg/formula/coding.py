@@ -263,10 +263,12 @@ def _pairs_of(blocks: Sequence[Block]) -> Pairs:
         is_column = variable.node.kind == "name" and variable.levels is None
         return main_effects.get(variable.node.value if is_column else variable, -1)
 
+    width_of_member = functools.cache(lambda coded: coded.width)
     return Pairs(
         np.array(positions, dtype=np.intp),
         np.array([parent_of(coded.variable) for coded in members], dtype=np.intp).reshape(-1, 2),
         np.array([coded.is_margin for coded in members[::2]], dtype=bool),
+        np.array(list(map(width_of_member, members)), dtype=np.intp).reshape(-1, 2),
         tuple(higher_orders),
     )
 

@@ -61,11 +61,12 @@ def with_hierarchy(settings: Settings, layout: Layout) -> Settings:
 def _crossed(layout: Layout, first_columns: Indices, counts: Indices) -> Indices:
     """Return `Settings.crossed`, given how many columns the main effects of each pair have."""
     n_columns = len(layout.columns)
-    first_copies = n_columns + counts.cumsum().reshape(-1, 2) - counts
+    widths = layout.pairs.widths
+    first_copies = n_columns + counts.cumsum().reshape(-1, 2) - widths
     # A pair of smooths is made of other columns than its main effects.
-    lengths = counts.prod(axis=1) * ~layout.pairs.is_shaped
+    lengths = widths.prod(axis=1) * ~layout.pairs.is_shaped
     places = _runs(np.zeros_like(lengths), lengths)
-    slow, fast = np.divmod(places, counts[:, 0].repeat(lengths))
+    slow, fast = np.divmod(places, widths[:, 0].repeat(lengths))
     crossed = np.full((2, n_columns + counts.sum()), -1)
     products = _runs(first_columns[layout.pairs.terms], lengths)
     crossed[:, products] = first_copies.repeat(lengths, axis=0).T + np.array([fast, slow])

@@ -22,6 +22,7 @@ _MOST_LEGEND_ENTRIES = 24
 # Multiples of the error at the first lambda.
 _BLOWN_UP = 5
 _SHOWN_IF_BLOWN_UP = 1.5
+_MARGIN = 0.05
 
 
 @dataclass(frozen=True)
@@ -84,10 +85,10 @@ def _cut_off_blow_ups(
     if curve.lambdas[np.nanargmax(means)] in marks.values():
         return
     best = np.nanargmin(means)
-    of_training = [] if train is None else train
+    of_training = means[[best]] if train is None else train
     lowest = np.nanmin([means[best], means[best] - curve.se[best], *of_training])
     highest = _SHOWN_IF_BLOWN_UP * means[0]
-    ax.set_ylim(lowest - ax.margins()[1] * (highest - lowest), highest)
+    ax.set_ylim(lowest - _MARGIN * (highest - lowest), highest)
     drawing.add_remark(ax, f"The curve leaves the plot, and rises to {np.nanmax(means):.3g}.")
 
 

@@ -42,7 +42,7 @@ class CrossValidation(FoldRun[AnyPath], ExplainsMethods):
     `lambda_min` has the best mean. `lambda_1se` is the largest within one standard error of it,
     and `lambda_paired` the largest whose fold-by-fold difference from it is within one standard
     error of those differences. `coef`, `predict` and `at` take "1se", "min", "paired" or a lambda.
-    By default they take "1se", or "paired" if that model is empty and plainly worse than the best.
+    By default they take "1se", or "paired" if that model leaves out most of a plain signal.
     Every other method of `Model` takes that choice as `lam=`.
 
     Attributes:
@@ -300,8 +300,8 @@ class CrossValidation(FoldRun[AnyPath], ExplainsMethods):
         if self._default != "1se":
             notes.append(
                 "The default model is the one at lambda_paired. The folds differ so much that "
-                "lambda_1se leaves out a plain signal: fold by fold, lambda_min beats it by over "
-                "three standard errors."
+                "lambda_1se leaves out most of a plain signal: fold by fold, lambda_min beats it "
+                "by over three standard errors."
             )
             return notes
         if empty := [label for label, model in models.items() if not model.n_features]:

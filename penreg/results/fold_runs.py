@@ -18,6 +18,7 @@ from penreg.results.training import Training
 from penreg.selection import measures, scorers
 from penreg.selection.cross_validate import GAMMAS, Candidates
 from penreg.selection.curves import CHOICES, Curves
+from penreg.selection.extremes import value_that_decides
 from penreg.selection.folds import DEFAULT_FOLDS, Splits, split_by
 from penreg.selection.validator import Scheme, held_out_curves
 from penreg.solver import refit
@@ -132,6 +133,12 @@ def run_folds(
     if options.relax:
         curves = _without_impossible_choices(curves, paths)
     _warn_if_cut_short(curves)
+    if value := value_that_decides(problem, curves):
+        warn(
+            f"One fold decides this cross-validation: it holds {value}, far from all others. The "
+            "other folds plainly favour a less penalized model. Correct that value if it is a "
+            "mistake or a code for missing, or else transform the column."
+        )
     default = _default_rule(curves, paths[curves.candidates[curves.best.curve].alpha])
     name = measure if isinstance(measure, str) else measure.name
     plan = Plan.of(measure, folds, groups)
@@ -181,14 +188,14 @@ def _without_impossible_choices(curves: Curves, paths: dict[float, AnyPath]) -> 
 
 
 def _default_rule(curves: Curves, path: ReportedPath) -> str:
-    """Return "1se", unless its model is empty although the signal is plain.
+    """Return "1se", unless its model leaves out most of a plain signal.
 
-    That happens when folds differ widely in their loss, as they do with rare claims.
+    That happens when folds differ widely in their loss, as with rare claims or an outlier.
     """
     choice = curves.choice("1se")
     used = path._solutions[choice.row].columns
     factors = path._posed.settings.factors
     is_empty = not len(used) or (factors is not None and not factors[used].any())
     # A default grid starts at the empty model or, for ridge, at one that is all but empty.
-    is_empty = is_empty or (choice.row == 0 and path._options.lambdas is None)
-    return "paired" if is_empty and curves.is_plainly_beaten(choice) else "1se"
+    is_poor = is_empty or (path._options.lambdas is None and curves.gives_up_most(choice))
+    return "paired" if is_poor and curves.is_plainly_beaten(choice) else "1se"

@@ -118,7 +118,7 @@ def _loss_sums(
 ) -> Sums:
     totals = np.empty((powers, len(solutions)))
     for rows, eta in _in_batches(solutions, matrix, outcome):
-        losses = measures.row_losses(family, measure, eta, outcome.y)
+        losses = measures.row_losses(family, measure, eta, outcome)
         for power in range(powers):
             with np.errstate(over="ignore"):
                 totals[power, rows] = measures.weighted_total(
@@ -268,7 +268,7 @@ def _completed_scores(
     squares = np.empty(len(solutions))
     for at, etas in _in_batches(solutions, matrix, problem.outcome):
         completed = [family.nuisance(eta, trained).completed(eta[:, rows]) for eta in etas]
-        losses = measures.row_losses(family, measure, np.array(completed), scored.y)
+        losses = measures.row_losses(family, measure, np.array(completed), scored)
         scores[at] = measures.weighted_total(losses, scored.weights)
         squares[at] = measures.weighted_total(losses**2, scored.weights)
     return scores, squares

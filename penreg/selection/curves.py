@@ -16,6 +16,9 @@ from penreg.solver import Problem
 CHOICES = ("1se", "min", "paired")
 # The best model is plainly better than another if it leads by this many paired standard errors.
 _PLAIN_LEAD = 3.0
+_FEWEST_FOLDS_TO_OUTVOTE = 4
+# Of a typical fold's loss.
+_LARGE_GAIN = 0.02
 
 
 class Choice(NamedTuple):
@@ -174,6 +177,27 @@ class Curves:
     def is_plainly_beaten(self, choice: Choice) -> bool:
         differences, ses = self._paired_differences(choice.curve)
         return bool(differences[choice.row] > _PLAIN_LEAD * ses[choice.row])
+
+    def gives_up_most(self, choice: Choice) -> bool:
+        """Say whether a model's loss is nearer to that of the first lambda than to the best."""
+        losses = self.losses(choice.curve)
+        best = self.losses(self.best.curve)[self.best.row]
+        return bool(losses[choice.row] > (losses[0] + best) / 2)
+
+    def fold_that_decides(self) -> Fold | None:
+        """Return a fold without which a less penalized model would plainly beat the best."""
+        folds = self.rounds[0]
+        if len(folds) < _FEWEST_FOLDS_TO_OUTVOTE or isinstance(folds, PerRow):
+            return None
+        losses = self._as_losses(self.table_of(self.best.curve)[: len(folds), self.best.row :])
+        with np.errstate(invalid="ignore", over="ignore"):
+            changes = np.nan_to_num(losses - losses[:, :1], nan=np.inf, posinf=np.inf)
+            row = np.median(changes, axis=0).argmin()
+            deciding = int(changes[:, row].argmax())
+            gains = -np.delete(changes[:, row], deciding)
+            is_plain = gains.mean() > _PLAIN_LEAD * gains.std(ddof=1) / np.sqrt(len(gains))
+            is_large = gains.mean() > _LARGE_GAIN * abs(np.median(losses[:, 0]))
+        return folds[deciding] if is_plain and is_large else None
 
     def predictors(
         self, problem: Problem, choice: Choice, is_completed: bool = False

@@ -56,11 +56,12 @@ def likeliest_classes(means: Floats) -> Indices:
     )
 
 
-def row_losses(family: Family, measure: str, eta: Floats, y: Floats) -> Floats:
+def row_losses(family: Family, measure: str, eta: Floats, outcome: Outcome) -> Floats:
     """Return (models, rows). A prediction that overflows has an infinite loss."""
+    y = outcome.y
     with np.errstate(over="ignore", invalid="ignore"):
         if measure == "deviance":
-            return family.deviances(eta, y)
+            return family.scored_deviances(eta, outcome)
         if measure not in ("class", "mse", "mae"):
             return family.row_scores(measure, eta, y)
         if measure == "class":
@@ -93,7 +94,7 @@ def score(family: Family, measure: str, eta: Floats, outcome: Any) -> Floats:
     share = outcome.weights.sum()
     if not is_mean_over_rows(family, measure):
         return total_deviance(family, eta, outcome) / (share * outcome.total_weight)
-    return weighted_total(row_losses(family, measure, eta, outcome.y), outcome.weights) / share
+    return weighted_total(row_losses(family, measure, eta, outcome), outcome.weights) / share
 
 
 def from_mse(measure: str, mse: Any, outcome: Outcome) -> Any:

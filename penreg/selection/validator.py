@@ -13,6 +13,7 @@ from penreg.selection import measures, scorers
 from penreg.selection.continuation import continued, may_improve
 from penreg.selection.cross_validate import Candidates, FoldScores, cross_validate
 from penreg.selection.curves import Curves, PerRow, Round, over_rounds, weighting_of
+from penreg.selection.extremes import extreme_value
 from penreg.selection.folds import Fold, make_folds
 from penreg.selection.level_scores import notes_on_levels
 from penreg.solver import Problem, Solutions, is_linear_smoother, left_out_predictors
@@ -191,13 +192,16 @@ class _Validator:
 
     def _no_finite_score(self) -> PenregError:
         measure = self._scheme.measure
-        cause = "Some held-out prediction overflows or has no fit: look for extreme values"
         if isinstance(measure, scorers.OwnMeasure):
             cause = "Make it return a finite number"
         elif isinstance(measure, scorers.AtTimes) and self._problem.outcome.n_strata > 1:
             cause = "It needs events and other rows in a fold, and each stratum's own baseline"
         elif scorers.may_lack_value(measure):
             cause = "It needs both events and other rows in a fold: use fewer folds"
+        else:
+            cause = "Some held-out prediction overflows or has no fit: look for extreme values"
+            if value := extreme_value(self._problem, self._rounds[0]):
+                cause += f", such as {value}"
         return PenregError(
             f"No lambda has a finite {scorers.label_of(measure)} in enough folds. {cause}, or use "
             "another measure."
@@ -225,7 +229,7 @@ class _Validator:
 def _exact_leave_one_out(problem: Problem, candidates: Candidates, measure: str) -> Curves:
     outcome, n = problem.outcome, problem.matrix.shape[0]
     eta = left_out_predictors(problem.varied(alpha=0.0), candidates.lambdas)
-    losses = measures.row_losses(problem.family, measure, eta, outcome.y)
+    losses = measures.row_losses(problem.family, measure, eta, outcome)
     mean = measures.weighted_total(losses, outcome.weights)
     variance = measures.weighted_total((losses - mean[:, None]) ** 2, outcome.weights)
     folds = PerRow(range(1, n + 1), np.arange(n)[:, None], make=Fold)

@@ -66,3 +66,21 @@ def test_a_few_events_all_among_the_exposed_are_no_clearer_than_a_sign_test(n_ev
     assert row["p_value"] > 0.5**n_events
     # Firth's estimate adds half an event to each side.
     assert row["estimate"] == pytest.approx(np.log(2 * n_events + 1), abs=0.6)
+
+
+def test_one_large_stratum_among_pairs_is_dealt_by_row():
+    data, terms = paired(0, 300, 3)
+    data["pair"] = data["pair"].clip(upper=50)
+
+    folds = penreg.fit(f"Surv(time, event) ~ {terms}", data).cv().folds
+
+    assert folds.value_counts().max() == 30
+
+
+def test_pairs_stay_whole_in_many_imputed_frames():
+    data, terms = paired(0, 60, 3)
+    frames = [data.assign(x1=data["x1"] + k * (data.index < 5)) for k in range(8)]
+
+    folds = penreg.fit(f"Surv(time, event) ~ {terms}", frames, n_lambdas=5).cv().folds
+
+    assert folds.groupby(data["pair"]).nunique().max() == 1

@@ -85,6 +85,7 @@ def test_groups_that_share_a_column_have_their_own_penalty_factors(factors):
     repeated = penreg.fit("y ~ a + b + c + d + site + again", data, group=groups, **options)
 
     assert_allclose(shared.predict(DATA), repeated.predict(data), atol=1e-6)
+    assert shared.stability(4, n_features=1).table.equals(repeated.stability(4, n_features=1).table)
     # A formula with levels is learned again in each fold of a validation.
     assert_allclose(shared.cv(3).validate().measures, repeated.cv(3).validate().measures, rtol=1e-5)
 

@@ -297,3 +297,15 @@ def test_under_groups_a_level_that_a_fold_lacks_gets_the_average(formula, option
         model = penreg.fit(formula, data[folds != fold], lambdas=[lam], tol=1e-9, **options).at(lam)
         expected = model.predict(data[folds == fold], unseen="average")
         assert_allclose(out_of_fold[folds == fold], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("formula", ["y ~ x + g", "y ~ x + g + (1 | site)"])
+def test_folds_that_lack_levels_can_be_relaxed(formula):
+    data = with_rare_levels(10).assign(site=lambda rows: rows.index % 4)
+    folds = np.arange(len(data)) % 3
+    options = {"group": True, "relax": True, "n_lambdas": 5, "lambda_min_ratio": 0.1, "tol": 1e-9}
+    reordered = data.assign(g=pd.Categorical(data["g"], data["g"].unique()))
+
+    means = [penreg.fit(formula, rows, **options).cv(folds).table for rows in (data, reordered)]
+
+    assert_allclose(means[0]["mean"], means[1]["mean"], rtol=1e-4)

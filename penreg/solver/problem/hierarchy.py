@@ -21,6 +21,7 @@ _LEAST_INTERACTION = 1e-11
 # This share of an interaction's variance is what it would be if the main effects were independent.
 # On the rows alone, a level's slope would cost nothing where its few rows have nearly one value.
 _SHARE_IF_INDEPENDENT = 0.5
+_COPIES_IF_TWO_NUMBERS = 3
 
 
 def norms_of_pairs(
@@ -39,7 +40,10 @@ def norms_of_pairs(
     is_second = settings.groups[columns] == parents[pairs, 1:]
     scales = _outer(inverse_scales[copies[pairs]], inverse_scales[copies[pairs]])
     if_independent = _if_independent(settings.crossed, copies[pairs], covariances[pairs])
-    norms = _norms(covariances[pairs] * scales, if_independent * scales, is_first, is_second)
+    correlations = covariances[pairs] * scales
+    norms = _norms(correlations, if_independent * scales, is_first, is_second)
+    if copies.shape[1] > _COPIES_IF_TWO_NUMBERS:
+        _keep_to_what_rows_show(norms, correlations)
     covariances[pairs] = norms / np.where(scales > 0, scales, 1)
     return covariances
 
@@ -76,6 +80,22 @@ def _norms(correlations: Floats, if_independent: Floats, is_first: Mask, is_seco
     # Nested factors have no interaction, and nor has a column that is constant in a fold.
     norms[np.einsum("gii->gi", added).max(axis=1) < _LEAST_INTERACTION] = 0
     return norms
+
+
+def _keep_to_what_rows_show(norms: Floats, correlations: Floats) -> None:
+    """Leave each norm only the coefficients that are the cheapest of all with their fit.
+
+    Those are the ones that a penalty chooses. Without one, nothing would hold the others.
+    """
+    variances, axes = np.linalg.eigh(correlations)
+    is_unseen = variances <= _LEAST_VARIANCE * variances[:, -1:]
+    (pairs,) = is_unseen.any(axis=1).nonzero()
+    n_unseen = is_unseen.sum(axis=1).max(initial=0)
+    unseen = (axes * is_unseen[:, None, :])[pairs, :, :n_unseen]
+    slopes, sizes, _ = np.linalg.svd(norms[pairs] @ unseen, full_matrices=False)
+    slopes *= (sizes > _LEAST_VARIANCE * variances[pairs, -1:])[:, None, :]
+    projection = np.eye(norms.shape[1]) - slopes @ slopes.swapaxes(1, 2)
+    norms[pairs] = projection @ norms[pairs] @ projection
 
 
 def weights_of_pairs(settings: Settings, groups: Indices, weights: Floats) -> Floats:

@@ -377,6 +377,11 @@ class StandardForm:
             used_groups = self.settings.groups[solutions.columns]
             columns = 1 + np.flatnonzero(np.isin(self.groups, used_groups))
         copies, scaling = self._copy_scaling.part(columns)
+        if self.groups is not None:
+            # The levels that these rows lack have slopes, but no variables.
+            is_own = np.isin(solutions.columns, copies)
+            slopes = solutions.slopes[:, :, is_own]
+            solutions = replace(solutions, columns=solutions.columns[is_own], slopes=slopes)
         slopes = solutions.on_columns(copies).reshape(solutions.intercepts.size, len(copies))
         intercepts = np.nan_to_num(solutions.intercepts - self.y_origin).ravel()
         by_output = scaling.scaled(intercepts, slopes).reshape(len(solutions), self.outputs, -1)

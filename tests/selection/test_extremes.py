@@ -1,0 +1,62 @@
+"""Cross-validation where one row is extreme, or one class is extremely rare."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+from scipy.special import xlogy
+
+import penreg
+
+
+def linear(n_rows, seed=0):
+    rng = np.random.default_rng(seed)
+    data = pd.DataFrame(rng.normal(size=(n_rows, 6))).add_prefix("x")
+    return data.assign(y=data["x0"] + 0.7 * data["x1"] + rng.normal(size=n_rows))
+
+
+def test_one_outlying_response_does_not_cost_the_default_most_of_the_signal():
+    data = linear(2000)
+    data.loc[0, "y"] = 50
+
+    cv = penreg.fit("y ~ .", data).cv()
+
+    new = linear(2000, seed=1)
+    assert cv.at("1se").n_features > 0
+    assert cv.assess(new, lam="1se")["r2"] < 0.3 < 0.55 < cv.assess(new)["r2"]
+
+
+@pytest.mark.parametrize("storage", [np.asarray, sparse.csc_array])
+def test_a_value_that_decides_the_choice_is_named(storage):
+    data = linear(500)
+    data.loc[7, "x1"] = -999
+    path = penreg.fit_xy(storage(data.drop(columns="y").to_numpy()), data["y"])
+
+    with pytest.warns(penreg.PenregWarning, match="the value -999 of 'x1'"):
+        path.cv()
+
+
+def test_a_value_that_overflows_every_model_is_named():
+    data = linear(500)
+    data["y"] = np.random.default_rng(1).poisson(np.exp(data["y"] / 2))
+    data.loc[7, "x0"] = 99999
+
+    with pytest.raises(penreg.PenregError, match="the value 99999 of 'x0'"):
+        penreg.fit("y ~ .", data, family="poisson").cv()
+
+
+@pytest.mark.parametrize("family", ["binomial", "multinomial"])
+def test_one_case_in_a_million_is_scored_by_its_deviance(family):
+    rng = np.random.default_rng(0)
+    data = linear(300).drop(columns="y")
+    people = rng.integers(1e6, 1e7, len(data))
+    data["ill"] = rng.binomial(people, 1e-6 * np.exp(data["x0"] / 2))
+    data["well"] = people - data["ill"]
+
+    cv = penreg.fit("cbind(ill, well) ~ .", data, family=family).cv()
+
+    assert "x0" in cv.selected
+    expected = people * pd.DataFrame(cv.predict(data)).iloc[:, 0]
+    halves = xlogy(data["ill"], data["ill"] / expected)
+    halves += xlogy(data["well"], data["well"] / (people - expected))
+    assert cv.assess(data)["deviance"] == pytest.approx(2 * halves.sum() / people.sum(), rel=1e-5)
