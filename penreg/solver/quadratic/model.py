@@ -14,7 +14,7 @@ _TINY = 1e-300
 # Steps stop a little inside the tolerance.
 _GOAL_SHARE = 0.9
 # A model that is not true to the loss leaves about this share of a violation anyway.
-_LEFT_BY_AN_INEXACT_MODEL = 0.05
+_LEFT_BY_AN_INEXACT_MODEL = 0.03
 #: A share of its diagonal that is just above the rounding error of a Hessian in single precision.
 DAMPING_IF_ROUGH = 1e-5
 #: Where a concave penalty is flat and the loss nearly so, a step could go any distance. So steps
