@@ -435,13 +435,14 @@ def outcome_of(
         response.checked_offset(len(y)),
         None if classes is None else tuple(classes),
         response.name,
-        rarest_share=1.0 if classes is None else _rarest_share(y @ weights),
+        rarest_share=1.0 if classes is None else _rarest_share(y @ weights, total),
     )
 
 
-def _rarest_share(shares: Floats) -> float:
+def _rarest_share(shares: Floats, total_weight: float) -> float:
+    """A class that the rows lack counts as one observation."""
     shares = np.append(shares, 1 - shares)
-    return float(shares.min(where=shares > _LEAST_SHARE, initial=1))
+    return float(np.where(shares > _LEAST_SHARE, shares, 1 / total_weight).min())
 
 
 def log_mean_start(outcome: Outcome) -> Floats:

@@ -68,13 +68,10 @@ class Baseline(Nuisance):
                 f"{len(times):,} times and {eta.size:,} rows. Pass a few times."
             )
         if self.strata is None:
-            at_centre = self._cumulative_hazard(0, times)[:, None]
+            at_centre = self._cumulative_hazards(np.zeros(1, dtype=np.intp), times)
         else:
             codes, used = pd.factorize(self._strata_of(strata, unseen))
-            cumulative = np.full((len(times), len(used)), np.nan)
-            for place in np.flatnonzero(used >= 0):
-                cumulative[:, place] = self._cumulative_hazard(used[place], times)
-            at_centre = cumulative.take(codes, axis=1)
+            at_centre = self._cumulative_hazards(used.astype(np.intp), times).take(codes, axis=1)
         with np.errstate(over="ignore"):
             return at_centre * np.exp(np.minimum(eta[0] - self.centre, 700))
 
@@ -92,16 +89,27 @@ class Baseline(Nuisance):
             )
         return codes
 
-    def _cumulative_hazard(self, stratum: int, times: Floats) -> Floats:
-        steps, hazard = self.hazards[stratum]
-        end = np.inf
+    def _cumulative_hazards(self, strata: Indices, times: Floats) -> Floats:
+        """Return them as (times, strata). The stratum -1 has none."""
+        steps, hazards = map(np.concatenate, zip(*self.hazards, strict=True))
+        lengths = [len(one) for one, _ in self.hazards]
+        stratum_of_step = np.arange(len(lengths)).repeat(lengths)
+        ends = np.full(len(lengths), np.inf)
+        moments = earliest = np.unique(steps)
         if self.follow_up is not None:
             # A time that is meant to be one of these may have been rounded to either side.
-            errors = rounding_errors(np.append(steps, self.follow_up[stratum]))
-            steps = steps - errors[:-1]
-            end = self.follow_up[stratum] + errors[-1]
-        values = np.append(0, hazard)[np.searchsorted(steps, times, side="right")]
-        return np.where(times <= end, values, np.nan)
+            moments = np.union1d(moments, self.follow_up)
+            errors = rounding_errors(moments)
+            earliest = moments - errors
+            ends = (moments + errors)[moments.searchsorted(self.follow_up)]
+        # These keys order the steps by stratum and then by time.
+        keys = stratum_of_step * len(moments) + moments.searchsorted(steps)
+        n_passed = earliest.searchsorted(times, side="right")[:, None]
+        n_before = keys.searchsorted(strata * len(moments) + n_passed)
+        has_begun = n_before > stratum_of_step.searchsorted(strata)
+        values = np.where(has_begun, np.append(0, hazards)[n_before], 0)
+        values[(times[:, None] > ends[strata]) | (strata < 0)] = np.nan
+        return values
 
     def write(self) -> dict[str, Any]:
         return {

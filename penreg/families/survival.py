@@ -21,8 +21,10 @@ _ROWS_PER_MATCHED_SET = 10
 def are_matched(strata: Indices) -> bool:
     """Say whether there are many strata, and the average row's is small."""
     sizes = np.bincount(strata)
-    is_small = sizes @ sizes <= _ROWS_PER_MATCHED_SET * len(strata)
-    return bool(is_small and np.count_nonzero(sizes) >= _FEWEST_MATCHED_SETS)
+    # A row alone in its stratum says nothing.
+    sizes = sizes[sizes > 1]
+    is_small = sizes @ sizes <= _ROWS_PER_MATCHED_SET * sizes.sum()
+    return bool(is_small and len(sizes) >= _FEWEST_MATCHED_SETS)
 
 
 class Events:

@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from penreg.errors import PenregError, require_choice, warn
+from penreg.errors import PenregError, listing, require_choice, warn
 from penreg.families import Outcome
 from penreg.inputs.options import as_floats, require_alpha
 from penreg.parallel import single_threaded_blas, thread_count
@@ -18,7 +18,7 @@ from penreg.results.training import Training
 from penreg.selection import measures, scorers
 from penreg.selection.cross_validate import GAMMAS, Candidates
 from penreg.selection.curves import CHOICES, Curves
-from penreg.selection.extremes import value_that_decides
+from penreg.selection.extremes import extreme_in
 from penreg.selection.folds import DEFAULT_FOLDS, Splits, split_by
 from penreg.selection.validator import Scheme, held_out_curves
 from penreg.solver import refit
@@ -133,16 +133,25 @@ def run_folds(
     if options.relax:
         curves = _without_impossible_choices(curves, paths)
     _warn_if_cut_short(curves)
-    if value := value_that_decides(problem, curves):
-        warn(
-            f"One fold decides this cross-validation: it holds {value}, far from all others. The "
-            "other folds plainly favour a less penalized model. Correct that value if it is a "
-            "mistake or a code for missing, or else transform the column."
-        )
     default = _default_rule(curves, paths[curves.candidates[curves.best.curve].alpha])
     name = measure if isinstance(measure, str) else measure.name
     plan = Plan.of(measure, folds, groups)
     return FoldRun(name, paths, curves, alphas is not None, default, plan)
+
+
+def warn_if_one_row_decides(run: FoldRun[Any]) -> None:
+    path = run.path
+    fold = run._curves.fold_that_decides()
+    extreme = None if fold is None else extreme_in(path._posed, fold)
+    if extreme is None:
+        return
+    row = listing(path._training.index[path._training.kept][[extreme.row]].tolist())
+    warn(
+        f"Row {row} decides this cross-validation: its value of "
+        f"{path._posed.settings.names[extreme.column]!r} lies far from all others. The folds "
+        "without it plainly favour a less penalized model. Correct the value if it is a mistake or "
+        "a code for missing, or else transform the column."
+    )
 
 
 def _warn_if_cut_short(curves: Curves) -> None:

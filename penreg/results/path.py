@@ -7,7 +7,7 @@ from typing import Any
 from penreg.arguments import ExplainsMethods, explains_arguments
 from penreg.parallel import limited_threads
 from penreg.results.cross_validation import CrossValidation
-from penreg.results.fold_runs import run_folds
+from penreg.results.fold_runs import run_folds, warn_if_one_row_decides
 from penreg.results.inference import Inference, run_inference
 from penreg.results.reported_path import ReportedPath
 from penreg.results.stability import Stability, run_stability
@@ -42,6 +42,7 @@ class Path(ReportedPath, ExplainsMethods):
         """
         with limited_threads(n_jobs):
             run = run_folds(self, folds, groups, measure, alphas, repeats, seed, n_jobs, times)
+            warn_if_one_row_decides(run)
         return CrossValidation(**vars(run))
 
     def stability(

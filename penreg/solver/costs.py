@@ -87,7 +87,7 @@ def dual_ridge_pays(matrix: Matrix) -> bool:
 def dual_path_pays(matrix: Matrix) -> bool:
     """Say whether that also speeds up its path. It gives up the zeros of sparse columns."""
     n, p = matrix.shape
-    return matrix.passes_are_costly or p > (15 if matrix.is_sparse else 2.5) * n
+    return matrix.passes_are_costly or not matrix.is_sparse or p > 15 * n
 
 
 def pooling_may_pay(matrix: Matrix, evaluation: float) -> bool:
@@ -337,6 +337,13 @@ MOST_LEVELS_INVERTED = 2000
 def dense_table_pays(n_down: int, n_across: int, n_rows: int) -> bool:
     """Say whether the table of two sets of levels is too full for a sparse matrix."""
     return n_across <= MOST_LEVELS_INVERTED and n_down * n_across <= max(3 * n_rows, 2**16)
+
+
+def steps_worth_an_inverse(n_others: int, n_rows: int) -> float:
+    """Return how many conjugate steps on one vector cost as much as inverting so many levels."""
+    if n_others > MOST_LEVELS_INVERTED:
+        return np.inf
+    return 3 * FLOP * n_others**3 / (CALL + 6 * _MOVE * n_rows)
 
 
 def steps_worth_a_level_system(n_others: int, n_rows: int) -> int:

@@ -68,9 +68,10 @@ def test_a_few_events_all_among_the_exposed_are_no_clearer_than_a_sign_test(n_ev
     assert row["estimate"] == pytest.approx(np.log(2 * n_events + 1), abs=0.6)
 
 
-def test_one_large_stratum_among_pairs_is_dealt_by_row():
+@pytest.mark.parametrize(("size", "n_small"), [(2, 50), (1, 260)])
+def test_one_large_stratum_among_small_ones_is_dealt_by_row(size, n_small):
     data, terms = paired(0, 300, 3)
-    data["pair"] = data["pair"].clip(upper=50)
+    data["pair"] = np.minimum(data.index // size, n_small)
 
     folds = penreg.fit(f"Surv(time, event) ~ {terms}", data).cv().folds
 

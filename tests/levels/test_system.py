@@ -12,14 +12,17 @@ from penreg.solver import costs
 from penreg.solver.levels.system import LevelSystem
 
 
-@pytest.mark.parametrize("way", ["dense", "unstored", "sparse", "iterated"])
+@pytest.mark.parametrize("way", ["dense", "unstored", "sparse", "iterated", "given up"])
 @pytest.mark.parametrize("strength", [0.0, 0.7])
 def test_solutions_forms_ranks_and_traces(monkeypatch, way, strength):
     monkeypatch.setattr(costs, "blocks_of_levels", lambda *sizes: 3)
-    if way in ("sparse", "iterated"):
+    if way not in ("dense", "unstored"):
         monkeypatch.setattr(costs, "dense_table_pays", lambda *sizes: False)
     if way == "iterated":
         monkeypatch.setattr(costs, "MOST_LEVELS_INVERTED", 0)
+    if way == "given up":
+        monkeypatch.setattr("penreg.solver.levels.system._USUAL_STEPS", 0)
+        monkeypatch.setattr(costs, "steps_worth_an_inverse", lambda *sizes: 10)
     rng = np.random.default_rng(0)
     # The first two factors fall into two unconnected halves, and a level of each has no rows.
     half = np.arange(300) % 2

@@ -32,8 +32,18 @@ def test_a_value_that_decides_the_choice_is_named(storage):
     data.loc[7, "x1"] = -999
     path = penreg.fit_xy(storage(data.drop(columns="y").to_numpy()), data["y"])
 
-    with pytest.warns(penreg.PenregWarning, match="the value -999 of 'x1'"):
+    with pytest.warns(penreg.PenregWarning, match="Row 7 decides.*'x1'"):
         path.cv()
+
+
+def test_the_column_is_named_before_its_interactions_and_only_once():
+    data = linear(500).set_axis(range(100, 600))
+    data.loc[107, ["x1", "x5"]] = [-999, 99999]
+    path = penreg.fit("y ~ (x0 + x1 + x2)^2 + x5", data, penalty_factor={"x5": np.inf}, n_lambdas=20)
+
+    with pytest.warns(penreg.PenregWarning, match="Row 107 decides.*'x1' ") as warned:
+        path.cv().validate()
+    assert len(warned) == 1
 
 
 def test_a_value_that_overflows_every_model_is_named():
@@ -41,7 +51,7 @@ def test_a_value_that_overflows_every_model_is_named():
     data["y"] = np.random.default_rng(1).poisson(np.exp(data["y"] / 2))
     data.loc[7, "x0"] = 99999
 
-    with pytest.raises(penreg.PenregError, match="the value 99999 of 'x0'"):
+    with pytest.raises(penreg.PenregError, match="extreme values, as in 'x0'"):
         penreg.fit("y ~ .", data, family="poisson").cv()
 
 

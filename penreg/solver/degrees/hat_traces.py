@@ -13,6 +13,7 @@ from penreg.penalties import Strengths
 from penreg.solver.degrees.curvature import PenaltyCurvature
 from penreg.solver.degrees.estimated import estimated_trace, probes_needed, signs_of
 from penreg.solver.losses.base import Loss
+from penreg.solver.losses.gram import GramLoss
 from penreg.solver.losses.rows import RowLoss
 from penreg.solver.problem.posed import Problem
 
@@ -72,7 +73,9 @@ class HatTraces:
         # The variables give a more accurate trace, so the rows must save much.
         self._is_on_rows = (2 * work_on_rows < self.work) & (has_row_weights and has_rows)
         self.work[self._is_on_rows] = work_on_rows[self._is_on_rows]
-        products = _PRODUCTS_FOR_EXACT * self._entries_per_column * n_free
+        is_gram = isinstance(problem.loss, GramLoss)
+        per_variable = problem.matrix.shape[1] if is_gram else self._entries_per_column
+        products = _PRODUCTS_FOR_EXACT * per_variable * n_free
         self.is_exact = self.work <= np.maximum(products, _WORK_ALWAYS_EXACT)
         if problem.matrix.split_by_rows:
             # Each step of an estimate would be a pass over the data.

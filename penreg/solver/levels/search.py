@@ -21,6 +21,8 @@ _MOST_HALVINGS = 30
 # Halving the steps of some levels alone must leave this share of the slope.
 _LEAST_SLOPE_KEPT = 0.25
 _REMEMBERED_STEPS = 4
+# Where rows compete, only past steps show the flat directions, as of levels that follow time.
+_REMEMBERED_IF_ROWS_COMPETE = 12
 _PRECISION_OF_A_STEP = 1e-3
 _ROUNDING = 1e-12
 # These two are shares of the predictor's scale. After a shorter step, the curvatures stand.
@@ -50,7 +52,9 @@ class LevelSearch:
         self._values, self._gradients = objective.evaluate(eta, starts)
         self._is_finite = np.isfinite(self._values + self._gradients.sum(axis=0))
         self._gradients[:, ~self._is_finite] = 0
-        self._steps: deque[_Step] = deque(maxlen=_REMEMBERED_STEPS)
+        do_compete = not objective.family.is_sum_over_rows
+        memory = _REMEMBERED_IF_ROWS_COMPETE if do_compete else _REMEMBERED_STEPS
+        self._steps: deque[_Step] = deque(maxlen=memory)
         #: Under a loss with a corner, how far each effect may step. It closes in on the corner.
         self._reach = np.full(starts.shape, np.inf) if objective.family.has_corner else None
         self.system = system

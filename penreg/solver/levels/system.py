@@ -1,8 +1,8 @@
 """Solve the levels' own normal equations, `(Z.T @ diag(weights) @ Z + diag(ridge)) @ u = r`.
 
 Source: Henderson's (1975) absorption. The block of the largest factor is diagonal, so it is
-eliminated. What is left for the other levels, the Schur complement, is inverted if it is small, and
-otherwise solved by conjugate gradients.
+eliminated. What is left for the other levels, the Schur complement, is solved by conjugate
+gradients, until their steps would have paid for inverting it.
 
 Fixed effects of several factors are not unique, and a solution is any one of them.
 """
@@ -28,6 +28,8 @@ _DAMPING = 1e-12
 _LEAST_PRECONDITIONER = 1e-3
 _EXACT = 1e-11
 _MOST_STEPS = 20_000
+# Of eight vectors, if the levels are well linked.
+_USUAL_STEPS = 200
 # Where there is no inverse, so many random vectors estimate a trace (Hutchinson 1989).
 _PROBES = 32
 
@@ -57,14 +59,15 @@ class _Inverted:
         self.inverse, self.rank = generalized_inverse(complement * scales, _LEAST_PIVOT)
         self.inverse *= scales
 
-    def solve(self, sides: Floats, precision: float) -> Floats:
-        return self.inverse @ sides
-
 
 class _Iterated:
     """Conjugate gradients on the Schur complement, `among - across.T @ diag(inverse) @ across`."""
 
-    def __init__(self, among: Any, ridge: Floats, across: Any, inverse: Floats) -> None:
+    def __init__(
+        self, among: Any, ridge: Floats, across: Any, inverse: Floats, steps_left: float
+    ) -> None:
+        """`steps_left` counts a step on each vector, over all solves."""
+        self._steps_left = steps_left
         self._among = among
         self._across = across
         self._inverse = inverse[:, None]
@@ -77,7 +80,8 @@ class _Iterated:
         eliminated = self._across.T @ (self._inverse * (self._across @ vectors))
         return self._among @ vectors + self._added * vectors - eliminated
 
-    def solve(self, sides: Floats, precision: float) -> Floats:
+    def solve(self, sides: Floats, precision: float) -> Floats | None:
+        """Return None once no steps are left."""
         solution = np.zeros(sides.shape)
         residuals = sides.copy()
         directions = self._preconditioner * residuals
@@ -87,6 +91,9 @@ class _Iterated:
             is_open = sizes > goals
             if not is_open.any():
                 return solution
+            self._steps_left -= sides.shape[1]
+            if self._steps_left < 0:
+                return None
             check_cancelled()
             changes = self._times(directions)
             lengths = is_open * sizes * reciprocal(column_dots(directions, changes))
@@ -120,21 +127,35 @@ class LevelSystem:
         self._across: Any = UnstoredTable(indicators, weights)
         if is_used_often or not is_dense:
             self._across = indicators.table(weights, slice(0, split), is_dense)
-        is_small = n_others <= costs.MOST_LEVELS_INVERTED
-        among = indicators.table(weights, slice(split, indicators.n_levels), is_small)
-        self._rest: _Inverted | _Iterated
-        if is_small:
+        self._others = slice(split, indicators.n_levels)
+        self._ridge = ridge[split:]
+        self._may_invert = n_others <= costs.MOST_LEVELS_INVERTED
+        self._known_inverse: _Inverted | None = None
+        self._iterated = None
+        steps = costs.steps_worth_an_inverse(n_others, len(weights))
+        if not is_dense and steps > _USUAL_STEPS:
+            among = indicators.table(weights, self._others, False)
+            self._iterated = _Iterated(among, self._ridge, self._across, self._inverse, steps)
+
+    def _inverted(self) -> _Inverted:
+        if self._known_inverse is None:
+            among = self._indicators.table(self._weights, self._others, True)
             among -= self._square_of_table(self._inverse)
-            among[np.diag_indices(n_others)] += ridge[split:]
-            self._rest = _Inverted(among, self.diagonal[split:])
-        else:
-            self._rest = _Iterated(among, ridge[split:], self._across, self._inverse)
+            among[np.diag_indices_from(among)] += self._ridge
+            self._known_inverse = _Inverted(among, self.diagonal[self._others])
+        return self._known_inverse
+
+    def _solve_rest(self, sides: Floats, precision: float) -> Floats:
+        solution = None
+        if self._iterated is not None and self._known_inverse is None:
+            solution = self._iterated.solve(sides, precision)
+        return self._inverted().inverse @ sides if solution is None else solution
 
     @property
     def rank(self) -> int:
         """Exact, but for three or more large factors, where it may be a little too high."""
-        if isinstance(self._rest, _Inverted):
-            return int(np.count_nonzero(self._inverse)) + self._rest.rank
+        if self._may_invert:
+            return int(np.count_nonzero(self._inverse)) + self._inverted().rank
         from scipy import sparse
         from scipy.sparse.csgraph import connected_components
 
@@ -154,7 +175,7 @@ class LevelSystem:
         if split < len(sides):
             inverse = self._inverse[:, None]
             reduced = sides[split:] - self._across.T @ (inverse * sides[:split])
-            solution[split:] = self._rest.solve(reduced, precision)
+            solution[split:] = self._solve_rest(reduced, precision)
             np.multiply(self._across @ solution[split:], -inverse, out=solution[:split])
         return solution
 
@@ -211,19 +232,19 @@ class LevelSystem:
             if has_others:
                 reduced -= _as_array((self._across[levels].T * inverse) @ sums)
             del sums
-        products += reduced.T @ self._rest.solve(reduced, _EXACT)
+        products += reduced.T @ self._solve_rest(reduced, _EXACT)
         return (products + products.T) / 2
 
     def trace(self, levels: slice) -> float:
         """Return the sum of the inverse's diagonal over the levels of one factor."""
-        if isinstance(self._rest, _Iterated):
+        if not self._may_invert:
             trace = self._probed_trace(levels)
         elif levels.start:
             within = slice(levels.start - self._split, levels.stop - self._split)
-            trace = self._rest.inverse.diagonal()[within].sum()
+            trace = self._inverted().inverse.diagonal()[within].sum()
         else:
             coupling = self._square_of_table(self._inverse**2)
-            trace = self._inverse.sum() + np.vdot(self._rest.inverse, coupling)
+            trace = self._inverse.sum() + np.vdot(self._inverted().inverse, coupling)
         return float(trace)
 
     def _probed_trace(self, levels: slice) -> float:
