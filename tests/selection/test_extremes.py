@@ -39,7 +39,9 @@ def test_a_value_that_decides_the_choice_is_named(storage):
 def test_the_column_is_named_before_its_interactions_and_only_once():
     data = linear(500).set_axis(range(100, 600))
     data.loc[107, ["x1", "x5"]] = [-999, 99999]
-    path = penreg.fit("y ~ (x0 + x1 + x2)^2 + x5", data, penalty_factor={"x5": np.inf}, n_lambdas=20)
+    path = penreg.fit(
+        "y ~ (x0 + x1 + x2)^2 + x5", data, penalty_factor={"x5": np.inf}, n_lambdas=20
+    )
 
     with pytest.warns(penreg.PenregWarning, match="Row 107 decides.*'x1' ") as warned:
         path.cv().validate()

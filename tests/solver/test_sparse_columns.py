@@ -103,6 +103,19 @@ def test_nested_factors_take_about_as_few_sweeps_as_one_factor(monkeypatch):
     assert max(count for count, _ in counts) < 30
 
 
+@pytest.mark.parametrize("options", [{}, {"alpha": 0.99}, {"lower": -3.0, "upper": 4.0}])
+def test_levels_that_lack_most_classes_take_few_sweeps(monkeypatch, options):
+    counts, run = [], sweeps.run
+    monkeypatch.setattr(sweeps, "run", lambda *given: counts.append(run(*given)) or counts[-1])
+    rng = np.random.default_rng(0)
+    X = np.eye(150)[np.arange(600) % 150, 1:]
+    problem = replace(simulated("multinomial", X=X, **options), y=rng.integers(8, size=len(X)))
+
+    assert worst_violation_by_descent(problem, n_lambdas=32, lambda_min_ratio=1e-4) < 1.01e-4
+    # One class at a time, the first two take over 3,000.
+    assert sum(count for count, _ in counts) < 1000
+
+
 @pytest.mark.parametrize("unit", [1e-60, 1e60])
 @pytest.mark.parametrize("standardize", [True, False])
 def test_units_beyond_single_precision_are_solved(unit, standardize):

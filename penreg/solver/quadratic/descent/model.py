@@ -99,6 +99,7 @@ class Descent(QuadraticModel):
             ByRow(single_panels(1, 2 * n)[0], single_panels(1, loss.outputs * n)[0]),
             _classes(loss.outcome.weights, loss.outputs),
             Lanes(*np.zeros((len(Lanes._fields), LANES), dtype=np.float32)),
+            is_tied=np.zeros(width, dtype=bool),
         )
         #: What a row weight of 1 stands for.
         self._weight_unit = 1.0
@@ -141,7 +142,7 @@ class Descent(QuadraticModel):
         while is_far and count < costs.MOST_STEPS:
             check_cancelled()
             at_once = min(costs.steps_in_a_run(self._sweep_cost), costs.MOST_STEPS - count)
-            more, is_far = sweeps.run(self._state, at_once)
+            more, is_far = sweeps.run(self._state, count, at_once)
             count += more
         transfer.finish(self._state, self._frame, trials, unit)
         if self._loss.is_quadratic and self._state.columns.has_constant:

@@ -117,3 +117,5 @@ class State(NamedTuple):
     by_row: ByRow
     classes: Classes
     lanes: Lanes
+    #: Under softmax, the columns whose nonzero classes were last found to gain by moving together.
+    is_tied: Mask

@@ -19,6 +19,11 @@ from penreg.simd.compiled import in_place_kernel, inlined, pinned, subroutine
 from penreg.simd.panels import add_to, clear, entries, get, put
 from penreg.simd.turns import await_turn, give_up_turn
 from penreg.simd.vectors import any_lane, filled, larger, lesser, singles, where
+from penreg.solver.quadratic.descent.across_classes import (
+    chance_at,
+    move_tied_classes,
+    shift_classes,
+)
 from penreg.solver.quadratic.descent.state import HUGE, TINY, State
 
 # A curvature that is found by subtraction keeps at least this share of what it was.
@@ -36,6 +41,8 @@ _REACHABLE_SHARE = 1e-3
 _OVERSHOOT = 1.3
 # More would blow up the rounding error between `eta` and the steps.
 _MOST_MOMENTUM = 2.0
+# A look for the columns whose classes are tied costs half a sweep.
+_SWEEPS_BETWEEN_LOOKS = 8
 
 
 class _Leader(NamedTuple):
@@ -62,13 +69,6 @@ def _eta(state: State, row: Any) -> Any:
 @inlined
 def _set_eta(state: State, row: Any, eta: Any) -> None:
     put(state.by_row.pairs, 2 * np.intp(row) + 1, eta)
-
-
-@inlined
-def _chance(state: State, at: Any) -> tuple[Any, Any]:
-    """Return a class's probability, and that of all others."""
-    stored = get(state.classes.chances, at)
-    return where(stored > 0, stored, stored + 1.0), where(stored > 0, 1.0 - stored, -stored)
 
 
 @subroutine
@@ -285,7 +285,7 @@ def _sweep_class(state: State, output: int, is_first: bool) -> None:
     _, eta, mean, weights = state.classes
     weighted_eta = singles(0)
     for i in range(n):
-        chance, of_others = _chance(state, first + i)
+        chance, of_others = chance_at(state, first + i)
         weight = weights[np.uintp(i)] * chance * of_others
         felt = (get(eta, first + i) - get(mean, i)) / of_others
         put(state.by_row.pairs, 2 * i, weight)
@@ -296,61 +296,11 @@ def _sweep_class(state: State, output: int, is_first: bool) -> None:
         _find_curvatures(state, constant)
     shift = _sweep(state, constant, weighted_eta)
     for i in range(n):
-        chance, of_others = _chance(state, first + i)
+        chance, of_others = chance_at(state, first + i)
         felt_before = (get(eta, first + i) - get(mean, i)) / of_others
         move = (_eta(state, i) - felt_before) + shift
         add_to(eta, first + i, move)
         add_to(mean, i, chance * move)
-
-
-@subroutine
-def _shift_classes(state: State, j: int) -> None:
-    """Take from a column in every class the number that makes its penalty least.
-
-    Softmax cannot see that, so single steps would creep there. Between two neighbouring
-    coefficients, the penalty's slope in that number is linear, and has a root. The best number is a
-    median of the coefficients and those roots (Li and Osher 2009).
-    """
-    by_column = state.by_column
-    steps = by_column.steps
-    to_zero = by_column.to_zero
-    outputs = state.columns.outputs
-    width = len(state.columns.means)
-    variables = range(j, outputs * width, width)
-    ridge = get(by_column.ridges, j)
-    lowest = singles(-np.inf)
-    highest = singles(np.inf)
-    # The loss's slopes add up to 0. Unlike the coefficients, these keep the digits of a step.
-    of_ridge = if_all_below = singles(0)
-    for variable in variables:
-        if not state.variables.is_used[variable]:
-            return
-        of_ridge += ridge * get(steps, variable)
-        if_all_below += get(by_column.slopes_below, variable)
-        if state.variables.has_bounds:
-            lowest = larger(lowest, get(steps, variable) - get(by_column.to_upper, variable))
-            highest = lesser(highest, get(steps, variable) - get(by_column.to_lower, variable))
-    inverse = 1.0 / (ridge * outputs + TINY)
-    best = (if_all_below + of_ridge) * inverse
-    for variable in variables:
-        x = get(steps, variable) - get(to_zero, variable)
-        slope = of_ridge
-        below_less_above = singles(-outputs)
-        for other in variables:
-            is_below = get(steps, other) - get(to_zero, other) < x
-            slope += where(
-                is_below, get(by_column.slopes_below, other), get(by_column.slopes_above, other)
-            )
-            below_less_above += where(is_below, singles(2), 0.0)
-        # With as many classes below as above, a lasso has no slope here.
-        is_flat = (below_less_above == 0) & (ridge == 0)
-        best = larger(best, lesser(x, where(is_flat, 0.0, slope * inverse)))
-    has_norm = get(by_column.slopes_above, j) > get(by_column.slopes_below, j)
-    best = where(has_norm | (ridge > 0), best, 0.0)
-    best = clipped(best, lowest, highest)
-    for variable in variables:
-        is_emptied = get(steps, variable) - get(to_zero, variable) == best
-        put(steps, variable, where(is_emptied, get(to_zero, variable), get(steps, variable) - best))
 
 
 @inlined
@@ -378,14 +328,14 @@ def _along_move_of_classes(state: State) -> tuple[Any, Any]:
         rest_of_mean = singles(0)
         for output in range(state.columns.outputs):
             at = output * n + i
-            rest_of_mean += _chance(state, at)[0] * (get(eta, at) - get(mean, i))
+            rest_of_mean += chance_at(state, at)[0] * (get(eta, at) - get(mean, i))
         row_slope = row_curvature = singles(0)
         for output in range(state.columns.outputs):
             at = output * n + i
             now = (get(eta, at) - get(mean, i)) - rest_of_mean
             put(eta, at, now)
             move = now - get(state.by_row.before, at)
-            weighted = _chance(state, at)[0] * move
+            weighted = chance_at(state, at)[0] * move
             row_slope += weighted * now
             row_curvature += weighted * move
         put(mean, i, singles(0))
@@ -460,9 +410,19 @@ def _go_to_centre(state: State) -> None:
         _set_eta(state, i, singles(0))
 
 
+@subroutine
+def _move_across_classes(state: State, n_sweeps: int) -> None:
+    # Early on, long moves along flat lines would only take the model far from the loss.
+    is_creeping = n_sweeps >= _SWEEPS_BETWEEN_LOOKS
+    for j in range(1, len(state.columns.means)):
+        shift_classes(state, j)
+        if is_creeping and (state.is_tied[j] or n_sweeps % _SWEEPS_BETWEEN_LOOKS == 0):
+            state.is_tied[j] = move_tied_classes(state, j)
+
+
 @pinned
 @in_place_kernel
-def run(state: State, most: int) -> tuple[int, bool]:
+def run(state: State, n_done: int, most: int) -> tuple[int, bool]:
     """Sweep until each lane is within its goal; return how often, and whether one is not."""
     give_up_turn()
     lanes = state.lanes
@@ -483,8 +443,7 @@ def run(state: State, most: int) -> tuple[int, bool]:
         else:
             for output in range(state.columns.outputs):
                 _sweep_class(state, output, is_first)
-            for j in range(1, len(state.columns.means)):
-                _shift_classes(state, j)
+            _move_across_classes(state, n_done + count + 1)
         violation = lesser(get(lanes.violation, 0), HUGE)
         put(lanes.violation, 0, violation)
         if is_first:
