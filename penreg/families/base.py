@@ -21,9 +21,9 @@ LEAST_GAIN = 1e-5
 _LEAST_RELATIVE_GAIN = 0.01
 ONE_OUTPUT = np.ones((1, 1))
 _NO_SHAPE = np.zeros(0)
-# No real exposures differ by a factor of exp(100).
 # A smaller share of a class is what rounding leaves of none.
 _LEAST_SHARE = 1e-13
+# No real exposures differ by a factor of exp(100).
 _WIDEST_LOG_OFFSET = 100
 # Of a central difference, as a share of the linear predictor's size.
 _DIFFERENCE_STEP = 1e-6

@@ -21,6 +21,7 @@ CLASS_MEASURES = ("deviance", "class", "mse", "mae")
 _LEAST_SCORED_PROBABILITY = 1e-5
 # That must be well below a rare class's share, or all models of it would score the same.
 _LEAST_SCORED_MULTIPLE = 0.01
+_LEAST_PERCENT_IN_ONE_DECIMAL = 0.1
 # So many factors of at most 2 cannot overflow.
 _LONGEST_RUN = 512
 
@@ -82,11 +83,9 @@ class TwoClasses(Family):
         assert outcome.classes is not None
         other, event = outcome.classes
         percent = 100 * outcome.y[0] @ outcome.weights
-        shown = (
-            f"{percent:.1f}"
-            if percent >= 0.1
-            else np.format_float_positional(percent, 2, fractional=False)
-        )
+        shown = f"{percent:.1f}"
+        if percent < _LEAST_PERCENT_IN_ONE_DECIMAL:
+            shown = np.format_float_positional(percent, precision=2, fractional=False)
         return [("Event", f"{name} = {event} ({shown}%), against {other}")]
 
 

@@ -326,7 +326,9 @@ def _bins(strata: Indices, most: int) -> Indices:
     n_spare = most - np.count_nonzero(is_new_stratum)
     if n_spare < 1:
         return events * most // len(events)
-    return np.cumsum(is_new_stratum | (np.diff(events * n_spare // len(events), prepend=0) > 0))
+    even_bins = events * n_spare // len(events)
+    is_new_bin = is_new_stratum | (np.diff(even_bins, prepend=0) > 0)
+    return np.cumsum(is_new_bin)
 
 
 class _RiskAverages(Averages):

@@ -32,7 +32,7 @@ class Outcome:
     #: Imputed frames are stacked one under another, each with the same people in the same order.
     #: A person's copies share one row's weight, and count as one row.
     n_frames: int = 1
-    #: The share of the rarest class. Some of the rows keep that of all.
+    #: The share of the rarest class. A subset of the rows keeps that of the whole.
     rarest_share: float = 1.0
     #: Whether a fit fails on rows that lack one of the classes.
     needs_every_class: ClassVar[bool] = True

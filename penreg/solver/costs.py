@@ -45,6 +45,7 @@ _SMALL_GRAM = 450
 _SEARCH_FOR_EQUAL_ROWS = 20 * CALL
 _FEWEST_AVERAGES = 8
 _MOST_AVERAGED_ENTRIES = 2**21
+_SPARSE_COLUMNS_PER_ROW_IF_DUAL = 15
 
 
 def _pass_in_products(matrix: Matrix) -> int:
@@ -87,7 +88,9 @@ def dual_ridge_pays(matrix: Matrix) -> bool:
 def dual_path_pays(matrix: Matrix) -> bool:
     """Say whether that also speeds up its path. It gives up the zeros of sparse columns."""
     n, p = matrix.shape
-    return matrix.passes_are_costly or not matrix.is_sparse or p > 15 * n
+    return (
+        matrix.passes_are_costly or not matrix.is_sparse or p > _SPARSE_COLUMNS_PER_ROW_IF_DUAL * n
+    )
 
 
 def pooling_may_pay(matrix: Matrix, evaluation: float) -> bool:

@@ -217,7 +217,7 @@ class LevelSystem:
         That is `B.T @ solve(B)` for the sums by level B, which are never all held at once.
         """
         width = 1 + matrix.shape[1]
-        others = slice(self._split, len(self.diagonal))
+        others = self._others
         has_others = others.start < others.stop
         products = np.zeros((width, width))
         reduced = np.zeros((others.stop - others.start, width))
