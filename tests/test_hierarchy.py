@@ -172,7 +172,7 @@ def test_lambda_0_is_least_squares(data):
 
     plain = penreg.fit(f"y ~ {ALL_PAIRS} + offset(o)", data, weights="w", lambdas=[0])
     assert_allclose(model.coef(), plain.coef(0), rtol=1e-6)
-    assert model.df == pytest.approx(20, abs=1e-4)
+    assert model.df == 20
 
 
 def test_the_fit_depends_on_no_origin_unit_or_reference_level(data):

@@ -78,7 +78,8 @@ def debias(problem: Problem, request: Request) -> Estimates:
         f"Debiased lasso, from a lasso of its own that {FOLDS}-fold CV tuned ({n_selected:,} "
         f"nonzero), with nodewise {'least squares' if step.is_exact else 'lassos'}."
     )
-    assumed = f"The model is right and {request.independence}; few columns have an effect"
+    independence = request.independence(problem.outcome)
+    assumed = f"The model is right and {independence}; few columns have an effect"
     notes = []
     if not step.is_exact:
         assumed += ", and each column depends on few others"

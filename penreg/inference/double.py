@@ -68,7 +68,8 @@ def estimate(problem: Problem, request: Request) -> Estimates:
         "Lassos at the plug-in lambda select controls for the response and for each treatment. "
         f"The treatments are then fitted beside all of those, by {found.estimator}."
     )
-    assumed = f"The controls hold every confounder, few of them matter, and {request.independence}."
+    independence = request.independence(problem.outcome)
+    assumed = f"The controls hold every confounder, few of them matter, and {independence}."
     facts = [
         ("Method", method),
         *_control_facts(layout, controls, int(np.count_nonzero(is_candidate))),

@@ -8,6 +8,7 @@ import numpy as np
 from penreg.arrays import Floats, Indices, Mask, count_leading
 from penreg.design import Layout
 from penreg.errors import PenregError
+from penreg.families import Outcome
 from penreg.inference.blocks import Block
 from penreg.selection.validator import Scheme, held_out_curves
 from penreg.solver import Problem, Settings, Solutions, require_solved, solve
@@ -63,11 +64,12 @@ class Request:
     def clusters(self) -> Indices | None:
         return self.tuning.groups
 
-    @property
-    def independence(self) -> str:
+    def independence(self, outcome: Outcome) -> str:
         """The model's errors take no account of clusters."""
-        is_clustered = self.clusters is not None and self.cov != "model"
-        return f"the {'clusters' if is_clustered else 'rows'} are independent"
+        if self.clusters is not None and self.cov != "model":
+            return "the clusters are independent"
+        has_sets = outcome.clusters is None and outcome.units() is not None
+        return f"the {'matched sets' if has_sets else 'rows'} are independent"
 
     def on_rows(self, rows: Indices) -> "Request":
         if self.clusters is None:

@@ -64,7 +64,7 @@ def _unpenalized(problem: Problem, request: Request) -> Estimates | None:
     facts = [
         ("Method", method),
         ("Estimates", "Each column's coefficient in the model with all columns."),
-        ("Assumes", f"The model is right and {request.independence}."),
+        ("Assumes", f"The model is right and {request.independence(problem.outcome)}."),
         ("Std. errors", found.errors),
     ]
     return Estimates(f"Inference by {found.estimator}", found.blocks, facts, found.notes)

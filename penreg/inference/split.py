@@ -103,7 +103,7 @@ def _on_second_half(
     facts = [
         ("Method", method),
         ("Estimates", "Each selected column's coefficient in the model with only those columns."),
-        ("Assumes", f"That model is right, and {request.independence}."),
+        ("Assumes", f"That model is right, and {request.independence(problem.outcome)}."),
     ]
     if found:
         facts.append(("Std. errors", found.errors))

@@ -43,11 +43,13 @@ def plot_cv(
     sizes: ArrayLike,
     size_label: str,
     train: Floats | None = None,
+    perfect: float = 0.0,
     ax: Axes | None = None,
 ) -> Axes:
     """Plot held-out error, give or take one standard error, against log(lambda).
 
-    `marks` gives lambdas to name. `sizes` and `train` belong to the first curve.
+    `marks` gives lambdas to name. `sizes` and `train` belong to the first curve. `perfect` is the
+    measure of predictions without error.
     """
     first_x = drawing.log_lambda(curves[0].lambdas)
     drawing.require_point(first_x)
@@ -66,7 +68,7 @@ def plot_cv(
             first_x, drawing.finite_or_nan(train), color=drawing.colour(0), linestyle="--"
         )
         labels.append("training" if len(curves) == 1 else f"training, {labels[0]}")
-    _cut_off_blow_ups(ax, curves[0], marks, train)
+    _cut_off_blow_ups(ax, curves[0], marks, train, perfect)
     drawing.add_marks(ax, {name: float(drawing.log_lambda(lam)) for name, lam in marks.items()})
     drawing.add_sizes(ax, first_x, sizes, size_label)
     if len(handles) > 1:
@@ -75,21 +77,25 @@ def plot_cv(
 
 
 def _cut_off_blow_ups(
-    ax: Axes, curve: Curve, marks: Mapping[str, float], train: Floats | None
+    ax: Axes, curve: Curve, marks: Mapping[str, float], train: Floats | None, perfect: float
 ) -> None:
     """A model that predicts one row wildly would flatten all others into a line."""
     means = drawing.finite_or_nan(curve.mean)
-    if not (means[0] > 0 and (means > _BLOWN_UP * means[0]).any()):
+    side = np.sign(means[0] - perfect)
+    errors = side * (means - perfect)
+    if not (errors > _BLOWN_UP * errors[0]).any():
         return
+    worst = np.nanargmax(errors)
     # A measure of the user's own may be better where it is larger.
-    if curve.lambdas[np.nanargmax(means)] in marks.values():
+    if curve.lambdas[worst] in marks.values():
         return
-    best = np.nanargmin(means)
-    of_training = means[[best]] if train is None else train
-    lowest = np.nanmin([means[best], means[best] - curve.se[best], *of_training])
-    highest = _SHOWN_IF_BLOWN_UP * means[0]
-    ax.set_ylim(lowest - _MARGIN * (highest - lowest), highest)
-    drawing.add_remark(ax, f"The curve leaves the plot, and rises to {np.nanmax(means):.3g}.")
+    best = np.nanargmin(errors)
+    of_training = errors[[best]] if train is None else side * (train - perfect)
+    least = np.nanmin([errors[best], errors[best] - curve.se[best], *of_training])
+    largest = _SHOWN_IF_BLOWN_UP * errors[0]
+    shown = np.array([least - _MARGIN * (largest - least), largest])
+    ax.set_ylim(*np.sort(perfect + side * shown))
+    drawing.add_remark(ax, f"The curve leaves the plot, and reaches {means[worst]:.3g}.")
 
 
 def _points(curve: Curve) -> tuple[Floats, Floats, Floats]:

@@ -359,7 +359,7 @@ class CrossValidation(FoldRun[AnyPath], ExplainsMethods):
         return report.plot_cv(
             lines, measure=label[0].upper() + label[1:], marks=self._marks(),
             sizes=path._solutions.sizes, size_label=path._description.size_label, train=trained,
-            ax=ax,
+            perfect=1.0 if self._measure == "r2" else 0.0, ax=ax,
         )  # fmt: skip
 
     def plot_path(self, x: str = "lambda", **options: Any) -> "Axes":

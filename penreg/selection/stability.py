@@ -41,10 +41,7 @@ class Terms:
         settings, is_used = problem.settings, problem.scaling.inverse_scale > 0
         if settings.bounds is not None:
             is_used &= settings.bounds[0] < settings.bounds[1]
-        factors = np.ones(len(is_used)) if settings.factors is None else settings.factors
-        factors = factors[settings.column_of_copy]
-        if settings.group_factors is not None:
-            factors = settings.group_factors[settings.groups]
+        factors = settings.factor_of_each_copy()
         is_used = is_used[settings.column_of_copy] & (factors < np.inf)
         is_forced = np.bincount(of_column, is_used & (factors == 0)) > 0
         is_possible = np.bincount(of_column, is_used) > 0

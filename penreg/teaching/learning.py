@@ -9,6 +9,7 @@ import pandas as pd
 
 from penreg import report
 from penreg.arrays import Indices, Mask
+from penreg.assessing.resamples import units_of
 from penreg.design import Design, Omissions
 from penreg.errors import PenregError, require_choice, require_count, require_number, suggestion
 from penreg.families import Outcome
@@ -172,7 +173,7 @@ def learning_curve(
     first = next(iter(candidates.values()))
     measure = measures.choose_measure(first.family, measure)
     rows, outcome = _shared_rows(list(candidates.values()))
-    units = _units(outcome)
+    units = units_of(outcome, None)
     splits = _splits(outcome, folds, repeats, seed)
     widest = max(len(one.encoder.layout.columns) for one in candidates.values())
     fewest = max(_FEWEST_UNITS, 2 * (widest + 1) if lam == 0 else 0)
@@ -254,12 +255,6 @@ def _shared_rows(candidates: list[_Candidate]) -> tuple[Indices, Outcome]:
     return np.flatnonzero(usable), first.outcome[usable[first.kept]]
 
 
-def _units(outcome: Outcome) -> Indices:
-    """Number what is sampled: the clusters or matched sets, or else the rows."""
-    sets = outcome.units()
-    return np.arange(len(outcome.weights)) if sets is None else sets
-
-
 def _first(train: Indices, size: int, units: Indices) -> Indices:
     """Return the first `size` rows, and the rest of the last one's unit."""
     return train[np.isin(units[train], units[train[:size]])]
@@ -272,7 +267,7 @@ def _splits(
     require_count("folds", folds, 2)
     n, strata = len(outcome.weights), strata_of(outcome)
     rng, splits = generator(seed), []
-    units = _units(outcome)
+    units = units_of(outcome, None)
     _, first_rows, unit_of_row = np.unique(units, return_index=True, return_inverse=True)
     for fold in (f for one in make_folds(folds, outcome, None, repeats, seed) for f in one):
         rows = np.flatnonzero(fold.training_mask(n))

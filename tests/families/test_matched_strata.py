@@ -31,6 +31,13 @@ def test_random_folds_keep_pairs_whole_and_own_folds_need_not():
     assert path.cv(groups=np.arange(len(data))).folds.groupby(data["pair"]).nunique().max() == 2
 
 
+def test_inference_takes_the_pairs_for_independent_and_not_their_rows():
+    data, terms = paired(0, 400, 3)
+    text = str(penreg.fit(f"Surv(time, event) ~ {terms}", data).inference().summary())
+
+    assert "the matched sets are independent" in " ".join(text.split())
+
+
 def test_only_events_with_a_rival_are_informative():
     data, terms = paired(0, 100, 3)
     outcome = penreg.fit(f"Surv(time, event) ~ {terms}", data)._posed.outcome

@@ -13,6 +13,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
+import penreg
 from penreg import report
 from penreg.errors import PenregError
 from penreg.report.end_labels import spread
@@ -157,6 +158,20 @@ def test_an_error_that_blows_up_leaves_the_plot_unless_it_is_the_best(ax, best, 
     report.plot_cv([curve], measure="Deviance", marks=marks, sizes=SIZES, size_label="", ax=ax)
 
     assert ax.get_ylim()[1] == pytest.approx(top, rel=0.1)
+
+
+def test_an_r_squared_that_plunges_leaves_the_plot(ax):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.normal(size=60), "z": rng.normal(size=60)})
+    data["y"] = data["x"] + 0.3 * data["z"] + rng.normal(size=60)
+    data.loc[0, "z"] = 200
+    cv = penreg.fit("y ~ x + z", data, lambdas=np.geomspace(1, 0.01, 20)).cv(measure="r2")
+
+    cv.plot(ax=ax)
+
+    assert cv.table["mean"].min() < -5
+    low, high = ax.get_ylim()
+    assert -1 < low < 0 < cv.table["mean"].max() < high < 1
 
 
 def test_a_cut_coefficient_plot_keeps_the_largest_of_each_model(ax):

@@ -110,9 +110,11 @@ class HatTraces:
         else:
             loss, point, free = self._part_for(x, curvature.free)
             system = square_of(loss.hessian(point), free)
-        curvature = curvature.plus(regularizer(system.diagonal(), curvature.across))
-        root = curvature.add_to(np.zeros_like(system), 0.5)
-        return len(system) - _trace_of_inverse(curvature.add_to(system), root)
+        regular = curvature.plus(regularizer(system.diagonal(), curvature.across))
+        root = regular.add_to(np.zeros_like(system), 0.5)
+        trace = len(system) - _trace_of_inverse(regular.add_to(system), root)
+        # Where the penalty is not curved, the trace is a rank.
+        return trace if curvature.across.any() else float(np.round(trace))
 
     def _part_for(self, x: Floats, free: Indices) -> tuple[Loss, Floats, Indices]:
         """Return the loss on the groups that a point uses, and the point and `free` on those."""

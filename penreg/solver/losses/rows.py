@@ -206,10 +206,11 @@ class RowLoss(Loss):
 
     def can_be_rounded(self) -> bool:
         storage = self.matrix.matrix
+        if not (isinstance(storage, Dense) and self.coordinates.is_whole):
+            return False
         has_known_mixing = self.is_quadratic or self.family.ignores_common_shift
         has_weights = self.family.is_sum_over_rows and (self.outputs == 1 or has_known_mixing)
-        may_copy = self.matrix.copied is not None or costs.may_round_whole(storage)
-        return has_weights and may_copy and self.coordinates.is_whole and isinstance(storage, Dense)
+        return has_weights and (self.matrix.copied is not None or costs.may_round_whole(storage))
 
     def rounded_source(self) -> Source:
         is_softmax = self.outputs > 1 and not self.is_quadratic

@@ -69,13 +69,15 @@ class Settings:
     def column_of_copy(self) -> Indices:
         return columns_of_copies(len(self.names), self.repeated)
 
+    def factor_of_each_copy(self) -> Floats:
+        if self.group_factors is not None:
+            return self.group_factors[self.groups]
+        return np.ones(self.n_copies) if self.factors is None else self.factors[self.column_of_copy]
+
     def factor_of_each_group(self) -> Floats:
         """Return the penalty factors by group. A pair has that of its interaction."""
         assert self.groups is not None
-        if self.group_factors is not None:
-            return self.group_factors
         factors = np.ones(self.groups.max() + 1)
-        if self.factors is not None:
-            # In reverse, so that a pair's own columns are written last.
-            factors[self.groups[::-1]] = self.factors[self.column_of_copy[::-1]]
+        # In reverse, so that a pair's own columns are written last.
+        factors[self.groups[::-1]] = self.factor_of_each_copy()[::-1]
         return factors
