@@ -6,6 +6,7 @@ weak in both. For other families than the gaussian, that one is weighted by each
 (Belloni, Chernozhukov and Wei 2016).
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -14,7 +15,8 @@ import numpy as np
 from penreg.arrays import Floats, Indices, Mask
 from penreg.families import Outcome
 from penreg.families.gaussian import Gaussian
-from penreg.inference.estimates import plain
+from penreg.inference.estimates import Request, plain
+from penreg.inference.references import left_in_residuals, references_among
 from penreg.inference.refit import values_of
 from penreg.selection.plugin import PlugIn, plug_in
 from penreg.selection.plugin_by_products import is_served, plug_in_by_products
@@ -30,6 +32,8 @@ class Controls(NamedTuple):
     forced: Indices
     for_response: Indices
     for_treatments: Indices
+    #: The values of further controls, by name, that stand for reference levels.
+    references: Mapping[str, Floats]
     #: Added where the rest leave confounding.
     weak: Indices = _NONE
 
@@ -43,21 +47,20 @@ class Controls(NamedTuple):
 
 
 def select_controls(
-    problem: Problem, treatments: Indices, is_candidate: Mask, clusters: Indices | None
+    problem: Problem, treatments: Indices, is_candidate: Mask, request: Request
 ) -> tuple[Controls, list[PlugIn]]:
     """Return the controls, and each treatment's lasso. Only the factors of the penalty count."""
     is_forced = (problem.scaling.inverse_scale > 0) & ~is_candidate
     is_forced[treatments] = False
     forced = np.flatnonzero(is_forced)
     if not is_candidate.any():
-        return Controls(forced, _NONE, _NONE), []
+        return Controls(forced, _NONE, _NONE, {}), []
     given = 1.0 if problem.settings.factors is None else problem.settings.factors
     factors = np.where(is_candidate, given, np.inf)
     factors[forced] = 0
-    if clusters is None:
-        clusters = problem.outcome.units()
+    clusters = problem.outcome.units() if request.clusters is None else request.clusters
 
-    for_response, weights = _for_response(problem, treatments, factors, clusters)
+    of_response, weights = _for_response(problem, treatments, factors, clusters)
     # A loss that no shift changes, as Cox's, has an intercept in all but name.
     has_constant = problem.settings.intercept or not problem.family.has_intercept
     settings = replace(plain(problem, factors), intercept=has_constant)
@@ -67,14 +70,17 @@ def select_controls(
         posed = pose(problem.matrix, outcome, Gaussian(), settings, _products_for(problem, column))
         lassos.append(_plug_in(posed, clusters))
     for_treatments = np.unique(np.concatenate([lasso.solution.columns for lasso in lassos]))
-    for_response = for_response[is_candidate[for_response]]
-    return Controls(forced, for_response, for_treatments[is_candidate[for_treatments]]), lassos
+    for_treatments = for_treatments[is_candidate[for_treatments]]
+    for_response = of_response.solution.columns[is_candidate[of_response.solution.columns]]
+    offered = references_among(request.layout, is_candidate)
+    references = left_in_residuals(offered, [of_response, *lassos])
+    return Controls(forced, for_response, for_treatments, references), lassos
 
 
 def _for_response(
     problem: Problem, treatments: Indices, factors: Floats, clusters: Indices | None
-) -> tuple[Indices, Floats]:
-    """Return the columns that predict the response, and each row's information at their fit."""
+) -> tuple[PlugIn, Floats]:
+    """Return the lasso for the response, and each row's information at its refit."""
     if not problem.family.is_quadratic:
         # To leave a cause out of a nonlinear model would change the effects of all others.
         is_penalized = (factors > 0) & (factors < np.inf)
@@ -84,8 +90,8 @@ def _for_response(
     posed = pose(problem.matrix, problem.outcome, problem.family, settings, problem.products)
     found = _plug_in(posed, clusters)
     if problem.family.is_quadratic and not problem.outcome.groupings:
-        return found.solution.columns, problem.outcome.weights
-    return found.solution.columns, slopes_and_information(posed, found.refitted)[1]
+        return found, problem.outcome.weights
+    return found, slopes_and_information(posed, found.refitted)[1]
 
 
 def _plug_in(problem: Problem, clusters: Indices | None) -> PlugIn:

@@ -1,9 +1,21 @@
 """The information between the variables, scaled to a unit diagonal: whole, or a row at a time."""
 
+from typing import Any, NamedTuple
+
 import numpy as np
 
 from penreg.arrays import Floats, Indices, reciprocal
-from penreg.inference.expansion import Variables
+from penreg.inference.expansion import LEAST_VARIANCE, Variables
+
+
+class Combinations(NamedTuple):
+    """Combinations of the variables, each with an information of 1."""
+
+    #: A sparse row for each.
+    coefficients: Any
+    #: Their cosines with the variables, and with each other.
+    rows: Floats
+    among: Floats
 
 
 class Cosines:
@@ -33,6 +45,19 @@ class Cosines:
             return self.whole[positions]
         self._learn(positions)
         return np.array([self._known[j] for j in positions.tolist()]).reshape(-1, len(self))
+
+    def of_combinations(self, coefficients: Any) -> Combinations:
+        """Take these sparse rows of coefficients on the scaled variables, but for any that vanish."""
+        variables = self._variables
+        batches = variables.lines(coefficients.multiply(self.scales).tocsr())
+        products = [variables.products(variables.fit.times(lines)) for lines in batches]
+        rows = np.concatenate([np.zeros((0, len(self))), *products]) * self.scales
+        among = coefficients @ rows.T
+        real = np.flatnonzero(among.diagonal() > LEAST_VARIANCE * coefficients.power(2).sum(axis=1))
+        scales = among.diagonal()[real, None] ** -0.5
+        scaled = coefficients[real].multiply(scales).tocsr()
+        among = among[np.ix_(real, real)] * scales * scales.T
+        return Combinations(scaled, rows[real] * scales, among)
 
     def among(self, positions: Indices) -> Floats:
         if self.whole is not None:

@@ -1,15 +1,18 @@
 """Double selection: the unpenalized fit on the treatments and the controls that two lassos keep."""
 
+from collections.abc import Mapping
+from dataclasses import replace
+
 import numpy as np
 
-from penreg.arrays import Indices, Mask
+from penreg.arrays import Floats, Indices, Mask
 from penreg.design import Layout
 from penreg.errors import PenregError, listing
 from penreg.inference import full_sample
 from penreg.inference.blocks import INTERCEPT
 from penreg.inference.controls import Controls, select_controls
 from penreg.inference.estimates import Estimates, Request
-from penreg.inference.refit import Refit, refit
+from penreg.inference.refit import Refit, refit, with_further_columns
 from penreg.inference.weak_controls import (
     differs_from_all_controls,
     leaves_confounding,
@@ -76,27 +79,30 @@ def estimate(problem: Problem, request: Request) -> Estimates:
         ("Assumes", assumed),
         ("Std. errors", found.errors),
     ]
-    selected = tuple(layout.columns[j] for j in controls.selected)
+    selected = (*(layout.columns[j] for j in controls.selected), *controls.references)
     return Estimates("Inference by double selection", found.blocks, facts, notes, selected=selected)
 
 
 def _selected_and_fitted(
     problem: Problem, treatments: Indices, is_candidate: Mask, request: Request
 ) -> tuple[Controls, Refit]:
-    controls, lassos = select_controls(problem, treatments, is_candidate, request.clusters)
+    controls, lassos = select_controls(problem, treatments, is_candidate, request)
     columns = np.union1d(treatments, controls.columns)
-    found = _last_fit(problem, columns, request)
-    if leaves_confounding(problem, columns, is_candidate, lassos, found.blocks, request):
+    references = controls.references
+    found = _last_fit(problem, columns, references, request)
+    if leaves_confounding(
+        problem, columns, references, is_candidate, lassos, found.blocks, request
+    ):
         weak = np.setdiff1d(weak_controls(problem, lassos, len(columns)), columns)
         controls = controls._replace(weak=weak)
-        found = _last_fit(problem, np.union1d(columns, weak), request)
+        found = _last_fit(problem, np.union1d(columns, weak), references, request)
     if len(controls.selected) >= np.count_nonzero(is_candidate):
         return controls, found
     every = np.union1d(columns, np.flatnonzero(is_candidate))
     with_all = _better_fit_on_all(problem, every, found, request)
     if with_all is None:
         return controls, found
-    return controls._replace(weak=np.setdiff1d(every, columns)), with_all
+    return controls._replace(weak=np.setdiff1d(every, columns), references={}), with_all
 
 
 def _better_fit_on_all(
@@ -107,7 +113,7 @@ def _better_fit_on_all(
         return None
     if not may_differ_from_all_controls(problem, every, found.blocks):
         return None
-    with_all = _last_fit(problem, every, request)
+    with_all = _last_fit(problem, every, {}, request)
     is_better = not with_all.failure and differs_from_all_controls(found.blocks, with_all.blocks)
     return with_all if is_better else None
 
@@ -133,17 +139,32 @@ def _require_apart(layout: Layout, treatments: Indices, is_candidate: Mask) -> N
             )
 
 
-def _last_fit(problem: Problem, columns: Indices, request: Request) -> Refit:
+def _last_fit(
+    problem: Problem, columns: Indices, references: Mapping[str, Floats], request: Request
+) -> Refit:
     n_rows = problem.rows_used() - problem.fixed_df
-    if len(columns) > n_rows - _SPARE_ROWS:
+    n_columns = len(columns) + len(references)
+    if n_columns > n_rows - _SPARE_ROWS:
         raise PenregError(
-            f"Double selection keeps {len(columns):,} columns, too many for {n_rows:,} rows net "
+            f"Double selection keeps {n_columns:,} columns, too many for {n_rows:,} rows net "
             "of any fixed effects. Name fewer terms, or force fewer in."
         )
     try:
+        if references:
+            return _beside_references(problem, columns, references, request)
         return refit(problem, columns, request)
     except PenregError as error:
         raise PenregError(f"Double selection cannot fit the columns it keeps: {error}") from None
+
+
+def _beside_references(
+    problem: Problem, columns: Indices, references: Mapping[str, Floats], request: Request
+) -> Refit:
+    extended = with_further_columns(problem, columns, references)
+    terms = [np.flatnonzero(np.isin(columns, term)) for term in request.terms]
+    found = refit(extended, np.arange(extended.matrix.shape[1]), replace(request, terms=terms))
+    blocks = [replace(block, columns=columns[block.columns]) for block in found.blocks]
+    return found._replace(blocks=blocks)
 
 
 def _on_missing(layout: Layout, treatments: Indices, controls: Controls, found: Refit) -> list[str]:
@@ -169,6 +190,8 @@ def _control_facts(layout: Layout, controls: Controls, n_candidates: int) -> lis
         ("For response", _named(layout, controls.for_response)),
         ("For treatment", _named(layout, controls.for_treatments)),
     ]
+    if controls.references:
+        facts.append(("References", listing(controls.references, _MOST_NAMED)))
     if len(controls.weak):
         facts.append(("Weak", _named(layout, controls.weak)))
     if len(controls.forced):

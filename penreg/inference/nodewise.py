@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from penreg.arrays import Floats, Indices, Mask
-from penreg.inference.cosines import Cosines
+from penreg.inference.cosines import Combinations, Cosines
 from penreg.inference.expansion import LEAST_VARIANCE
 from penreg.parallel import check_cancelled
 from penreg.solver import GramLasso
@@ -23,6 +23,7 @@ _ROWS_PER_REGRESSOR = 3
 # A regression costs the cube of its size.
 _MOST_NEIGHBOURS = 100
 _NEW_AT_ONCE = 50
+_ROWS_PER_SUM = 10
 
 
 def _lasso_on(cosines: Floats, is_free: Mask) -> GramLasso:
@@ -32,11 +33,17 @@ def _lasso_on(cosines: Floats, is_free: Mask) -> GramLasso:
 class Nodewise:
     """The columns in `is_free` are in every regression, and those of one term in each other's.
 
+    So are the `sums` of other factors' dummies, which stand for their reference levels.
     `n_rows` is the effective number of rows of each column. Use an instance in one thread only.
     """
 
-    def __init__(self, cosines: Cosines, is_free: Mask, terms: Indices, n_rows: Floats) -> None:
+    def __init__(
+        self, cosines: Cosines, sums: Combinations, is_free: Mask, terms: Indices, n_rows: Floats
+    ) -> None:
         self._cosines = cosines
+        self._sums = sums
+        self._terms_of_sums = terms[sums.coefficients.indices[sums.coefficients.indptr[:-1]]]
+        self._most_sums = (n_rows / _ROWS_PER_SUM).astype(np.intp)
         self._is_free = is_free
         self._terms = terms
         self._most = (n_rows / _ROWS_PER_REGRESSOR).astype(np.intp)
@@ -53,17 +60,35 @@ class Nodewise:
 
         supports = []
         entries = []
-        for j, row in zip(columns.tolist(), self._cosines.rows(columns), strict=True):
+        of_sums = np.zeros((len(columns), len(self._sums.rows)))
+        for k, (j, row) in enumerate(zip(columns, self._cosines.rows(columns), strict=True)):
             check_cancelled()
             used = self._with_neighbours(j, row, self._selected(j, row))
-            among = self._cosines.among(used) + _DAMPING * np.eye(len(used))
-            slopes = np.linalg.solve(among, row[used])
-            variance = row[j] - slopes @ row[used]
+            sums = self._sums_for(j, used)
+            between = self._sums.rows[np.ix_(sums, used)]
+            among_sums = self._sums.among[np.ix_(sums, sums)]
+            among = np.block([[self._cosines.among(used), between.T], [between, among_sums]])
+            with_own = np.append(row[used], self._sums.rows[sums, j])
+            slopes = np.linalg.solve(among + _DAMPING * np.eye(len(among)), with_own)
+            is_left = row[j] - slopes @ with_own > LEAST_VARIANCE
             supports.append(np.append(used, j))
-            entries.append(np.append(-slopes, 1.0) * (variance > LEAST_VARIANCE))
+            entries.append(np.append(-slopes[: len(used)], 1.0) * is_left)
+            of_sums[k, sums] = slopes[len(used) :] * is_left
         starts = np.cumsum([0, *map(len, supports)])
         parts = (np.concatenate(entries), np.concatenate(supports), starts)
-        return sparse.csr_array(parts, shape=(len(columns), len(self._cosines)))
+        on_columns = sparse.csr_array(parts, shape=(len(columns), len(self._cosines)))
+        return on_columns - sparse.csr_array(of_sums) @ self._sums.coefficients
+
+    def _sums_for(self, j: int, used: Indices) -> Indices:
+        """Return the sums that hold neither j nor only `used`, the most related as rows allow."""
+        sums = self._sums
+        is_outside = np.ones(len(self._cosines))
+        is_outside[used] = 0
+        is_new = sums.coefficients @ is_outside > 0
+        is_new &= self._terms_of_sums != self._terms[j]
+        new = np.flatnonzero(is_new)
+        order = np.argsort(-np.abs(sums.rows[new, j]), kind="stable")
+        return new[order[: min(self._most_sums[j], _MOST_NEIGHBOURS)]]
 
     def _selected(self, j: int, row: Floats) -> Indices:
         """Lambda is in proportion to the residual, so highly correlated columns are told apart."""

@@ -68,7 +68,8 @@ def _pooled(frames: Sequence[Estimates], names: Sequence[str]) -> Estimates:
     if pooled.selected is None:
         return pooled
     in_any = {name for one in frames for name in one.selected or ()}
-    return replace(pooled, selected=tuple(name for name in names if name in in_any))
+    columns = [name for name in names if name in in_any]
+    return replace(pooled, selected=(*columns, *sorted(in_any.difference(columns))))
 
 
 def _estimated(block: Block) -> tuple[tuple[int, ...], tuple[bool, ...]]:

@@ -1,5 +1,6 @@
 """The fit without a penalty on some columns, with its errors: the usual regression table."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from itertools import chain, islice
 from typing import NamedTuple
@@ -126,6 +127,16 @@ def values_of(matrix: Matrix, columns: Indices) -> Floats:
     """Return a few columns as the user gave them, with their origin."""
     values = matrix.columns(columns).to_array()
     return values if matrix.origin is None else values + matrix.origin[columns]
+
+
+def with_further_columns(
+    problem: Problem, columns: Indices, further: Mapping[str, Floats]
+) -> Problem:
+    """Return a problem on a few columns of X, followed by some others with these names."""
+    values = np.column_stack([values_of(problem.matrix, columns), *further.values()])
+    names = (*(problem.settings.names[j] for j in columns), *further)
+    settings = replace(plain(problem, None), names=names)
+    return pose(Dense.near_zero(values), problem.outcome, problem.family, settings)
 
 
 def _on_columns(problem: Problem, columns: Indices, rows: Indices | None) -> Problem:

@@ -29,6 +29,7 @@ from penreg.inference.expansion import (
 )
 from penreg.inference.lines import Line
 from penreg.inference.nodewise import Nodewise
+from penreg.inference.references import references_among
 from penreg.parallel import thread_map
 from penreg.solver import Problem, Solutions
 
@@ -110,6 +111,18 @@ class Step:
         heaviness *= reciprocal(variables.squares(fit.information))
         total = fit.information.sum() * n_rows / problem.rows_used()
         self._effective_rows = np.maximum(total * reciprocal(heaviness), 1)
+        self._sums = self._cosines.of_combinations(self._sums_of_dummies())
+
+    def _sums_of_dummies(self) -> Any:
+        """Return the factors' sums, as sparse rows of coefficients by position."""
+        layout = self._request.layout
+        is_usable = np.zeros(len(layout.columns) + 1, dtype=bool)
+        is_usable[self.columns] = self._units > 0
+        sums = references_among(layout, is_usable[:INTERCEPT]).sums
+        # The ones have no unit, so they get no coefficient.
+        by_position = sums[:, self.columns].multiply(reciprocal(self._units)).tocsr()
+        by_position.eliminate_zeros()
+        return by_position
 
     def clarities(self) -> Floats:
         """Return how many errors from 0 each column of X is, in a step on the selected ones."""
@@ -150,7 +163,7 @@ class Step:
         else:
             term_of = np.append(self._request.layout.term_of_column, -1)[self.columns]
             nodewise = Nodewise(
-                self._cosines, self._is_forced_regressor, term_of, self._effective_rows
+                self._cosines, self._sums, self._is_forced_regressor, term_of, self._effective_rows
             )
             residuals = nodewise.residuals(positions)
             projected = self._off_the_selected(residuals, positions)

@@ -9,19 +9,19 @@ handful of controls, more are likely to lie just under the threshold. Slight evi
 enough, since needless controls only widen the interval.
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from penreg.arrays import Floats, Indices, Mask, reciprocal
 from penreg.inference.blocks import Block
-from penreg.inference.estimates import Request, plain
-from penreg.inference.refit import refit, values_of
-from penreg.matrices.dense import Dense
+from penreg.inference.estimates import Request
+from penreg.inference.refit import refit, with_further_columns
 from penreg.matrices.standardized import Standardized
 from penreg.selection.plugin import PlugIn
 from penreg.selection.score_noise import slopes_and_information
-from penreg.solver import CrossProducts, Problem, pose, solve
+from penreg.solver import CrossProducts, Problem, solve
 
 # The bias must be both beyond doubt and, in standard errors, large enough to matter.
 _LEVEL = 0.002
@@ -39,12 +39,13 @@ _ROWS_PER_CONTROL = 4
 def leaves_confounding(
     problem: Problem,
     columns: Indices,
+    references: Mapping[str, Floats],
     is_candidate: Mask,
     lassos: list[PlugIn],
     blocks: list[Block],
     request: Request,
 ) -> bool:
-    """Say whether the columns that are left out move the `blocks` of the fit on `columns`."""
+    """Say whether the columns that are left out move the `blocks` of the fit on those given."""
     is_left_out = is_candidate.copy()
     is_left_out[columns] = False
     if not is_left_out.any():
@@ -55,12 +56,10 @@ def leaves_confounding(
         moved = _moved_by_products(problem.products, columns, is_left_out, lassos)
         if not _has_moved(moved, terms, blocks):
             return False
-    kept = values_of(problem.matrix, columns)
-    values = np.column_stack([kept, *(_weighted_sum(lasso, is_left_out) for lasso in lassos)])
-    everything = np.arange(values.shape[1])
-    settings = replace(plain(problem, None), names=("",) * len(everything))
-    extended = pose(Dense.near_zero(values), problem.outcome, problem.family, settings)
-    with_sums = [*terms, *everything[len(columns) :, None]]
+    sums = {f"sum {k}": _weighted_sum(lasso, is_left_out) for k, lasso in enumerate(lassos)}
+    extended = with_further_columns(problem, columns, {**references, **sums})
+    everything = np.arange(extended.matrix.shape[1])
+    with_sums = [*terms, *everything[-len(sums) :, None]]
     found = refit(extended, everything, replace(request, terms=with_sums)).blocks
 
     of_sums = [block for block in found if block.columns[0] >= len(columns)]

@@ -92,7 +92,8 @@ def test_a_nodewise_row_is_least_squares_on_few_columns_that_include_the_neighbo
     X = (X - X.mean(axis=0)) / X.std(axis=0)
     problem = penreg.fit_xy(X, y, n_lambdas=1, intercept=False)._problem()
     cosines = Cosines(Variables(Expansion(problem, np.zeros((1, 80)))), is_whole)
-    nodewise = Nodewise(cosines, np.arange(120) == 7, np.arange(120), np.full(120, 80))
+    no_sums = cosines.of_combinations(sparse.csr_array((0, 120)))
+    nodewise = Nodewise(cosines, no_sums, np.arange(120) == 7, np.arange(120), np.full(120, 80))
     rows = nodewise.residuals(np.arange(20, 60)).toarray()
     for j, row in enumerate(rows, 20):
         others = np.setdiff1d(np.flatnonzero(row), j)
