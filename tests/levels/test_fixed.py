@@ -253,3 +253,18 @@ def test_criteria_count_no_level_that_the_strata_determine():
     criteria = path.criteria("aic", "bic").iloc[0]
     # One slope, and two contrasts among the three wards of each of four sites.
     assert criteria["bic"] - criteria["aic"] == pytest.approx((np.log(600) - 2) * (1 + 4 * 2))
+
+
+@pytest.mark.parametrize("seed", [2, 3, 4])
+def test_levels_that_separate_together_leave_each_factor_s_average_at_0(seed):
+    rng = np.random.default_rng(seed)
+    data = pd.DataFrame({"a": rng.normal(size=6000)})
+    data = data.assign(g=rng.integers(1500, size=6000), h=rng.integers(750, size=6000))
+    effects = rng.normal(size=1500)[data["g"]] + rng.normal(size=750)[data["h"]]
+    data["k"] = rng.poisson(np.exp(0.5 * data["a"] + 0.4 * effects))
+
+    model = penreg.fit("k ~ a | g + h", data, family="poisson", lambdas=[0.01]).at(0.01)
+
+    assert "combinations of levels" in " ".join(str(model.summary()).split())
+    for name in "gh":
+        assert abs(model.level_effects(name).median()) < 0.15

@@ -143,6 +143,10 @@ class FixedLevels:
             indicators.add_times(separating, eta)
             seen = self.system.solve(indicators.sums(eta * self.outcome.weights))
             shared = _AS_GOOD_AS_INFINITE / _FAR_MARGIN * (separating - seen)[:, 0]
+            # One factor's effects may have risen by what another's have fallen.
+            totals = indicators.totals(self.outcome.weights)
+            for levels in indicators.slices:
+                shared[levels] -= np.average(shared[levels], weights=totals[levels])
         # A level must outweigh all that became perfect only without its rows.
         unit = _AS_GOOD_AS_INFINITE + len(indicators.slices) * np.abs(shared).max()
         perfect = self.perfect
