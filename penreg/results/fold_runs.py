@@ -141,8 +141,8 @@ def run_folds(
 
 def warn_if_one_row_decides(run: FoldRun[Any]) -> None:
     path = run.path
-    fold = run._curves.fold_that_decides()
-    extreme = None if fold is None else extreme_in(path._posed, fold)
+    deciding = run._curves.fold_that_decides(path._posed)
+    extreme = None if deciding is None else extreme_in(path._posed, *deciding)
     if extreme is None:
         return
     row = listing(path._training.index[path._training.kept][[extreme.row]].tolist())

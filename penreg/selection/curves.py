@@ -184,20 +184,28 @@ class Curves:
         best = self.losses(self.best.curve)[self.best.row]
         return bool(losses[choice.row] > (losses[0] + best) / 2)
 
-    def fold_that_decides(self) -> Fold | None:
-        """Return a fold without which a less penalized model would plainly beat the best."""
+    def fold_that_decides(self, problem: Problem) -> tuple[Fold, Floats] | None:
+        """Return a fold without which a less penalized model would plainly beat the best.
+
+        With it come the squared distances of that model's predictors from the best's, by row.
+        """
         folds = self.rounds[0]
         if len(folds) < _FEWEST_FOLDS_TO_OUTVOTE or isinstance(folds, PerRow):
             return None
         losses = self._as_losses(self.table_of(self.best.curve)[: len(folds), self.best.row :])
         with np.errstate(invalid="ignore", over="ignore"):
             changes = np.nan_to_num(losses - losses[:, :1], nan=np.inf, posinf=np.inf)
-            row = np.median(changes, axis=0).argmin()
+            row = int(np.median(changes, axis=0).argmin())
             deciding = int(changes[:, row].argmax())
             gains = -np.delete(changes[:, row], deciding)
             is_plain = gains.mean() > _PLAIN_LEAD * gains.std(ddof=1) / np.sqrt(len(gains))
             is_large = gains.mean() > _LARGE_GAIN * abs(np.median(losses[:, 0]))
-        return folds[deciding] if is_plain and is_large else None
+        if not (is_plain and is_large):
+            return None
+        fold = folds[deciding]
+        scores = self.scores[self.best.curve][deciding]
+        best, freer = (scores.predictors(problem, fold, self.best.row + k) for k in (0, row))
+        return fold, np.sum((freer - best) ** 2, axis=0)
 
     def predictors(
         self, problem: Problem, choice: Choice, is_completed: bool = False

@@ -13,7 +13,7 @@ from penreg.selection import measures, scorers
 from penreg.selection.continuation import continued, may_improve
 from penreg.selection.cross_validate import Candidates, FoldScores, cross_validate
 from penreg.selection.curves import Curves, PerRow, Round, over_rounds, weighting_of
-from penreg.selection.extremes import extreme_in
+from penreg.selection.extremes import farthest_column
 from penreg.selection.folds import Fold, make_folds
 from penreg.selection.level_scores import notes_on_levels
 from penreg.solver import Problem, Solutions, is_linear_smoother, left_out_predictors
@@ -200,9 +200,8 @@ class _Validator:
             cause = "It needs both events and other rows in a fold: use fewer folds"
         else:
             cause = "Some held-out prediction overflows or has no fit: look for extreme values"
-            extremes = (extreme_in(self._problem, fold) for fold in self._rounds[0])
-            if extreme := max(filter(None, extremes), default=None):
-                cause += f", as in {self._problem.settings.names[extreme.column]!r}"
+            if (column := farthest_column(self._problem, self._rounds[0])) is not None:
+                cause += f", as in {self._problem.settings.names[column]!r}"
         return PenregError(
             f"No lambda has a finite {scorers.label_of(measure)} in enough folds. {cause}, or use "
             "another measure."

@@ -72,3 +72,14 @@ def test_one_case_in_a_million_is_scored_by_its_deviance(family):
     halves = xlogy(data["ill"], data["ill"] / expected)
     halves += xlogy(data["well"], data["well"] / (people - expected))
     assert cv.assess(data)["deviance"] == pytest.approx(2 * halves.sum() / people.sum(), rel=1e-5)
+
+
+@pytest.mark.parametrize("n_codes", [1, 3])
+def test_a_harmless_far_value_in_the_same_fold_is_not_blamed(n_codes):
+    data = linear(500)
+    data.loc[[7, 17, 27][:n_codes], "x1"] = -999
+    data.loc[37, "x2"] = 300
+    path = penreg.fit("y ~ x2 + x0 + x1", data)
+
+    with pytest.warns(penreg.PenregWarning, match="Row [12]?7 decides.*'x1'"):
+        path.cv(np.arange(500) % 10)
