@@ -229,6 +229,9 @@ def _spelled_value(label: str, is_number: bool) -> str:
             return str(pd.Timedelta(label.replace(", ", " +")).value)
         if _BYTES.fullmatch(label):
             return label_of(ast.literal_eval(label))
+        # Read as a number, a code such as "02134" has lost its zeros.
+        if is_number and label.isdecimal():
+            return str(int(label))
         # As text, "1.10" is not "1.1".
         if _FRACTION.fullmatch(label) and (is_number or label == label_of(float(label))):
             number = float(label)

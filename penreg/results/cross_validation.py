@@ -20,7 +20,7 @@ from penreg.results.chosen_model import offers_model_methods
 from penreg.results.coefficient_tables import coefficient_tables
 from penreg.results.fold_runs import AnyPath, FoldRun, as_scored
 from penreg.results.held_out import from_nuisances
-from penreg.results.intervals import require_interval, with_interval
+from penreg.results.intervals import require_interval, warn_of_new_levels, with_interval
 from penreg.results.lambda_lists import at_each
 from penreg.results.model import Model
 from penreg.results.procedure import Procedure
@@ -227,6 +227,9 @@ class CrossValidation(FoldRun[AnyPath], ExplainsMethods):
         problem = self.path._posed
         level = require_interval(interval, problem.family, options.get("type", "response"))
 
+        groups = None if self._plan is None else self._plan.groups
+        n_units = problem.outcome.n_units if groups is None else len(np.unique(groups))
+
         def bounded(one: str | float | None) -> pd.DataFrame:
             model = self._bare_model(one)
             fits = model.predict(new, **options)
@@ -240,7 +243,13 @@ class CrossValidation(FoldRun[AnyPath], ExplainsMethods):
                 # A constant cannot overfit, and the folds' models may have had a slope.
                 constant = problem.family.mean(model._coefficients.intercepts)
                 held_out = np.where(np.isnan(held_out), np.nan, constant.ravel())
-            return with_interval(fits, held_out, outcome, problem.family, level)
+            if outcome.groupings:
+                flags = model._has_new_levels(new, options.get("unseen", "raise"))
+                for grouping, is_new in zip(outcome.groupings, flags, strict=True):
+                    warn_of_new_levels(
+                        grouping.name, is_new, grouping.codes, self._curves.rounds[0]
+                    )
+            return with_interval(fits, held_out, outcome, problem.family, level, n_units)
 
         return at_each(lam, bounded)
 

@@ -6,20 +6,25 @@ assumes no shape of the noise, and is lopsided or narrow where the errors were.
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from penreg.arrays import Floats, effective_size
-from penreg.errors import PenregError, require_number
+from penreg.arrays import Floats, Indices, Mask, effective_size
+from penreg.errors import PenregError, require_number, warn
 from penreg.families import Family, Outcome
+from penreg.report.text import counted
+from penreg.selection.folds import Fold
 
 # The size of the errors is measured in bands of the prediction, each with enough rows to be sure.
 _MOST_BANDS = 10
 _ROWS_PER_BAND = 100
 # A band that is fitted exactly would make any error near it infinitely large.
 _LEAST_SHARE_OF_SIZE = 0.01
+# The share of new rows by which new levels may be more common than in the folds.
+_MOST_EXTRA_NEW = 0.05
 _BOUNDS = ("fit", "lower", "upper")
 
 
@@ -37,20 +42,42 @@ def require_interval(level: Any, family: Family, type: Any) -> float:
     return float(level)
 
 
+def warn_of_new_levels(name: str, is_new: Mask, codes: Indices, folds: Sequence[Fold]) -> None:
+    """Warn if far more of the new rows than of the held-out ones lack their level's effect."""
+    if not is_new.any():
+        return
+    n_levels = codes.max() + 1
+    lacked = []
+    for fold in folds:
+        is_known = np.bincount(codes, fold.training_mask(len(codes)), n_levels) > 0
+        lacked.append(~is_known[codes[fold.test]])
+    if is_new.mean() > np.concatenate(lacked).mean() + _MOST_EXTRA_NEW:
+        warn(
+            f"The intervals are too narrow for the {counted(int(is_new.sum()), 'row')} with a new "
+            f"level of {name!r}, since the folds knew their rows' levels. For those, use a "
+            f"cross-validation that holds whole levels out: cv(groups={name!r})."
+        )
+
+
 def with_interval(
-    fits: pd.Series | pd.DataFrame, held_out: Floats, outcome: Outcome, family: Family, level: float
+    fits: pd.Series | pd.DataFrame,
+    held_out: Floats,
+    outcome: Outcome,
+    family: Family,
+    level: float,
+    n_units: int,
 ) -> pd.DataFrame:
     """Return `fit`, `lower` and `upper`, for each output if there are several.
 
     `held_out` is (training rows, repeats, outputs), and NaN where no fold held the row out.
-    Imputed frames each give bounds, which are averaged.
+    Imputed frames each give bounds, which are averaged. `n_units` were dealt to the folds.
     """
     imputed = [outcome.of_frame(k) for k in range(outcome.n_frames)]
     parts = list(zip(np.split(held_out, len(imputed)), imputed, strict=True))
     frames = []
     for k, fit in enumerate(pd.DataFrame(fits).to_numpy().T):
         each = [
-            _bounds(fit, means[:, :, k], one.y[k], one.weights, family, level)
+            _bounds(fit, means[:, :, k], one.y[k], one.weights, family, level, n_units)
             for means, one in parts
         ]
         bounds = np.mean(each, axis=0)
@@ -61,7 +88,13 @@ def with_interval(
 
 
 def _bounds(
-    fit: Floats, held_out: Floats, y: Floats, weights: Floats, family: Family, level: float
+    fit: Floats,
+    held_out: Floats,
+    y: Floats,
+    weights: Floats,
+    family: Family,
+    level: float,
+    n_units: int,
 ) -> tuple[Floats, Floats]:
     rows, repeats = np.nonzero(np.isfinite(held_out))
     n_rows = _effective_rows(weights[np.unique(rows)], level)
@@ -69,7 +102,8 @@ def _bounds(
     y = y[rows]
     weights = weights[rows]
     residuals = (y - means) / _spread(family, means)
-    centres, sizes = _sizes_by_band(means, np.abs(residuals), weights, n_rows)
+    # With few clusters, a band would tell only which fold had the largest errors.
+    centres, sizes = _sizes_by_band(means, np.abs(residuals), weights, min(n_rows, n_units))
     ratios = residuals / np.interp(means, centres, sizes)
     scale = _spread(family, fit) * np.interp(fit, centres, sizes)
 

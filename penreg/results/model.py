@@ -11,7 +11,7 @@ import pandas as pd
 
 from penreg import report
 from penreg.arguments import ExplainsMethods, explains_arguments
-from penreg.arrays import Floats, Indices
+from penreg.arrays import Floats, Indices, Mask
 from penreg.assessing.predictions import Predictions
 from penreg.design import Design
 from penreg.errors import PenregError, require_choice
@@ -221,6 +221,12 @@ class Model(ExplainsMethods):
             replace(self, _nuisance=nuisance)._prediction(design, eta, type, times, unseen)
             for eta, nuisance in zip(etas, stack.nuisances, strict=True)
         ]
+
+    def _has_new_levels(self, new: Any, unseen: str) -> list[Mask]:
+        """For each grouping, flag the complete rows of `new` whose level has no effect."""
+        encoder, stack = self._narrowed(self._stack(), unseen)
+        codes = _encode(encoder, new, unseen).level_codes
+        return [codes[one] == effects.shape[1] for one, effects in stack.effects.items()]
 
     def _prediction(
         self, design: Design, eta: Floats, type: str, times: Any, unseen: str

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import TimeSeriesSplit
 
@@ -156,3 +157,32 @@ def test_an_empty_model_covers_a_skewed_response():
         shares.append(is_covered(bounds, new).mean())
     assert min(shares) > 0.85
     assert np.mean(shares) == pytest.approx(0.9, abs=0.01)
+
+
+def schools(seed):
+    rng = np.random.default_rng(seed)
+    data = pd.DataFrame({"x": rng.normal(size=1200), "school": np.arange(1200) // 40})
+    return data.assign(y=3 * rng.normal(size=30)[data["school"]] + rng.normal(size=1200))
+
+
+def test_new_clusters_are_covered_where_predictions_differ_only_by_fold():
+    chances = []
+    for seed in range(20):
+        cv = penreg.fit("y ~ x + cluster(school) | school", schools(seed), n_lambdas=3).cv()
+        bounds = cv.predict({"x": 0, "school": -1}, interval=0.9, unseen="average")
+        chances.append(np.diff(stats.norm.cdf(bounds[["lower", "upper"]], scale=10**0.5)))
+
+    assert np.mean(chances) == pytest.approx(0.9, abs=0.03)
+
+
+def test_new_levels_get_a_warning_unless_the_folds_held_levels_out():
+    data = schools(0)
+    path = penreg.fit("y ~ x + (1 | school)", data, n_lambdas=3)
+    new = {"x": 0, "school": [3, 100, 101]}
+
+    with pytest.warns(penreg.PenregWarning, match="2 rows with a new level of 'school'"):
+        narrow = path.cv().predict(new, interval=0.9)
+    wide = path.cv(groups="school").predict(new, interval=0.9)
+    path.cv().predict(data, interval=0.9)
+
+    assert (wide["upper"] - wide["lower"] > 2 * (narrow["upper"] - narrow["lower"])).all()

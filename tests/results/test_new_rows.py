@@ -298,3 +298,14 @@ def test_a_level_that_only_incomplete_rows_have_gives_nan(rows, column):
     assert "239 used" in str(path.at(0.01).assess(data))
     with pytest.raises(PenregError, match="'south'"):
         path.predict(rows.assign(g="south"), 0.01)
+
+
+@pytest.mark.parametrize("term", ["C(code)", "(1 | code)"])
+def test_codes_that_have_lost_their_leading_zeros_keep_their_levels(term):
+    rng = np.random.default_rng(0)
+    numbers = np.repeat(np.arange(1, 21), 10)
+    data = pd.DataFrame({"x": rng.normal(size=200), "code": [f"{k:03}" for k in numbers]})
+    data["y"] = 3 * rng.normal(size=21)[numbers] + rng.normal(size=200)
+    model = penreg.fit(f"y ~ x + {term}", data).at(0.001)
+
+    assert model.predict(data.assign(code=numbers)).equals(model.predict(data))
