@@ -218,3 +218,19 @@ def test_lists_are_no_labels(paths, argument):
 @pytest.mark.parametrize("cov, units", [(None, "clusters"), ("model", "rows")])
 def test_a_table_says_which_units_its_errors_take_to_be_independent(paths, cov, units):
     assert f"the {units} are independent" in dict(paths[0].inference(cov=cov).facts)["Assumes"]
+
+
+@pytest.mark.parametrize("family", ["gaussian", "binomial"])
+@pytest.mark.parametrize("criterion", ["aic", "bic", "gcv"])
+def test_criteria_take_copies_within_a_cluster_for_about_one_row(criterion, family):
+    rng = np.random.default_rng(0)
+    people = pd.DataFrame(rng.normal(size=(300, 20))).add_prefix("x")
+    y = people["x0"] + rng.logistic(size=300)
+    people["y"] = y if family == "gaussian" else y > 0
+    copies = people.loc[people.index.repeat(10)].reset_index(names="id")
+
+    once = penreg.fit("y ~ .", people, family=family).at(criterion=criterion)
+    found = penreg.fit("y ~ . + cluster(id)", copies, family=family).at(criterion=criterion)
+
+    assert "x0" in found.selected
+    assert abs(found.n_features - once.n_features) <= 2

@@ -74,7 +74,11 @@ class TwoClasses(Family):
 
     def informative_rows(self, outcome: Outcome) -> float:
         share = float(outcome.y[0] @ outcome.weights)
-        return min(super().informative_rows(outcome), min(share, 1 - share) * outcome.trials)
+        events = min(share, 1 - share) * outcome.trials
+        if not outcome.has_counts:
+            # A share between 0 and 1 stands for at least one of each kind.
+            events = max(events, outcome.count(outcome.y[0] % 1 * outcome.weights))
+        return min(super().informative_rows(outcome), events)
 
     def allows_classes(self, outputs: Sequence[Any], classes: Sequence[Any] | None) -> bool:
         return classes is not None and len(classes) == 2

@@ -24,7 +24,7 @@ def dispersion_at(
 ) -> float:
     """Return the dispersion of a row of weight 1, at a fit whose slopes use `df` degrees.
 
-    For counts it is 1, unless they are clearly overdispersed.
+    For counts it is 1, unless they are clearly overdispersed. Rates and shares have no such floor.
     """
     if not is_estimated(family, outcome):
         return 1.0
@@ -49,7 +49,7 @@ def dispersion_at(
     variances = np.maximum(variances / precisions, _LEAST_VARIANCE)
     squares = ((outcome.y - mean) ** 2 / variances).sum(axis=0)
     pearson = float(squares @ repeats / left)
-    if family.has_dispersion:
+    if family.has_dispersion or not outcome.has_counts:
         return pearson
 
     # A count's squared residual has a variance of about 2 + 1 / (expected count). Weighing by that

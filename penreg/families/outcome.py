@@ -9,8 +9,12 @@ import pandas as pd
 from penreg.arrays import Floats, Indices, effective_size
 from penreg.groupings import Grouping
 
-# A weight within this share of a whole number is one, but for rounding.
+# A value within this share of a whole number is one, but for rounding.
 _ROUNDING = 1e-9
+
+
+def _are_whole(values: Floats) -> bool:
+    return np.allclose(values, values.round(), rtol=_ROUNDING, atol=0)
 
 
 @dataclass(frozen=True)
@@ -84,9 +88,16 @@ class Outcome:
     @property
     def has_sampling_weights(self) -> bool:
         """Weights with fractions cannot count rows, nor can they be the trials of whole numbers."""
-        counts = self.weights * (self.total_weight * self.n_frames)
-        has_fractions = not np.allclose(counts, counts.round(), rtol=_ROUNDING, atol=0)
-        return has_fractions and self.is_whole
+        return not _are_whole(self._given_weights) and self.is_whole
+
+    @property
+    def has_counts(self) -> bool:
+        """Whether the response holds counts, by itself or times weights such as trials."""
+        return self.is_whole or _are_whole(self.y * self._given_weights)
+
+    @property
+    def _given_weights(self) -> Floats:
+        return self.weights * (self.total_weight * self.n_frames)
 
     @property
     def trials(self) -> float:

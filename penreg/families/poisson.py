@@ -87,6 +87,9 @@ class Poisson(Family):
 
     def informative_rows(self, outcome: Outcome) -> float:
         events = float(outcome.y[0] @ outcome.weights) * outcome.trials
+        if not outcome.has_counts:
+            # In whatever units, a rate above 0 stands for at least one event.
+            events = max(events, outcome.count(outcome.y[0] * outcome.weights))
         return min(super().informative_rows(outcome), events)
 
     def has_levelled(self, explained: Sequence[float]) -> bool:

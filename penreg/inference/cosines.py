@@ -47,7 +47,7 @@ class Cosines:
         return np.array([self._known[j] for j in positions.tolist()]).reshape(-1, len(self))
 
     def of_combinations(self, coefficients: Any) -> Combinations:
-        """Take these sparse rows of coefficients on the scaled variables, but for any that vanish."""
+        """Take sparse rows of coefficients on the scaled variables, but for any that vanish."""
         variables = self._variables
         batches = variables.lines(coefficients.multiply(self.scales).tocsr())
         products = [variables.products(variables.fit.times(lines)) for lines in batches]

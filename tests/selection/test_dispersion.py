@@ -105,3 +105,18 @@ def test_sampling_weights_give_it_their_design_effect(family, scale):
     selected = penreg.fit_xy(X, y, family=family, weights=weights).at(criterion="bic").selected
     assert "x0" in selected
     assert len(selected) <= 3
+
+
+@pytest.mark.parametrize("family", ["poisson", "binomial"])
+def test_small_rates_and_shares_get_the_quasi_likelihood_s_errors_and_choice(family):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(500, 10))
+    y = rng.poisson(np.exp((X[:, 0] - X[:, 1]) / 2)) / 1000
+    in_statsmodels = FAMILIES.Poisson() if family == "poisson" else FAMILIES.Binomial()
+    expected = sm.GLM(y, sm.add_constant(X), in_statsmodels).fit(scale="X2")
+
+    path = penreg.fit_xy(X, y if family == "poisson" else np.c_[y, 1 - y], family=family)
+
+    assert path.at(criterion="bic").selected == ["x0", "x1"]
+    errors = path.inference(cov="model").to_frame()["se"]
+    np.testing.assert_allclose(errors, expected.bse, rtol=1e-4)
