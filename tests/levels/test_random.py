@@ -7,6 +7,7 @@ import statsmodels.formula.api as smf
 from level_cases import SLOPES, panel
 
 import penreg
+from penreg.solver.levels.objective import LevelObjective
 
 
 def test_at_lambda_0_a_gaussian_fit_is_that_of_mixedlm():
@@ -192,3 +193,30 @@ def test_large_crossed_intercepts_of_exponential_amounts_do_not_pass_for_dispers
     data["x"] = rng.normal(size=600)
     variances = penreg.fit("y ~ x + (1 | g) + (1 | h)", data, family="gamma").at(0).variances
     np.testing.assert_allclose(variances, 1, atol=0.5)
+
+
+def test_patients_within_strata_take_no_longer_to_find_than_crossed_ones(monkeypatch):
+    rng = np.random.default_rng(0)
+    patient = rng.integers(300, size=3000)
+    data = pd.DataFrame({"x": rng.normal(size=3000), "patient": patient, "event": True})
+    data["time"] = rng.exponential(np.exp(data["x"] + rng.normal(size=300)[patient] / 2))
+    calls = []
+    evaluate = LevelObjective.evaluate
+    monkeypatch.setattr(
+        LevelObjective, "evaluate", lambda *args: calls.append(1) or evaluate(*args)
+    )
+    formula = "Surv(time, event) ~ x + strata(centre) + (1 | patient)"
+
+    penreg.fit(formula, data.assign(centre=rng.integers(30, size=3000)), n_lambdas=5)
+    n_if_crossed = len(calls)
+    nested = penreg.fit(formula, data.assign(centre=patient // 10), n_lambdas=5)
+
+    assert len(calls) - n_if_crossed < 1.5 * n_if_crossed
+    # At the optimum, each effect is its variance times its rows' martingale residuals.
+    model = nested.at(nested.lambdas[-1])
+    rows = data.assign(centre=patient // 10, risk=model.predict(data.assign(centre=patient // 10)))
+    rows = rows.sort_values("time", ascending=False)
+    steps = 1 / rows.groupby("centre")["risk"].cumsum()
+    residuals = 1 - rows["risk"] * steps[::-1].groupby(rows["centre"]).cumsum()
+    expected = model.variances["patient"] * residuals.groupby(rows["patient"]).sum()
+    np.testing.assert_allclose(model.level_effects("patient"), expected, atol=1e-4)

@@ -1,18 +1,20 @@
 """A family's loss as a function of the levels' effects, plus the ridge on the random ones."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numba import types
 
-from penreg.arrays import Floats
+from penreg.arrays import Floats, Indices
 from penreg.families import Family, Outcome
 from penreg.families.averages import Averages
 from penreg.families.kernels import ROWS_AT_ONCE
 from penreg.matrices.base import Sums, even_slices, sum_in_threads
 from penreg.matrices.indicators import CODES, Indicators
 from penreg.parallel import free_threads
+from penreg.reading.levels import lie_within
 from penreg.simd.compiled import (
     ANY_MATRIX,
     ANY_VECTOR,
@@ -51,6 +53,33 @@ class LevelObjective:
     def holds_intercept(self) -> bool:
         """Fixed effects make up for any change in the intercept, so the loss is flat in it."""
         return not all(grouping.is_random for grouping in self.outcome.groupings)
+
+    @cached_property
+    def _nestings(self) -> list[tuple[slice, Indices]]:
+        """The levels of each random intercept that lie within strata, and their strata plus 1."""
+        sets = self.family.compared_sets(self.outcome)
+        if sets is None:
+            return []
+        is_compared = sets >= 0
+        nestings = []
+        for grouping, levels in zip(self.outcome.groupings, self.indicators.slices, strict=True):
+            codes = grouping.codes[is_compared]
+            if grouping.is_random and lie_within(codes, sets[is_compared]):
+                set_of_level = np.zeros(grouping.n_levels, dtype=np.intp)
+                set_of_level[codes] = 1 + sets[is_compared]
+                nestings.append((levels, set_of_level))
+        return nestings
+
+    def centred(self, effects: Floats) -> Floats:
+        """Take out, in place, what a stratum's nested random intercepts have in common.
+
+        The loss does not see it, so it is 0 at the optimum, and a `system` would take it for steep.
+        """
+        for levels, set_of_level in self._nestings:
+            sizes = np.bincount(set_of_level)[set_of_level]
+            for lane in effects[levels].T:
+                lane -= np.bincount(set_of_level, lane)[set_of_level] / sizes
+        return effects
 
     def system(self, curvatures: Floats, damping: Floats | float = 0.0) -> LevelSystem:
         is_used_often = not self.family.is_quadratic

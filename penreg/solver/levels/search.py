@@ -48,7 +48,7 @@ class LevelSearch:
     ) -> None:
         self._objective = objective
         self._eta = eta
-        self.effects = starts
+        self.effects = objective.centred(starts)
         self._values, self._gradients = objective.evaluate(eta, starts)
         self._is_finite = np.isfinite(self._values + self._gradients.sum(axis=0))
         self._gradients[:, ~self._is_finite] = 0
@@ -132,7 +132,7 @@ class LevelSearch:
         directions = system.solve(sides, diagonals, _PRECISION_OF_A_STEP)
         for (step, change, reciprocal), amount in zip(self._steps, amounts[::-1], strict=True):
             directions += (amount - reciprocal * column_dots(change, directions)) * step
-        return directions
+        return self._objective.centred(directions)
 
     def _halved(self, steps: Floats, gradients: Floats) -> Floats:
         """Return shorter steps, given the gradients at the ends of these.
