@@ -33,7 +33,6 @@ from penreg.selection.criteria import (
     CRITERIA,
     criterion_values,
     dispersion,
-    effect_of_clusters,
     is_saturated,
     warn_if_saturated,
 )
@@ -356,9 +355,7 @@ class SolvedPath:
         while True:
             solutions = path._solutions
             df = path._df
-            values = criterion_values(
-                criteria, problem, solutions, df, lambda: self._dispersion, self._effect_of_clusters
-            )
+            values = criterion_values(criteria, problem, solutions, df, lambda: self._dispersion)
             may_go_on = self._options.is_open_ended and not is_saturated(problem, df[-1])
             if not (may_go_on and any(may_improve(problem, solutions, v) for v in values.values())):
                 return path, values
@@ -370,10 +367,6 @@ class SolvedPath:
     @cached_property
     def _dispersion(self) -> float:
         return dispersion(self._problem(), self._best_by_cv)
-
-    @cached_property
-    def _effect_of_clusters(self) -> float:
-        return effect_of_clusters(self._problem(), self._best_by_cv)
 
     @single_threaded_blas()
     def _best_by_cv(self) -> Solutions:

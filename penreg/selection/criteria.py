@@ -7,7 +7,6 @@ import numpy as np
 from penreg.arrays import Floats
 from penreg.errors import PenregError, warn
 from penreg.families.dispersion import dispersion_at, is_estimated
-from penreg.selection.score_noise import score_noise
 from penreg.solver import (
     LARGEST_HESSIAN,
     Problem,
@@ -55,21 +54,6 @@ def dispersion(problem: Problem, best_by_cv: Callable[[], Solutions]) -> float:
     return of_a_row * outcome.total_weight / outcome.trials
 
 
-def effect_of_clusters(problem: Problem, best_by_cv: Callable[[], Solutions]) -> float:
-    """Return by how much clusters multiply a score's variance, on average (Rao and Scott 1984)."""
-    clusters = problem.outcome.clusters
-    if clusters is None:
-        return 1.0
-    best = best_by_cv()
-    by_row = score_noise(problem, best, None)
-    by_cluster = score_noise(problem, best, clusters.codes.astype(np.intp))
-    is_used = by_row.is_candidate & (by_row.variances > 0)
-    if not is_used.any():
-        return 1.0
-    totals = [(noise.variances * noise.df)[is_used] for noise in (by_cluster, by_row)]
-    return float(np.average(totals[0] / totals[1], weights=by_row.df[is_used]))
-
-
 def _dispersion_of_a_row(problem: Problem, best_by_cv: Callable[[], Solutions]) -> float:
     """Return the dispersion of a fit with little bias.
 
@@ -113,7 +97,6 @@ def criterion_values(
     solutions: Solutions,
     df: Floats,
     dispersion: Callable[[], float],
-    of_clusters: float,
 ) -> dict[str, Floats]:
     """Return each criterion at each lambda; inf where a fit leaves too few degrees of freedom."""
     outcome, n = problem.outcome, problem.rows_used()
@@ -129,10 +112,9 @@ def criterion_values(
             "No model on this path leaves degrees of freedom for a criterion. Use cv()."
         )
     deviance, left = deviances(problem, solutions), np.where(is_defined, size - used, 2)
-    net = left - (of_clusters - 1) * df
-    values = {"gcv": np.where(net > 1, deviance * size / np.maximum(net, 1) ** 2, np.inf)}
+    values = {"gcv": deviance * size / left**2}
     if set(names) != {"gcv"}:
-        noise = max(of_clusters * dispersion(), 1e-15 * deviance.max(), 1e-300)
+        noise = max(dispersion(), 1e-15 * deviance.max(), 1e-300)
         informative = problem.family.criterion_size(outcome, n)
         values["aic"] = deviance / noise + 2 * used
         values["aicc"] = deviance / noise + 2 * used * size / (left - 1)

@@ -8,6 +8,7 @@ from level_cases import SLOPES, panel
 
 import penreg
 from penreg.solver.levels.objective import LevelObjective
+from penreg.solver.levels.system import LevelSystem
 
 
 def test_at_lambda_0_a_gaussian_fit_is_that_of_mixedlm():
@@ -220,3 +221,23 @@ def test_patients_within_strata_take_no_longer_to_find_than_crossed_ones(monkeyp
     residuals = 1 - rows["risk"] * steps[::-1].groupby(rows["centre"]).cumsum()
     expected = model.variances["patient"] * residuals.groupby(rows["patient"]).sum()
     np.testing.assert_allclose(model.level_effects("patient"), expected, atol=1e-4)
+
+
+def test_large_crossed_factors_get_about_the_variances_of_exact_traces(monkeypatch):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.normal(size=6000), "user": np.arange(6000) // 5})
+    data["item"] = rng.integers(800, size=6000)
+    effects = rng.normal(size=1200)[data["user"]] + rng.normal(size=800)[data["item"]]
+    data["y"] = rng.poisson(np.exp((data["x"] + effects) / 2))
+
+    def variances():
+        formula = "y ~ x + (1 | user) + (1 | item)"
+        return penreg.fit(formula, data, family="poisson", lambdas=[0.01]).at(0.01).variances
+
+    estimated = variances()
+    trace = LevelSystem.trace
+    monkeypatch.setattr(LevelSystem, "trace", lambda self, levels, rough: trace(self, levels))
+    exact = variances()
+
+    assert not estimated.equals(exact)
+    np.testing.assert_allclose(estimated, exact, rtol=0.003)

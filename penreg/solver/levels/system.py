@@ -235,9 +235,12 @@ class LevelSystem:
         products += reduced.T @ self._solve_rest(reduced, _EXACT)
         return (products + products.T) / 2
 
-    def trace(self, levels: slice) -> float:
-        """Return the sum of the inverse's diagonal over the levels of one factor."""
-        if not self._may_invert:
+    def trace(self, levels: slice, rough: bool = False) -> float:
+        """Return the sum of the inverse's diagonal over the levels of one factor.
+
+        `rough` allows an estimate wherever an inverse is dear.
+        """
+        if not self._may_invert or (rough and self._iterated is not None):
             trace = self._probed_trace(levels)
         elif levels.start:
             within = slice(levels.start - self._split, levels.stop - self._split)

@@ -258,7 +258,9 @@ class VarianceSearch:
         df = np.empty(len(self._random))
         implied = self._highest + _LONGEST_STEP
         for k, levels in enumerate(self._random):
-            trace = system.trace(levels) + np.vdot(of_columns[levels], of_columns[levels])
+            # An estimate's error is far below that of a quadratic approximation to the loss.
+            trace = system.trace(levels, rough=not self._family.is_quadratic)
+            trace += np.vdot(of_columns[levels], of_columns[levels])
             df[k] = max(levels.stop - levels.start - np.exp(log_strengths[k]) * trace, 0)
             squares = effects[levels] @ effects[levels]
             if df[k] > _LEAST_DF and squares > 0:
