@@ -80,7 +80,7 @@ class Covariance:
         if clusters is None and random:
             clusters = random[0].codes
         self._is_clustered = clusters is not None
-        self.scale = fit.scale(rank)
+        self.scale = fit.scale(rank, weights_are_counts=request.cov == "model")
         n_used = rank + fit.problem.fixed_df + (fit.problem.fixed_df > 0)
         n_left = max(int(np.count_nonzero(fit.outcome.weights)) - n_used, 1)
         if random:

@@ -85,10 +85,14 @@ class Expansion:
     def _roots(self) -> Floats:
         return np.sqrt(self.information.clip(0))
 
-    def scale(self, rank: int) -> float:
-        """Return the model's variance of a slope per unit of information, after so many columns."""
-        # As in R, the model takes any weights for counts. The sandwich allows for other kinds.
+    def scale(self, rank: int, weights_are_counts: bool = False) -> float:
+        """Return the model's variance of a slope per unit of information, after so many columns.
+
+        Sampling weights are taken at a mean of 1, unless all are to be counts, as they are in R.
+        """
         total = max(self.outcome.total_weight, self.outcome.n_rows)
+        if self.outcome.has_sampling_weights and not weights_are_counts:
+            total = self.outcome.n_rows
         counted = replace(self.outcome, total_weight=total)
         levels = self.problem.levels
         df = rank + self.problem.fixed_df + (0 if levels is None else levels.variances.df)

@@ -23,7 +23,8 @@ _ROWS_PER_REGRESSOR = 3
 # A regression costs the cube of its size.
 _MOST_NEIGHBOURS = 100
 _NEW_AT_ONCE = 50
-_ROWS_PER_SUM = 10
+# With so many rows for each, all factors' sums are in a regression, related or not.
+_ROWS_PER_SUM = 20
 
 
 def _lasso_on(cosines: Floats, is_free: Mask) -> GramLasso:
@@ -43,7 +44,7 @@ class Nodewise:
         self._cosines = cosines
         self._sums = sums
         self._terms_of_sums = terms[sums.coefficients.indices[sums.coefficients.indptr[:-1]]]
-        self._most_sums = (n_rows / _ROWS_PER_SUM).astype(np.intp)
+        self._n_rows = n_rows
         self._is_free = is_free
         self._terms = terms
         self._most = (n_rows / _ROWS_PER_REGRESSOR).astype(np.intp)
@@ -80,15 +81,19 @@ class Nodewise:
         return on_columns - sparse.csr_array(of_sums) @ self._sums.coefficients
 
     def _sums_for(self, j: int, used: Indices) -> Indices:
-        """Return the sums that hold neither j nor only `used`, the most related as rows allow."""
+        """Return the sums that hold neither j nor only `used`: all if few, or else the related."""
         sums = self._sums
         is_outside = np.ones(len(self._cosines))
         is_outside[used] = 0
         is_new = sums.coefficients @ is_outside > 0
         is_new &= self._terms_of_sums != self._terms[j]
         new = np.flatnonzero(is_new)
-        order = np.argsort(-np.abs(sums.rows[new, j]), kind="stable")
-        return new[order[: min(self._most_sums[j], _MOST_NEIGHBOURS)]]
+        most = min(int(self._n_rows[j] / _ROWS_PER_SUM), _MOST_NEIGHBOURS)
+        if len(new) <= most:
+            return new
+        cosines = np.abs(sums.rows[new, j])
+        order = np.argsort(-cosines, kind="stable")[:most]
+        return new[order[cosines[order] > _LAMBDA_SHARE * self._chance[j]]]
 
     def _selected(self, j: int, row: Floats) -> Indices:
         """Lambda is in proportion to the residual, so highly correlated columns are told apart."""

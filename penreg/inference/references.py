@@ -42,7 +42,7 @@ def references_among(layout: Layout, is_usable: Mask) -> References:
 
 
 def left_in_residuals(references: References, lassos: list[PlugIn]) -> dict[str, Floats]:
-    """Return the sums, by name, that predict what one of these lassos on one matrix has left."""
+    """Return the references' own dummies that predict what some lasso on one matrix has left."""
     names, sums = references
     if not (names and lassos):
         return {}
@@ -52,9 +52,9 @@ def left_in_residuals(references: References, lassos: list[PlugIn]) -> dict[str,
     found = {}
     for first in range(0, len(names), _SUMS_AT_ONCE):
         some = sums[first : first + _SUMS_AT_ONCE]
-        values = matrix.times(some.toarray())
+        values = 1 - matrix.times(some.toarray())
         if matrix.origin is not None:
-            values += (some @ matrix.origin)[:, None]
+            values -= (some @ matrix.origin)[:, None]
         stands_out = [_stands_out(values, *fit, threshold) for fit in fits]
         for row in np.flatnonzero(np.any(stands_out, axis=0)):
             found[names[first + row]] = values[row].copy()
@@ -68,4 +68,4 @@ def _stands_out(values: Floats, slopes: Floats, information: Floats, threshold: 
     centred = values - shares[:, None]
     variances = centred**2 @ information * (slopes @ slopes) / information.sum()
     is_clear = np.abs(centred @ slopes) > threshold * np.sqrt(variances)
-    return is_clear & (shares < 1 - _LEAST_SHARE)
+    return is_clear & (shares > _LEAST_SHARE)

@@ -117,6 +117,9 @@ def refit(
             estimator = "Firth's penalized likelihood"
         notes.append("With so few events a column, maximum likelihood would exaggerate effects.")
     request = request if rows is None else request.on_rows(rows)
+    if is_separated and request.cov == "robust":
+        # Rows that are predicted perfectly have no residuals, so a sandwich sees no noise in them.
+        request = replace(request, cov=None)
     axes = fit.variables.lines(fit.root.T)
     covariance = Covariance(fit.expansion, axes, fit.root.shape[1], request)
     blocks = _blocks(fit, covariance, columns, request.terms)

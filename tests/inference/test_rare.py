@@ -101,3 +101,30 @@ def test_few_rows_that_separate_are_no_clearer_than_a_permutation_test():
 
     assert 1 / math.comb(len(y), int(y.sum())) < row["p_value"] < 0.2
     assert row["estimate"] < 6
+
+
+def _with_a_rare_level_without_events():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.normal(size=600), "rare": np.arange(600) < 15})
+    data["y"] = (rng.logistic(size=600) < data["x"] / 2 - 3) & ~data["rare"]
+    return data.assign(w=rng.uniform(0.5, 1.5, 600))
+
+
+def test_the_scale_of_sampling_weights_does_not_matter():
+    data = _with_a_rare_level_without_events()
+    small, large = (
+        penreg.fit("y ~ x + rare", data, family="binomial", weights=data["w"] * scale).inference()
+        for scale in (1, 1000)
+    )
+
+    np.testing.assert_allclose(large.to_frame(), small.to_frame(), rtol=1e-4)
+    assert large.to_frame()["p_value"].iloc[1:].max() > 0.3
+
+
+def test_robust_errors_find_no_effect_in_a_few_rows_without_events():
+    path = penreg.fit("y ~ x + rare", _with_a_rare_level_without_events(), family="binomial")
+
+    row = path.inference(cov="robust").to_frame().loc["rare[T.True]"]
+
+    # Half an event is added to 15 rows.
+    assert row["se"] == pytest.approx(np.sqrt(1 / 0.5 + 1 / 15.5), rel=0.1)
