@@ -11,6 +11,7 @@ import pandas as pd
 from penreg import report
 from penreg.arguments import ExplainsMethods, explains_arguments
 from penreg.arrays import Floats
+from penreg.assessing.resamples import units_of
 from penreg.errors import PenregError, require_choice, require_number
 from penreg.parallel import limited_threads
 from penreg.randomness import generator
@@ -228,7 +229,7 @@ class CrossValidation(FoldRun[AnyPath], ExplainsMethods):
         level = require_interval(interval, problem.family, options.get("type", "response"))
 
         groups = None if self._plan is None else self._plan.groups
-        n_units = problem.outcome.n_units if groups is None else len(np.unique(groups))
+        units = units_of(problem.outcome.of_frame(0), groups)
 
         def bounded(one: str | float | None) -> pd.DataFrame:
             model = self._bare_model(one)
@@ -249,7 +250,7 @@ class CrossValidation(FoldRun[AnyPath], ExplainsMethods):
                     warn_of_new_levels(
                         grouping.name, is_new, grouping.codes, self._curves.rounds[0]
                     )
-            return with_interval(fits, held_out, outcome, problem.family, level, n_units)
+            return with_interval(fits, held_out, outcome, problem.family, level, units)
 
         return at_each(lam, bounded)
 

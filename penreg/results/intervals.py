@@ -21,6 +21,8 @@ from penreg.selection.folds import Fold
 # The size of the errors is measured in bands of the prediction, each with enough rows to be sure.
 _MOST_BANDS = 10
 _ROWS_PER_BAND = 100
+# On average, a band has rows of as many clusters, or else of this share of them all.
+_LEAST_SHARE_OF_UNITS = 0.7
 # A band that is fitted exactly would make any error near it infinitely large.
 _LEAST_SHARE_OF_SIZE = 0.01
 # The share of new rows by which new levels may be more common than in the folds.
@@ -54,8 +56,8 @@ def warn_of_new_levels(name: str, is_new: Mask, codes: Indices, folds: Sequence[
     if is_new.mean() > np.concatenate(lacked).mean() + _MOST_EXTRA_NEW:
         warn(
             f"The intervals are too narrow for the {counted(int(is_new.sum()), 'row')} with a new "
-            f"level of {name!r}, since the folds knew their rows' levels. For those, use a "
-            f"cross-validation that holds whole levels out: cv(groups={name!r})."
+            f"level of {name!r}, since the folds knew their rows' levels. For those, give cv() "
+            "groups or folds that hold whole levels out."
         )
 
 
@@ -65,19 +67,19 @@ def with_interval(
     outcome: Outcome,
     family: Family,
     level: float,
-    n_units: int,
+    units: Indices,
 ) -> pd.DataFrame:
     """Return `fit`, `lower` and `upper`, for each output if there are several.
 
     `held_out` is (training rows, repeats, outputs), and NaN where no fold held the row out.
-    Imputed frames each give bounds, which are averaged. `n_units` were dealt to the folds.
+    Imputed frames each give bounds, which are averaged. `units` are what was dealt to folds.
     """
     imputed = [outcome.of_frame(k) for k in range(outcome.n_frames)]
     parts = list(zip(np.split(held_out, len(imputed)), imputed, strict=True))
     frames = []
     for k, fit in enumerate(pd.DataFrame(fits).to_numpy().T):
         each = [
-            _bounds(fit, means[:, :, k], one.y[k], one.weights, family, level, n_units)
+            _bounds(fit, means[:, :, k], one.y[k], one.weights, family, level, units)
             for means, one in parts
         ]
         bounds = np.mean(each, axis=0)
@@ -94,7 +96,7 @@ def _bounds(
     weights: Floats,
     family: Family,
     level: float,
-    n_units: int,
+    units: Indices,
 ) -> tuple[Floats, Floats]:
     rows, repeats = np.nonzero(np.isfinite(held_out))
     n_rows = _effective_rows(weights[np.unique(rows)], level)
@@ -102,8 +104,8 @@ def _bounds(
     y = y[rows]
     weights = weights[rows]
     residuals = (y - means) / _spread(family, means)
-    # With few clusters, a band would tell only which fold had the largest errors.
-    centres, sizes = _sizes_by_band(means, np.abs(residuals), weights, min(n_rows, n_units))
+    bands = _bands(means, weights, n_rows, units[rows])
+    centres, sizes = _sizes_by_band(bands, means, np.abs(residuals), weights)
     ratios = residuals / np.interp(means, centres, sizes)
     scale = _spread(family, fit) * np.interp(fit, centres, sizes)
 
@@ -138,15 +140,26 @@ def _spread(family: Family, means: Floats) -> Floats:
         return np.ones(len(means)) if variances is None else np.sqrt(variances)
 
 
-def _sizes_by_band(
-    means: Floats, sizes: Floats, weights: Floats, n_rows: float
-) -> tuple[Floats, Floats]:
-    """Return the average prediction and size of error, in bands of about equal weight."""
-    n_bands = int(np.clip(round(n_rows) // _ROWS_PER_BAND, 1, _MOST_BANDS))
+def _bands(means: Floats, weights: Floats, n_rows: float, units: Indices) -> Indices:
+    """Number bands of the prediction, of about equal weight.
+
+    A band of a few clusters would tell only which fold had the largest errors.
+    """
     order = np.argsort(means)
     shares = np.cumsum(weights[order]) / weights.sum()
-    edges = means[order][np.searchsorted(shares, np.arange(1, n_bands) / n_bands)]
-    _, bands = np.unique(np.searchsorted(edges, means), return_inverse=True)
+    least_units = min(_ROWS_PER_BAND, _LEAST_SHARE_OF_UNITS * len(np.unique(units)))
+    for n_bands in range(min(round(n_rows) // _ROWS_PER_BAND, _MOST_BANDS), 1, -1):
+        edges = means[order][np.searchsorted(shares, np.arange(1, n_bands) / n_bands)]
+        _, bands = np.unique(np.searchsorted(edges, means), return_inverse=True)
+        if len(np.unique(units * n_bands + bands)) >= least_units * (bands.max() + 1):
+            return bands
+    return np.zeros(len(means), dtype=np.intp)
+
+
+def _sizes_by_band(
+    bands: Indices, means: Floats, sizes: Floats, weights: Floats
+) -> tuple[Floats, Floats]:
+    """Return the average prediction and size of error in each band."""
     totals = np.bincount(bands, weights)
     least = _LEAST_SHARE_OF_SIZE * np.average(sizes, weights=weights) or 1.0
     centres = np.bincount(bands, weights * means) / totals

@@ -186,3 +186,13 @@ def test_new_levels_get_a_warning_unless_the_folds_held_levels_out():
     path.cv().predict(data, interval=0.9)
 
     assert (wide["upper"] - wide["lower"] > 2 * (narrow["upper"] - narrow["lower"])).all()
+
+
+def test_widths_follow_the_noise_where_every_cluster_has_all_predictions():
+    data = rows(4000, noise="growing").assign(school=np.arange(4000) // 80)
+
+    cv = penreg.fit("y ~ a + cluster(school)", data).cv()
+    bounds = cv.predict({"a": [0.3, 2.7]}, "min", interval=0.9)
+
+    expected = 2 * stats.norm.ppf(0.95) * np.array([0.5, 2.9])
+    np.testing.assert_allclose(bounds["upper"] - bounds["lower"], expected, rtol=0.15)
