@@ -220,17 +220,9 @@ def test_a_table_says_which_units_its_errors_take_to_be_independent(paths, cov, 
     assert f"the {units} are independent" in dict(paths[0].inference(cov=cov).facts)["Assumes"]
 
 
-@pytest.mark.parametrize("family", ["gaussian", "binomial"])
-@pytest.mark.parametrize("criterion", ["aic", "bic", "gcv"])
-def test_criteria_take_copies_within_a_cluster_for_about_one_row(criterion, family):
-    rng = np.random.default_rng(0)
-    people = pd.DataFrame(rng.normal(size=(300, 20))).add_prefix("x")
-    y = people["x0"] + rng.logistic(size=300)
-    people["y"] = y if family == "gaussian" else y > 0
-    copies = people.loc[people.index.repeat(10)].reset_index(names="id")
+def test_criteria_refuse_clusters_that_have_no_intercepts(visits):
+    with pytest.raises(PenregError, match="take the rows for independent"):
+        penreg.fit("y ~ . + cluster(id)", visits).at(criterion="bic")
 
-    once = penreg.fit("y ~ .", people, family=family).at(criterion=criterion)
-    found = penreg.fit("y ~ . + cluster(id)", copies, family=family).at(criterion=criterion)
-
-    assert "x0" in found.selected
-    assert abs(found.n_features - once.n_features) <= 2
+    clustered = penreg.fit("y ~ . + cluster(id) + (1 | id)", visits).criteria()
+    assert clustered.equals(penreg.fit("y ~ . + (1 | id)", visits).criteria())

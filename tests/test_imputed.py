@@ -82,7 +82,7 @@ CASES = {
         "y ~ ns(a, 3) + poly(b, 2) + scale(c) + C(grade, ref=1) + I(d > quantile(d, 0.3))",
         {},
     ),
-    "fixed effects": ("y ~ a + b + c + cluster(site) | kind", {}),
+    "fixed effects": ("y ~ a + b + c + cluster(site) | kind + site", {}),
     "random intercepts": ("y ~ a + b + c + (1 | site)", {}),
 }
 

@@ -9,12 +9,10 @@ import pandas as pd
 from penreg.arrays import Floats, Indices, effective_size
 from penreg.groupings import Grouping
 
-# A value within this share of a whole number is one, but for rounding.
+# A weight within this share of a whole number is one, but for rounding.
 _ROUNDING = 1e-9
-
-
-def _are_whole(values: Floats) -> bool:
-    return np.allclose(values, values.round(), rtol=_ROUNDING, atol=0)
+# Rates are often saved with few digits. Other numbers lie 0.25 from a whole one, on average.
+_ROUNDING_OF_RATES = 0.1
 
 
 @dataclass(frozen=True)
@@ -88,12 +86,18 @@ class Outcome:
     @property
     def has_sampling_weights(self) -> bool:
         """Weights with fractions cannot count rows, nor can they be the trials of whole numbers."""
-        return not _are_whole(self._given_weights) and self.is_whole
+        counts = self._given_weights
+        has_fractions = not np.allclose(counts, counts.round(), rtol=_ROUNDING, atol=0)
+        return has_fractions and self.is_whole
 
     @property
     def has_counts(self) -> bool:
         """Whether the response holds counts, by itself or times weights such as trials."""
-        return self.is_whole or _are_whole(self.y * self._given_weights)
+        if self.is_whole:
+            return True
+        counts = self.y * self._given_weights
+        counts = counts[counts > 0]
+        return bool(np.abs(counts - counts.round().clip(1)).mean() < _ROUNDING_OF_RATES)
 
     @property
     def _given_weights(self) -> Floats:

@@ -8,6 +8,7 @@ from penreg.arrays import Indices
 from penreg.errors import require_number
 from penreg.inputs.options import Options
 from penreg.results.clusters import cluster_codes
+from penreg.results.frequency_tables import warn_if_frequency_table
 from penreg.results.training import Training
 from penreg.selection.false_discoveries import with_rate
 from penreg.selection.plugin import plug_in
@@ -31,6 +32,7 @@ def clusters_of(groups: Any, training: Training, problem: Problem) -> Indices | 
 
 
 def by_plugin(problem: Problem, clusters: Indices | None) -> Choice:
+    warn_if_frequency_table(problem, "the plug-in")
     found = plug_in(problem, clusters)
     return Choice(found.problem, found.solution, f"the plug-in, with loadings{_how(clusters)}")
 
@@ -40,6 +42,7 @@ def by_fdr(
 ) -> Choice:
     hint = "It is the share of the selected features that may be noise, such as 0.1."
     fdr = require_number("fdr", fdr, 1e-12, 1 - 1e-12, hint)
+    warn_if_frequency_table(problem, "the false discovery rate")
     solution, rate = with_rate(problem, path, fdr, clusters, options.is_open_ended)
     chosen_by = f"chosen for fdr = {fdr:g}; the estimated rate{_how(clusters)} is {rate:.2g}"
     return Choice(problem, solution, chosen_by)

@@ -8,6 +8,7 @@ from penreg.arguments import ExplainsMethods, explains_arguments
 from penreg.parallel import limited_threads
 from penreg.results.cross_validation import CrossValidation
 from penreg.results.fold_runs import run_folds, warn_if_one_row_decides
+from penreg.results.frequency_tables import warn_if_frequency_table
 from penreg.results.inference import Inference, run_inference
 from penreg.results.reported_path import ReportedPath
 from penreg.results.stability import Stability, run_stability
@@ -43,6 +44,7 @@ class Path(ReportedPath, ExplainsMethods):
         with limited_threads(n_jobs):
             run = run_folds(self, folds, groups, measure, alphas, repeats, seed, n_jobs, times)
             warn_if_one_row_decides(run)
+            warn_if_frequency_table(self._posed, "cv()")
         return CrossValidation(**vars(run))
 
     def stability(
@@ -61,6 +63,7 @@ class Path(ReportedPath, ExplainsMethods):
         reach `threshold` are selected. Rows with the same label in `groups` stay together.
         """
         with limited_threads(n_jobs):
+            warn_if_frequency_table(self._posed, "stability()")
             return run_stability(self, fits, n_features, threshold, groups, seed, n_jobs)
 
     @explains_arguments()
@@ -87,4 +90,6 @@ class Path(ReportedPath, ExplainsMethods):
         p-values adjusted by "holm", "bonferroni" or "fdr".
         """
         with limited_threads(n_jobs):
+            if cov != "model":
+                warn_if_frequency_table(self._posed, "inference(), unless cov='model',")
             return run_inference(self, method, groups, cov, terms, level, adjust, seed, n_jobs)

@@ -6,7 +6,9 @@ import numpy as np
 
 from penreg.arrays import Floats
 from penreg.errors import PenregError, warn
+from penreg.families import Outcome
 from penreg.families.dispersion import dispersion_at, is_estimated
+from penreg.reading.levels import lie_within
 from penreg.solver import (
     LARGEST_HESSIAN,
     Problem,
@@ -91,6 +93,18 @@ def _dispersion_of(problem: Problem, solution: Solutions, df: float) -> float:
     return dispersion_at(problem.family, problem.predictors(solution), outcome, df, has_intercept)
 
 
+def _require_independent(outcome: Outcome) -> None:
+    """Refuse clusters, unless the levels of a fixed effect or random intercept are within them."""
+    if outcome.clusters is None:
+        return
+    if not any(lie_within(one.codes, outcome.clusters.codes) for one in outcome.groupings):
+        raise PenregError(
+            "Information criteria take the rows for independent, so with cluster() they would let "
+            "noise in. Use cv() or at(criterion='plugin'), which allow for clusters, or give the "
+            "clusters a random intercept."
+        )
+
+
 def criterion_values(
     names: Sequence[str],
     problem: Problem,
@@ -100,6 +114,7 @@ def criterion_values(
 ) -> dict[str, Floats]:
     """Return each criterion at each lambda; inf where a fit leaves too few degrees of freedom."""
     outcome, n = problem.outcome, problem.rows_used()
+    _require_independent(outcome)
     size = n * problem.outputs
     used = (
         df

@@ -120,3 +120,12 @@ def test_small_rates_and_shares_get_the_quasi_likelihood_s_errors_and_choice(fam
     assert path.at(criterion="bic").selected == ["x0", "x1"]
     errors = path.inference(cov="model").to_frame()["se"]
     np.testing.assert_allclose(errors, expected.bse, rtol=1e-4)
+
+
+def test_rates_that_were_saved_with_few_digits_are_still_counts():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(400, 5))
+    exposures = rng.uniform(1, 50, 400)
+    rates = rng.poisson(exposures * np.exp(1.5 * X[:, 0] - 4)) / exposures
+
+    assert dispersion(X, rates.round(4), family="poisson", weights=exposures) == pytest.approx(1)

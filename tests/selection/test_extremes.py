@@ -83,3 +83,23 @@ def test_a_harmless_far_value_in_the_same_fold_is_not_blamed(n_codes):
 
     with pytest.warns(penreg.PenregWarning, match="Row [12]?7 decides.*'x1'"):
         path.cv(np.arange(500) % 10)
+
+
+def test_a_frequency_table_gets_a_warning_and_its_other_forms_none():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame(rng.integers(2, size=(4000, 4)), columns=list("abcd"))
+    rows["y"] = rng.logistic(size=4000) < rows["a"] - 1
+    table = rows.value_counts().reset_index(name="w")
+    path = penreg.fit("y ~ .", table, family="binomial", weights="w")
+
+    for call in (
+        path.cv,
+        path.inference,
+        lambda: path.at(fdr=0.1),
+        lambda: path.stability(10, n_features=1),
+    ):
+        with pytest.warns(penreg.PenregWarning, match="look like a frequency table"):
+            call()
+    assert path.inference(cov="model").to_frame().loc["a", "p_value"] < 1e-20
+    weighted = rows.assign(w=rng.integers(1, 10, 4000))
+    assert penreg.fit("y ~ .", weighted, family="binomial", weights="w").cv().selected == ["a"]
