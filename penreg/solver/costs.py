@@ -344,11 +344,13 @@ def dense_table_pays(n_down: int, n_across: int, n_rows: int) -> bool:
     return n_across <= MOST_LEVELS_INVERTED and n_down * n_across <= max(3 * n_rows, 2**16)
 
 
-def steps_worth_an_inverse(n_others: int, n_rows: int) -> float:
-    """Return how many conjugate steps on one vector cost as much as inverting so many levels."""
-    if n_others > MOST_LEVELS_INVERTED:
-        return np.inf
-    return 3 * FLOP * n_others**3 / (CALL + 6 * _MOVE * n_rows)
+def level_inverse(n_others: int) -> float:
+    return 7 * FLOP * n_others**3 if n_others <= MOST_LEVELS_INVERTED else np.inf
+
+
+def level_step(n_rows: int, n_vectors: int) -> float:
+    """Return the cost of a conjugate step on the levels' system."""
+    return 2 * CALL + 2 * _MOVE * n_rows * n_vectors
 
 
 def steps_worth_a_level_system(n_others: int, n_rows: int) -> int:

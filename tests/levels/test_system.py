@@ -22,7 +22,7 @@ def test_solutions_forms_ranks_and_traces(monkeypatch, way, strength):
         monkeypatch.setattr(costs, "MOST_LEVELS_INVERTED", 0)
     if way == "given up":
         monkeypatch.setattr("penreg.solver.levels.system._USUAL_STEPS", 0)
-        monkeypatch.setattr(costs, "steps_worth_an_inverse", lambda *sizes: 10)
+        monkeypatch.setattr(costs, "level_inverse", lambda size: 20 * costs.CALL)
     rng = np.random.default_rng(0)
     # The first two factors fall into two unconnected halves, and a level of each has no rows.
     half = np.arange(300) % 2

@@ -2,7 +2,7 @@
 
 Source: Henderson's (1975) absorption. The block of the largest factor is diagonal, so it is
 eliminated. What is left for the other levels, the Schur complement, is solved by conjugate
-gradients, until their steps would have paid for inverting it.
+gradients, until their steps would have paid for half of an inverse.
 
 Fixed effects of several factors are not unique, and a solution is any one of them.
 """
@@ -19,6 +19,7 @@ from penreg.matrices.indicators import Indicators, UnstoredTable
 from penreg.matrices.pivoted import generalized_inverse
 from penreg.matrices.sparse import Sparse
 from penreg.parallel import check_cancelled
+from penreg.simd.vectors import LANES
 from penreg.solver import costs
 
 # A level that keeps less than this share of its curvature is determined by the others.
@@ -28,8 +29,8 @@ _DAMPING = 1e-12
 _LEAST_PRECONDITIONER = 1e-3
 _EXACT = 1e-11
 _MOST_STEPS = 20_000
-# Of eight vectors, if the levels are well linked.
-_USUAL_STEPS = 200
+# Of all solves with one system, if the levels are well linked.
+_USUAL_STEPS = 120
 # Where there is no inverse, so many random vectors estimate a trace (Hutchinson 1989).
 _PROBES = 32
 
@@ -64,10 +65,11 @@ class _Iterated:
     """Conjugate gradients on the Schur complement, `among - across.T @ diag(inverse) @ across`."""
 
     def __init__(
-        self, among: Any, ridge: Floats, across: Any, inverse: Floats, steps_left: float
+        self, among: Any, ridge: Floats, across: Any, inverse: Floats, n_rows: int
     ) -> None:
-        """`steps_left` counts a step on each vector, over all solves."""
-        self._steps_left = steps_left
+        self._n_rows = n_rows
+        #: What the steps of all further solves may cost. Weak links spend it on every system.
+        self._budget = costs.level_inverse(len(ridge)) / 2
         self._among = among
         self._across = across
         self._inverse = inverse[:, None]
@@ -81,7 +83,7 @@ class _Iterated:
         return self._among @ vectors + self._added * vectors - eliminated
 
     def solve(self, sides: Floats, precision: float) -> Floats | None:
-        """Return None once no steps are left."""
+        """Return None once the budget is spent."""
         solution = np.zeros(sides.shape)
         residuals = sides.copy()
         directions = self._preconditioner * residuals
@@ -91,8 +93,8 @@ class _Iterated:
             is_open = sizes > goals
             if not is_open.any():
                 return solution
-            self._steps_left -= sides.shape[1]
-            if self._steps_left < 0:
+            self._budget -= costs.level_step(self._n_rows, sides.shape[1])
+            if self._budget < 0:
                 return None
             check_cancelled()
             changes = self._times(directions)
@@ -132,10 +134,11 @@ class LevelSystem:
         self._may_invert = n_others <= costs.MOST_LEVELS_INVERTED
         self._known_inverse: _Inverted | None = None
         self._iterated = None
-        steps = costs.steps_worth_an_inverse(n_others, len(weights))
-        if not is_dense and steps > _USUAL_STEPS:
+        n_rows = len(weights)
+        iterating = _USUAL_STEPS * costs.level_step(n_rows, LANES)
+        if not is_dense and iterating < costs.level_inverse(n_others):
             among = indicators.table(weights, self._others, False)
-            self._iterated = _Iterated(among, self._ridge, self._across, self._inverse, steps)
+            self._iterated = _Iterated(among, self._ridge, self._across, self._inverse, n_rows)
 
     def _inverted(self) -> _Inverted:
         if self._known_inverse is None:
