@@ -18,7 +18,6 @@ _PERFECT_FIT = 1 - 1e-12
 _SMALLEST_LAMBDA_RATIO = 1e-14
 # How far one continuation takes lambda. Each costs a pass for every fold, so it goes far where
 # more lambdas are cheap, and a short way where the fit nears interpolation.
-_REACH_OF_RIDGE = 1e-3
 _REACH_IF_TALL = 0.03
 _REACH_IF_WIDE = 0.3
 _REACH_AMONG_PAIRS = 0.75
@@ -92,9 +91,9 @@ def continued(problem: Problem, path: Solutions, most_features: int | None) -> S
 
 
 def _reach(problem: Problem) -> float:
-    if problem.settings.alpha == 0:
-        return _REACH_OF_RIDGE
-    if problem.settings.enough_features is not None:
-        return _REACH_AMONG_PAIRS
     is_tall = problem.rows_used() - problem.fixed_df > 2 * problem.matrix.shape[1]
-    return _REACH_IF_TALL if is_tall else _REACH_IF_WIDE
+    reach = _REACH_IF_TALL if is_tall else _REACH_IF_WIDE
+    if problem.settings.alpha == 0:
+        # A ridge's grid ends further from the best, and its lambdas cost less.
+        return reach**2
+    return reach if problem.settings.enough_features is None else _REACH_AMONG_PAIRS
