@@ -131,6 +131,10 @@ class Layout:
                 flags[list(own)] = True
         return flags
 
+    def terms_with_reference(self) -> NDArray[np.bool_]:
+        """Flag the main effects of factors in which a reference level has no column."""
+        return np.array([term in self.reference_levels for term in self.terms], dtype=bool)
+
     @cached_property
     def is_shaped(self) -> NDArray[np.bool_]:
         """Flag the terms of `s()` and `steps()`, and their pairs."""

@@ -31,7 +31,7 @@ def references_among(layout: Layout, is_usable: Mask) -> References:
     """Return those of the factors with several usable dummies. A lone dummy is its own sum."""
     from scipy import sparse
 
-    is_factor = np.array([term in layout.reference_levels for term in layout.terms])
+    is_factor = layout.terms_with_reference()
     is_factor &= np.bincount(layout.term_of_column, is_usable, len(layout.terms)) > 1
     dummies = np.flatnonzero(is_usable & is_factor[layout.term_of_column])
     terms, rows = np.unique(layout.term_of_column[dummies], return_inverse=True)

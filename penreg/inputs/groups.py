@@ -5,7 +5,6 @@ sum over its copies (the latent group lasso of Jacob, Obozinski and Vert 2009).
 """
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,12 +19,9 @@ from penreg.inputs.columns import (
     columns_named,
     counterparts,
     group_codes,
-    one_number,
-    per_column,
     refuse_columns,
 )
 from penreg.penalties import Penalty
-from penreg.solver import Settings
 
 
 class ColumnGroups(NamedTuple):
@@ -103,62 +99,12 @@ def _of_named(members: Mapping[str, Indices], layout: Layout) -> ColumnGroups:
     )
 
 
-def _named_groups_and_rest(given: Any, grouping: ColumnGroups | None) -> tuple[dict[str, Any], Any]:
-    """Part the entries of a dict that name groups from the others."""
-    if grouping is None or grouping.names is None or not isinstance(given, Mapping):
-        return {}, given
-    names = set(grouping.names)
-    of_groups = {name: value for name, value in given.items() if name in names}
-    return of_groups, {name: value for name, value in given.items() if name not in names}
-
-
-def per_copy(
-    argument: str, given: Any, grouping: ColumnGroups | None, layout: Layout, default: float
-) -> Floats:
-    """Do as `per_column` does, for each copy of a column. A dict may also name groups."""
-    of_groups, rest = _named_groups_and_rest(given, grouping)
-    values = per_column(argument, rest, layout, default)
-    if grouping is None:
-        return values
-    values = values[grouping.column_of_copy]
-    if of_groups and grouping.names is not None:
-        if_unnamed = per_column(argument, rest, layout, np.nan)[grouping.column_of_copy]
-        is_open = np.isnan(if_unnamed) & (values == default)
-        by_group = np.array(
-            [one_number(f"{argument}[{n!r}]", of_groups.get(n, default)) for n in grouping.names]
-        )
-        values[is_open] = by_group[grouping.groups[is_open]]
-    return values
-
-
-def over_copies(pick: np.ufunc, by_copy: Floats, grouping: ColumnGroups | None) -> Floats:
-    """Return the `np.minimum` or `np.maximum` of each column's copies."""
-    if grouping is None or grouping.repeated is None:
-        return by_copy
-    by_column = by_copy[: -len(grouping.repeated)].copy()
-    pick.at(by_column, grouping.repeated, by_copy[len(by_column) :])
-    return by_column
-
-
-def with_group_factors(
-    settings: Settings, grouping: ColumnGroups | None, by_copy: Floats | None
-) -> Settings:
-    """Add the factors of groups that overlap. Shaped terms may have renumbered them."""
-    if by_copy is None or grouping is None or grouping.repeated is None:
-        return settings
-    assert grouping.names is not None and settings.group_names is not None
-    by_name = {grouping.names[g]: f for g, f in zip(grouping.groups, by_copy, strict=True)}
-    of_columns = settings.factor_of_each_group()
-    named = zip(settings.group_names, of_columns, strict=True)
-    return replace(settings, group_factors=np.array([by_name.get(n, f) for n, f in named]))
-
-
 def dummies_in_groups(groups: Indices, layout: Layout) -> Indices | None:
     """Return `Settings.factor_of_dummy`, in which a factor has the number of its term."""
     if not (layout.intercept and layout.reference_levels):
         return None
     terms = layout.term_of_column
-    is_factor = np.array([term in layout.reference_levels for term in layout.terms])
+    is_factor = layout.terms_with_reference()
     is_split = (np.diff(terms) == 0) & (np.diff(groups[: len(terms)]) != 0)
     is_factor[terms[1:][is_split]] = False
     return np.where(is_factor[terms], terms, -1)
@@ -178,23 +124,6 @@ def carried_over(given: Any, old: Layout, new: Layout) -> Any:
         for name, columns in _members_by_name(given, old).items()
     }
     return {name: columns for name, columns in restated.items() if columns} or False
-
-
-def values_carried_over(
-    argument: str, given: Any, default: float, group: Any, old: Layout, new: Layout
-) -> Any:
-    """Do the same for an argument that has a value for each column, given the old `group`."""
-    grouping = read_groups(group, old)
-    sources = counterparts(new, old)
-    of_groups, rest = _named_groups_and_rest(given, grouping)
-    if grouping is None or grouping.repeated is None or not of_groups:
-        values = per_copy(argument, given, grouping, old, default)[: len(old.columns)]
-        return np.append(values, default)[sources]
-    # One value for a column cannot say what each of its groups has.
-    values = np.append(per_column(argument, rest, old, np.nan), np.nan)[sources]
-    of_columns = {new.columns[j]: values[j] for j in np.flatnonzero(~np.isnan(values))}
-    regrouped = read_groups(carried_over(group, old, new), new)
-    return of_columns | _named_groups_and_rest(of_groups, regrouped)[0]
 
 
 def require_solvable(

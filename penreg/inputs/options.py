@@ -20,16 +20,18 @@ from penreg.errors import (
 from penreg.families import Family
 from penreg.formula.learning import MISSING_CHOICES
 from penreg.inputs.columns import refuse_columns
+from penreg.inputs.group_values import (
+    over_copies,
+    per_copy,
+    values_carried_over,
+    with_group_factors,
+)
 from penreg.inputs.groups import (
     ColumnGroups,
     carried_over,
     dummies_in_groups,
-    over_copies,
-    per_copy,
     read_groups,
     require_solvable,
-    values_carried_over,
-    with_group_factors,
 )
 from penreg.inputs.hierarchy import require_main_effects, with_hierarchy
 from penreg.inputs.shapes import with_shaped_terms

@@ -12,7 +12,8 @@ from penreg.design import Layout
 from penreg.errors import PenregError, listing, require_choice, suggestion
 from penreg.families import Nuisance
 from penreg.groupings import positions_by_code
-from penreg.inputs.groups import ColumnGroups, over_copies, per_copy
+from penreg.inputs.group_values import over_copies, per_copy
+from penreg.inputs.groups import ColumnGroups
 from penreg.results.description import Description
 from penreg.results.level_effects import LevelEffects, with_effects
 from penreg.results.model import Coefficients, Model
