@@ -224,5 +224,9 @@ def test_criteria_refuse_clusters_that_have_no_intercepts(visits):
     with pytest.raises(PenregError, match="take the rows for independent"):
         penreg.fit("y ~ . + cluster(id)", visits).at(criterion="bic")
 
+    by_row = visits.assign(id=np.arange(120), event=True, y=np.exp(visits["y"]))
+    assert penreg.fit("y ~ a + b + cluster(id)", by_row).at(criterion="bic").selected[0] == "a"
+    formula = "Surv(y, event) ~ a + b + strata(id) + cluster(id)"
+    assert "a" in penreg.fit(formula, by_row.assign(id=visits["id"])).at(criterion="bic").selected
     clustered = penreg.fit("y ~ . + cluster(id) + (1 | id)", visits).criteria()
     assert clustered.equals(penreg.fit("y ~ . + (1 | id)", visits).criteria())

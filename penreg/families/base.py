@@ -436,7 +436,12 @@ def outcome_of(
         None if classes is None else tuple(classes),
         response.name,
         rarest_share=1.0 if classes is None else _rarest_share(y @ weights, total),
+        has_whole_trials=trials is not None and _are_whole(trials) and _are_whole(y * trials),
     )
+
+
+def _are_whole(counts: Floats) -> bool:
+    return np.allclose(counts, counts.round(), atol=0)
 
 
 def _rarest_share(shares: Floats, total_weight: float) -> float:

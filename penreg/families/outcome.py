@@ -36,6 +36,8 @@ class Outcome:
     n_frames: int = 1
     #: The share of the rarest class. A subset of the rows keeps that of the whole.
     rarest_share: float = 1.0
+    #: Whether shares were given as columns of whole counts.
+    has_whole_trials: bool = False
     #: Whether a fit fails on rows that lack one of the classes.
     needs_every_class: ClassVar[bool] = True
 
@@ -86,22 +88,21 @@ class Outcome:
     @property
     def has_sampling_weights(self) -> bool:
         """Weights with fractions cannot count rows, nor can they be the trials of whole numbers."""
-        counts = self._given_weights
+        counts = self.weights * (self.total_weight * self.n_frames)
         has_fractions = not np.allclose(counts, counts.round(), rtol=_ROUNDING, atol=0)
         return has_fractions and self.is_whole
 
     @property
     def has_counts(self) -> bool:
-        """Whether the response holds counts, by itself or times weights such as trials."""
-        if self.is_whole:
+        """Whether the response holds counts: by itself, or times its trials or its weights."""
+        if self.is_whole or self.has_whole_trials:
             return True
-        counts = self.y * self._given_weights
-        counts = counts[counts > 0]
-        return bool(np.abs(counts - counts.round().clip(1)).mean() < _ROUNDING_OF_RATES)
-
-    @property
-    def _given_weights(self) -> Floats:
-        return self.weights * (self.total_weight * self.n_frames)
+        y = self.y if self.classes is None else np.vstack([self.y, 1 - self.y[:1]])
+        counts = y * self.weights * (self.total_weight * self.n_frames)
+        nearest = np.where(counts > 0, counts.round().clip(1), 0)
+        is_near = np.abs(counts - nearest)[counts > 0].mean() < _ROUNDING_OF_RATES
+        # An index that stays near 1 counts nothing.
+        return bool(is_near and np.ptp(nearest[:, self.weights > 0]) > 0)
 
     @property
     def trials(self) -> float:

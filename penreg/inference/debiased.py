@@ -72,6 +72,9 @@ def _steps(problem: Problem, request: Request) -> tuple[Step, list[Block]]:
 
 
 def debias(problem: Problem, request: Request) -> Estimates:
+    if request.cov == "robust" and not problem.family.has_dispersion:
+        # A rare column's rows may have no events, and then leave no residuals for a sandwich.
+        request = replace(request, cov=None)
     step, blocks = _steps(problem, request)
     n_selected = np.count_nonzero(step.columns[step.active] >= 0)
     method = (

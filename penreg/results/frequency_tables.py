@@ -1,18 +1,24 @@
 """Notice rows that are the cells of a frequency table, and so are no sample of observations."""
 
+from typing import Any
+
 import numpy as np
 
 from penreg.errors import warn
 from penreg.solver import Problem
 
-# Most patterns of the predictors then have a row for each of several classes.
-_MOST_PATTERNS_PER_ROW = 0.75
+# In a table, a pattern of the predictors has equally many rows of each of several classes. By
+# chance, that holds for at most half of the rows.
+_LEAST_EVEN_SHARE = 0.7
 _LEAST_MEAN_COUNT = 2
 
 
-def warn_if_frequency_table(problem: Problem, call: str) -> None:
-    """A held-out cell has only its rivals in the training rows, and its residual is all noise."""
-    if _is_frequency_table(problem):
+def warn_if_frequency_table(problem: Problem, call: str, groups: Any) -> None:
+    """A held-out cell has only its rivals in the training rows, and its residual is all noise.
+
+    Clusters or `groups` are trusted to keep rivals together.
+    """
+    if groups is None and problem.outcome.units() is None and _is_frequency_table(problem):
         warn(
             f"The rows look like a frequency table, with counts as weights. But {call} takes each "
             "row for one observation, and so misses clear effects. Repeat each row by its count, "
@@ -22,8 +28,8 @@ def warn_if_frequency_table(problem: Problem, call: str) -> None:
 
 def _is_frequency_table(problem: Problem) -> bool:
     outcome = problem.outcome
-    n_rows, n_columns = problem.matrix.shape
-    if outcome.classes is None or outcome.total_weight < _LEAST_MEAN_COUNT * n_rows:
+    n_columns = problem.matrix.shape[1]
+    if outcome.classes is None or outcome.total_weight < _LEAST_MEAN_COUNT * outcome.n_rows:
         return False
     if problem.matrix.passes_are_costly or not outcome.is_whole or outcome.has_sampling_weights:
         return False
@@ -31,6 +37,11 @@ def _is_frequency_table(problem: Problem) -> bool:
     # Rounding to single precision hides the order in which a product was summed.
     keys = [problem.matrix.times(slopes)[0].astype(np.float32)]
     keys += [grouping.codes for grouping in outcome.groupings]
-    n_patterns = np.unique(keys, axis=1).shape[1]
-    n_cells = np.unique([*keys, *outcome.y], axis=1).shape[1]
-    return n_cells == n_rows and n_patterns <= _MOST_PATTERNS_PER_ROW * n_rows
+    patterns = np.unique(keys, axis=1, return_inverse=True)[1].ravel()
+    kinds = np.unique(outcome.y, axis=1, return_inverse=True)[1].ravel()
+    n_kinds = kinds.max() + 1
+    cells, n_of_cell = np.unique(patterns * n_kinds + kinds, return_counts=True)
+    pattern_of_cell = cells // n_kinds
+    n_classes = np.bincount(pattern_of_cell)[pattern_of_cell]
+    is_even = (n_classes > 1) & (n_of_cell * n_classes == np.bincount(patterns)[pattern_of_cell])
+    return n_of_cell[is_even].sum() > _LEAST_EVEN_SHARE * len(patterns)

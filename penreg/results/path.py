@@ -44,7 +44,7 @@ class Path(ReportedPath, ExplainsMethods):
         with limited_threads(n_jobs):
             run = run_folds(self, folds, groups, measure, alphas, repeats, seed, n_jobs, times)
             warn_if_one_row_decides(run)
-            warn_if_frequency_table(self._posed, "cv()")
+            warn_if_frequency_table(self._posed, "cv()", groups)
         return CrossValidation(**vars(run))
 
     def stability(
@@ -63,7 +63,7 @@ class Path(ReportedPath, ExplainsMethods):
         reach `threshold` are selected. Rows with the same label in `groups` stay together.
         """
         with limited_threads(n_jobs):
-            warn_if_frequency_table(self._posed, "stability()")
+            warn_if_frequency_table(self._posed, "stability()", groups)
             return run_stability(self, fits, n_features, threshold, groups, seed, n_jobs)
 
     @explains_arguments()
@@ -90,6 +90,6 @@ class Path(ReportedPath, ExplainsMethods):
         p-values adjusted by "holm", "bonferroni" or "fdr".
         """
         with limited_threads(n_jobs):
-            if cov != "model":
-                warn_if_frequency_table(self._posed, "inference(), unless cov='model',")
+            if cov != "model" or method == "split":
+                warn_if_frequency_table(self._posed, "this inference()", groups)
             return run_inference(self, method, groups, cov, terms, level, adjust, seed, n_jobs)

@@ -6,7 +6,6 @@ import numpy as np
 
 from penreg.arrays import Floats
 from penreg.errors import PenregError, warn
-from penreg.families import Outcome
 from penreg.families.dispersion import dispersion_at, is_estimated
 from penreg.reading.levels import lie_within
 from penreg.solver import (
@@ -93,11 +92,16 @@ def _dispersion_of(problem: Problem, solution: Solutions, df: float) -> float:
     return dispersion_at(problem.family, problem.predictors(solution), outcome, df, has_intercept)
 
 
-def _require_independent(outcome: Outcome) -> None:
-    """Refuse clusters, unless the levels of a fixed effect or random intercept are within them."""
-    if outcome.clusters is None:
+def _require_independent(problem: Problem) -> None:
+    """Refuse clusters of several rows, unless levels or strata with intercepts lie within them."""
+    outcome = problem.outcome
+    if outcome.clusters is None or outcome.n_units == outcome.n_rows:
         return
-    if not any(lie_within(one.codes, outcome.clusters.codes) for one in outcome.groupings):
+    clusters = outcome.clusters.codes
+    is_modelled = any(lie_within(grouping.codes, clusters) for grouping in outcome.groupings)
+    if (sets := problem.family.compared_sets(outcome)) is not None:
+        is_modelled |= lie_within(sets[sets >= 0], clusters[sets >= 0])
+    if not is_modelled:
         raise PenregError(
             "Information criteria take the rows for independent, so with cluster() they would let "
             "noise in. Use cv() or at(criterion='plugin'), which allow for clusters, or give the "
@@ -114,7 +118,7 @@ def criterion_values(
 ) -> dict[str, Floats]:
     """Return each criterion at each lambda; inf where a fit leaves too few degrees of freedom."""
     outcome, n = problem.outcome, problem.rows_used()
-    _require_independent(outcome)
+    _require_independent(problem)
     size = n * problem.outputs
     used = (
         df

@@ -121,8 +121,10 @@ def test_the_scale_of_sampling_weights_does_not_matter():
     assert large.to_frame()["p_value"].iloc[1:].max() > 0.3
 
 
-def test_robust_errors_find_no_effect_in_a_few_rows_without_events():
-    path = penreg.fit("y ~ x + rare", _with_a_rare_level_without_events(), family="binomial")
+@pytest.mark.parametrize("levels", ["", "| g"])
+def test_robust_errors_find_no_effect_in_a_few_rows_without_events(levels):
+    data = _with_a_rare_level_without_events().assign(g=np.arange(600) % 2)
+    path = penreg.fit(f"y ~ x + rare {levels}", data, family="binomial")
 
     row = path.inference(cov="robust").to_frame().loc["rare[T.True]"]
 

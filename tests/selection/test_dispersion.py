@@ -129,3 +129,25 @@ def test_rates_that_were_saved_with_few_digits_are_still_counts():
     rates = rng.poisson(exposures * np.exp(1.5 * X[:, 0] - 4)) / exposures
 
     assert dispersion(X, rates.round(4), family="poisson", weights=exposures) == pytest.approx(1)
+
+
+def test_counts_of_successes_keep_their_floor_under_sampling_weights():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(400, 5))
+    successes = rng.binomial(3, special.expit(4 * X[:, 0]))
+    y = np.c_[successes, 3 - successes]
+
+    assert dispersion(X, y, family="binomial", weights=rng.uniform(0.7, 1.3, 400)) == pytest.approx(
+        1
+    )
+
+
+@pytest.mark.parametrize("family", ["poisson", "binomial"])
+def test_numbers_near_1_are_not_taken_for_rounded_counts(family):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(400, 5))
+    y = 1 - 0.03 * np.exp((X[:, 0] + rng.normal(size=400)) / 3)
+
+    path = penreg.fit_xy(X, y if family == "poisson" else np.c_[y, 1 - y], family=family)
+
+    assert "x0" in path.at(criterion="bic").selected
