@@ -10,7 +10,7 @@ from penreg.arrays import Floats, Indices, Mask
 from penreg.solver.path.batches import Batch, as_solutions
 from penreg.solver.problem.entry import entry_point
 from penreg.solver.problem.posed import NoOptimum, Problem
-from penreg.solver.problem.separation import MOST_VARIABLES
+from penreg.solver.problem.separation import MOST_VARIABLES, is_separated_by
 from penreg.solver.problem.solutions import Solutions
 
 # As in glmnet, a refit leaves this many rows to spare.
@@ -68,16 +68,19 @@ def refit(problem: Problem, solutions: Solutions) -> Solutions:
         if row and not has_shrunk[row] and (not has_grown[row] or batches[-1] is _NO_FIT):
             batches.append(batches[-1])
             continue
+        has_just_failed = row > 0 and batches[-1] is _NO_FIT
         batches.append(_NO_FIT)
         if n_columns[row] > problem.rows_used() - problem.fixed_df - _SPARE_ROWS:
             continue
         x = np.zeros(len(earlier_x))
         x[variables] = points[row]
+        support = _support(problem, x)
+        # A search would run far out before it showed that these columns separate too.
+        if has_just_failed and is_separated_by(problem, np.flatnonzero(support)):
+            continue
         start = x if row == 0 or has_shrunk[row] else earlier_x
         with suppress(NoOptimum):
-            fit = problem.fit_unpenalized(
-                _support(problem, x), start, earlier_loss, is_known_finite
-            )
+            fit = problem.fit_unpenalized(support, start, earlier_loss, is_known_finite)
             batches[-1] = Batch.of(fit, problem.least_tolerance)
             earlier_loss = fit.loss
             earlier_x = np.zeros(len(x))

@@ -29,6 +29,8 @@ from penreg.solver.problem.standardize import StandardForm
 
 #: The projection takes time as the cube of the variables.
 MOST_VARIABLES = 1000
+# Up to so many, it takes less than a search that runs away.
+_MOST_BEFORE_A_FIT = 200
 # Near-collinear columns may move the predictor this many times less than their coefficients.
 _WORST_CONDITION = 1e3
 # Rounding error, in a sum of margins of standardized columns and as a share of the predictor.
@@ -146,6 +148,14 @@ def _has_direction(form: StandardForm, loss: RowLoss, margins: Margins) -> bool:
         return True
     positions = np.arange(len(loss.variables))
     return _has_direction_among(loss, margins, positions, _bounds_of(form, loss))
+
+
+def is_separated_by(form: StandardForm, variables: Indices) -> bool:
+    """Say whether these variables show separation, if they are few enough to tell without a fit."""
+    margins = form.family.margins(form.outcome)
+    if margins is None or form.outcome.groupings or len(variables) > _MOST_BEFORE_A_FIT:
+        return False
+    return _has_direction(form, form.loss_on_rows(variables), margins)
 
 
 def is_plainly_separated(form: StandardForm, loss: RowLoss) -> bool:
