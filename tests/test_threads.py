@@ -1,6 +1,7 @@
 """penreg keeps to the user's limits on threads, leaves BLAS as it was, and survives a fork."""
 
 import os
+import pkgutil
 import subprocess
 import sys
 import textwrap
@@ -8,6 +9,7 @@ import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext
 
+import numpy as np
 import pytest
 from problems import simulated
 from threadpoolctl import threadpool_info, threadpool_limits
@@ -205,6 +207,31 @@ def test_long_work_keeps_its_limit_on_threads_and_passes_on_its_error():
         assert parallel.interruptibly(True, free_threads) == 1
     with pytest.raises(ZeroDivisionError):
         parallel.interruptibly(True, lambda: 1 / 0)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "call"),
+    [
+        ("numpy.linalg.eigh", lambda path: path.cv("loo")),
+        ("numpy.linalg.eigh", lambda path: path.inference()),
+        ("penreg.matrices.dense.Dense.cross", lambda path: path.cv()),
+    ],
+)
+def test_large_decompositions_leave_the_calling_thread_free(monkeypatch, kernel, call):
+    rng = np.random.default_rng(0)
+    path = penreg.fit_xy(rng.normal(size=(200, 10)), rng.normal(size=200), alpha=0)
+    original = pkgutil.resolve_name(kernel)
+    threads = set()
+
+    def watched(*arguments):
+        threads.add(threading.current_thread())
+        return original(*arguments)
+
+    monkeypatch.setattr(kernel, watched)
+    monkeypatch.setattr("penreg.solver.costs.LARGEST_QUICK_HESSIAN", 5)
+    call(path)
+
+    assert threads and threading.current_thread() not in threads
 
 
 class BlasWithASettingForEachThread(threading.local):

@@ -38,6 +38,7 @@ _ROUGHNESS_POWER = 0.2
 # A curve with under this share of the largest variance is rounding error.
 _LEAST_VARIANCE_SHARE = 1e-10
 _CUBIC = 3
+_VALUES_AT_ONCE = 2**15
 
 
 class Distribution(NamedTuple):
@@ -75,8 +76,13 @@ class Distribution(NamedTuple):
         return values[[n_low, -1 - n_high]]
 
     def covariances(self, columns: Floats) -> Floats:
-        centred = columns - self.shares @ columns
-        return (centred.T * self.shares) @ centred
+        means = self.shares @ columns
+        covariances = np.zeros((len(means), len(means)))
+        for first in range(0, len(columns), _VALUES_AT_ONCE):
+            some = slice(first, first + _VALUES_AT_ONCE)
+            centred = columns[some] - means
+            covariances += (centred.T * self.shares[some]) @ centred
+        return covariances
 
 
 def _capped(sizes: Floats) -> Floats:

@@ -25,7 +25,7 @@ from penreg.results import inference_tables as tables
 from penreg.results.clusters import cluster_codes
 from penreg.results.shapes import is_shown_apart
 from penreg.results.solved_path import SolvedPath
-from penreg.solver import Settings
+from penreg.solver import Settings, entry_point
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -153,7 +153,7 @@ def run_inference(
     tuning = Tuning(generator(seed), thread_count(n_jobs), path._options.progress, clusters)
     request = Request(layout, list(blocks.values()), terms is not None, cov, tuning)
     method = choose_method(problem, request, method)
-    found = METHODS[method].run(problem, request)
+    found = entry_point(METHODS[method].run, is_spectral=True)(problem, request)
     if groups is not None and clusters is not None:
         count = ("Clusters", f"{len(np.unique(clusters)):,}, by groups")
         found = replace(found, facts=[count, *found.facts])

@@ -18,7 +18,7 @@ from penreg.selection.folds import Fold
 from penreg.selection.level_scores import as_columns
 from penreg.selection.samples import posed_again, training_sample
 from penreg.selection.scorers import Measure, Scorer
-from penreg.solver import Problem, Solutions, refit, scoring_by_rows_pays, solve
+from penreg.solver import Problem, Solutions, entry_point, refit, scoring_by_rows_pays, solve
 
 #: The shares of the penalized fit that a relaxed cross-validation tries.
 GAMMAS = (1.0, 0.75, 0.5, 0.25, 0.0)
@@ -329,6 +329,7 @@ def _padded(values: Any, length: int) -> Any:
     return np.append(values, np.full(length - len(values), np.nan))
 
 
+@entry_point
 def cross_validate(
     problem: Problem,
     curves: Sequence[Candidates],

@@ -13,6 +13,7 @@ from penreg.solver.levels.system import LevelSystem
 from penreg.solver.path.refit import refit
 from penreg.solver.path.solve import pose, require_solved, solve, solve_near
 from penreg.solver.problem.cross_products import CrossProducts
+from penreg.solver.problem.entry import entry_point
 from penreg.solver.problem.posed import Problem
 from penreg.solver.problem.settings import Settings
 from penreg.solver.problem.solutions import Solutions
@@ -34,6 +35,7 @@ __all__ = [
     "are_counts",
     "degrees_of_freedom",
     "dual_ridge_pays",
+    "entry_point",
     "free_coefficients",
     "is_linear_smoother",
     "left_out_predictors",

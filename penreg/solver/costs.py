@@ -25,10 +25,10 @@ _ENTRIES_IN_CACHE = 2**18
 LARGEST_QUICK_HESSIAN = 1500
 
 
-def has_long_kernels(matrix: Matrix, outputs: int) -> bool:
+def has_long_kernels(matrix: Matrix, outputs: int, is_spectral: bool = False) -> bool:
     """Say whether a problem usually needs such a Hessian."""
-    is_dense = isinstance(matrix, Dense)
-    return is_dense and min(matrix.shape) * outputs > LARGEST_QUICK_HESSIAN
+    needs_hessian = is_spectral or isinstance(matrix, Dense)
+    return needs_hessian and min(matrix.shape) * outputs > LARGEST_QUICK_HESSIAN
 
 
 # Hessians

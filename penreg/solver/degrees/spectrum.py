@@ -1,5 +1,7 @@
 """A gaussian ridge at every lambda, from one eigendecomposition (Demmler and Reinsch 1975)."""
 
+from functools import partial
+
 import numpy as np
 
 from penreg.arrays import Floats
@@ -10,6 +12,7 @@ from penreg.solver.degrees.hat_traces import regularizer
 from penreg.solver.losses.rows import RowLoss
 from penreg.solver.path.wide_ridge import is_wide_ridge, reduction_of
 from penreg.solver.problem.cross_products import shifted_response
+from penreg.solver.problem.entry import entry_point
 from penreg.solver.problem.posed import Problem
 
 # Shares this near to 1 or to 0 differ from it by rounding alone.
@@ -59,6 +62,7 @@ class RidgeSpectrum:
         return np.reciprocal(curvatures, where=curvatures > 0, out=np.zeros_like(curvatures))
 
 
+@partial(entry_point, is_spectral=True)
 def left_out_predictors(problem: Problem, lambdas: Floats) -> Floats:
     """Return the linear predictor of each row from the fit without it, as (lambdas, 1, rows).
 
