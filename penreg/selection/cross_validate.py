@@ -18,13 +18,22 @@ from penreg.selection.folds import Fold
 from penreg.selection.level_scores import as_columns
 from penreg.selection.samples import posed_again, training_sample
 from penreg.selection.scorers import Measure, Scorer
-from penreg.solver import Problem, Solutions, entry_point, refit, scoring_by_rows_pays, solve
+from penreg.solver import (
+    CrossProducts,
+    Problem,
+    Solutions,
+    entry_point,
+    refit,
+    scoring_by_rows_pays,
+    solve,
+)
 
 #: The shares of the penalized fit that a relaxed cross-validation tries.
 GAMMAS = (1.0, 0.75, 0.5, 0.25, 0.0)
 _PREDICTORS_AT_ONCE = 2**17
 # Smaller fits spend their time in Python, where threads only queue for the interpreter.
 _WORK_WORTH_THREADS = 20_000
+_SHARE_KEPT_AS_PRODUCTS = 0.1
 
 
 @dataclass(frozen=True)
@@ -139,7 +148,14 @@ def _in_batches(
 class _FoldScorer:
     """Fits the rows outside one fold, and scores the fold."""
 
-    def __init__(self, problem: Problem, fold: Fold, measure: Measure, by_row: bool) -> None:
+    def __init__(
+        self,
+        problem: Problem,
+        fold: Fold,
+        measure: Measure,
+        by_row: bool,
+        held_out: CrossProducts | None,
+    ) -> None:
         self._problem = problem
         self._fold = fold
         self._measure = measure
@@ -147,8 +163,8 @@ class _FoldScorer:
         matrix = problem.matrix
         has_few_rows = scoring_by_rows_pays(matrix, len(fold.test))
         try:
-            sample, held_out = training_sample(problem, fold)
-            self._products = None if has_few_rows else held_out
+            sample, held_out = training_sample(problem, fold, held_out)
+            self.products = None if has_few_rows else held_out
             # Free them before the fold makes a matrix of the same size.
             del held_out
             self._trained = posed_again(problem, sample)
@@ -201,8 +217,8 @@ class _FoldScorer:
     def _score_on(self, problem: Problem, solutions: Solutions, keeps_rows: bool) -> FoldScores:
         fold = self._fold
         measure = self._measure
-        if self._products is not None and measure in ("mse", "deviance") and not self._by_row:
-            return FoldScores(self._products.mean_squared_errors(solutions), None, solutions)
+        if self.products is not None and measure in ("mse", "deviance") and not self._by_row:
+            return FoldScores(self.products.mean_squared_errors(solutions), None, solutions)
         if problem.family.predicts_through_nuisance:
             # Its folds' links must be on the scale of a model's, which has no constant.
             solutions = _without_constant(problem.matrix, solutions)
@@ -336,6 +352,7 @@ def cross_validate(
     folds: Sequence[Fold],
     known: Sequence[Sequence[FoldScores]] | None,
     *,
+    held_out: dict[int, CrossProducts],
     measure: Measure,
     by_row: bool,
     n_threads: int | None,
@@ -343,11 +360,16 @@ def cross_validate(
 ) -> list[list[FoldScores]]:
     """Return the scores of each curve on each fold, given any that are `known` at first lambdas.
 
-    The curves of one alpha are consecutive.
+    The curves of one alpha are consecutive. `held_out` keeps the folds' cross-products, if they
+    are small, so that more lambdas take no pass over the rows.
     """
+    matrix = problem.matrix
+    are_small = len(folds) * matrix.shape[1] ** 2 <= _SHARE_KEPT_AS_PRODUCTS * matrix.stored
 
     def run(number: int) -> list[FoldScores]:
-        scorer = _FoldScorer(problem, folds[number], measure, by_row)
+        scorer = _FoldScorer(problem, folds[number], measure, by_row, held_out.get(number))
+        if are_small and scorer.products is not None:
+            held_out[number] = scorer.products
         results: list[FoldScores] = []
         for _, run_of_alpha in groupby(curves, key=lambda curve: curve.alpha):
             same_alpha = list(run_of_alpha)
@@ -356,7 +378,6 @@ def cross_validate(
             results += scorer.of_alpha(same_alpha, earlier, progress)
         return results
 
-    matrix = problem.matrix
     work = matrix.stored * (matrix.shape[1] / 300 if problem.products else 4 * problem.outputs)
     if n_threads is None and work < _WORK_WORTH_THREADS and not matrix.passes_are_costly:
         n_threads = 1

@@ -48,13 +48,18 @@ def posed_again(
     return pose(matrix, outcome, family, settings, None, problem.least_ratio)
 
 
-def training_sample(problem: Problem, fold: Fold) -> tuple[Sample, CrossProducts | None]:
-    """Return a fold's training rows without a copy, and its held-out rows' cross-products."""
+def training_sample(
+    problem: Problem, fold: Fold, held_out: CrossProducts | None = None
+) -> tuple[Sample, CrossProducts | None]:
+    """Return a fold's training rows without a copy, and its held-out rows' cross-products.
+
+    Those may be known from an earlier call.
+    """
     whole = problem.products
-    held_out = None
     if whole is not None and fold.train is None:
-        rows = problem.matrix.rows(fold.test)
-        held_out = CrossProducts.of(rows, problem.outcome[fold.test], whole.origin)
+        if held_out is None:
+            rows = problem.matrix.rows(fold.test)
+            held_out = CrossProducts.of(rows, problem.outcome[fold.test], whole.origin)
         rest = _remainder(problem, fold, whole, whole - held_out)
         if rest is not None:
             return rest, held_out

@@ -16,7 +16,7 @@ from penreg.selection.curves import Curves, PerRow, Round, over_rounds, weightin
 from penreg.selection.extremes import farthest_column
 from penreg.selection.folds import Fold, make_folds
 from penreg.selection.level_scores import notes_on_levels
-from penreg.solver import Problem, Solutions, is_linear_smoother, left_out_predictors
+from penreg.solver import CrossProducts, Problem, Solutions, is_linear_smoother, left_out_predictors
 
 # As in glmnet, folds of fewer rows are too small for a spread of their own.
 _FEWEST_ROWS_FOR_SPREAD = 3
@@ -83,6 +83,7 @@ class _Validator:
         self._scheme = scheme
         #: The folds of each repeat, dealt when they are first needed.
         self._rounds: list[list[Fold]] = []
+        self._held_out: dict[int, CrossProducts] = {}
 
     def curves(self, candidates: Sequence[Candidates], earlier: Curves | None) -> Curves:
         """Return the curves of these models. `earlier` has those of their first lambdas."""
@@ -142,6 +143,7 @@ class _Validator:
                 candidates,
                 folds,
                 known,
+                held_out=self._held_out,
                 measure=scheme.measure,
                 by_row=self._spreads_by_row,
                 n_threads=scheme.n_threads,

@@ -20,6 +20,22 @@ def test_a_tall_gaussian_path_and_its_cv_take_a_pass_each(chunks):
     assert store.passes() == 1
 
 
+def test_a_longer_grid_takes_no_further_pass():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2000, 5))
+    y = X @ 0.05 ** np.arange(5) + 1e-4 * rng.normal(size=2000)
+    store = Store(X, (500, 5))
+    path = penreg.fit_xy(store.array, y)
+    store.passes()
+
+    cv = path.cv()
+
+    assert store.passes() == 1
+    assert len(cv.path.lambdas) > len(path.lambdas)
+    expected = penreg.fit_xy(X, y, lambdas=cv.path.lambdas).cv()
+    np.testing.assert_allclose(cv.table["mean"], expected.table["mean"], rtol=1e-3)
+
+
 def test_a_wide_logistic_lasso_takes_few_passes_and_its_folds_share_theirs():
     X, y = simulated((200, 5000), "binomial")
     store = Store(X.round().astype(np.int8), (200, 1000))
