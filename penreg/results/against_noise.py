@@ -32,7 +32,7 @@ def clusters_of(groups: Any, training: Training, problem: Problem) -> Indices | 
 
 
 def by_plugin(problem: Problem, clusters: Indices | None) -> Choice:
-    warn_if_frequency_table(problem, "the plug-in", None)
+    warn_if_frequency_table(problem, "the plug-in", clusters)
     found = plug_in(problem, clusters)
     return Choice(found.problem, found.solution, f"the plug-in, with loadings{_how(clusters)}")
 
@@ -42,7 +42,7 @@ def by_fdr(
 ) -> Choice:
     hint = "It is the share of the selected features that may be noise, such as 0.1."
     fdr = require_number("fdr", fdr, 1e-12, 1 - 1e-12, hint)
-    warn_if_frequency_table(problem, "the false discovery rate", None)
+    warn_if_frequency_table(problem, "the false discovery rate", clusters)
     solution, rate = with_rate(problem, path, fdr, clusters, options.is_open_ended)
     chosen_by = f"chosen for fdr = {fdr:g}; the estimated rate{_how(clusters)} is {rate:.2g}"
     return Choice(problem, solution, chosen_by)

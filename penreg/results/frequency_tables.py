@@ -3,7 +3,9 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from penreg.arrays import Indices
 from penreg.errors import warn
 from penreg.solver import Problem
 
@@ -26,6 +28,11 @@ def warn_if_frequency_table(problem: Problem, call: str, groups: Any) -> None:
         )
 
 
+def _numbered(columns: list[Any]) -> Indices:
+    """Give rows the same number if they are equal in every column."""
+    return pd.Series(columns[0]).groupby(columns, sort=False).ngroup().to_numpy()
+
+
 def _is_frequency_table(problem: Problem) -> bool:
     outcome = problem.outcome
     n_columns = problem.matrix.shape[1]
@@ -37,8 +44,8 @@ def _is_frequency_table(problem: Problem) -> bool:
     # Rounding to single precision hides the order in which a product was summed.
     keys = [problem.matrix.times(slopes)[0].astype(np.float32)]
     keys += [grouping.codes for grouping in outcome.groupings]
-    patterns = np.unique(keys, axis=1, return_inverse=True)[1].ravel()
-    kinds = np.unique(outcome.y, axis=1, return_inverse=True)[1].ravel()
+    patterns = _numbered(keys)
+    kinds = _numbered(list(outcome.y))
     n_kinds = kinds.max() + 1
     cells, n_of_cell = np.unique(patterns * n_kinds + kinds, return_counts=True)
     pattern_of_cell = cells // n_kinds

@@ -103,6 +103,8 @@ def test_a_frequency_table_gets_a_warning_and_its_other_forms_none():
     assert path.inference(cov="model").to_frame().loc["a", "p_value"] < 1e-20
     with pytest.warns(penreg.PenregWarning, match="look like a frequency table"):
         penreg.fit("y ~ a + b", table, family="binomial", weights="w").cv()
-    assert "a" in path.cv(groups=table.groupby(list("abcd")).ngroup()).selected
+    patterns = table.groupby(list("abcd")).ngroup()
+    assert "a" in path.cv(groups=patterns).selected
+    assert path.at(fdr=0.1, groups=patterns).lam > 0
     weighted = rows.assign(w=rng.integers(1, 10, 4000))
     assert penreg.fit("y ~ .", weighted, family="binomial", weights="w").cv().selected == ["a"]
