@@ -183,11 +183,11 @@ def usual_steps(is_ridge: bool, has_kinks: bool) -> int:
     return 10 if is_ridge else 120 if has_kinks else 40
 
 
-def may_round_whole(matrix: Dense) -> bool:
-    """Say whether two 16-bit copies take no more room than a working copy or a Hessian may."""
+def may_round_whole(matrix: Matrix) -> bool:
+    """Say whether two 16-bit copies take no more room than a Hessian, or on wide data, two."""
     n, p = matrix.shape
-    is_half_of_wide_data = n < p and matrix.values.dtype == float
-    return is_half_of_wide_data or matrix.stored <= 2 * min(n, p, LARGEST_HESSIAN) ** 2
+    n_hessians = 2 if n < p else 1
+    return matrix.stored <= 2 * n_hessians * min(n, p, LARGEST_HESSIAN) ** 2
 
 
 def hessian_pays_for_pairs(matrix: Matrix, size: int) -> bool:
