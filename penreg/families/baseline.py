@@ -55,8 +55,9 @@ class Baseline(Nuisance):
         if np.isnan(times).any():
             raise PenregError("times must be numbers, and none may be missing.")
         hazards = self._hazards_of_rows(eta, design.strata, times, unseen)
-        # The curves may fill gigabytes.
-        curves = np.exp(np.negative(hazards, out=hazards), out=hazards)
+        # In place, as the curves may fill gigabytes.
+        hazards *= -1
+        curves = np.exp(hazards, out=hazards)
         return curves.T, pd.Index(times, name="time")
 
     def risks(self, eta: Floats, strata: pd.Categorical | None, times: Floats) -> Floats:

@@ -85,10 +85,14 @@ class Outcome:
         """Whether the response holds whole numbers, and no shares or rates."""
         return not (self.y % 1)[:, self.weights > 0].any()
 
+    def _given_weights(self) -> Floats:
+        """Return the weights on the user's scale, times any trials."""
+        return self.weights * (self.total_weight * self.n_frames)
+
     @property
     def has_sampling_weights(self) -> bool:
         """Weights with fractions cannot count rows, nor can they be the trials of whole numbers."""
-        counts = self.weights * (self.total_weight * self.n_frames)
+        counts = self._given_weights()
         has_fractions = not np.allclose(counts, counts.round(), rtol=_ROUNDING, atol=0)
         return has_fractions and self.is_whole
 
@@ -98,7 +102,7 @@ class Outcome:
         if self.is_whole or self.has_whole_trials:
             return True
         y = self.y if self.classes is None else np.vstack([self.y, 1 - self.y[:1]])
-        counts = y * self.weights * (self.total_weight * self.n_frames)
+        counts = y * self._given_weights()
         nearest = np.where(counts > 0, counts.round().clip(1), 0)
         is_near = np.abs(counts - nearest)[counts > 0].mean() < _ROUNDING_OF_RATES
         # An index that stays near 1 counts nothing.

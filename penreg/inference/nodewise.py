@@ -43,7 +43,8 @@ class Nodewise:
     ) -> None:
         self._cosines = cosines
         self._sums = sums
-        self._terms_of_sums = terms[sums.coefficients.indices[sums.coefficients.indptr[:-1]]]
+        first_dummies = sums.coefficients.indices[sums.coefficients.indptr[:-1]]
+        self._terms_of_sums = terms[first_dummies]
         self._n_rows = n_rows
         self._is_free = is_free
         self._terms = terms
@@ -66,9 +67,7 @@ class Nodewise:
             check_cancelled()
             used = self._with_neighbours(j, row, self._selected(j, row))
             sums = self._sums_for(j, used)
-            between = self._sums.rows[np.ix_(sums, used)]
-            among_sums = self._sums.among[np.ix_(sums, sums)]
-            among = np.block([[self._cosines.among(used), between.T], [between, among_sums]])
+            among = self._among(used, sums)
             with_own = np.append(row[used], self._sums.rows[sums, j])
             slopes = np.linalg.solve(among + _DAMPING * np.eye(len(among)), with_own)
             is_left = row[j] - slopes @ with_own > LEAST_VARIANCE
@@ -79,6 +78,12 @@ class Nodewise:
         parts = (np.concatenate(entries), np.concatenate(supports), starts)
         on_columns = sparse.csr_array(parts, shape=(len(columns), len(self._cosines)))
         return on_columns - sparse.csr_array(of_sums) @ self._sums.coefficients
+
+    def _among(self, used: Indices, sums: Indices) -> Floats:
+        """Return the cosines among some columns, followed by some sums."""
+        between = self._sums.rows[np.ix_(sums, used)]
+        among_sums = self._sums.among[np.ix_(sums, sums)]
+        return np.block([[self._cosines.among(used), between.T], [between, among_sums]])
 
     def _sums_for(self, j: int, used: Indices) -> Indices:
         """Return the sums that hold neither j nor only `used`: all if few, or else the related."""

@@ -1,7 +1,8 @@
 """A factor's reference level has no column, and may confound as any other level may.
 
-Its effect is then spread over all the factor's dummies, of which no lasso selects enough. So their
-sum is offered as a control too. Beside an intercept, it is as good as the reference's own dummy.
+Its effect is then spread over all the factor's dummies, of which no lasso selects enough. So double
+selection is offered the reference's own dummy, which is 1 less their sum. The debiased lasso takes
+the sum itself, which is as good beside an intercept.
 """
 
 from typing import Any, NamedTuple
@@ -44,7 +45,7 @@ def references_among(layout: Layout, is_usable: Mask) -> References:
 def left_in_residuals(references: References, lassos: list[PlugIn]) -> dict[str, Floats]:
     """Return the references' own dummies that predict what some lasso on one matrix has left."""
     names, sums = references
-    if not (names and lassos):
+    if not names:
         return {}
     matrix = lassos[0].problem.matrix
     threshold = -special.ndtri(_LEVEL / (2 * len(names)))

@@ -247,9 +247,7 @@ class CrossValidation(FoldRun[AnyPath], ExplainsMethods):
             if outcome.groupings:
                 flags = model._has_new_levels(new, options.get("unseen", "raise"))
                 for grouping, is_new in zip(outcome.groupings, flags, strict=True):
-                    warn_of_new_levels(
-                        grouping.name, is_new, grouping.codes, self._curves.rounds[0]
-                    )
+                    warn_of_new_levels(grouping, is_new, self._curves.rounds[0])
             return with_interval(fits, held_out, outcome, problem.family, level, units)
 
         return at_each(lam, bounded)

@@ -15,6 +15,7 @@ import pandas as pd
 from penreg.arrays import Floats, Indices, Mask, effective_size
 from penreg.errors import PenregError, require_number, warn
 from penreg.families import Family, Outcome
+from penreg.groupings import Grouping
 from penreg.report.text import counted
 from penreg.selection.folds import Fold
 
@@ -44,20 +45,20 @@ def require_interval(level: Any, family: Family, type: Any) -> float:
     return float(level)
 
 
-def warn_of_new_levels(name: str, is_new: Mask, codes: Indices, folds: Sequence[Fold]) -> None:
+def warn_of_new_levels(grouping: Grouping, is_new: Mask, folds: Sequence[Fold]) -> None:
     """Warn if far more of the new rows than of the held-out ones lack their level's effect."""
     if not is_new.any():
         return
-    n_levels = codes.max() + 1
+    codes = grouping.codes
     lacked = []
     for fold in folds:
-        is_known = np.bincount(codes, fold.training_mask(len(codes)), n_levels) > 0
+        is_known = np.bincount(codes, fold.training_mask(len(codes)), grouping.n_levels) > 0
         lacked.append(~is_known[codes[fold.test]])
     if is_new.mean() > np.concatenate(lacked).mean() + _MOST_EXTRA_NEW:
         warn(
             f"The intervals are too narrow for the {counted(int(is_new.sum()), 'row')} with a new "
-            f"level of {name!r}, since the folds knew their rows' levels. For those, give cv() "
-            "groups or folds that hold whole levels out."
+            f"level of {grouping.name!r}, since the folds knew their rows' levels. For those, give "
+            "cv() groups or folds that hold whole levels out."
         )
 
 
@@ -151,7 +152,8 @@ def _bands(means: Floats, weights: Floats, n_rows: float, units: Indices) -> Ind
     for n_bands in range(min(round(n_rows) // _ROWS_PER_BAND, _MOST_BANDS), 1, -1):
         edges = means[order][np.searchsorted(shares, np.arange(1, n_bands) / n_bands)]
         _, bands = np.unique(np.searchsorted(edges, means), return_inverse=True)
-        if len(np.unique(units * n_bands + bands)) >= least_units * (bands.max() + 1):
+        n_pairs_of_unit_and_band = len(np.unique(units * n_bands + bands))
+        if n_pairs_of_unit_and_band >= least_units * (bands.max() + 1):
             return bands
     return np.zeros(len(means), dtype=np.intp)
 

@@ -16,6 +16,8 @@ _RANGE_OF_PRODUCTS = 100
 # So many rows may share a code for missing, if they are at most this share of their fold.
 _MOST_ROWS = 5
 _LARGEST_SHARE = 0.1
+# In a fold of any size, one row stands out if it outweighs all others together.
+_MOST_ROWS_IF_SMALL = 2
 # Less of a column's variance is rounding error.
 _LEAST_VARIANCE_SHARE = 1e-13
 
@@ -30,8 +32,8 @@ def extreme_in(problem: Problem, fold: Fold, moves: Floats) -> Extreme | None:
     n_frames = problem.outcome.n_frames
     moves = np.nan_to_num(moves) * problem.outcome.weights[fold.test]
     # A whole fold may drift away, as a later period does.
-    few = np.clip(_LARGEST_SHARE * len(moves) / n_frames, 2, _MOST_ROWS)
-    if not moves.sum() < few * n_frames * moves.max():
+    most_rows = np.clip(_LARGEST_SHARE * len(moves) / n_frames, _MOST_ROWS_IF_SMALL, _MOST_ROWS)
+    if not moves.sum() < most_rows * n_frames * moves.max():
         return None
     row = fold.test[moves.argmax()]
     means, variances, distances = _distances(problem, fold)

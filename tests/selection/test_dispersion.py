@@ -136,10 +136,9 @@ def test_counts_of_successes_keep_their_floor_under_sampling_weights():
     X = rng.normal(size=(400, 5))
     successes = rng.binomial(3, special.expit(4 * X[:, 0]))
     y = np.c_[successes, 3 - successes]
+    weights = rng.uniform(0.7, 1.3, 400)
 
-    assert dispersion(X, y, family="binomial", weights=rng.uniform(0.7, 1.3, 400)) == pytest.approx(
-        1
-    )
+    assert dispersion(X, y, family="binomial", weights=weights) == pytest.approx(1)
 
 
 @pytest.mark.parametrize("family", ["poisson", "binomial"])

@@ -49,7 +49,7 @@ class LevelSearch:
         self._objective = objective
         self._eta = eta
         self.effects = objective.centred(starts)
-        self._values, self._gradients = objective.evaluate(eta, starts)
+        self._values, self._gradients = objective.evaluate(eta, self.effects)
         self._is_finite = np.isfinite(self._values + self._gradients.sum(axis=0))
         self._gradients[:, ~self._is_finite] = 0
         do_compete = not objective.family.is_sum_over_rows
